@@ -1,0 +1,87 @@
+"""Functional reinforcement learning in JAX.
+
+Names load on first use, so importing jaxrl is quick, changes no JAX setting and starts no backend.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl import (
+        agents,
+        distributions,
+        envs,
+        exploration,
+        losses,
+        networks,
+        normalize,
+        presets,
+        replay,
+        returns,
+        schedules,
+        targets,
+        training,
+    )
+    from jaxrl.agents import DDPG, DQN, PPO, SAC, TD3
+    from jaxrl.core.record import Record, static
+    from jaxrl.core.rollout import Rollout
+    from jaxrl.core.spaces import Spec
+    from jaxrl.envs import make
+    from jaxrl.training import StopTraining, TrainingError, evaluate, run, start, train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DDPG",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Record",
+    "Rollout",
+    "Spec",
+    "StopTraining",
+    "TrainingError",
+    "agents",
+    "distributions",
+    "envs",
+    "evaluate",
+    "exploration",
+    "losses",
+    "make",
+    "networks",
+    "normalize",
+    "presets",
+    "replay",
+    "returns",
+    "run",
+    "schedules",
+    "start",
+    "static",
+    "targets",
+    "train",
+    "training",
+]
+
+# Where each name lives. The names that are not here are modules.
+_HOMES = {
+    "agents": ("DDPG", "DQN", "PPO", "SAC", "TD3"),
+    "core.record": ("Record", "static"),
+    "core.rollout": ("Rollout",),
+    "core.spaces": ("Spec",),
+    "envs": ("make",),
+    "training": ("StopTraining", "TrainingError", "evaluate", "run", "start", "train"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxrl.{home}"), name)
+    return importlib.import_module(f"jaxrl.{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,26 @@
+"""The algorithms. Each is an immutable pytree of settings that owns no environment and no loop."""
+
+from jaxrl.agents.ddpg import DDPG, TD3
+from jaxrl.agents.dqn import DQN
+from jaxrl.agents.normalizers import update_normalizers
+from jaxrl.agents.ppo import PPO, PPOBatch
+from jaxrl.agents.sac import SAC
+from jaxrl.agents.updating import LossContext, UpdateOutput
+from jaxrl.core.protocols import Agent, Decision, Policy
+
+__all__ = [
+    "DDPG",
+    "DQN",
+    "PPO",
+    "SAC",
+    "TD3",
+    "Agent",
+    "Decision",
+    "LossContext",
+    "PPOBatch",
+    "Policy",
+    "UpdateOutput",
+    "update_normalizers",
+]
+
+ALGORITHMS = {agent.__name__.lower(): agent for agent in (DDPG, DQN, PPO, SAC, TD3)}

@@ -1,0 +1,194 @@
+"""Deterministic policy gradients: DDPG, and TD3, which is DDPG with other settings."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl import exploration, losses, targets
+from jaxrl.agents import models, off_policy, settings, support
+from jaxrl.agents.normalizers import Normalizers
+from jaxrl.agents.policies import Direct, NetworkPolicy, Noisy
+from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
+from jaxrl.core import actions
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl.networks import heads
+from jaxrl.networks.model import Model
+from jaxrl.networks.torsos import Activation, Module
+from jaxrl.replay import Transitions
+from jaxrl.replay.samplers import Sampler, Uniform
+from jaxrl.schedules import Scheduled, value_at
+
+
+class Learner(Record):
+    spec: Spec = static()
+    actor: Trainable
+    critics: Trainable
+    target: dict[str, PyTree]
+    normalizers: Normalizers
+    target_phase: Array
+    actor_phase: Array
+    actor_metrics: Metrics  # Of the actor's latest step, to report while it waits.
+    progress: Array
+
+
+class DDPG(Record):
+    """DDPG (Lillicrap et al., 2016), for a bounded `Box` of actions. `jaxrl train ddpg --help` explains each setting."""
+
+    learning_rate: Scheduled = 1e-3
+    actor_learning_rate: Scheduled | None = None
+    gamma: Scalar = 0.99
+    noise: exploration.Noise = exploration.Gaussian(scale=0.1)
+    critics: int = static(default=1)
+    policy_delay: int = 1
+    target_noise: Scalar | None = None
+    target_noise_clip: Scalar = 0.5
+    l2_coef: Scalar | None = None
+
+    rollout_length: int = static(default=1)
+    updates: int = static(default=1)
+    batch_size: int = static(default=256)
+    buffer_size: int = static(default=1_000_000)
+    warmup_steps: int = static(default=1_000)
+    n_step: int = static(default=1)
+    sampler: Sampler = Uniform()
+    tau: Scalar = 0.005
+    target_period: int = 1
+    huber_delta: Scalar | None = None
+
+    hidden: tuple[int, ...] = static(default=(256, 256))
+    activation: Activation = static(default="relu")
+    network: Module | None = static(default=None)
+    optimizer: settings.Optimizer = static(default=optax.adam)
+    max_grad_norm: Scalar | None = None
+    normalize_observations: bool = static(default=False)
+    normalize_rewards: bool = static(default=False)
+    extra_loss: ExtraLoss | None = static(default=None)
+
+    __post_init__ = settings.check
+    init = off_policy.init
+    store = off_policy.store
+    learn = off_policy.learn
+
+    def init_learner(self, key: Key, spec: Spec) -> Learner:
+        """The weights, their targets, the optimisers and the normalisers."""
+        support.check(self, spec)
+        actor_key, critic_key = jax.random.split(key)
+        actor = self._actor(spec).init_params(actor_key)
+        size = actions.size(spec.action_space)
+        critics = models.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
+        return Learner(
+            spec=spec,
+            actor=Trainable.init(actor, self.optimizer),
+            critics=Trainable.init(critics, self.optimizer),
+            target=copy({"actor": actor, "critics": critics}),
+            normalizers=Normalizers.init(self, spec),
+            target_phase=jnp.int32(0),
+            actor_phase=jnp.int32(0),
+            actor_metrics={"actor_loss": jnp.float32(0), "actor_grad_norm": jnp.float32(0)},
+            progress=jnp.float32(0),
+        )
+
+    def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
+        """The actor, with or without noise at the progress of the latest update."""
+        return NetworkPolicy(
+            model=self._actor(learner.spec),
+            params=learner.actor.params,
+            obs_stats=learner.normalizers.obs_stats,
+            rule=Noisy(noise=self.noise, progress=learner.progress) if explore else Direct(),
+        )
+
+    def value(self, learner: Learner, obs: PyTree) -> Array:
+        """The least of the critics' values of the actor's action."""
+        obs = learner.normalizers.obs(obs)
+        action = self._actor(learner.spec).run(learner.actor.params, obs)
+        return models.run_critics(self._critic(learner.spec), learner.critics.params, obs, action).min(0)
+
+    def update(
+        self, key: Key, learner: Learner, batch: Transitions, *, progress: Scalar = 0.0
+    ) -> tuple[Learner, UpdateOutput]:
+        """One gradient step of the critics; then one of the actor, and a target sync, if they are due."""
+        batch = off_policy.prepare(learner, batch)
+        learner, td_error, metrics, critic_extra = self._update_critics(key, learner, batch, progress)
+        learner, actor_extra = self._update_actor(learner, batch, progress)
+
+        phase = tick(learner.target_phase, self.target_period)
+        online = {"actor": learner.actor.params, "critics": learner.critics.params}
+        target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
+        learner = learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress))
+        metrics = with_extra_metrics(metrics | learner.actor_metrics, actor=actor_extra, critic=critic_extra)
+        return learner, UpdateOutput(metrics=metrics, priorities=jnp.abs(td_error).mean(0))
+
+    def _update_critics(
+        self, key: Key, learner: Learner, batch: Transitions, progress: Scalar
+    ) -> tuple[Learner, Array, Metrics, Metrics]:
+        critic = self._critic(learner.spec)
+        next_actions = self._actor(learner.spec).run(learner.target["actor"], batch.next_obs)
+        if self.target_noise is not None:
+            noise = self.target_noise * jax.random.normal(key, next_actions.shape)
+            noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+            next_actions = jnp.clip(next_actions + noise, -1.0, 1.0)
+        next_q = models.run_critics(critic, learner.target["critics"], batch.next_obs, next_actions)
+
+        def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+            q_values = models.run_critics(critic, params, batch.obs, batch.actions)
+            td = losses.ddpg_critic(
+                q_values=q_values,
+                rewards=batch.rewards,
+                discounts=batch.discounts,
+                next_target_q_values=next_q,
+                huber_delta=self.huber_delta,
+            )
+            term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
+            return off_policy.weighted_mean(batch, td.loss) + self._l2(params) + term, (td.td_error, q_values, extra)
+
+        (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critics.params)
+        rate = value_at(self.learning_rate, progress)
+        critics, grad_norm = learner.critics.step(grads, self.optimizer, rate, self.max_grad_norm)
+        metrics = {"critic_loss": loss, "q_value": q_values.mean(), "critic_grad_norm": grad_norm}
+        return learner.replace(critics=critics), td_error, metrics, extra
+
+    def _update_actor(self, learner: Learner, batch: Transitions, progress: Scalar) -> tuple[Learner, Metrics]:
+        def objective(params: PyTree) -> tuple[Array, Metrics]:
+            chosen = self._actor(learner.spec).run(params, batch.obs)
+            q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.obs, chosen)
+            term, extra = extra_term(self, "actor", params, batch, actions=chosen, q_values=q_values)
+            return off_policy.weighted_mean(batch, losses.ddpg_actor(q_values=q_values)) + self._l2(
+                params
+            ) + term, extra
+
+        def step() -> tuple[Trainable, Metrics, Metrics]:
+            (loss, extra), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)
+            rate = value_at(off_policy.actor_learning_rate(self), progress)
+            actor, grad_norm = learner.actor.step(grads, self.optimizer, rate, self.max_grad_norm)
+            return actor, {"actor_loss": loss, "actor_grad_norm": grad_norm}, extra
+
+        def wait() -> tuple[Trainable, Metrics, Metrics]:
+            # A zero gradient would not do: the optimiser's momentum would still move the actor.
+            return learner.actor, learner.actor_metrics, objective(learner.actor.params)[1]
+
+        phase = tick(learner.actor_phase, self.policy_delay)
+        actor, metrics, extra = jax.lax.cond(phase == 0, step, wait)
+        return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), extra
+
+    def _l2(self, params: PyTree) -> Scalar:
+        if self.l2_coef is None:
+            return 0.0
+        kernels = [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1].key == "kernel"]
+        return 0.5 * self.l2_coef * sum(jnp.square(kernel).sum() for kernel in kernels)
+
+    def _actor(self, spec: Spec) -> Model:
+        return models.build(self, spec, heads.Action(size=actions.size(spec.action_space)))
+
+    def _critic(self, spec: Spec) -> Model:
+        return models.build(self, spec, heads.Value())
+
+
+class TD3(DDPG):
+    """TD3 (Fujimoto et al., 2018): DDPG with twin critics, smoothed targets, and a delayed actor and target sync."""
+
+    critics: int = static(default=2)
+    policy_delay: int = 2
+    target_period: int = 2
+    target_noise: Scalar | None = 0.2

@@ -1,0 +1,140 @@
+"""Deep Q-learning."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl import losses, schedules, targets
+from jaxrl.agents import models, off_policy, settings, support
+from jaxrl.agents.normalizers import Normalizers
+from jaxrl.agents.policies import Best, EpsilonGreedy, NetworkPolicy
+from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
+from jaxrl.core import actions
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl.networks import heads
+from jaxrl.networks.model import Model
+from jaxrl.networks.torsos import Activation, Module
+from jaxrl.replay import Transitions
+from jaxrl.replay.samplers import Sampler, Uniform
+from jaxrl.schedules import Scheduled, value_at
+
+
+class Learner(Record):
+    spec: Spec = static()
+    critic: Trainable
+    target: PyTree
+    normalizers: Normalizers
+    target_phase: Array
+    progress: Array
+
+
+class DQN(Record):
+    """DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities as settings.
+
+    For `Discrete` actions. `jaxrl train dqn --help` explains each setting.
+    """
+
+    learning_rate: Scheduled = 1e-3
+    gamma: Scalar = 0.99
+    double: bool = static(default=True)
+    dueling: bool = static(default=False)
+    epsilon: Scheduled = schedules.Linear(start=1.0, end=0.05, until=0.2)
+
+    rollout_length: int = static(default=1)
+    updates: int = static(default=1)
+    batch_size: int = static(default=128)
+    buffer_size: int = static(default=100_000)
+    warmup_steps: int = static(default=1_000)
+    n_step: int = static(default=1)
+    sampler: Sampler = Uniform()
+    tau: Scalar = 1.0
+    target_period: int = 100
+    huber_delta: Scalar | None = None
+
+    hidden: tuple[int, ...] = static(default=(64, 64))
+    activation: Activation = static(default="relu")
+    network: Module | None = static(default=None)
+    optimizer: settings.Optimizer = static(default=optax.adam)
+    max_grad_norm: Scalar | None = 10.0
+    normalize_observations: bool = static(default=False)
+    normalize_rewards: bool = static(default=False)
+    extra_loss: ExtraLoss | None = static(default=None)
+
+    __post_init__ = settings.check
+    init = off_policy.init
+    store = off_policy.store
+    learn = off_policy.learn
+
+    def init_learner(self, key: Key, spec: Spec) -> Learner:
+        """The weights, their target, the optimiser and the normalisers."""
+        support.check(self, spec)
+        params = self._model(spec).init_params(key)
+        return Learner(
+            spec=spec,
+            critic=Trainable.init(params, self.optimizer),
+            target=copy(params),
+            normalizers=Normalizers.init(self, spec),
+            target_phase=jnp.int32(0),
+            progress=jnp.float32(0),
+        )
+
+    def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
+        """Greedy, or epsilon-greedy at the progress of the latest update."""
+        return NetworkPolicy(
+            model=self._model(learner.spec),
+            params=learner.critic.params,
+            obs_stats=learner.normalizers.obs_stats,
+            rule=EpsilonGreedy(epsilon=value_at(self.epsilon, learner.progress)) if explore else Best(),
+        )
+
+    def q_values(self, learner: Learner, obs: PyTree) -> Array:
+        """[..., A] the value of each action."""
+        return self._model(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
+
+    def value(self, learner: Learner, obs: PyTree) -> Array:
+        """The value of the greedy action."""
+        return self.q_values(learner, obs).max(-1)
+
+    def update(
+        self, key: Key, learner: Learner, batch: Transitions, *, progress: Scalar = 0.0
+    ) -> tuple[Learner, UpdateOutput]:
+        """One gradient step, and a target sync if one is due."""
+        model, batch = self._model(learner.spec), off_policy.prepare(learner, batch)
+        next_target_q = model.run(learner.target, batch.next_obs)
+        next_q = model.run(learner.critic.params, batch.next_obs) if self.double else next_target_q
+
+        def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+            q_values = model.run(params, batch.obs)
+            td = losses.double_dqn(
+                q_values=q_values,
+                actions=batch.actions,
+                rewards=batch.rewards,
+                discounts=batch.discounts,
+                next_target_q_values=next_target_q,
+                next_q_values=next_q,
+                huber_delta=self.huber_delta,
+            )
+            term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
+            return off_policy.weighted_mean(batch, td.loss) + term, (td.td_error, q_values, extra)
+
+        (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critic.params)
+        rate = value_at(self.learning_rate, progress)
+        critic, grad_norm = learner.critic.step(grads, self.optimizer, rate, self.max_grad_norm)
+
+        phase = tick(learner.target_phase, self.target_period)
+        target = targets.sync(
+            online=critic.params, target=learner.target, tau=self.tau, step=phase, period=self.target_period
+        )
+        learner = learner.replace(critic=critic, target=target, target_phase=phase, progress=jnp.float32(progress))
+        metrics = {
+            "loss": loss,
+            "q_value": q_values.mean(),
+            "grad_norm": grad_norm,
+            "epsilon": jnp.float32(value_at(self.epsilon, progress)),
+        }
+        return learner, UpdateOutput(metrics=with_extra_metrics(metrics, critic=extra), priorities=jnp.abs(td_error))
+
+    def _model(self, spec: Spec) -> Model:
+        return models.build(self, spec, heads.QValues(actions=actions.choices(spec.action_space), dueling=self.dueling))

@@ -1,0 +1,132 @@
+"""Policies: a network, and a rule that turns its output into an action."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl import exploration, normalize
+from jaxrl.agents.normalizers import standardized
+from jaxrl.core import actions, spaces
+from jaxrl.core.protocols import Decision
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, PyTree, Scalar
+from jaxrl.networks.model import Model
+
+
+class Rule(Record):
+    """Chooses an action, in network units, from a network's output."""
+
+    def init(self, spec: Spec, num_envs: int) -> PyTree:
+        return None
+
+    def choose(self, key: Key, memory: PyTree, output: Any, first: Array | None) -> Decision:
+        return Decision(action=self.greedy(output))
+
+    def greedy(self, output: Any) -> PyTree:
+        raise NotImplementedError
+
+
+class Mode(Rule):
+    """The output is a distribution; take its greedy action."""
+
+    def greedy(self, output: Any) -> PyTree:
+        return output.mode()
+
+
+class Draw(Mode):
+    """The output is a distribution; draw from it."""
+
+    def choose(self, key: Key, memory: None, output: Any, first: Array | None) -> Decision:
+        sample, log_prob = output.sample_and_log_prob(key)
+        return Decision(action=sample, extras={"sample": sample, "log_prob": log_prob, "distribution": output})
+
+
+class Best(Rule):
+    """The output is Q-values; take the best action."""
+
+    def greedy(self, output: Array) -> Array:
+        return output.argmax(-1)
+
+
+class EpsilonGreedy(Best):
+    epsilon: Scalar
+
+    def choose(self, key: Key, memory: None, output: Array, first: Array | None) -> Decision:
+        return Decision(action=exploration.epsilon_greedy(key, q_values=output, epsilon=self.epsilon))
+
+
+class Direct(Rule):
+    """The output is the action."""
+
+    def greedy(self, output: Array) -> Array:
+        return output
+
+
+class Noisy(Direct):
+    noise: exploration.Noise
+    progress: Scalar
+
+    def init(self, spec: Spec, num_envs: int) -> PyTree:
+        return self.noise.init((num_envs, actions.size(spec.action_space)))
+
+    def choose(self, key: Key, memory: PyTree, output: Array, first: Array | None) -> Decision:
+        memory, action = self.noise.perturb(key, memory, output, first=first, progress=self.progress)
+        return Decision(action=action, memory=memory)
+
+
+class NetworkPolicy(Record):
+    """The policy of every built-in agent: weights, observation statistics and action scaling."""
+
+    model: Model = static()
+    params: PyTree
+    obs_stats: normalize.Stats | None
+    rule: Rule
+
+    @property
+    def spec(self) -> Spec:
+        return self.model.spec
+
+    def init_memory(self, key: Key, num_envs: int) -> PyTree:
+        """What `act` carries from step to step; `None` if nothing."""
+        return self.rule.init(self.spec, num_envs)
+
+    def act(
+        self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
+    ) -> Decision:
+        """Act on a batch of observations. The memory starts afresh where `first` is true."""
+        decision = self.rule.choose(key, memory, self._output(obs), first)
+        return decision.replace(action=actions.to_env(self.spec.action_space, decision.action))
+
+    def __call__(self, obs: PyTree) -> PyTree:
+        """The greedy action for one observation or a batch, in the environment's units; as NumPy outside `jit`."""
+        if jax.tree.leaves(self.rule.init(self.spec, 1)):
+            raise TypeError("this policy has memory; use memory = policy.init_memory(key, num_envs) and policy.act.")
+        action = self._greedy(spaces.conform("obs", self.spec.observation_space, obs)[0])
+        return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.array(x)[()], action)
+
+    @jax.jit
+    def _greedy(self, obs: PyTree) -> PyTree:
+        return actions.to_env(self.spec.action_space, self.rule.greedy(self._output(obs)))
+
+    def _output(self, obs: PyTree) -> Any:
+        output = self.model.run(self.params, standardized(self.obs_stats, obs))
+        # With several heads on one torso, the policy's is the first.
+        return output[0] if isinstance(output, tuple) else output
+
+
+class RandomPolicy(Record):
+    """Uniformly random actions."""
+
+    spec: Spec = static()
+
+    def init_memory(self, key: Key, num_envs: int) -> None:
+        return None
+
+    def act(
+        self, key: Key, memory: None, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
+    ) -> Decision:
+        space, batch_size = self.spec.action_space, jnp.shape(jax.tree.leaves(obs)[0])[0]
+        return Decision(action=actions.to_env(space, actions.uniform(key, space, batch_size)))

@@ -1,0 +1,135 @@
+"""Every setting's meaning and range, stated once: a name means the same in each agent that has it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+import optax
+
+from jaxrl import schedules
+from jaxrl.core import checks, names
+from jaxrl.networks.torsos import ACTIVATIONS, Module
+from jaxrl.replay import samplers
+
+# An agent, to the shared functions that read its settings by these names.
+Settings: TypeAlias = Any
+Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
+Check: TypeAlias = Callable[[str, Any], Any]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Setting:
+    """`check(name, value)` returns the value in its canonical form, or raises."""
+
+    check: Check
+    help: str
+
+
+def check(agent: Settings) -> None:
+    """Check an agent's settings, and store them in canonical form so that equal agents share a compilation."""
+    for field in dataclasses.fields(agent):
+        if field.name in SETTINGS:
+            object.__setattr__(agent, field.name, SETTINGS[field.name].check(field.name, getattr(agent, field.name)))
+
+
+def _optional(inner: Check) -> Check:
+    return lambda name, value: None if value is None else inner(name, value)
+
+
+def _such_that(test: Callable[[Any], bool], expected: str) -> Check:
+    def checked(name: str, value: Any) -> Any:
+        if not test(value):
+            raise TypeError(f"{name} must be {expected}, but is {value!r}.")
+        return value
+
+    return checked
+
+
+def _hidden(name: str, value: Any) -> tuple[int, ...]:
+    _such_that(lambda x: isinstance(x, Sequence) and not isinstance(x, str), "sizes such as (64, 64)")(name, value)
+    return tuple(checks.count(f"each size in {name}", size) for size in value)
+
+
+def _activation(name: str, value: Any) -> Any:
+    if not callable(value):
+        names.look_up(name, value, ACTIVATIONS)
+    return value
+
+
+def _period(name: str, value: Any) -> Any:
+    """A count that is a leaf, so it may be an array."""
+    if isinstance(value, jax.Array | np.ndarray):
+        return checks.number(name, checks.integers(name, value), low=1)
+    return checks.count(name, value)
+
+
+_count = checks.count
+_flag = _such_that(lambda x: isinstance(x, bool), "True or False")
+_share = partial(checks.number, low=0.0, high=1.0)
+_positive = partial(checks.number, low=0.0, above=True)
+_not_negative = partial(checks.number, low=0.0)
+_scheduled = partial(schedules.check, low=0.0)
+_optimizer = _such_that(callable, "a function of the learning rate, such as optax.adam (not optax.adam(1e-3))")
+_network = _such_that(lambda x: isinstance(x, Module), "an instance of a flax.linen module")
+_noise = _such_that(
+    lambda x: hasattr(x, "perturb") and not isinstance(x, type), "exploration.Gaussian(...), or noise like it"
+)
+
+SETTINGS = {
+    name: Setting(check=check, help=help)
+    for name, (check, help) in {
+        # All agents.
+        "learning_rate": (_scheduled, "The optimiser's step size, or a schedule of it."),
+        "gamma": (_share, "The discount per step."),
+        "rollout_length": (_count, "Steps of each environment per iteration."),
+        "hidden": (_hidden, "The sizes of the hidden layers."),
+        "activation": (_activation, f"One of {', '.join(ACTIVATIONS)}."),
+        "network": (_optional(_network), "Your own linen module from observations to features."),
+        "optimizer": (_optimizer, "A function from a learning rate to an optax transformation."),
+        "max_grad_norm": (_optional(_positive), "Scale gradients down to this norm."),
+        "normalize_observations": (_flag, "Standardise floating-point observations by their running moments."),
+        "normalize_rewards": (_flag, "Divide rewards by the running deviation of the discounted return."),
+        "extra_loss": (_optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
+        # PPO.
+        "epochs": (_count, "Passes over each rollout."),
+        "minibatches": (_count, "Gradient steps per epoch."),
+        "gae_lambda": (_share, "GAE's trace decay: 0 is one-step TD, and 1 is Monte Carlo."),
+        "clip": (_optional(_scheduled), "How far the probability ratio may move from 1, or a schedule of it."),
+        "value_clip": (_optional(_scheduled), "How far values may move in one iteration, or a schedule of it."),
+        "target_kl": (_optional(_positive), "Stop an iteration's updates once the KL exceeds 1.5 times this."),
+        "kl_coef": (_optional(_not_negative), "The first weight of a penalty on the exact KL."),
+        "kl_penalty_target": (_optional(_positive), "The KL that the penalty's weight adapts to; none fixes it."),
+        "entropy_coef": (_scheduled, "The weight of the entropy bonus, or a schedule of it."),
+        "value_coef": (_not_negative, "The weight of the value loss."),
+        "normalize_advantages": (_flag, "Standardise the advantages within each minibatch."),
+        "shared_network": (_flag, "Put the policy and value heads on one torso."),
+        # Off-policy agents.
+        "buffer_size": (_count, "Rows of replay: one per step, and one per episode's final observation."),
+        "batch_size": (_count, "Transitions per gradient step."),
+        "warmup_steps": (partial(_count, minimum=0), "Environment steps of random actions before learning."),
+        "updates": (_count, "Gradient steps per iteration."),
+        "n_step": (_count, "Rewards summed before bootstrapping."),
+        "sampler": (samplers.check, "Uniform or prioritised replay."),
+        "tau": (partial(_share, above=True), "How far the targets move to the online weights at each sync."),
+        "target_period": (_period, "Gradient steps from one target sync to the next."),
+        "huber_delta": (_optional(_positive), "The TD error beyond which the loss grows linearly."),
+        # DQN.
+        "double": (_flag, "Let the online network choose the next action."),
+        "dueling": (_flag, "Split Q into a value and advantages."),
+        "epsilon": (partial(_scheduled, high=1.0), "The chance of a random action, or a schedule of it."),
+        # DDPG, TD3 and SAC.
+        "critics": (_count, "How many critics; targets use the least of their values."),
+        "actor_learning_rate": (_optional(_scheduled), "The actor's own step size, or a schedule of it."),
+        "noise": (_noise, "Exploration noise, in units where actions run from -1 to 1."),
+        "policy_delay": (_period, "Gradient steps of the critics for each one of the actor."),
+        "target_noise": (_optional(_not_negative), "The scale of the noise on target actions, in the same units."),
+        "target_noise_clip": (_not_negative, "The bound on each element of that noise."),
+        "l2_coef": (_optional(_not_negative), "Adds half this times the squared kernels to both losses."),
+        "alpha": (_positive, "The temperature, or its first value if it is learned."),
+        "learn_alpha": (_flag, "Adapt the temperature to meet the target entropy."),
+        "target_entropy": (_optional(checks.number), "None is -(action size), or half the most for discrete actions."),
+    }.items()
+}

@@ -1,0 +1,103 @@
+"""The parts of a gradient step that all agents share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxrl.agents.settings import Optimizer, Settings
+from jaxrl.core import checks
+from jaxrl.core.record import Record, static
+from jaxrl.core.types import Array, Metrics, PyTree, Scalar
+
+
+class UpdateOutput(Record):
+    """What `update` reports.
+
+    Attributes:
+        metrics: One number each.
+        priorities: [B] absolute TD errors, for `update_priorities`; `None` for on-policy agents.
+    """
+
+    metrics: Metrics
+    priorities: Array | None = None
+
+
+class LossContext(Record):
+    """What `extra_loss` is given, once for each part of the agent.
+
+    Attributes:
+        part: "actor" or "critic".
+        params: That part's weights, which the gradient is taken for.
+        batch: The batch as the networks see it: normalised, and with actions in network units.
+        outputs: That part's outputs on the batch, by name.
+    """
+
+    part: str = static()
+    params: PyTree
+    batch: Any
+    outputs: dict[str, Any]
+
+
+ExtraLoss: TypeAlias = Callable[[LossContext], tuple[Scalar, Metrics]]
+
+
+def extra_term(agent: Settings, part: str, params: PyTree, batch: Any, **outputs: Any) -> tuple[Scalar, Metrics]:
+    """The user's term for one part's loss, and its metrics."""
+    if agent.extra_loss is None:
+        return 0.0, {}
+    result = agent.extra_loss(LossContext(part=part, params=params, batch=batch, outputs=outputs))
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise TypeError("extra_loss must return (term, metrics), such as (0.0, {}) for a part that it leaves alone.")
+    term, metrics = result
+    for name, value in {"term": term, **metrics}.items():
+        if value is None or jnp.ndim(value) != 0:
+            raise ValueError(f"extra_loss's {name} must be one number, but is {value!r}; take its mean.")
+    return term, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
+
+
+def with_extra_metrics(own: Metrics, **parts: Metrics) -> Metrics:
+    """An agent's metrics and the user's. A name that both parts report gets the part in front."""
+    merged = dict(own)
+    for part, metrics in parts.items():
+        for name, value in metrics.items():
+            label = f"{part}_{name}" if sum(name in others for others in parts.values()) > 1 else name
+            if label in merged:
+                raise ValueError(f"extra_loss reports {label!r}, which is one of the agent's own metrics; rename it.")
+            merged[label] = value
+    return merged
+
+
+class Trainable(Record):
+    """Weights with their optimiser's state."""
+
+    params: PyTree
+    optimizer_state: optax.OptState
+
+    @classmethod
+    def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
+        return cls(params=params, optimizer_state=optimizer(jnp.float32(1.0)).init(params))
+
+    def step(
+        self, grads: PyTree, optimizer: Optimizer, learning_rate: Scalar, max_grad_norm: Scalar | None
+    ) -> tuple[Self, Array]:
+        """Apply the gradients, and return their norm from before clipping too."""
+        checks.scalars(learning_rate=learning_rate, max_grad_norm=max_grad_norm)
+        norm = optax.tree.norm(grads)
+        if max_grad_norm is not None:
+            grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
+        transformation = optimizer(jnp.asarray(learning_rate, jnp.float32))
+        updates, state = transformation.update(grads, self.optimizer_state, self.params)
+        return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=state), norm
+
+
+def tick(phase: Array, period: int | Array) -> Array:
+    """Count one gradient step round a period. The result is 0 when the period is up, and never overflows."""
+    return jnp.where(phase + 1 >= period, 0, phase + 1)
+
+
+def copy(params: PyTree) -> PyTree:
+    """Weights in buffers of their own, so that a state that holds both can be donated."""
+    return jax.tree.map(jnp.copy, params)

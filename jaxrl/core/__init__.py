@@ -1,0 +1,1 @@
+"""What every other part builds on: records, protocols, argument checks and space descriptions."""

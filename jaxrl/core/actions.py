@@ -1,0 +1,95 @@
+"""Between an environment's actions and the units in which networks work.
+
+In network units a `Box` is a flat vector, in [-1, 1] wherever it has both bounds; a `Discrete` is an index from 0;
+a `MultiDiscrete` is a tuple of such indices; and a `MultiBinary` is a flat vector.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from jaxrl.core import spaces
+from jaxrl.core.types import Array, Key, PyTree
+
+
+def to_env(space: Space, actions: PyTree) -> PyTree:
+    """Actions in the environment's units and dtypes, clipped to its bounds."""
+
+    def convert(leaf: Any, action: Any) -> Array:
+        if isinstance(leaf, Discrete):
+            return (action + int(leaf.start)).astype(spaces.dtype_of(leaf))
+        flat = jnp.stack(action, axis=-1) if isinstance(leaf, MultiDiscrete) else action
+        shaped = flat.reshape((*flat.shape[:-1], *leaf.shape))
+        if isinstance(leaf, MultiDiscrete):
+            shaped = shaped + leaf.start
+        elif isinstance(leaf, Box):
+            centre, radius = _centre_and_radius(leaf)
+            shaped = jnp.clip(centre + radius * shaped, leaf.low, leaf.high)
+            if not jnp.issubdtype(leaf.dtype, jnp.floating):
+                shaped = jnp.round(shaped)
+        return shaped.astype(spaces.dtype_of(leaf))
+
+    return spaces.map_leaves(convert, space, actions)
+
+
+def from_env(space: Space, actions: PyTree) -> PyTree:
+    """The inverse of `to_env`."""
+
+    def convert(leaf: Any, action: Array) -> Any:
+        if isinstance(leaf, Discrete):
+            return action - int(leaf.start)
+        if isinstance(leaf, MultiDiscrete):
+            action = action - leaf.start
+        elif isinstance(leaf, Box):
+            centre, radius = _centre_and_radius(leaf)
+            action = (action - centre) / np.where(radius > 0, radius, 1.0)
+        flat = action.reshape((*action.shape[: action.ndim - len(leaf.shape)], size(leaf)))
+        return tuple(jnp.moveaxis(flat, -1, 0)) if isinstance(leaf, MultiDiscrete) else flat
+
+    return spaces.map_leaves(convert, space, spaces.conform("actions", space, actions)[0])
+
+
+def uniform(key: Key, space: Space, batch_size: int) -> PyTree:
+    """Uniformly random actions in network units."""
+    leaves, structure = jax.tree.flatten(spaces.as_tree(space))
+
+    def draw(key: Key, leaf: Any) -> Any:
+        if isinstance(leaf, Discrete):
+            return jax.random.randint(key, (batch_size,), 0, int(leaf.n))
+        if isinstance(leaf, MultiDiscrete):
+            return tuple(jax.random.randint(key, (batch_size, size(leaf)), 0, leaf.nvec.ravel()).T)
+        if isinstance(leaf, Box):
+            return jax.random.uniform(key, (batch_size, size(leaf)), minval=-1.0, maxval=1.0)
+        return jax.random.bernoulli(key, shape=(batch_size, size(leaf)))
+
+    return structure.unflatten(map(draw, jax.random.split(key, len(leaves)), leaves))
+
+
+def size(space: Any) -> int:
+    """How many numbers one action of an innermost space has."""
+    return int(np.prod(space.shape))
+
+
+def choices(space: Any) -> int:
+    """How many actions a `Discrete` space has."""
+    return int(space.n)
+
+
+def is_bounded_box(space: Space) -> bool:
+    """Whether the space is a box of real numbers with finite bounds."""
+    return isinstance(space, Box) and bool(jnp.issubdtype(space.dtype, jnp.floating)) and bool(_bounded(space).all())
+
+
+def _bounded(box: Box) -> np.ndarray:
+    # Some environments write float32's largest number for "no bound".
+    return (np.abs(box.low.astype(np.float64)) < 1e30) & (np.abs(box.high.astype(np.float64)) < 1e30)
+
+
+def _centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    low = np.where(_bounded(box), box.low, -1.0)
+    high = np.where(_bounded(box), box.high, 1.0)
+    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

@@ -1,0 +1,66 @@
+"""Small operations on arrays and pytrees of arrays."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.types import Array, ArrayLike, PyTree
+
+
+def floats(value: ArrayLike) -> Array:
+    """`value` as a floating-point array; one that already is keeps its precision."""
+    array = jnp.asarray(value)
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
+
+
+def pick(values: Array, index: Array) -> Array:
+    """`values[..., index]` for each example, and NaN where the index is out of range (JAX would clamp or wrap)."""
+    size = values.shape[-1]
+    # A masked sum, since the gradient of a gather is a scatter, which is slower.
+    picked = jnp.where(jnp.arange(size) == index[..., None], values, 0.0).sum(-1)
+    return jnp.where((index >= 0) & (index < size), picked, jnp.nan)
+
+
+def weighted(weights: Array, values: Array) -> Array:
+    """`weights * values`, but exactly 0 where the weight is 0, even if the value is infinite or NaN."""
+    return weights * jnp.where((weights == 0) & ~jnp.isfinite(values), 0.0, values)
+
+
+def masked_mean(values: Array, mask: Array | None) -> Array:
+    """The mean of the values where `mask` is true; 0 if there are none."""
+    if mask is None:
+        return values.mean()
+    return jnp.where(mask, values, 0.0).sum() / jnp.maximum(mask.sum(), 1)
+
+
+def select(condition: ArrayLike, on_true: PyTree, on_false: PyTree) -> PyTree:
+    """`jnp.where` over pytrees, with the condition matched to the *leading* axes of each leaf."""
+    flags = jnp.asarray(condition)
+
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(flags.reshape(flags.shape + (1,) * (jnp.ndim(b) - flags.ndim)), a, b)
+
+    return jax.tree.map(choose, on_true, on_false)
+
+
+def merge_axes(tree: PyTree, axes: int) -> PyTree:
+    """Merge the first `axes` axes of every leaf into one. With `axes=0` this adds an axis of length 1."""
+    return jax.tree.map(lambda x: jnp.reshape(x, (math.prod(x.shape[:axes]), *x.shape[axes:])), tree)
+
+
+def over_one_batch_axis(function: Callable[..., PyTree], batch_shape: tuple[int, ...], *inputs: PyTree) -> PyTree:
+    """Call a function that expects exactly one batch axis on inputs that have any number of them."""
+    outputs = function(*merge_axes(inputs, len(batch_shape)))
+    return jax.tree.map(lambda x: x.reshape(*batch_shape, *x.shape[1:]) if batch_shape else x[0], outputs)
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """Every leaf as an array with a fixed dtype. Weak types change inside a loop, which compiles it again."""
+
+    def fix(leaf: ArrayLike) -> Array:
+        array = jnp.asarray(leaf)
+        return jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
+
+    return jax.tree.map(fix, tree)

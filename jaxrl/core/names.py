@@ -1,0 +1,22 @@
+"""Messages for names that do not exist. Imports no JAX, so that the command line can answer quickly."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """One line that names the nearest valid name."""
+    by_lowercase = {option.lower(): option for option in valid}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.0)
+    hint = f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "; there are none to choose from."
+    return f"unknown {kind} {name!r}{hint}"
+
+
+def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:
+    """`table[name]`, or a `ValueError` with the nearest valid name."""
+    if not isinstance(name, str) or name not in table:
+        raise ValueError(unknown(kind, name, table))
+    return table[name]

@@ -1,0 +1,95 @@
+"""What the training loop asks of environments, policies and agents."""
+
+from typing import Any, Protocol
+
+from gymnasium import Space
+
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, ArrayLike, Key, Metrics, PyTree, Scalar
+
+
+class Step(Record):
+    """What one action led to.
+
+    Attributes:
+        obs: The next observation.
+        reward: One number.
+        terminated: The episode reached an ending.
+        truncated: The episode is cut short. The library adds the time limit, so most environments leave this out.
+        info: Any pytree of arrays, with the same shapes at every step.
+    """
+
+    obs: PyTree
+    reward: ArrayLike
+    terminated: ArrayLike = False
+    truncated: ArrayLike = False
+    info: PyTree = None
+
+
+class Environment(Protocol):
+    """One instance of a task, as two pure functions on a pytree whose leaves are its physics."""
+
+    @property
+    def observation_space(self) -> Space: ...
+
+    @property
+    def action_space(self) -> Space: ...
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        """A new episode's state and first observation."""
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        """The next state, and what the agent learns of it."""
+
+
+class Decision(Record):
+    """A policy's answer for a batch of observations.
+
+    Attributes:
+        action: In the environment's units.
+        memory: To be passed to the next `act`.
+        extras: What learning needs later, such as log-probabilities. It ends up in `Rollout.extras`.
+    """
+
+    action: PyTree
+    memory: PyTree = None
+    extras: PyTree = None
+
+
+class Policy(Protocol):
+    """A pytree of all that acting needs, and nothing else."""
+
+    def init_memory(self, key: Key, num_envs: int) -> PyTree:
+        """What the policy carries from step to step, such as a noise process; `None` if nothing."""
+
+    def act(
+        self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
+    ) -> Decision:
+        """Act on `[B, ...]` observations.
+
+        The policy clears its own memory where `first` marks the start of an episode. So the memory that it returns
+        at an episode's last step still belongs to that episode's final observation.
+        """
+
+
+class Agent(Protocol):
+    """An immutable pytree of settings. It owns no environment and no loop.
+
+    An agent that wants random experience before it learns also has a static `warmup_steps`, and a method
+    `store(state, rollout) -> state` that takes a rollout in without learning from it.
+    """
+
+    @property
+    def rollout_length(self) -> int:
+        """Steps of each environment between two calls of `learn`."""
+
+    def init(self, key: Key, spec: Spec) -> Any:
+        """The agent's state: a pytree with the attribute `learner`, and replay if there is any."""
+
+    def policy(self, learner: Any, *, explore: bool) -> Policy:
+        """The policy to collect with, or with `explore=False` the greedy one."""
+
+    def learn(self, key: Key, state: Any, rollout: Rollout, progress: Scalar) -> tuple[Any, Metrics]:
+        """Learn from one rollout. `progress` runs from 0 to 1 over a run, and each metric is one number."""

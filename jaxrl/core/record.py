@@ -1,0 +1,57 @@
+"""Frozen, keyword-only dataclasses that are pytrees."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+
+
+def static(*, default: Any = dataclasses.MISSING) -> Any:
+    """Mark a record's field as part of the compiled program: it is not traced, and a new value compiles again."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(static, dataclasses.field))
+class Record:
+    """Subclass this to get a frozen, keyword-only dataclass that passes through `jit`, `vmap` and `scan`.
+
+    Fields are pytree leaves unless they are marked with `static`. `__post_init__` runs when you build or
+    `replace` a record, but not when JAX rebuilds one, since JAX fills the leaves with placeholders.
+
+    Example:
+        >>> class Spring(Record):
+        ...     stiffness: float = 1.0
+        ...     segments: int = static(default=4)
+        >>> jax.tree.leaves(Spring().replace(stiffness=2.0))
+        [2.0]
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        _register(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with the given fields changed."""
+        return dataclasses.replace(self, **changes)
+
+
+def _register(cls: Any) -> None:
+    fields = dataclasses.fields(cls)
+    statics = [field.name for field in fields if field.metadata.get("static")]
+    leaves = [field.name for field in fields if field.name not in statics]
+    keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
+
+    def flatten(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(record, name) for name in leaves], tuple(getattr(record, name) for name in statics)
+
+    def flatten_with_keys(record: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children, fixed = flatten(record)
+        return list(zip(keys, children, strict=True)), fixed
+
+    def unflatten(fixed: Any, children: Any) -> Any:
+        record = object.__new__(cls)
+        record.__dict__.update(zip(leaves + statics, (*children, *fixed), strict=True))
+        return record
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

@@ -1,0 +1,55 @@
+"""The record that environments produce and that agents and buffers consume."""
+
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, PyTree
+
+
+class Rollout(Record):
+    """`T` consecutive steps of `B` environments. Every leaf is `[T, B, ...]`.
+
+    Attributes:
+        obs: What the policy saw.
+        actions: What the environment received.
+        rewards: The reward for each action.
+        terminated: The episode reached an ending, so nothing follows `next_obs`.
+        truncated: The episode was cut short, so `next_obs` still has a value.
+        next_obs: The true successor, from before any reset.
+        valid: False on filler steps, which buffers, losses and statistics skip. `None` if there are none.
+        first: The step is its episode's first.
+        last_rewards: The reward of the step before, and 0 on an episode's first step.
+        memory: The policy's memory as each step began.
+        extras: What else the policy reported, such as log-probabilities.
+        info: What else the environment reported.
+    """
+
+    obs: PyTree
+    actions: PyTree
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    next_obs: PyTree
+    valid: Array | None = None
+    first: Array | None = None
+    last_rewards: Array | None = None
+    memory: PyTree = None
+    extras: PyTree = None
+    info: PyTree = None
+
+    @property
+    def ended(self) -> Array:
+        """Where an episode stops, for either reason."""
+        return jnp.logical_or(self.terminated, self.truncated)
+
+    def checked_shape(self) -> tuple[int, ...]:
+        """`(T, B)`, provided that all fields agree on it."""
+        shape = checks.leading_axes("rollout", self, axes=2)
+        flags = {"terminated": self.terminated, "truncated": self.truncated}
+        if self.valid is not None:
+            flags["valid"] = self.valid
+        rewards, *_ = checks.same_shape(rewards=self.rewards, **flags)
+        if rewards.shape != shape:
+            raise ValueError(f"rollout.rewards has shape {rewards.shape}, but should be [T, B] = {shape}.")
+        return shape

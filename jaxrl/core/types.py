@@ -1,0 +1,12 @@
+"""Type aliases."""
+
+from typing import Any, TypeAlias
+
+import jax
+
+Array: TypeAlias = jax.Array
+ArrayLike: TypeAlias = jax.typing.ArrayLike
+Key: TypeAlias = jax.Array
+Scalar: TypeAlias = float | jax.Array
+PyTree: TypeAlias = Any
+Metrics: TypeAlias = dict[str, jax.Array]

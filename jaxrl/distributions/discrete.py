@@ -1,0 +1,95 @@
+"""Distributions over discrete actions."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import floats, pick, weighted
+from jaxrl.core.types import Array, ArrayLike, Key
+from jaxrl.distributions.base import Distribution
+
+
+class Categorical(Distribution):
+    """One of A actions, as an index.
+
+    Attributes:
+        logits: [..., A] unnormalised log-probabilities.
+        mask: [..., A] true for the actions that are allowed. Where none is, draws are -1 and the rest is NaN.
+
+    Example:
+        >>> Categorical(logits=jnp.zeros(3), mask=jnp.array([True, False, True])).probs()
+        Array([0.5, 0. , 0.5], dtype=float32)
+    """
+
+    logits: Array
+    mask: Array | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "logits", floats(self.logits))
+        if self.mask is not None:
+            object.__setattr__(self, "mask", checks.same_shape(logits=self.logits, mask=self.mask)[1].astype(bool))
+
+    def log_probs(self) -> Array:
+        """[..., A] the log-probability of every action."""
+        return jax.nn.log_softmax(self._masked_logits())
+
+    def probs(self) -> Array:
+        """[..., A] the probability of every action."""
+        return jnp.exp(self.log_probs())
+
+    def sample(self, key: Key) -> Array:
+        return self._flagged(jax.random.categorical(key, self._masked_logits()))
+
+    def mode(self) -> Array:
+        return self._flagged(self._masked_logits().argmax(-1))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        index = checks.integers("value", value)
+        checks.extra_axes("logits", self.logits, last="A", value=index)
+        return pick(self.log_probs(), index)
+
+    def entropy(self) -> Array:
+        log_probs = self.log_probs()
+        return -weighted(jnp.exp(log_probs), log_probs).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        ours, theirs = checks.same_shape(logits=self.log_probs(), other_logits=other.log_probs())
+        return weighted(jnp.exp(ours), ours - theirs).sum(-1)
+
+    def _masked_logits(self) -> Array:
+        return self.logits if self.mask is None else jnp.where(self.mask, self.logits, -jnp.inf)
+
+    def _flagged(self, index: Array) -> Array:
+        return index if self.mask is None else jnp.where(self.mask.any(-1), index, -1)
+
+
+class Bernoulli(Distribution):
+    """A independent bits, each 1 with probability sigmoid(`logits`)."""
+
+    logits: Array
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "logits", floats(self.logits))
+
+    def sample(self, key: Key) -> Array:
+        return jax.random.bernoulli(key, jax.nn.sigmoid(self.logits)).astype(jnp.int32)
+
+    def mode(self) -> Array:
+        return (self.logits > 0).astype(jnp.int32)
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        logits, bits = checks.same_shape(logits=self.logits, value=value)
+        each = jax.nn.log_sigmoid(jnp.where(bits == 1, logits, -logits))
+        return jnp.where((bits == 0) | (bits == 1), each, jnp.nan).sum(-1)
+
+    def entropy(self) -> Array:
+        return self._pairs().entropy().sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        checks.same_shape(logits=self.logits, other_logits=other.logits)
+        return self._pairs().kl(other._pairs()).sum(-1)
+
+    def _pairs(self) -> Categorical:
+        return Categorical(logits=jax.nn.log_sigmoid(jnp.stack([-self.logits, self.logits], axis=-1)))

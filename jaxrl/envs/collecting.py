@@ -1,0 +1,60 @@
+"""Collecting a rollout from a JAX environment."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core.arrays import select
+from jaxrl.core.protocols import Policy
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.types import Array, Key, Metrics, PyTree
+from jaxrl.envs.vector import Episodes, VectorEnv
+
+_MAX_BYTES_DRAWN_AHEAD = 2**24
+
+
+class Collector(Record):
+    """Where collecting stands between two rollouts."""
+
+    episodes: Episodes
+    memory: PyTree
+
+
+def collect(
+    key: Key, env: VectorEnv, policy: Policy, collector: Collector, length: int
+) -> tuple[Collector, Rollout, Metrics]:
+    """Take `length` steps in every instance, resetting each as its episode ends.
+
+    The metrics are the number of episodes that ended, and their mean return and length: NaN if there were none.
+    """
+    act_keys, step_keys, reset_keys = jax.random.split(key, (3, length))
+    # A small loop pays for each operation, so start states are drawn in one batch unless they would be large.
+    ahead = length * sum(leaf.nbytes for leaf in jax.tree.leaves(collector.episodes)) <= _MAX_BYTES_DRAWN_AHEAD
+    resets = jax.vmap(env.reset)(reset_keys) if ahead else reset_keys
+
+    def step(now: Collector, inputs: tuple[Key, Key, PyTree]) -> tuple[Collector, tuple[Rollout, Array]]:
+        act_key, step_key, reset = inputs
+        obs, first, last_reward = now.episodes.obs, now.episodes.length == 0, now.episodes.last_reward
+        decision = policy.act(act_key, now.memory, obs, first=first, last_reward=last_reward)
+        episodes, outcome = env.step(step_key, now.episodes, decision.action)
+        row = Rollout(
+            obs=obs,
+            actions=decision.action,
+            rewards=jnp.asarray(outcome.reward),
+            terminated=jnp.asarray(outcome.terminated),
+            truncated=jnp.asarray(outcome.truncated),
+            next_obs=outcome.obs,
+            first=first,
+            last_rewards=last_reward,
+            memory=now.memory,
+            extras=decision.extras,
+            info=outcome.info,
+        )
+        scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
+        episodes = select(row.ended, reset if ahead else env.reset(reset), episodes)
+        return Collector(episodes=episodes, memory=decision.memory), (row, scores)
+
+    collector, (rollout, scores) = jax.lax.scan(step, collector, (act_keys, step_keys, resets))
+    finished = rollout.ended.sum().astype(jnp.float32)
+    mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / finished
+    return collector, rollout, {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}

@@ -1,0 +1,95 @@
+"""Walk from the start to the goal on a small map."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from jaxrl.core import names
+from jaxrl.core.protocols import Step
+from jaxrl.core.record import Record, static
+from jaxrl.core.types import Array, Key, Scalar
+
+MAPS = {
+    "2x2": ("SH", ".G"),
+    "4x4": ("S...", ".H.H", "...H", "H..G"),
+    "4-room": (
+        ".....W.....",
+        ".H...W.....",
+        "........G..",
+        ".....W.....",
+        ".....W.....",
+        "W.WWWW.....",
+        ".....WWW.WW",
+        ".....W.F...",
+        "..S..W.....",
+        "...........",
+        ".....W.....",
+    ),
+}
+_MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+
+
+class GridWorld(Record):
+    """State and observation are column * rows + row. The actions are 0 up, 1 right, 2 down and 3 left.
+
+    Attributes:
+        map: "2x2", "4x4", "4-room", or rows of your own, as a sequence or as lines of text. S is the start, and . is
+            floor. Walls (W) and edges block. A hole (H) or a goal (G) ends the episode; fire (F) only hurts. A step
+            earns the reward of the cell that it ends in.
+    """
+
+    map: str | Sequence[str] = static(default="4x4")
+    step_reward: Scalar = -0.1
+    goal_reward: Scalar = 1.0
+    hole_reward: Scalar = -5.0
+    fire_reward: Scalar = -3.0
+
+    action_space = Discrete(4)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "map", _rows(self.map))
+
+    @property
+    def observation_space(self) -> Discrete:
+        return Discrete(len(self._cells()))
+
+    def reset(self, key: Key) -> tuple[Array, Array]:
+        state = jnp.int32(self._cells().index("S"))
+        return state, state
+
+    def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
+        state = jnp.asarray(self._successors())[state, action]
+        goal, hole, fire = (jnp.array([cell == kind for cell in self._cells()])[state] for kind in "GHF")
+        rewards = [self.goal_reward, self.hole_reward, self.fire_reward]
+        reward = jnp.select([goal, hole, fire], rewards, self.step_reward)
+        return state, Step(obs=state, reward=reward, terminated=goal | hole)
+
+    def _cells(self) -> list[str]:
+        return [cell for column in zip(*self.map, strict=True) for cell in column]
+
+    def _successors(self) -> np.ndarray:
+        height, width = len(self.map), len(self.map[0])
+
+        def move(state: int, down: int, right: int) -> int:
+            row, column = state % height + down, state // height + right
+            is_free = 0 <= row < height and 0 <= column < width and self.map[row][column] != "W"
+            return column * height + row if is_free else state
+
+        return np.array([[move(state, *delta) for delta in _MOVES] for state in range(height * width)], np.int32)
+
+
+def _rows(layout: str | Sequence[str]) -> tuple[str, ...]:
+    if isinstance(layout, str):
+        is_drawn = "S" in layout or len(layout.split()) > 1
+        layout = layout.split() if is_drawn else names.look_up("map", layout, MAPS)
+    rows = tuple("".join(row) for row in layout)
+    cells = "".join(rows)
+    if len({len(row) for row in rows}) != 1:
+        raise ValueError(f"map needs rows of one length, but they have the lengths {[len(row) for row in rows]}.")
+    if strangers := set(cells) - set("S.WHGF"):
+        raise ValueError(f"map has the cells {sorted(strangers)}; use S, ., W, H, G and F.")
+    if cells.count("S") != 1:
+        raise ValueError(f"map needs exactly one start, S, but has {cells.count('S')}.")
+    return rows

@@ -1,0 +1,148 @@
+"""Many instances of a JAX environment, with a time limit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+
+from jaxrl.core import checks, spaces
+from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.protocols import Environment, Step
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, PyTree
+
+
+class Episodes(Record):
+    """One running episode in each instance.
+
+    Attributes:
+        state: The environment's own.
+        obs: The current observation.
+        length: Steps so far.
+        total_reward: Their undiscounted return.
+        last_reward: The latest step's reward; 0 before the first.
+    """
+
+    state: PyTree
+    obs: PyTree
+    length: Array
+    total_reward: Array
+    last_reward: Array
+
+
+class VectorEnv(Record):
+    """What `make` and `from_jax` return: a pytree whose leaves are the task's physics."""
+
+    task: Environment
+    spec: Spec = static()
+    max_episode_steps: int | None = static()
+
+    @property
+    def num_envs(self) -> int:
+        return self.spec.num_envs
+
+    @property
+    def observation_space(self) -> Space:
+        """Of one instance."""
+        return self.spec.observation_space
+
+    @property
+    def action_space(self) -> Space:
+        """Of one instance."""
+        return self.spec.action_space
+
+    def reset(self, key: Key) -> Episodes:
+        """Begin an episode in every instance."""
+
+        def reset_one(key: Key) -> Episodes:
+            state, obs = _pair("reset", "(state, obs)", self.task.reset(key))
+            zero = jnp.zeros((), jnp.float32)
+            obs = self._observation(obs)
+            return Episodes(
+                state=strongly_typed(state), obs=obs, length=jnp.int32(0), total_reward=zero, last_reward=zero
+            )
+
+        return jax.vmap(reset_one)(jax.random.split(key, self.num_envs))
+
+    def step(self, key: Key, episodes: Episodes, actions: PyTree) -> tuple[Episodes, Step]:
+        """Take [B, ...] actions. Nothing is reset: an episode that ends here still holds its final observation."""
+        actions, batch_shape = spaces.conform("actions", self.action_space, actions)
+        if batch_shape != (self.num_envs,):
+            raise ValueError(f"actions has the batch shape {batch_shape}, but there are {self.num_envs} environments.")
+        return jax.vmap(self._step_one)(jax.random.split(key, self.num_envs), episodes, actions)
+
+    def _step_one(self, key: Key, episode: Episodes, action: PyTree) -> tuple[Episodes, Step]:
+        state, step = _pair("step", "(state, jaxrl.envs.Step(...))", self.task.step(key, episode.state, action))
+        if not isinstance(step, Step):
+            raise TypeError(f"step must return (state, jaxrl.envs.Step(...)), but gave a {type(step).__name__} second.")
+        obs, reward = self._observation(step.obs), _single("reward", step.reward, jnp.float32)
+        length = episode.length + 1
+        truncated = _single("truncated", step.truncated, bool)
+        if self.max_episode_steps is not None:
+            truncated |= length >= self.max_episode_steps
+        episode = Episodes(
+            state=_like(episode.state, state),
+            obs=obs,
+            length=length,
+            total_reward=episode.total_reward + reward,
+            last_reward=reward,
+        )
+        terminated = _single("terminated", step.terminated, bool)
+        return episode, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated, info=step.info)
+
+    def _observation(self, obs: PyTree) -> PyTree:
+        return spaces.conform("obs", self.observation_space, obs, batched=False)[0]
+
+
+def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | None = None) -> VectorEnv:
+    """`num_envs` instances of your own JAX environment, truncated after `max_episode_steps` if that is given."""
+    if isinstance(task, type):
+        raise TypeError(f"from_jax needs an instance; pass {task.__name__}(), not the class.")
+    if missing := [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(task, name)]:
+        raise TypeError(f"{type(task).__name__} is not an environment: it lacks {', '.join(missing)}.")
+    for path, leaf in jax.tree.leaves_with_path(task):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
+            fix = "mark the field with jaxrl.static()" if path else "subclass jaxrl.Record"
+            name = checks.leaf_name(type(task).__name__, path)
+            raise TypeError(f"an environment must be a pytree of numbers, but {name} is not one; {fix}.")
+    if max_episode_steps is not None:
+        max_episode_steps = checks.count("max_episode_steps", max_episode_steps)
+    spec = Spec(observation_space=task.observation_space, action_space=task.action_space, num_envs=num_envs)
+    return VectorEnv(task=task, spec=spec, max_episode_steps=max_episode_steps)
+
+
+def check(env: object) -> None:
+    """Refuse anything but a `VectorEnv`, saying how to get one."""
+    if not isinstance(env, VectorEnv):
+        fix = f"jaxrl.make({env!r})" if isinstance(env, str) else "jaxrl.make(name) or jaxrl.envs.from_jax(task)"
+        raise TypeError(f"env is a {type(env).__name__}; pass the result of {fix}.")
+
+
+def _pair(method: str, form: str, result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple) or len(result) != 2:
+        found = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
+        raise TypeError(f"{method} must return {form}, but gave {found}.")
+    return result
+
+
+def _single(name: str, value: Any, dtype: Any) -> Array:
+    array = jnp.asarray(value)
+    if array.size != 1:
+        raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
+    return jax.lax.convert_element_type(array.reshape(()), dtype)
+
+
+def _like(old: PyTree, new: PyTree) -> PyTree:
+    """The state after a step, which must have the form of the one from `reset`."""
+    checks.same_leaves(**{"step's state": new, "reset's state": old})
+
+    def convert(path: tuple[Any, ...], before: Array, after: Array) -> Array:
+        if jnp.result_type(before, after) != before.dtype:
+            name = checks.leaf_name("state", path)
+            raise TypeError(f"{name} is {before.dtype} after reset but {jnp.result_type(after)} after step.")
+        return jax.lax.convert_element_type(after, before.dtype)
+
+    return jax.tree.map_with_path(convert, old, new)

@@ -1,0 +1,95 @@
+"""Ways to try actions other than the best known one."""
+
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import schedules
+from jaxrl.core import checks
+from jaxrl.core.arrays import floats, select
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
+from jaxrl.schedules import Scheduled
+
+__all__ = ["Gaussian", "Noise", "OrnsteinUhlenbeck", "epsilon_greedy"]
+
+
+def epsilon_greedy(key: Key, *, q_values: ArrayLike, epsilon: Scalar, mask: ArrayLike | None = None) -> Array:
+    """With probability `epsilon` a uniformly random action, and otherwise the first best one.
+
+    Args:
+        q_values: [..., A] the value of each action.
+        mask: [..., A] true for the actions that are allowed. Where none is, the result is -1.
+
+    Example:
+        >>> int(epsilon_greedy(jax.random.key(0), q_values=[1.0, 3.0, 2.0], epsilon=0.0))
+        1
+    """
+    checks.scalars(epsilon=epsilon)
+    checks.number("epsilon", epsilon, low=0.0, high=1.0)
+    q = floats(q_values)
+    coin, position = jax.random.uniform(key, (2, *q.shape[:-1]))
+    if mask is None:
+        return jnp.where(coin < epsilon, (position * q.shape[-1]).astype(int), q.argmax(-1))
+    allowed = checks.same_shape(q_values=q, mask=mask)[1].astype(bool)
+    ranks = allowed.cumsum(-1)
+    random = (ranks > (position * ranks[..., -1])[..., None]).argmax(-1)
+    best = jnp.where(allowed, jnp.maximum(q, jnp.finfo(q.dtype).min), -jnp.inf).argmax(-1)
+    return jnp.where(allowed.any(-1), jnp.where(coin < epsilon, random, best), -1)
+
+
+class Noise(Protocol):
+    """Noise to add to continuous actions. Agents add it in units where each action runs from -1 to 1."""
+
+    def init(self, shape: tuple[int, ...]) -> PyTree:
+        """The state of a process for actions of this shape."""
+
+    def perturb(
+        self, key: Key, state: PyTree, actions: Array, *, first: Array | None = None, progress: Scalar = 0.0
+    ) -> tuple[PyTree, Array]:
+        """The next state and the noisy actions, unclipped. The process starts afresh where `first` is true."""
+
+
+class Gaussian(Record):
+    """Independent normal noise with standard deviation `scale`."""
+
+    scale: Scheduled = 0.1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", schedules.check("scale", self.scale, low=0.0))
+
+    def init(self, shape: tuple[int, ...]) -> None:
+        return None
+
+    def perturb(
+        self, key: Key, state: None, actions: Array, *, first: Array | None = None, progress: Scalar = 0.0
+    ) -> tuple[None, Array]:
+        return None, actions + schedules.value_at(self.scale, progress) * jax.random.normal(key, jnp.shape(actions))
+
+
+class OrnsteinUhlenbeck(Record):
+    """Noise that is correlated in time (Lillicrap et al., 2016): x' = x - theta x dt + scale sqrt(dt) N(0, 1)."""
+
+    scale: Scheduled = 0.2
+    theta: Scalar = 0.15
+    dt: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", schedules.check("scale", self.scale, low=0.0))
+        object.__setattr__(self, "theta", checks.number("theta", self.theta, low=0.0))
+        object.__setattr__(self, "dt", checks.number("dt", self.dt, low=0.0, above=True))
+        checks.number("theta * dt", self.theta * self.dt, high=2.0)
+
+    def init(self, shape: tuple[int, ...]) -> Array:
+        return jnp.zeros(shape)
+
+    def perturb(
+        self, key: Key, state: Array, actions: Array, *, first: Array | None = None, progress: Scalar = 0.0
+    ) -> tuple[Array, Array]:
+        state, actions = checks.same_shape(state=state, actions=actions)
+        if first is not None:
+            state = select(first, jnp.zeros_like(state), state)
+        kick = schedules.value_at(self.scale, progress) * jnp.sqrt(self.dt) * jax.random.normal(key, state.shape)
+        state = state - self.theta * self.dt * state + kick
+        return state, actions + state

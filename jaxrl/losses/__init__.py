@@ -1,0 +1,39 @@
+"""Losses on arrays. They call no network and reduce nothing: each returns one value per example.
+
+`B` stands for any leading axes, `A` for the actions and `N` for the critics. Shapes must match exactly. Targets,
+advantages and old values get no gradient. `discounts` is gamma**steps, or 0 after termination.
+"""
+
+from jaxrl.losses.deterministic import ddpg_actor, ddpg_critic
+from jaxrl.losses.likelihood import negative_log_likelihood
+from jaxrl.losses.proximal import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
+from jaxrl.losses.q_learning import double_dqn, dqn, dueling_q
+from jaxrl.losses.soft import (
+    sac_actor,
+    sac_alpha,
+    sac_critic,
+    sac_discrete_actor,
+    sac_discrete_alpha,
+    sac_discrete_critic,
+)
+from jaxrl.losses.temporal_difference import TDLoss
+
+__all__ = [
+    "TDLoss",
+    "approx_kl",
+    "ddpg_actor",
+    "ddpg_critic",
+    "double_dqn",
+    "dqn",
+    "dueling_q",
+    "negative_log_likelihood",
+    "ppo_clip",
+    "ppo_kl_penalty",
+    "ppo_value",
+    "sac_actor",
+    "sac_alpha",
+    "sac_critic",
+    "sac_discrete_actor",
+    "sac_discrete_alpha",
+    "sac_discrete_critic",
+]

@@ -1,0 +1,47 @@
+"""Deterministic policy gradients: DDPG, and TD3, which is DDPG with more than one critic."""
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import floats
+from jaxrl.core.types import Array, ArrayLike, Scalar
+from jaxrl.losses.temporal_difference import TDLoss, td_loss
+
+
+def ddpg_critic(
+    *,
+    q_values: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    huber_delta: Scalar | None = None,
+) -> TDLoss:
+    """Regress each critic on r + discount * the least of the target critics' values, giving [N, B].
+
+    With one critic this is DDPG (Lillicrap et al., 2016), and with two it is TD3 (Fujimoto et al., 2018).
+    Gradients flow through `q_values` only.
+
+    Args:
+        q_values: [N, B] each critic at the stored (s, a).
+        rewards: [B]
+        discounts: [B]
+        next_target_q_values: [N, B] each target critic at s' and the target actor's action there.
+        huber_delta: The error beyond which the loss grows linearly; `None` keeps it quadratic.
+
+    Example:
+        >>> ddpg_critic(q_values=[0.0, 1.0], rewards=1.0, discounts=0.5, next_target_q_values=[4.0, 2.0]).td_error
+        Array([2., 1.], dtype=float32)
+    """
+    r, d = checks.same_shape(rewards=rewards, discounts=discounts)
+    q, next_q = checks.same_shape(
+        q_values=checks.extra_axes("q_values", q_values, first="N", rewards=r),
+        next_target_q_values=next_target_q_values,
+    )
+    return td_loss(q, rewards=r, discounts=d, next_values=next_q.min(0), huber_delta=huber_delta)
+
+
+def ddpg_actor(*, q_values: ArrayLike) -> Array:
+    """-Q(s, actor(s)), which moves the actor up the critic's slope.
+
+    Args:
+        q_values: [B] one critic at the actor's actions, differentiable with respect to those.
+    """
+    return -floats(q_values)

@@ -1,0 +1,87 @@
+"""Proximal policy optimisation (Schulman et al., 2017). Below, r = exp(log_probs - old_log_probs)."""
+
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from jaxrl.core import checks
+from jaxrl.core.types import Array, ArrayLike, Scalar
+
+
+def ppo_clip(*, log_probs: ArrayLike, old_log_probs: ArrayLike, advantages: ArrayLike, clip: Scalar | None) -> Array:
+    """The clipped surrogate loss, -min(r A, clip(r, 1 - clip, 1 + clip) A). Gradients flow through `log_probs` only.
+
+    Args:
+        log_probs: [B] log-probability of each action under the policy being trained.
+        old_log_probs: [B] the same under the policy that acted.
+        advantages: [B]
+        clip: How far r may move from 1 before its gradient is cut; `None` leaves the plain surrogate, -r A.
+
+    Example:
+        >>> float(ppo_clip(log_probs=1.0, old_log_probs=0.0, advantages=2.0, clip=0.25))
+        -2.5
+    """
+    new, old, gain = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages)
+    log_ratio, gain = new - stop_gradient(old), stop_gradient(gain)
+    if clip is not None:
+        _check_clip(clip)
+        # The minimum bounds r from above for a good action, and from below for a bad one. Bounding it before exp
+        # keeps a huge ratio from overflowing into a NaN gradient.
+        lowest, highest = jnp.log1p(-jnp.minimum(clip, 1.0)), jnp.log1p(clip)
+        outside = jnp.where(gain >= 0, log_ratio > highest, log_ratio < lowest)
+        log_ratio = jnp.where(outside, stop_gradient(jnp.where(gain >= 0, highest, lowest)), log_ratio)
+    return -jnp.exp(log_ratio) * gain
+
+
+def ppo_kl_penalty(
+    *,
+    log_probs: ArrayLike,
+    old_log_probs: ArrayLike,
+    advantages: ArrayLike,
+    kl: ArrayLike,
+    kl_coef: Scalar,
+    clip: Scalar | None = None,
+) -> Array:
+    """The penalised surrogate loss, -r A + kl_coef * KL. With `clip`, the penalty is added to `ppo_clip` instead.
+
+    Args:
+        kl: [B] KL(old policy || new policy), differentiable with respect to the new one.
+    """
+    checks.scalars(kl_coef=kl_coef)
+    _, divergence = checks.same_shape(log_probs=log_probs, kl=kl)
+    surrogate = ppo_clip(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages, clip=clip)
+    return surrogate + kl_coef * divergence
+
+
+def ppo_value(
+    *, values: ArrayLike, targets: ArrayLike, old_values: ArrayLike | None = None, clip: Scalar | None = None
+) -> Array:
+    """Half the squared error of `values`. Gradients flow through `values` only.
+
+    With `clip`, it is the larger of that and the same for the values held within `clip` of `old_values`.
+
+    Example:
+        >>> float(ppo_value(values=2.0, targets=3.0, old_values=0.0, clip=1.0))
+        2.0
+    """
+    v, goal = checks.same_shape(values=values, targets=targets)
+    goal = stop_gradient(goal)
+    error = jnp.square(v - goal)
+    if clip is None:
+        return 0.5 * error
+    _check_clip(clip)
+    if old_values is None:
+        raise ValueError("clip needs old_values, the predictions that the values are held near.")
+    old = stop_gradient(checks.same_shape(values=v, old_values=old_values)[1])
+    return 0.5 * jnp.maximum(error, jnp.square(jnp.clip(v, old - clip, old + clip) - goal))
+
+
+def approx_kl(*, log_probs: ArrayLike, old_log_probs: ArrayLike) -> Array:
+    """r - 1 - log r: an unbiased estimate of KL(old policy || new policy) that is never negative."""
+    new, old = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs)
+    log_ratio = new - stop_gradient(old)
+    return jnp.expm1(log_ratio) - log_ratio
+
+
+def _check_clip(clip: Scalar) -> None:
+    checks.scalars(clip=clip)
+    checks.number("clip", clip, low=0.0)

@@ -1,0 +1,87 @@
+"""Q-learning over discrete actions."""
+
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import pick
+from jaxrl.core.types import Array, ArrayLike, Scalar
+from jaxrl.losses.temporal_difference import TDLoss, td_loss
+
+
+def dqn(
+    *,
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    huber_delta: Scalar | None = None,
+) -> TDLoss:
+    """DQN's loss (Mnih et al., 2015): regress Q(s, a) on r + discount * max over a' of the target's Q(s', a').
+
+    Gradients flow through `q_values` only.
+
+    Args:
+        q_values: [B, A] the online network at s.
+        actions: [B] indices from 0. One out of range gives NaN for its example.
+        rewards: [B]
+        discounts: [B]
+        next_target_q_values: [B, A] the target network at s'.
+        huber_delta: The error beyond which the loss grows linearly; `None` keeps it quadratic.
+
+    Example:
+        >>> out = dqn(q_values=[1.0, 2.0], actions=0, rewards=1.0, discounts=0.5, next_target_q_values=[4.0, 2.0])
+        >>> float(out.td_error), float(out.loss)
+        (2.0, 2.0)
+    """
+    # Double DQN is DQN when the target network also chooses the action.
+    return double_dqn(
+        q_values=q_values,
+        actions=actions,
+        rewards=rewards,
+        discounts=discounts,
+        next_target_q_values=next_target_q_values,
+        next_q_values=next_target_q_values,
+        huber_delta=huber_delta,
+    )
+
+
+def double_dqn(
+    *,
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    next_q_values: ArrayLike,
+    huber_delta: Scalar | None = None,
+) -> TDLoss:
+    """Double DQN's loss (van Hasselt et al., 2016): the online network chooses a', and the target network values it.
+
+    Args:
+        next_q_values: [B, A] the online network at s'. The other arguments are those of `dqn`.
+    """
+    a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
+    q, valued, choosing = checks.same_shape(
+        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a),
+        next_target_q_values=next_target_q_values,
+        next_q_values=next_q_values,
+    )
+    next_values = jnp.where(jnp.isnan(choosing).any(-1), jnp.nan, pick(valued, choosing.argmax(-1)))
+    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
+
+
+def dueling_q(*, values: ArrayLike, advantages: ArrayLike) -> Array:
+    """The dueling network's Q-values (Wang et al., 2016): V + A - the mean of A over the actions.
+
+    Args:
+        values: [B]
+        advantages: [B, A]
+
+    Example:
+        >>> dueling_q(values=1.0, advantages=[0.0, 2.0])
+        Array([0., 2.], dtype=float32)
+    """
+    v = jnp.asarray(values)
+    a = checks.extra_axes("advantages", advantages, last="A", values=v)
+    return v[..., None] + a - a.mean(-1, keepdims=True)

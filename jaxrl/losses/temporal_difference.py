@@ -1,0 +1,34 @@
+"""The step that all Q-learning and critic losses end with."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import weighted
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, Scalar
+
+
+class TDLoss(Record):
+    """A temporal-difference loss, [B] or [N, B].
+
+    Attributes:
+        loss: Half the squared error, or Huber's loss if `huber_delta` was given.
+        td_error: The target minus the prediction.
+    """
+
+    loss: Array
+    td_error: Array
+
+
+def td_loss(
+    predictions: Array, *, rewards: Array, discounts: Array, next_values: Array, huber_delta: Scalar | None
+) -> TDLoss:
+    """Regress `predictions`, [B] or [N, B], on rewards + discounts * next_values."""
+    error = jax.lax.stop_gradient(rewards + weighted(discounts, next_values)) - predictions
+    if huber_delta is None:
+        return TDLoss(loss=0.5 * jnp.square(error), td_error=error)
+    checks.scalars(huber_delta=huber_delta)
+    checks.number("huber_delta", huber_delta, low=0.0, above=True)
+    slope = jnp.clip(error, -huber_delta, huber_delta)
+    return TDLoss(loss=slope * (error - 0.5 * slope), td_error=error)

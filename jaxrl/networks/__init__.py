@@ -1,0 +1,5 @@
+"""The agents' networks: a torso from observations to features, and the head that an algorithm needs."""
+
+from jaxrl.networks.torsos import MLP
+
+__all__ = ["MLP"]

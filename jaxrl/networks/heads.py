@@ -1,0 +1,93 @@
+"""From [B, D] features to what an algorithm needs."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from jaxrl import losses
+from jaxrl.core import actions, spaces
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array
+from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
+from jaxrl.networks.torsos import dense
+
+_POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
+
+
+class Value(nn.Module):
+    """One number, [B]."""
+
+    gain: float | None = None
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        return dense(1, gain=self.gain)(features)[:, 0]
+
+
+class QValues(nn.Module):
+    """One number for each discrete action, [B, A]."""
+
+    actions: int
+    dueling: bool = False
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        outputs = dense(self.actions, gain=None)(features)
+        return losses.dueling_q(values=Value()(features), advantages=outputs) if self.dueling else outputs
+
+
+class Action(nn.Module):
+    """One continuous action in (-1, 1), [B, A]."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        return jnp.tanh(dense(self.size, gain=None)(features))
+
+
+class SquashedNormal(nn.Module):
+    """A distribution over (-1, 1) whose spread depends on the observation."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> TanhNormal:
+        loc, log_scale = jnp.split(dense(2 * self.size, gain=None)(features), 2, axis=-1)
+        return TanhNormal(loc=loc, scale=jnp.exp(jnp.clip(log_scale, -20.0, 2.0)))
+
+
+class ActionDistribution(nn.Module):
+    """A distribution over any action space, in network units. A box's spread is learned, but the same everywhere."""
+
+    spec: Spec
+
+    @nn.compact
+    def __call__(self, features: Array) -> Distribution:
+        def outputs(size: int) -> Array:
+            return dense(int(size), gain=_POLICY_GAIN)(features)
+
+        def head(leaf: Any) -> Any:
+            if isinstance(leaf, Discrete):
+                return Categorical(logits=outputs(int(leaf.n)))
+            if isinstance(leaf, MultiDiscrete):
+                return tuple(Categorical(logits=outputs(n)) for n in leaf.nvec.ravel())
+            if isinstance(leaf, Box):
+                loc = outputs(actions.size(leaf))
+                return Normal(loc=loc, scale=jnp.broadcast_to(_Scale(actions.size(leaf))(), loc.shape))
+            return Bernoulli(logits=outputs(actions.size(leaf)))
+
+        parts = spaces.map_leaves(head, self.spec.action_space)
+        return parts if isinstance(parts, Distribution) else Product(parts=parts)
+
+
+class _Scale(nn.Module):
+    size: int
+
+    @nn.compact
+    def __call__(self) -> Array:
+        # Half of the way to either bound, so that few of the first actions are clipped.
+        return jnp.exp(self.param("log_scale", nn.initializers.constant(math.log(0.5)), (self.size,)))

@@ -1,0 +1,61 @@
+"""A torso and a head, joined."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import spaces
+from jaxrl.core.arrays import over_one_batch_axis
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.networks.torsos import MLP, flatten
+
+
+class Model(nn.Module):
+    """head(features(obs)), or head(features(obs, actions)) for a critic of continuous actions.
+
+    The features come from `mlp`, or from the user's `network` if there is one. Actions always pass through `mlp`,
+    since a critic that is linear in the action cannot tell the actor anything.
+    """
+
+    spec: Spec
+    head: nn.Module | tuple[nn.Module, ...]
+    mlp: MLP
+    network: nn.Module | None = None
+
+    def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
+        if self.network is None:
+            x = flatten(self.spec.observation_space, obs)
+        else:
+            x = _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
+        if actions is not None:
+            x = self.mlp(jnp.concatenate([x, actions], axis=-1))
+        elif self.network is None:
+            x = self.mlp(x)
+        return tuple(head(x) for head in self.head) if isinstance(self.head, tuple) else self.head(x)
+
+    @nn.nowrap
+    def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:
+        """Fresh weights. A critic of continuous actions needs their size."""
+        actions = None if action_size is None else jnp.zeros((2, action_size))
+        variables = dict(self.init(key, spaces.zeros(self.spec.observation_space, (2,)), actions))
+        params = variables.pop("params")
+        if variables:
+            raise ValueError(
+                f"network keeps variables in {sorted(variables)}, but agents train only 'params'; use layers "
+                "without state, such as LayerNorm in place of BatchNorm."
+            )
+        return params
+
+    @nn.nowrap
+    def run(self, params: PyTree, obs: PyTree, actions: Array | None = None) -> PyTree:
+        """The outputs for inputs with any batch axes. The modules themselves see exactly one."""
+        obs, batch_shape = spaces.conform("obs", self.spec.observation_space, obs)
+        return over_one_batch_axis(lambda *inputs: self.apply({"params": params}, *inputs), batch_shape, obs, actions)
+
+
+def _checked_features(features: object, *, batch_size: int) -> Array:
+    if not isinstance(features, jax.Array) or features.ndim != 2 or len(features) != batch_size:
+        found = f"shape {features.shape}" if isinstance(features, jax.Array) else f"a {type(features).__name__}"
+        raise ValueError(f"network must map {batch_size} observations to features ({batch_size}, D), but gave {found}.")
+    return features

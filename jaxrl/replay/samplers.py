@@ -1,0 +1,111 @@
+"""How a buffer chooses among its items."""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import schedules
+from jaxrl.core import checks
+from jaxrl.core.counter import Counter
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.replay import sum_tree
+from jaxrl.replay.ring import Ring
+from jaxrl.schedules import Schedule, Scheduled
+
+
+class Uniform(Record):
+    """Draws every item equally often, with replacement and with weight 1. It ignores priorities."""
+
+    def init(self, capacity: int) -> None:
+        return None
+
+    def admit(self, state: None, *, added: Array, evicted: Array) -> None:
+        return None
+
+    def draw(self, key: Key, state: None, ring: Ring, batch_size: int, progress: Scalar | None) -> tuple[Array, Array]:
+        ranks = jax.random.randint(key, (batch_size,), 0, ring.size(), jnp.int32)
+        return ring.nth(ranks), jnp.ones(batch_size, jnp.float32)
+
+    def update(self, state: None, slots: Array, priorities: Array) -> None:
+        return None
+
+    def rejected(self, state: None) -> Array:
+        return jnp.zeros(())
+
+
+class Priorities(Record):
+    masses: Array
+    largest: Array
+    rejected: Counter
+
+
+class Prioritized(Record):
+    """Prioritised replay (Schaul et al., 2016): draws in proportion to (priority + epsilon)^alpha.
+
+    A new item gets the largest priority so far, at first 1. An item drawn with probability P has the weight
+    (N P)^-beta over the batch's largest.
+
+    Attributes:
+        alpha: How much priorities count; 0 is uniform.
+        beta: How much of the bias the weights undo; 1 is all. It may be a schedule.
+        epsilon: Keeps an item of priority 0 in play.
+    """
+
+    alpha: Scalar = 0.6
+    beta: Scheduled = 0.4
+    epsilon: Scalar = 1e-6
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "alpha", checks.number("alpha", self.alpha, low=0.0))
+        object.__setattr__(self, "beta", schedules.check("beta", self.beta, low=0.0, high=1.0))
+        object.__setattr__(self, "epsilon", checks.number("epsilon", self.epsilon, low=0.0))
+
+    def init(self, capacity: int) -> Priorities:
+        return Priorities(masses=sum_tree.init(capacity), largest=jnp.ones((), jnp.float32), rejected=Counter.of(0))
+
+    def admit(self, state: Priorities, *, added: Array, evicted: Array) -> Priorities:
+        """Clear the `evicted` slots, then fill the `added` ones. Slots out of range are skipped."""
+        slots = jnp.concatenate([evicted.ravel(), added.ravel()])
+        masses = jnp.where(jnp.arange(len(slots)) < evicted.size, 0.0, self._mass(state.largest))
+        return state.replace(masses=sum_tree.update(state.masses, slots, masses))
+
+    def draw(
+        self, key: Key, state: Priorities, ring: Ring, batch_size: int, progress: Scalar | None
+    ) -> tuple[Array, Array]:
+        """Slots, or -1 if there is nothing to draw, and their weights."""
+        if progress is None and isinstance(self.beta, Schedule):
+            raise ValueError("beta is a schedule, so sample needs progress=, from 0 to 1 over the run.")
+        beta = schedules.value_at(self.beta, 0.0 if progress is None else progress)
+        # Independent draws: stratified ones would come sorted by slot, which biases any part of a batch.
+        slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * sum_tree.total(state.masses))
+        masses = jnp.where(slots >= 0, sum_tree.get(state.masses, jnp.maximum(slots, 0)), 1.0)
+        return slots, (masses.min() / masses) ** beta
+
+    def update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:
+        """Set priorities. A slot of -1 is skipped."""
+        masses = self._mass(priorities)
+        # Even a tree full of this mass must have a finite total.
+        sound = (priorities >= 0) & jnp.isfinite(priorities) & (masses < jnp.finfo(jnp.float32).max / state.masses.size)
+        slots = jnp.where(sound, slots, -1)
+        return Priorities(
+            masses=sum_tree.update(state.masses, slots, masses),
+            largest=jnp.maximum(state.largest, jnp.max(priorities, where=slots >= 0, initial=0.0)),
+            rejected=state.rejected.add((~sound).sum()),
+        )
+
+    def rejected(self, state: Priorities) -> Array:
+        return state.rejected.approximate()
+
+    def _mass(self, priorities: Array) -> Array:
+        return (priorities + self.epsilon) ** self.alpha
+
+
+Sampler: TypeAlias = Uniform | Prioritized
+
+
+def check(name: str, sampler: object) -> Sampler:
+    if not isinstance(sampler, Sampler):
+        raise TypeError(f"{name} must be replay.Uniform() or replay.Prioritized(...), but is {sampler!r}.")
+    return sampler

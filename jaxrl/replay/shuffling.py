@@ -1,0 +1,67 @@
+"""Shuffled epochs over fixed data."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.replay import storage
+
+_ROUNDS = 8
+_SORT_UP_TO = 64  # A Feistel network on very few bits mixes poorly, and sorting so few costs nothing.
+
+
+def minibatches(key: Key, data: PyTree, batch_size: int, *, drop_remainder: bool = False) -> PyTree:
+    """One shuffled epoch: leaves [N, ...] become [N / batch_size, batch_size, ...], ready for `lax.scan`.
+
+    Only the first axis is shuffled, so data laid out as [N, T, ...] gives whole sequences. If `batch_size` does
+    not divide N that is an error, unless `drop_remainder` allows a random few to sit the epoch out.
+
+    Example:
+        >>> minibatches(jax.random.key(0), {"x": jnp.zeros((6, 4))}, batch_size=3)["x"].shape
+        (2, 3, 4)
+    """
+    (size,) = checks.leading_axes("data", data)
+    batches, remainder = divmod(size, checks.count("batch_size", batch_size))
+    if batches == 0:
+        raise ValueError(f"batch_size is {batch_size}, but data has only {size} items.")
+    if remainder and not drop_remainder:
+        raise ValueError(
+            f"batch_size {batch_size} does not divide the {size} items; choose one that does, or pass "
+            f"drop_remainder=True to leave {remainder} out."
+        )
+    order = permutation(key, size)[: size - remainder].reshape(batches, -1)
+    return storage.read(jax.tree.map(jnp.asarray, data), order)
+
+
+def permutation(key: Key, size: int) -> Array:
+    """A random order of range(size), from a keyed bijection. `jax.random.permutation` sorts, which is slow on a CPU."""
+    if size <= _SORT_UP_TO:
+        return jax.random.permutation(key, size)
+    round_keys = jax.random.bits(key, (_ROUNDS,), jnp.uint32)
+    bits = (size - 1).bit_length()
+    order = _feistel(jnp.arange(size, dtype=jnp.uint32), round_keys, bits)
+    if size < 2**bits:
+        # Walk each cycle until it is back in range; at least half of all values are.
+        order = jax.lax.while_loop(
+            lambda x: (x >= size).any(), lambda x: jnp.where(x >= size, _feistel(x, round_keys, bits), x), order
+        )
+    return order.astype(jnp.int32)
+
+
+def _feistel(x: Array, round_keys: Array, bits: int) -> Array:
+    """A bijection on the numbers below 2**bits."""
+    left_bits, right_bits = bits // 2, bits - bits // 2
+    left, right = x >> right_bits, x & (2**right_bits - 1)
+    for round_key in round_keys:
+        # Adding, not XOR: with XOR the network reaches only even permutations.
+        left, right = right, (left + _scramble(right ^ round_key)) & (2**left_bits - 1)
+        left_bits, right_bits = right_bits, left_bits
+    return (left << right_bits) | right
+
+
+def _scramble(x: Array) -> Array:
+    """A multiply-and-shift hash, with MurmurHash3's constants."""
+    x *= jnp.uint32(0x85EBCA6B)
+    x ^= x >> 13
+    return (x * jnp.uint32(0xC2B2AE35)) >> 16

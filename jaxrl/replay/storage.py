@@ -1,0 +1,33 @@
+"""Rows of a pytree, in preallocated arrays."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.types import Array, PyTree
+
+
+def allocate(example: PyTree, rows: int) -> PyTree:
+    """Room for `rows` items like `example`."""
+    return jax.tree.map(lambda leaf: jnp.zeros((rows, *jnp.shape(leaf)), jnp.asarray(leaf).dtype), example)
+
+
+def write(name: str, columns: PyTree, rows: Array, items: PyTree) -> PyTree:
+    """Put `items`, whose leading axes are those of `rows`, at those rows. Rows past the end are skipped."""
+    checks.same_structure(**{name: items, "the buffer's example": columns})
+
+    def put(path: tuple[object, ...], column: Array, leaf: Array) -> Array:
+        values, shape = jnp.asarray(leaf), (*rows.shape, *column.shape[1:])
+        if values.shape != shape or values.dtype != column.dtype:
+            raise ValueError(
+                f"{checks.leaf_name(name, path)} has shape {values.shape} and dtype {values.dtype}, but the buffer "
+                f"was made for shape {shape} and dtype {column.dtype}."
+            )
+        return column.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+
+    return jax.tree.map_with_path(put, columns, items)
+
+
+def read(columns: PyTree, rows: Array) -> PyTree:
+    """The items at `rows`, which must be in range."""
+    return jax.tree.map(lambda c: c.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), columns)

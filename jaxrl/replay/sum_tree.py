@@ -1,0 +1,111 @@
+"""A sum tree in one immutable array: set leaves, and find them by cumulative mass, in logarithmic time.
+
+The array's layout is private; use these functions.
+
+Example:
+    >>> tree = update(init(3), jnp.array([0, 2]), jnp.array([1.0, 3.0]))
+    >>> float(total(tree)), find(tree, jnp.array([0.5, 1.5])).tolist()
+    (4.0, [0, 2])
+"""
+
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.types import Array, ArrayLike
+
+__all__ = ["find", "get", "init", "total", "update"]
+
+# A heap: node i has the children _FAN * i + 1 and on. The leaves come last and are not padded, so the array's
+# length tells the capacity.
+_FAN = 4
+
+
+def init(capacity: int) -> Array:
+    """A tree of `capacity` leaves, all 0."""
+    capacity = checks.count("capacity", capacity)
+    depth = 0
+    while _FAN**depth < capacity:
+        depth += 1
+    return jnp.zeros(_nodes_above(depth) + capacity, jnp.float32)
+
+
+def total(tree: Array) -> Array:
+    """The sum of all leaves."""
+    _layout(tree)
+    return tree[0]
+
+
+def get(tree: Array, indices: ArrayLike) -> Array:
+    """The leaves at `indices`; NaN for an index out of range."""
+    _, start, capacity = _layout(tree)
+    index = checks.integers("indices", indices).astype(jnp.int32)
+    return jnp.where((index >= 0) & (index < capacity), tree[start + jnp.clip(index, 0, capacity - 1)], jnp.nan)
+
+
+def update(tree: Array, indices: ArrayLike, values: ArrayLike) -> Array:
+    """Set the leaves at `indices`. Of repeated indices the last wins.
+
+    An entry is skipped if its index is out of range, or if its value is negative, infinite or NaN.
+    """
+    depth, start, capacity = _layout(tree)
+    index, value = checks.same_shape(indices=checks.integers("indices", indices), values=values)
+    index, value = index.ravel().astype(jnp.int32), value.ravel().astype(tree.dtype)
+    if index.size == 0:
+        return tree
+    if index.size > 2**24:
+        raise ValueError(f"indices has {index.size} entries, but one update takes at most {2**24}; split it.")
+    usable = (index >= 0) & (index < capacity) & jnp.isfinite(value) & (value >= 0)
+    nodes = jnp.where(usable, start + index, len(tree))
+
+    # A scatter leaves open which of two writes to one place survives. So each leaf first notes the position of
+    # its last write, and then all writes to it carry that one's value.
+    tree = tree.at[nodes].set(0.0, mode="drop").at[nodes].max(jnp.arange(index.size, dtype=tree.dtype), mode="drop")
+    winners = tree.at[nodes].get(mode="fill", fill_value=0.0).astype(jnp.int32)
+    tree = tree.at[nodes].set(value[winners], mode="drop")
+
+    nodes = jnp.where(usable, nodes, start)
+    for _ in range(depth):
+        nodes = (nodes - 1) // _FAN
+        # Sum the children again: adding deltas drifts in float32.
+        tree = tree.at[nodes].set(sum(_children(tree, nodes)), mode="promise_in_bounds")
+    return tree
+
+
+def find(tree: Array, masses: ArrayLike) -> Array:
+    """For each mass from 0 to the total, the first leaf whose cumulative sum exceeds it.
+
+    A leaf of 0 is never found: masses at or past either end give the first or last positive leaf. The result is -1
+    if the tree is empty or the mass is NaN.
+    """
+    depth, start, _ = _layout(tree)
+    wanted = jnp.asarray(masses, tree.dtype)
+    remaining = jnp.maximum(wanted, 0.0)
+    nodes = jnp.zeros(wanted.shape, jnp.int32)
+    for _ in range(depth):
+        # Take the last positive child that starts at or before the mass. Rounding then cannot lead to an empty one.
+        chosen, skipped, before = jnp.zeros_like(nodes), jnp.zeros_like(wanted), jnp.zeros_like(wanted)
+        for position, child in enumerate(_children(tree, nodes)):
+            take = (child > 0) & (before <= remaining)
+            chosen, skipped = jnp.where(take, position, chosen), jnp.where(take, before, skipped)
+            before += child
+        nodes, remaining = _FAN * nodes + 1 + chosen, remaining - skipped
+    return jnp.where((tree[0] > 0) & ~jnp.isnan(wanted), nodes - start, -1)
+
+
+def _children(tree: Array, nodes: Array) -> list[Array]:
+    indices = _FAN * nodes[..., None] + 1 + jnp.arange(_FAN, dtype=jnp.int32)
+    return list(jnp.moveaxis(tree.at[indices].get(mode="fill", fill_value=0.0), -1, 0))
+
+
+def _nodes_above(depth: int) -> int:
+    return (_FAN**depth - 1) // (_FAN - 1)
+
+
+def _layout(tree: Array) -> tuple[int, int, int]:
+    """The depth of the leaves, where they start, and how many there are."""
+    if jnp.ndim(tree) != 1:
+        raise ValueError(f"tree has shape {jnp.shape(tree)}, but a sum tree is flat; use vmap for several trees.")
+    depth = 0
+    while _nodes_above(depth + 1) < len(tree):
+        depth += 1
+    return depth, _nodes_above(depth), len(tree) - _nodes_above(depth)

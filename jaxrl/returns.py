@@ -1,0 +1,172 @@
+"""Returns and advantages over time-first arrays, `[T, ...]`.
+
+All of them bootstrap unless `terminated`, and stop looking ahead at either flag. `next_values[t]` is the value of
+step t's true successor, from before any reset. Gradients flow through them; the losses stop those.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import floats
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, ArrayLike, Scalar
+
+__all__ = ["NStep", "VTrace", "discounted", "gae", "n_step", "vtrace"]
+
+
+class NStep(Record):
+    """Step t's target is `rewards[t] + discounts[t] * V(next_obs[t + steps[t] - 1])`."""
+
+    rewards: Array
+    discounts: Array
+    steps: Array
+
+
+class VTrace(Record):
+    """V-trace's value `targets`, and the `advantages` for a policy gradient, importance weight included."""
+
+    targets: Array
+    advantages: Array
+
+
+def gae(
+    *,
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    gae_lambda: Scalar,
+) -> Array:
+    """Generalised advantage estimates (Schulman et al., 2016). Add `values` to get the value targets.
+
+    With delta = r + gamma V(s') - V(s), the advantage is A[t] = delta[t] + gamma lambda A[t + 1].
+
+    Example:
+        >>> gae(rewards=[1.0, 1.0], values=[0.0, 2.0], next_values=[10.0, 4.0],
+        ...     terminated=[False, False], truncated=[True, False], gamma=0.5, gae_lambda=1.0)
+        Array([6., 1.], dtype=float32)
+    """
+    _check_rates(gamma=gamma, gae_lambda=gae_lambda)
+    terminal, ended, r, v, next_v = _over_time(
+        terminated, truncated, rewards=rewards, values=values, next_values=next_values
+    )
+    return _accumulate(r + gamma * jnp.where(terminal, 0.0, next_v) - v, gamma * gae_lambda, ended)
+
+
+def discounted(
+    *,
+    rewards: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    next_values: ArrayLike | None = None,
+) -> Array:
+    """The discounted sum of each step's reward and the rest of its episode's.
+
+    With `next_values`, an episode that is truncated, or still running at the last step, continues with its
+    successor's value. Without them only the given rewards count.
+
+    Example:
+        >>> discounted(rewards=[1.0, 2.0, 4.0], terminated=[0, 1, 0], truncated=[0, 0, 0], gamma=0.5)
+        Array([2., 2., 4.], dtype=float32)
+    """
+    _check_rates(gamma=gamma)
+    if next_values is None:
+        next_values = jnp.zeros_like(floats(rewards))
+    terminal, ended, r, next_v = _over_time(terminated, truncated, rewards=rewards, next_values=next_values)
+    bootstraps = ended.at[-1].set(True) & ~terminal
+    return _accumulate(r + gamma * jnp.where(bootstraps, next_v, 0.0), gamma, ended)
+
+
+def n_step(*, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, gamma: Scalar, n: int) -> NStep:
+    """Sum up to `n` discounted rewards from each step, stopping early at an episode's end or the array's.
+
+    Example:
+        >>> out = n_step(rewards=[1.0, 2.0, 100.0], terminated=[0, 0, 0], truncated=[0, 1, 0], gamma=0.5, n=3)
+        >>> float(out.rewards[0]), float(out.discounts[0]), int(out.steps[0])
+        (2.0, 0.25, 2)
+    """
+    _check_rates(gamma=gamma)
+    terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
+    length = len(r)
+    windows = jnp.minimum(jnp.arange(min(checks.count("n", n), length))[:, None] + jnp.arange(length), length - 1)
+    return sum_window(r[windows], terminal[windows], ended.at[-1].set(True)[windows], gamma)
+
+
+def sum_window(rewards: Array, terminated: Array, last: Array, gamma: Scalar) -> NStep:
+    """Fold `[n, ...]` windows into one step each. A window stops after the first step at which `last` is true."""
+    total = jnp.zeros_like(rewards[0])
+    discount = jnp.ones_like(total)
+    steps = jnp.zeros(total.shape, jnp.int32)
+    running = jnp.ones(total.shape, bool)
+    for reward, terminal, stop in zip(rewards, terminated, last, strict=True):
+        total += discount * jnp.where(running, reward, 0.0)
+        discount = jnp.where(running, jnp.where(terminal, 0.0, gamma * discount), discount)
+        steps += running
+        running &= ~stop
+    return NStep(rewards=total, discounts=discount, steps=steps)
+
+
+def vtrace(
+    *,
+    rewards: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    log_ratios: ArrayLike,
+    gamma: Scalar,
+    gae_lambda: Scalar = 1.0,
+    max_rho: Scalar = 1.0,
+    max_c: Scalar = 1.0,
+) -> VTrace:
+    """V-trace (Espeholt et al., 2018): value targets for one policy from the actions of another.
+
+    With w = exp(log_ratios), rho = min(w, max_rho) and c = lambda min(w, max_c), the target v follows
+    v[t] - V[t] = rho[t] delta[t] + gamma c[t] (v[t + 1] - V[t + 1]), and the advantage is
+    rho[t] (r[t] + gamma v[t + 1] - V[t]). For equal policies v is GAE's return.
+
+    Args:
+        log_ratios: [T, ...] log-probability of each action under the target policy, less that under the behaviour.
+    """
+    _check_rates(gamma=gamma, gae_lambda=gae_lambda)
+    checks.scalars(max_rho=max_rho, max_c=max_c)
+    terminal, ended, r, v, next_v, log_w = _over_time(
+        terminated, truncated, rewards=rewards, values=values, next_values=next_values, log_ratios=log_ratios
+    )
+    # Clip before exp: an overflow there would turn the gradient into NaN.
+    rho = jnp.exp(jnp.minimum(log_w, jnp.log(max_rho)))
+    c = gae_lambda * jnp.exp(jnp.minimum(log_w, jnp.log(max_c)))
+    deltas = r + gamma * jnp.where(terminal, 0.0, next_v) - v
+    corrections = _accumulate(rho * deltas, gamma * c, ended)
+    following = jnp.where(ended.at[-1].set(True), 0.0, jnp.roll(corrections, -1, axis=0))
+    return VTrace(targets=v + corrections, advantages=rho * (deltas + gamma * following))
+
+
+def _check_rates(**rates: Scalar) -> None:
+    checks.scalars(**rates)
+    for name, rate in rates.items():
+        checks.number(name, rate, low=0.0, high=1.0)
+
+
+def _over_time(terminated: ArrayLike, truncated: ArrayLike, **numbers: ArrayLike) -> list[Array]:
+    """Where episodes terminate, where they end for either reason, and then the numbers as floats."""
+    *arrays, terminal, cut = checks.same_shape(**numbers, terminated=terminated, truncated=truncated)
+    if terminal.ndim == 0 or len(terminal) == 0:
+        raise ValueError(f"rewards has shape {terminal.shape}, but needs a first axis of at least one time step.")
+    return [terminal.astype(bool), jnp.logical_or(terminal, cut), *map(floats, arrays)]
+
+
+def _accumulate(terms: Array, decay: Scalar, ended: Array) -> Array:
+    """x[t] = terms[t] + decay[t] x[t + 1], cut where an episode ended."""
+
+    def step(later: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        term, factor, stop = inputs
+        total = term + factor * jnp.where(stop, 0.0, later)
+        return total, total
+
+    factors = jnp.broadcast_to(decay, terms.shape).astype(terms.dtype)
+    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, factors, ended), reverse=True)[1]

@@ -1,0 +1,129 @@
+"""Values that change over a run.
+
+A schedule is called with the run's `progress`, from 0 to 1. It moves within the window from `begin` to `until`, and
+holds still outside it. Below, p is the share of that window that has passed. All fields are leaves, so they can be
+vmapped, and changing them compiles nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import checks
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, ArrayLike, Scalar
+
+__all__ = ["Constant", "Exponential", "Linear", "Polynomial", "Schedule"]
+
+
+class Schedule(Record):
+    """The base of all schedules. For one of your own, subclass it and define `__call__`."""
+
+    def __call__(self, progress: ArrayLike) -> Array:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(progress).")
+
+    def over(self, steps: int) -> Callable[[ArrayLike], Array]:
+        """This schedule stretched over a number of optimiser steps, as optax expects it."""
+        horizon = float(checks.count("steps", steps))
+        return lambda count: self(jnp.asarray(count, float) / horizon)
+
+
+class Constant(Schedule):
+    """Always `value`."""
+
+    value: Scalar
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "value", checks.number("value", self.value))
+
+    def __call__(self, progress: ArrayLike) -> Array:
+        return jnp.full(np.shape(progress), self.value, float)
+
+
+class _Windowed(Schedule):
+    start: Scalar
+    end: Scalar
+    begin: Scalar = 0.0
+    until: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            object.__setattr__(self, name, checks.number(name, value, **_LIMITS.get(name, {})))
+        concrete = not any(isinstance(edge, jax.core.Tracer) for edge in (self.begin, self.until))
+        if concrete and np.any(np.asarray(self.until) < np.asarray(self.begin)):
+            raise ValueError(f"until ({self.until}) must not come before begin ({self.begin}).")
+
+    def __call__(self, progress: ArrayLike) -> Array:
+        now, width = jnp.asarray(progress, float), self.until - self.begin
+        passed = jnp.clip((now - self.begin) / jnp.where(width > 0, width, 1.0), 0.0, 1.0)
+        remaining = self._remaining(jnp.where(now >= self.until, 1.0, passed))
+        # Written so that both ends are met exactly.
+        return remaining * self.start + (1.0 - remaining) * self.end
+
+    def _remaining(self, p: Array) -> Array:
+        raise NotImplementedError
+
+
+_LIMITS: dict[str, dict[str, Any]] = {
+    "begin": {"low": 0.0, "high": 1.0},
+    "until": {"low": 0.0, "high": 1.0},
+    "power": {"low": 0.0, "above": True},
+    "rate": {"low": 0.0, "high": 1.0, "above": True},
+}
+
+
+class Linear(_Windowed):
+    """start + (end - start) p.
+
+    Example:
+        >>> float(Linear(start=1.0, end=0.0, until=0.5)(0.25))
+        0.5
+    """
+
+    start: Scalar = 1.0
+    end: Scalar = 0.05
+
+    def _remaining(self, p: Array) -> Array:
+        return 1.0 - p
+
+
+class Polynomial(_Windowed):
+    """end + (start - end) (1 - p)^power."""
+
+    power: Scalar = 2.0
+
+    def _remaining(self, p: Array) -> Array:
+        # A power below 1 has an infinite slope at 0, which would make the gradient NaN from the window's end on.
+        return jnp.where(p < 1.0, jnp.where(p < 1.0, 1.0 - p, 1.0) ** self.power, 0.0)
+
+
+class Exponential(_Windowed):
+    """end + (start - end) rate^p, so `rate` is the share of the gap that is left when the window closes."""
+
+    rate: Scalar
+
+    def _remaining(self, p: Array) -> Array:
+        return self.rate**p
+
+
+Scheduled: TypeAlias = Scalar | Schedule
+
+
+def value_at(setting: Scheduled, progress: Scalar) -> Scalar:
+    """The present value of a setting that may be a schedule."""
+    return setting(progress) if isinstance(setting, Schedule) else setting
+
+
+def check(name: str, setting: Any, **limits: Any) -> Any:
+    """`checks.number` for a setting that may be a schedule, whose values at both ends must then be in range."""
+    if not isinstance(setting, Schedule):
+        if callable(setting):
+            raise TypeError(f"{name} must be a number or a jaxrl.schedules.Schedule, but is the function {setting!r}.")
+        return checks.number(name, setting, **limits)
+    for field in ("value", "start", "end"):
+        if hasattr(setting, field):
+            checks.number(f"{name}.{field}", getattr(setting, field), **limits)
+    return setting

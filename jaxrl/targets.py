@@ -1,0 +1,30 @@
+"""Target networks."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.types import ArrayLike, PyTree, Scalar
+
+__all__ = ["sync"]
+
+
+def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike = 0, period: ArrayLike = 1) -> PyTree:
+    """Move the target to tau * online + (1 - tau) * target, if `step` is a multiple of `period`.
+
+    `tau=1` with a period is DQN's hard copy; a small `tau` at every step is DDPG's soft update.
+
+    Example:
+        >>> float(sync(online=4.0, target=0.0, tau=0.25))
+        1.0
+    """
+    checks.scalars(tau=tau, step=step, period=period)
+    checks.number("tau", tau, low=0.0, high=1.0)
+    checks.number("period", period, low=1)
+    checks.same_leaves(online=online, target=target)
+    due = jnp.asarray(step) % period == 0
+
+    def move(new: ArrayLike, old: ArrayLike) -> jax.Array:
+        return jnp.where(due, tau * new + (1 - tau) * old, old).astype(jnp.result_type(old))
+
+    return jax.tree.map(move, online, target)
