@@ -35,7 +35,7 @@ def check(agent: Settings) -> None:
             object.__setattr__(agent, field.name, SETTINGS[field.name].check(field.name, getattr(agent, field.name)))
 
 
-def _optional(inner: Check) -> Check:
+def optional(inner: Check) -> Check:
     return lambda name, value: None if value is None else inner(name, value)
 
 
@@ -87,21 +87,21 @@ SETTINGS = {
         "rollout_length": (_count, "Steps of each environment per iteration."),
         "hidden": (_hidden, "The sizes of the hidden layers."),
         "activation": (_activation, f"One of {', '.join(ACTIVATIONS)}."),
-        "network": (_optional(_network), "Your own linen module from observations to features."),
+        "network": (optional(_network), "Your own linen module from observations to features."),
         "optimizer": (_optimizer, "A function from a learning rate to an optax transformation."),
-        "max_grad_norm": (_optional(_positive), "Scale gradients down to this norm."),
+        "max_grad_norm": (optional(_positive), "Scale gradients down to this norm."),
         "normalize_observations": (_flag, "Standardise floating-point observations by their running moments."),
         "normalize_rewards": (_flag, "Divide rewards by the running deviation of the discounted return."),
-        "extra_loss": (_optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
+        "extra_loss": (optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
         # PPO.
         "epochs": (_count, "Passes over each rollout."),
         "minibatches": (_count, "Gradient steps per epoch."),
         "gae_lambda": (_share, "GAE's trace decay: 0 is one-step TD, and 1 is Monte Carlo."),
-        "clip": (_optional(_scheduled), "How far the probability ratio may move from 1, or a schedule of it."),
-        "value_clip": (_optional(_scheduled), "How far values may move in one iteration, or a schedule of it."),
-        "target_kl": (_optional(_positive), "Stop an iteration's updates once the KL exceeds 1.5 times this."),
-        "kl_coef": (_optional(_not_negative), "The first weight of a penalty on the exact KL."),
-        "kl_penalty_target": (_optional(_positive), "The KL that the penalty's weight adapts to; none fixes it."),
+        "clip": (optional(_scheduled), "How far the probability ratio may move from 1, or a schedule of it."),
+        "value_clip": (optional(_scheduled), "How far values may move in one iteration, or a schedule of it."),
+        "target_kl": (optional(_positive), "Stop an iteration's updates once the KL exceeds 1.5 times this."),
+        "kl_coef": (optional(_not_negative), "The first weight of a penalty on the exact KL."),
+        "kl_penalty_target": (optional(_positive), "The KL that the penalty's weight adapts to; none fixes it."),
         "entropy_coef": (_scheduled, "The weight of the entropy bonus, or a schedule of it."),
         "value_coef": (_not_negative, "The weight of the value loss."),
         "normalize_advantages": (_flag, "Standardise the advantages within each minibatch."),
@@ -115,21 +115,21 @@ SETTINGS = {
         "sampler": (samplers.check, "Uniform or prioritised replay."),
         "tau": (partial(_share, above=True), "How far the targets move to the online weights at each sync."),
         "target_period": (_period, "Gradient steps from one target sync to the next."),
-        "huber_delta": (_optional(_positive), "The TD error beyond which the loss grows linearly."),
+        "huber_delta": (optional(_positive), "The TD error beyond which the loss grows linearly."),
         # DQN.
         "double": (_flag, "Let the online network choose the next action."),
         "dueling": (_flag, "Split Q into a value and advantages."),
         "epsilon": (partial(_scheduled, high=1.0), "The chance of a random action, or a schedule of it."),
         # DDPG, TD3 and SAC.
         "critics": (_count, "How many critics; targets use the least of their values."),
-        "actor_learning_rate": (_optional(_scheduled), "The actor's own step size, or a schedule of it."),
+        "actor_learning_rate": (optional(_scheduled), "The actor's own step size, or a schedule of it."),
         "noise": (_noise, "Exploration noise, in units where actions run from -1 to 1."),
         "policy_delay": (_period, "Gradient steps of the critics for each one of the actor."),
-        "target_noise": (_optional(_not_negative), "The scale of the noise on target actions, in the same units."),
+        "target_noise": (optional(_not_negative), "The scale of the noise on target actions, in the same units."),
         "target_noise_clip": (_not_negative, "The bound on each element of that noise."),
-        "l2_coef": (_optional(_not_negative), "Adds half this times the squared kernels to both losses."),
+        "l2_coef": (optional(_not_negative), "Adds half this times the squared kernels to both losses."),
         "alpha": (_positive, "The temperature, or its first value if it is learned."),
         "learn_alpha": (_flag, "Adapt the temperature to meet the target entropy."),
-        "target_entropy": (_optional(checks.number), "None is -(action size), or half the most for discrete actions."),
+        "target_entropy": (optional(checks.number), "None is -(action size), or half the most for discrete actions."),
     }.items()
 }

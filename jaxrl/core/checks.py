@@ -67,6 +67,13 @@ def count(name: str, value: Any, *, minimum: int = 1) -> int:
     return math.floor(value)
 
 
+def seed(name: str, value: Any) -> int:
+    """`value`, provided that it fits in 32 bits: JAX would silently drop the rest."""
+    if count(name, value, minimum=0) >= 2**32:
+        raise ValueError(f"{name} must be below 2**32, but is {value}.")
+    return int(value)
+
+
 def number(name: str, value: Any, *, low: float = -math.inf, high: float = math.inf, above: bool = False) -> Any:
     """`value`, provided that it is finite and in [low, high], or in (low, high] with `above`.
 

@@ -13,6 +13,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from jaxrl.core import names, spaces
 from jaxrl.core.types import Array, PyTree
+from jaxrl.networks.matmul import matmul
 
 Module = nn.Module
 Activation = str | Callable[[Array], Array]
@@ -27,11 +28,11 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def dense(features: int, *, gain: float | None, name: str | None = None) -> nn.Module:
+def dense(features: int, *, gain: float | None) -> nn.Module:
     """A linear layer that starts orthogonal with this `gain`, or for `None` uniform within 1 / sqrt(inputs)."""
-    if gain is not None:
-        return nn.Dense(features, kernel_init=nn.initializers.orthogonal(gain), name=name)
-    return nn.Dense(features, kernel_init=nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), name=name)
+    uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+    kernel_init = uniform if gain is None else nn.initializers.orthogonal(gain)
+    return nn.Dense(features, kernel_init=kernel_init, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel))
 
 
 class MLP(nn.Module):

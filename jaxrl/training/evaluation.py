@@ -69,10 +69,7 @@ def evaluate(
 
 
 def key_from(seed: int) -> Key:
-    """The key for a seed. JAX would silently drop the high bits of a larger one."""
-    if checks.count("seed", seed, minimum=0) >= 2**32:
-        raise ValueError(f"seed must be below 2**32, but is {seed}.")
-    return jax.random.key(np.uint32(seed))
+    return jax.random.key(np.uint32(checks.seed("seed", seed)))
 
 
 @jax.jit

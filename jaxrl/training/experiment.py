@@ -16,6 +16,7 @@ from jaxrl.core.protocols import Agent
 from jaxrl.envs import vector
 from jaxrl.envs.vector import VectorEnv
 from jaxrl.training import loop
+from jaxrl.training.compiling import donating_advance
 from jaxrl.training.evaluation import evaluate, key_from
 from jaxrl.training.history import History
 from jaxrl.training.loop import RunState
@@ -114,7 +115,7 @@ def train(
         while step < total:
             due = [min((step // interval + 1) * interval, total) for interval in intervals]
             iterations = min(loop.iterations_for(agent, env, min(*due, step + _CHUNK_STEPS) - step), _CHUNK_ITERATIONS)
-            state, metrics = _chunk(agent, env, state, iterations, _CHUNK_ITERATIONS)
+            state, metrics = donating_advance()(agent, env, state, iterations, _CHUNK_ITERATIONS)
             state.fault.raise_if_found()
             history.add({name: np.asarray(values)[:iterations] for name, values in metrics.items()})
             step += iterations * stride
@@ -129,10 +130,6 @@ def train(
             if _should_stop(callbacks, agent, state, step, history.close_row(step, **measured)):
                 break
     return Result(steps=step, policy=agent.policy(state.learner, explore=False), history=history.columns(), state=state)
-
-
-# The state is `train`'s own, so it can be donated, and the buffer is never held twice.
-_chunk = jax.jit(loop.advance, static_argnames="rows", donate_argnames="state")
 
 
 def _checked_eval_env(env: VectorEnv, eval_env: VectorEnv | None) -> VectorEnv:

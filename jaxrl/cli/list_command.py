@@ -1,0 +1,18 @@
+"""`jaxrl list`."""
+
+from collections.abc import Sequence
+
+from jaxrl import envs, presets
+from jaxrl.agents import support
+from jaxrl.cli.parsing import Parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    Parser(prog="jaxrl list", description="Show the algorithms, the tasks and the presets.").parse(arguments)
+    tuned = presets.names()
+    print(f"Algorithms: {' '.join(tuned)}\n\nTasks, with the algorithms that can act in them (* has a preset):")
+    width = max(map(len, envs.tasks()))
+    for task in envs.tasks():
+        able = [name.lower() for name in support.agents_for(envs.make(task).action_space)]
+        print(f"  {task:<{width}}  {' '.join(name + '*' * (task in tuned[name]) for name in able)}")
+    return 0

@@ -1,0 +1,31 @@
+"""argparse, with errors of one line that name the nearest valid flag."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from jaxrl.core import names
+
+
+class UsageError(Exception):
+    """Bad input on the command line."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+        # argparse would take a number such as -1e-3 for a flag.
+        self._negative_number_matcher = re.compile(r"^-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help.")
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        """The values by name. A flag may be spelt with underscores."""
+        flags = [flag for action in self._actions for flag in action.option_strings]
+        words = [re.sub(r"^--[^=]*", lambda flag: flag[0].replace("_", "-"), word) for word in arguments]
+        for flag in (word.split("=")[0] for word in words if re.match(r"--?[A-Za-z]", word)):
+            if flag not in flags:
+                raise UsageError(names.unknown("flag", flag, flags))
+        return vars(self.parse_args(words))

@@ -1,0 +1,80 @@
+"""Putting a run together from a preset, a config file and overrides."""
+
+import dataclasses
+import os
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+from jaxrl import envs
+from jaxrl.agents import ALGORITHMS, settings, support
+from jaxrl.agents.settings import Setting, optional
+from jaxrl.core import checks
+from jaxrl.core.names import look_up
+from jaxrl.presets import files, values
+
+RUN_SETTINGS = {
+    "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
+    "seed": Setting(check=checks.seed, help="The seed of the whole run."),
+    "num_envs": Setting(check=checks.count, help="Environments stepped side by side."),
+    "log_every": Setting(check=optional(checks.count), help="Steps between rows of the history."),
+    "eval_every": Setting(check=optional(checks.count), help="Steps between evaluations of the greedy policy."),
+    "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
+}
+RUN_DEFAULTS = {"steps": 100_000, "seed": 0, "num_envs": 1, "log_every": None, "eval_every": None, "eval_episodes": 100}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """A run, ready for `jaxrl.train(config.agent, config.env, **config.options)`."""
+
+    agent: Any
+    env: envs.VectorEnv
+    options: dict[str, Any]
+
+
+def load(
+    algorithm: str, task: str, *, file: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """The preset for this algorithm and task, or the defaults if there is none; then `file`; then `overrides`.
+
+    Example:
+        >>> config = load("ppo", "CartPole-v1", overrides={"steps": 5000, "gamma": 0.9})
+        >>> config.options["steps"], config.agent.gamma
+        (5000, 0.9)
+    """
+    algorithm = algorithm.lower()
+    agent_class, known = look_up("algorithm", algorithm, ALGORITHMS), settings_of(algorithm)
+    support.check(agent_class(), envs.make(task).spec)
+
+    chosen = RUN_DEFAULTS | _converted(known, _presets(algorithm).get(task, {}))
+    if file is not None:
+        table = files.read(file)
+        try:
+            chosen |= _converted(known, table)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{file}: {error}") from None
+    chosen |= _converted(known, overrides or {})
+
+    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    return Config(agent=agent_class(**chosen), env=envs.make(task, num_envs=options.pop("num_envs")), options=options)
+
+
+def names() -> dict[str, list[str]]:
+    """For each algorithm, the tasks that it has a preset for."""
+    return {algorithm: list(_presets(algorithm)) for algorithm in ALGORITHMS}
+
+
+def settings_of(algorithm: str) -> dict[str, Setting]:
+    """All that can be set for a run of this algorithm."""
+    fields = dataclasses.fields(look_up("algorithm", algorithm, ALGORITHMS))
+    return RUN_SETTINGS | {field.name: settings.SETTINGS[field.name] for field in fields}
+
+
+def _converted(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: look_up("setting", key, known).check(key, values.read(key, value)) for key, value in table.items()}
+
+
+def _presets(algorithm: str) -> dict[str, dict[str, Any]]:
+    return tomllib.loads(resources.files("jaxrl.presets").joinpath(f"{algorithm}.toml").read_text(encoding="utf-8"))

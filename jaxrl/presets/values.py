@@ -1,0 +1,86 @@
+"""From a setting as it is written in a file or a flag to its Python value. Nothing in the text is ever executed."""
+
+import ast
+import dataclasses
+import re
+from typing import Any
+
+import optax
+
+from jaxrl import exploration, replay, schedules
+from jaxrl.core import names
+
+_RECORDS: dict[str, Any] = {
+    "constant": schedules.Constant,
+    "linear": schedules.Linear,
+    "polynomial": schedules.Polynomial,
+    "exponential": schedules.Exponential,
+    "uniform": replay.Uniform,
+    "prioritized": replay.Prioritized,
+    "gaussian": exploration.Gaussian,
+    "ornstein_uhlenbeck": exploration.OrnsteinUhlenbeck,
+}
+_OPTIMIZERS = {"adam": optax.adam, "adamw": optax.adamw, "rmsprop": optax.rmsprop, "sgd": optax.sgd}
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+PYTHON_ONLY = ("network", "extra_loss")
+
+
+def read(name: str, value: Any) -> Any:
+    """The value of the setting `name`, from TOML or JSON data or from text such as "linear(start=1, end=0)"."""
+    if isinstance(value, str):
+        value = _parse(name, value)
+    if name in PYTHON_ONLY and isinstance(value, str | dict):
+        raise ValueError(f"{name} is code, so it can only be set from Python.")
+    if name == "optimizer" and not callable(value):
+        return names.look_up(name, value, _OPTIMIZERS)
+    if name == "hidden" and isinstance(value, int | float):
+        return (value,)
+    if name in ("sampler", "noise") and isinstance(value, str):
+        value = {"type": value}
+    return _record(name, value) if isinstance(value, dict) else value
+
+
+def write(value: Any) -> str:
+    """Text that `read` turns back into this value."""
+    for word, known in (_WORDS | _OPTIMIZERS).items():
+        if value is known:
+            return word
+    for word, record in _RECORDS.items():
+        if type(value) is record:
+            fields = ", ".join(f"{f.name}={write(getattr(value, f.name))}" for f in dataclasses.fields(value))
+            return f"{word}({fields})" if fields else word
+    return ",".join(map(str, value)) or "[]" if isinstance(value, tuple) else str(value)
+
+
+def _record(name: str, table: dict[str, Any]) -> Any:
+    given = dict(table)
+    if "type" not in given:
+        raise ValueError(f"{name} is a table, so it needs a type: one of {', '.join(_RECORDS)}.")
+    kind = str(given.pop("type")).lower().replace("-", "_")
+    record = names.look_up(f"{name} type", kind, _RECORDS)
+    fields = {field.name: field for field in dataclasses.fields(record)}
+    for key in given:
+        names.look_up(f"{kind} field", key, fields)
+    if missing := [key for key, field in fields.items() if field.default is dataclasses.MISSING and key not in given]:
+        raise ValueError(f"{name}: {kind} needs {' and '.join(missing)}.")
+    try:
+        return record(**{key: read(f"{name}.{key}", value) for key, value in given.items()})
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name}: {error}") from None
+
+
+def _parse(name: str, text: str) -> Any:
+    def data(node: ast.expr) -> Any:
+        if isinstance(node, ast.Name):
+            return _WORDS.get(node.id.lower(), node.id)
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.args:
+            return {"type": node.func.id} | {str(keyword.arg): data(keyword.value) for keyword in node.keywords}
+        return ast.literal_eval(node)
+
+    try:
+        # A dash between letters belongs to a name.
+        source = re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", text.strip())
+        return data(ast.parse(source, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        examples = "a number, a word, a list such as 64,64, or a form such as linear(start=1, end=0)"
+        raise ValueError(f"cannot read {text!r} as {name}; write {examples}.") from None

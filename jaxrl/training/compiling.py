@@ -1,0 +1,28 @@
+"""Compiling the loop for `train`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxrl.training import loop
+
+# LLVM keeps to 256-bit vectors unless it is asked. CPUs without wider ones ignore this.
+_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+@functools.cache
+def donating_advance() -> Callable[..., Any]:
+    """`loop.advance`, taking over its state's memory so that the buffer is never held twice."""
+    options = _supported(_CPU_OPTIONS) if jax.default_backend() == "cpu" else None
+    return jax.jit(loop.advance, static_argnames="rows", donate_argnames="state", compiler_options=options)
+
+
+def _supported(options: dict[str, Any]) -> dict[str, Any] | None:
+    """The options, if this version of XLA knows them: they are not a stable interface."""
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except (jax.errors.JaxRuntimeError, ValueError):
+        return None
+    return options
