@@ -34,7 +34,7 @@ class Learner(Record):
 
 
 class DDPG(Record):
-    """DDPG (Lillicrap et al., 2016), for a bounded `Box` of actions. `jaxrl train ddpg --help` explains each setting."""
+    """DDPG (Lillicrap et al., 2016), for a bounded `Box` of actions. `jaxrl train ddpg --help` lists its settings."""
 
     learning_rate: Scheduled = 1e-3
     actor_learning_rate: Scheduled | None = None
@@ -154,9 +154,8 @@ class DDPG(Record):
             chosen = self._actor(learner.spec).run(params, batch.obs)
             q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.obs, chosen)
             term, extra = extra_term(self, "actor", params, batch, actions=chosen, q_values=q_values)
-            return off_policy.weighted_mean(batch, losses.ddpg_actor(q_values=q_values)) + self._l2(
-                params
-            ) + term, extra
+            loss = off_policy.weighted_mean(batch, losses.ddpg_actor(q_values=q_values))
+            return loss + self._l2(params) + term, extra
 
         def step() -> tuple[Trainable, Metrics, Metrics]:
             (loss, extra), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)

@@ -80,7 +80,9 @@ class Prioritized(Record):
         beta = schedules.value_at(self.beta, 0.0 if progress is None else progress)
         # Independent draws: stratified ones would come sorted by slot, which biases any part of a batch.
         slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * sum_tree.total(state.masses))
-        masses = jnp.where(slots >= 0, sum_tree.get(state.masses, jnp.maximum(slots, 0)), 1.0)
+        masses = sum_tree.get(state.masses, slots)
+        # The slots depend on this read, so that it surely precedes their update and XLA need not copy the tree.
+        slots, masses = jnp.where(masses > 0, slots, -1), jnp.where(masses > 0, masses, 1.0)
         return slots, (masses.min() / masses) ** beta
 
     def update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:

@@ -9,6 +9,7 @@ Example:
 """
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxrl.core import checks
 from jaxrl.core.types import Array, ArrayLike
@@ -63,12 +64,12 @@ def update(tree: Array, indices: ArrayLike, values: ArrayLike) -> Array:
     winners = tree.at[nodes].get(mode="fill", fill_value=0.0).astype(jnp.int32)
     tree = tree.at[nodes].set(value[winners], mode="drop")
 
-    nodes = jnp.where(usable, nodes, start)
-    for _ in range(depth):
-        nodes = (nodes - 1) // _FAN
+    def ascend(level: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        tree, parents = carry[0], (carry[1] - 1) // _FAN
         # Sum the children again: adding deltas drifts in float32.
-        tree = tree.at[nodes].set(sum(_children(tree, nodes)), mode="promise_in_bounds")
-    return tree
+        return tree.at[parents].set(sum(_children(tree, parents)), mode="promise_in_bounds"), parents
+
+    return lax.fori_loop(0, depth, ascend, (tree, jnp.where(usable, nodes, start)))[0]
 
 
 def find(tree: Array, masses: ArrayLike) -> Array:
@@ -79,17 +80,22 @@ def find(tree: Array, masses: ArrayLike) -> Array:
     """
     depth, start, _ = _layout(tree)
     wanted = jnp.asarray(masses, tree.dtype)
-    remaining = jnp.maximum(wanted, 0.0)
-    nodes = jnp.zeros(wanted.shape, jnp.int32)
-    for _ in range(depth):
+
+    def descend(level: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        nodes, remaining = carry
         # Take the last positive child that starts at or before the mass. Rounding then cannot lead to an empty one.
         chosen, skipped, before = jnp.zeros_like(nodes), jnp.zeros_like(wanted), jnp.zeros_like(wanted)
         for position, child in enumerate(_children(tree, nodes)):
             take = (child > 0) & (before <= remaining)
             chosen, skipped = jnp.where(take, position, chosen), jnp.where(take, before, skipped)
             before += child
-        nodes, remaining = _FAN * nodes + 1 + chosen, remaining - skipped
-    return jnp.where((tree[0] > 0) & ~jnp.isnan(wanted), nodes - start, -1)
+        return _FAN * nodes + 1 + chosen, remaining - skipped
+
+    # Every read of the tree is in the loop or before it. XLA repeats later ones in each user of the result, and
+    # then copies the tree so that an update cannot overtake them.
+    begin = jnp.zeros(wanted.shape, jnp.int32), jnp.where(tree[0] > 0, jnp.maximum(wanted, 0.0), jnp.nan)
+    nodes, remaining = lax.fori_loop(0, depth, descend, begin)
+    return jnp.where(jnp.isnan(remaining), -1, nodes - start)
 
 
 def _children(tree: Array, nodes: Array) -> list[Array]:

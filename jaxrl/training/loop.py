@@ -53,7 +53,7 @@ class RunState(Record):
         return self.fault.found
 
     def check(self) -> None:
-        """Raise `TrainingError` if the run has diverged, or the first of several vmapped ones. Call it outside `jit`."""
+        """Raise `TrainingError` if the run, or any of several vmapped ones, has diverged. Call it outside `jit`."""
         for member in zip(*jnp.atleast_1d(self.diverged).nonzero(), strict=True):
             index = member[: self.diverged.ndim]
             jax.tree.map(lambda leaf, index=index: leaf[index], self.fault).raise_if_found()

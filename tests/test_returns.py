@@ -1,0 +1,128 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxrl import returns
+from tests.helpers import close, finite_differences
+
+T, B = 7, 3
+seeds, shares = st.integers(0, 2**32 - 1), st.sampled_from([0.0, 0.3, 0.9, 1.0])
+gae, discounted, vtrace = (jax.jit(f) for f in (returns.gae, returns.discounted, returns.vtrace))
+n_step = jax.jit(returns.n_step, static_argnames="n")
+
+
+def trajectory(seed):
+    rng = np.random.default_rng(seed)
+    numbers = {name: rng.normal(size=(T, B)).astype("f") for name in ("rewards", "values", "next_values")}
+    return numbers | {name: rng.random((T, B)) < 0.2 for name in ("terminated", "truncated")}
+
+
+def only(data, *names):
+    return {name: data[name] for name in ("rewards", "terminated", "truncated", *names)}
+
+
+def rest_of_episode(data, t, b):
+    """The steps from t to the end of its episode, or of the array."""
+    ends = [u for u in range(t, T) if data["terminated"][u, b] or data["truncated"][u, b]]
+    return list(range(t, (ends or [T - 1])[0] + 1))
+
+
+def deltas(data, gamma):
+    return data["rewards"] + gamma * ~data["terminated"] * data["next_values"] - data["values"]
+
+
+@pytest.mark.parametrize(("terminated", "expected"), [(False, [6.0, 1.0]), (True, [1.0, 1.0])])
+def test_gae_bootstraps_at_a_time_limit_unless_the_episode_also_terminated(terminated, expected):
+    flags = {"terminated": [terminated, False], "truncated": [True, False]}
+    close(returns.gae(rewards=[1, 1], values=[0, 2], next_values=[10, 4], **flags, gamma=0.5, gae_lambda=1), expected)
+
+
+def test_n_step_gives_the_worked_numbers():
+    rewards = [10, 0, 100, 100, 100, 100, 100]
+    out = returns.n_step(rewards=rewards, terminated=np.arange(7) == 6, truncated=np.zeros(7, bool), gamma=0.9, n=3)
+    close(out.rewards, [91, 171, 271, 271, 271, 190, 100])
+    close(out.steps, [3, 3, 3, 3, 3, 2, 1])
+    close(out.discounts, [0.729] * 4 + [0] * 3)
+
+
+def test_a_shortened_n_step_window_has_a_shorter_discount():
+    out = returns.n_step(rewards=[1, 2, 100], terminated=[0, 0, 0], truncated=[0, 1, 0], gamma=0.5, n=3)
+    assert (out.discounts[0], out.rewards[0] + out.discounts[0] * 8) == (0.25, 4)
+
+
+@given(seeds, shares, shares)
+def test_gae_is_a_weighted_sum_of_td_errors(seed, gamma, lam):
+    data = trajectory(seed)
+    advantages, delta = np.asarray(gae(**data, gamma=gamma, gae_lambda=lam)), deltas(data, gamma)
+    for t, b in np.ndindex(T, B):
+        close(advantages[t, b], sum((gamma * lam) ** (u - t) * delta[u, b] for u in rest_of_episode(data, t, b)))
+
+
+@given(seeds, shares, st.sampled_from([1, 3, 20]))
+def test_n_step_and_discounted_returns_match_a_plain_loop(seed, gamma, n):
+    data = trajectory(seed)
+    short = jax.device_get(n_step(**only(data), gamma=gamma, n=n))
+    plain = np.asarray(discounted(**only(data), gamma=gamma))
+    bootstrapped = np.asarray(discounted(**only(data, "next_values"), gamma=gamma))
+    for t, b in np.ndindex(T, B):
+        steps = rest_of_episode(data, t, b)
+        terms = [gamma ** (u - t) * data["rewards"][u, b] for u in steps]
+        tail = gamma ** len(steps) * ~data["terminated"][steps[-1], b] * data["next_values"][steps[-1], b]
+        close([plain[t, b], bootstrapped[t, b]], [sum(terms), sum(terms) + tail])
+        discount = gamma ** len(steps[:n]) * ~data["terminated"][steps[:n][-1], b]
+        close(
+            [short.rewards[t, b], short.discounts[t, b], short.steps[t, b]], [sum(terms[:n]), discount, len(steps[:n])]
+        )
+
+
+@given(seeds, shares, shares)
+def test_vtrace_matches_the_papers_sum(seed, gamma, lam):
+    data = trajectory(seed)
+    ratios = np.random.default_rng(seed).uniform(0.2, 3.0, (T, B))
+    out = vtrace(**data, log_ratios=np.log(ratios), gamma=gamma, gae_lambda=lam, max_rho=2.0, max_c=1.0)
+    rho, c, delta = np.minimum(ratios, 2.0), lam * np.minimum(ratios, 1.0), deltas(data, gamma)
+    correction, following = np.zeros((T, B)), np.zeros((T, B))
+    for t, b in reversed(list(np.ndindex(T, B))):
+        steps = rest_of_episode(data, t, b)
+        correction[t, b] = sum(gamma ** (u - t) * c[t:u, b].prod() * rho[u, b] * delta[u, b] for u in steps)
+        following[t, b] = correction[t + 1, b] if len(steps) > 1 else 0.0
+    close(out.targets, data["values"] + correction, 1e-4)
+    close(out.advantages, rho * (delta + gamma * following), 1e-4)
+
+
+@given(seeds, shares)
+def test_vtrace_with_equal_policies_is_gaes_return(seed, lam):
+    data = trajectory(seed)
+    out = vtrace(**data, log_ratios=np.zeros((T, B)), gamma=0.9, gae_lambda=lam, max_rho=1.0, max_c=1.0)
+    close(out.targets, gae(**data, gamma=0.9, gae_lambda=lam) + data["values"])
+
+
+FUNCTIONS = {
+    "gae": lambda data, gamma: returns.gae(**data, gamma=gamma, gae_lambda=0.8),
+    "discounted": lambda data, gamma: returns.discounted(**only(data, "next_values"), gamma=gamma),
+    "n_step": lambda data, gamma: returns.n_step(**only(data), gamma=gamma, n=3).rewards,
+    "vtrace": lambda data, gamma: returns.vtrace(**data, log_ratios=data["values"], gamma=gamma).targets,
+}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+class TestEveryReturn:
+    def test_works_under_vmap_and_grad(self, function):
+        data = trajectory(0)
+        total = jax.jit(lambda gamma: function(data, gamma).sum())
+        slopes = jax.jit(jax.vmap(jax.grad(total)))(np.array([0.5, 0.9]))
+        close(slopes, [finite_differences(total, gamma) for gamma in (0.5, 0.9)], 1e-2)
+
+    def test_lets_no_nan_cross_the_end_of_an_episode(self, function):
+        data = trajectory(0)
+        data["terminated"][3] = True
+        data["rewards"][4:] = data["next_values"][3] = np.nan
+        assert np.isfinite(function(data, 0.9)[:4]).all()
+
+    def test_refuses_bad_arguments(self, function):
+        with pytest.raises(ValueError, match=r"truncated has shape \(7, 3, 1\) but rewards has \(7, 3\)"):
+            function(trajectory(0) | {"truncated": np.zeros((T, B, 1))}, 0.9)
+        with pytest.raises(ValueError, match="gamma must be at least 0 and at most 1"):
+            function(trajectory(0), 1.5)
