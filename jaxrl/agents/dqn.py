@@ -62,10 +62,12 @@ class DQN(Record):
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    __post_init__ = settings.check
     init = off_policy.init
     store = off_policy.store
     learn = off_policy.learn
+
+    def __post_init__(self) -> None:
+        settings.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, their target, the optimiser and the normalisers."""

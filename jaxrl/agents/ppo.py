@@ -85,7 +85,8 @@ class PPO(Record):
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    __post_init__ = settings.check
+    def __post_init__(self) -> None:
+        settings.check(self)
 
     def init(self, key: Key, spec: Spec) -> State:
         """A new learner; PPO keeps nothing else."""

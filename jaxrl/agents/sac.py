@@ -47,7 +47,7 @@ class SAC(Record):
     actor_learning_rate: Scheduled | None = None
     gamma: Scalar = 0.99
     critics: int = static(default=2)
-    alpha: Scalar = 1.0
+    alpha: Scalar = 0.1
     learn_alpha: bool = static(default=True)
     target_entropy: Scalar | None = None
 
@@ -71,10 +71,12 @@ class SAC(Record):
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    __post_init__ = settings.check
     init = off_policy.init
     store = off_policy.store
     learn = off_policy.learn
+
+    def __post_init__(self) -> None:
+        settings.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the critics' targets, the temperature, the optimisers and the normalisers."""

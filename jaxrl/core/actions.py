@@ -55,7 +55,7 @@ def from_env(space: Space, actions: PyTree) -> PyTree:
 
 def uniform(key: Key, space: Space, batch_size: int) -> PyTree:
     """Uniformly random actions in network units."""
-    leaves, structure = jax.tree.flatten(spaces.as_tree(space))
+    leaves, structure = spaces.innermost(space)
 
     def draw(key: Key, leaf: Any) -> Any:
         if isinstance(leaf, Discrete):
@@ -66,7 +66,8 @@ def uniform(key: Key, space: Space, batch_size: int) -> PyTree:
             return jax.random.uniform(key, (batch_size, size(leaf)), minval=-1.0, maxval=1.0)
         return jax.random.bernoulli(key, shape=(batch_size, size(leaf)))
 
-    return structure.unflatten(map(draw, jax.random.split(key, len(leaves)), leaves))
+    keys = jax.random.split(key, len(leaves))
+    return structure.unflatten(draw(key, leaf) for key, (_, leaf) in zip(keys, leaves, strict=True))
 
 
 def size(space: Any) -> int:

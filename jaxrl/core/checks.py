@@ -60,11 +60,12 @@ def count(name: str, value: Any, *, minimum: int = 1) -> int:
     """`value` as a Python int, provided that it is a whole number known at trace time."""
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} sets the shape of the program, so it cannot be traced; make it a static argument.")
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value).is_integer():
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not is_number or not float(value).is_integer():
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but is {value}.")
-    return math.floor(value)
+    return int(value)
 
 
 def seed(name: str, value: Any) -> int:
@@ -114,7 +115,8 @@ def leaf_name(name: str, path: tuple[Any, ...]) -> str:
 def same_structure(**named: PyTree) -> None:
     """Refuse two pytrees whose containers or keys differ."""
     (name, tree), (other_name, other) = named.items()
-    ours, theirs = jax.tree.structure(tree), jax.tree.structure(other)
+    ours: Any = jax.tree.structure(tree)
+    theirs = jax.tree.structure(other)
     if ours != theirs:
         raise ValueError(f"{name} has the structure {ours}, but {other_name} has {theirs}.")
 

@@ -33,7 +33,8 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the given fields changed."""
-        return dataclasses.replace(self, **changes)
+        record: Any = self
+        return dataclasses.replace(record, **changes)
 
 
 def _register(cls: Any) -> None:

@@ -3,7 +3,7 @@
 A value of a `Dict` or `Tuple` space is a pytree of the same form, with one array for each innermost space.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -60,8 +60,8 @@ class Spec:
         return f"Spec({spaces}, num_envs={self.num_envs})"
 
 
-def _identity(name: str, space: Space) -> Hashable:
-    leaves, structure = jax.tree.flatten_with_path(as_tree(space))
+def _identity(name: str, space: Space) -> tuple[Any, ...]:
+    leaves, structure = innermost(space)
     described = []
     for path, leaf in leaves:
         if not isinstance(leaf, _LEAF_SPACES):
@@ -83,6 +83,11 @@ def as_tree(space: Space) -> PyTree:
     return space
 
 
+def innermost(space: Space) -> tuple[list[tuple[Any, Any]], Any]:
+    """Each innermost space with its path, and the structure that holds them."""
+    return jax.tree.flatten_with_path(as_tree(space))
+
+
 def map_leaves(function: Callable[..., Any], space: Space, *values: PyTree) -> PyTree:
     """Call `function(innermost_space, *its_values)` throughout a space."""
     return jax.tree.map(function, as_tree(space), *values)
@@ -100,7 +105,7 @@ def zeros(space: Space, batch_shape: tuple[int, ...] = ()) -> PyTree:
 
 def conform(name: str, space: Space, value: PyTree, *, batched: bool = True) -> tuple[PyTree, tuple[int, ...]]:
     """`value` in the space's dtypes, and the shape of its batch axes. A misfit is an error that names the key."""
-    leaves, structure = jax.tree.flatten_with_path(as_tree(space))
+    leaves, structure = innermost(space)
     try:
         parts = structure.flatten_up_to(value)
     except (TypeError, ValueError) as error:

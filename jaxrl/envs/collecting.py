@@ -32,7 +32,7 @@ def collect(
     ahead = length * sum(leaf.nbytes for leaf in jax.tree.leaves(collector.episodes)) <= _MAX_BYTES_DRAWN_AHEAD
     resets = jax.vmap(env.reset)(reset_keys) if ahead else reset_keys
 
-    def step(now: Collector, inputs: tuple[Key, Key, PyTree]) -> tuple[Collector, tuple[Rollout, Array]]:
+    def step(now: Collector, inputs: PyTree) -> tuple[Collector, PyTree]:
         act_key, step_key, reset = inputs
         obs, first, last_reward = now.episodes.obs, now.episodes.length == 0, now.episodes.last_reward
         decision = policy.act(act_key, now.memory, obs, first=first, last_reward=last_reward)

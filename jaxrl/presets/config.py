@@ -48,7 +48,7 @@ def load(
     agent_class, known = look_up("algorithm", algorithm, ALGORITHMS), settings_of(algorithm)
     support.check(agent_class(), envs.make(task).spec)
 
-    chosen = RUN_DEFAULTS | _converted(known, _presets(algorithm).get(task, {}))
+    chosen: dict[str, Any] = RUN_DEFAULTS | _converted(known, _presets(algorithm).get(task, {}))
     if file is not None:
         table = files.read(file)
         try:
