@@ -1,4 +1,14 @@
+import os
+from importlib.metadata import version
+
 from hypothesis import HealthCheck, settings
+
+# Most of the suite's time is compilation, which these more than halve. The search for copies and the test of the
+# demo go back to XLA's defaults.
+flags = ["--xla_backend_optimization_level=1"]
+if version("jaxlib").startswith("0.10."):
+    flags.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)

@@ -1,6 +1,7 @@
 """Assertions and small tasks that several test files use."""
 
 import contextlib
+import os
 import re
 
 import jax
@@ -46,8 +47,10 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def large_copies(compiled, elements):
+def large_copies(lowered, elements):
     """Evidence that a program with a donated state duplicates an array of at least this many elements."""
+    is_changed = "xla_cpu_use_fusion_emitters" in os.environ["XLA_FLAGS"]
+    compiled = lowered.compile({"xla_cpu_use_fusion_emitters": True} if is_changed else None)
     shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", compiled.as_text())
     found = [f"copy of [{shape}]" for shape in shapes if np.prod([int(n) for n in shape.split(",")]) >= elements]
     scratch = compiled.memory_analysis().temp_size_in_bytes

@@ -113,7 +113,7 @@ def scan_copies(step, init, mapped):
         return jax.lax.scan(step, state, jax.random.split(KEY, 5))
 
     state = jax.eval_shape(jax.vmap(init, axis_size=3) if mapped else init)
-    return large_copies(jax.jit(jax.vmap(loop) if mapped else loop, donate_argnums=0).lower(state).compile(), 2**18)
+    return large_copies(jax.jit(jax.vmap(loop) if mapped else loop, donate_argnums=0).lower(state), 2**18)
 
 
 def test_the_search_for_copies_finds_one_that_is_there():

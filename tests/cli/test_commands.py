@@ -1,0 +1,75 @@
+"""The `jaxrl` command."""
+
+import dataclasses
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxrl.agents import ALGORITHMS
+from jaxrl.cli import main
+
+
+def jaxrl(capsys, line):
+    status = main(line.split())
+    return status, *capsys.readouterr()
+
+
+def test_the_installed_command_solves_cartpole_and_prints_one_line_into_a_pipe():
+    command = [Path(sys.executable).with_name("jaxrl"), "train", "ppo", "CartPole-v1"]
+    defaults = os.environ | {"XLA_FLAGS": ""}
+    (line,) = subprocess.run(command, capture_output=True, text=True, check=True, env=defaults).stdout.splitlines()
+    assert float(re.search(r"mean return (\S+) over 100 episodes", line)[1]) >= 475
+
+
+def test_flags_override_the_file_and_reach_the_run(capsys, tmp_path):
+    (tmp_path / "run.toml").write_text("steps = 9999\nwarmup-steps = 0\neval_episodes = 3\n")
+    flags = "--steps 2e2 --eval_every 100 --hidden 8 8 --no-double"
+    status, out, _ = jaxrl(capsys, f"train DQN GridWorld-2x2-v0 --config {tmp_path / 'run.toml'} {flags}")
+    assert status == 0
+    assert re.fullmatch(r"step 100: .*\nstep 200: .*\nDQN .* over 3 episodes, after 200 steps .*\n", out)
+
+
+def test_a_run_that_diverges_exits_with_one(capsys):
+    status, _, err = jaxrl(
+        capsys, "train dqn GridWorld-2x2-v0 --warmup-steps 0 --hidden 8 8 --no-double --learning-rate 1e30"
+    )
+    assert status == 1
+    assert re.fullmatch(r"jaxrl: loss became NaN or infinite at step \d+; .*\n", err)
+
+
+def test_the_list_shows_who_can_act_where(capsys):
+    assert re.search(r"Pendulum-v1 +ddpg\* ppo\* sac\* td3\*\n", jaxrl(capsys, "list")[1])
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", algorithm, "--help"])
+    flags = set(re.findall(r"--([\w-]+)", capsys.readouterr().out))
+    settings = {field.name.replace("_", "-") for field in dataclasses.fields(ALGORITHMS[algorithm])}
+    assert settings - flags == {"network", "extra-loss"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("trian", "did you mean 'train'"),
+        ("train pppo CartPole-v1", "did you mean 'ppo'"),
+        ("train ppo Cartpol-v1", "did you mean 'CartPole-v1'"),
+        ("train ppo CartPole-v1 --learning-rat 1", "did you mean '--learning-rate'"),
+        ("train ppo CartPole-v1 --learning-rate -1e-3", "learning_rate must be at least 0"),
+        ("train ppo CartPole-v1 --steps many", "steps must be a whole number"),
+        ("train ppo CartPole-v1 --minibatches 7", "must divide"),
+        ("train ppo CartPole-v1 --config absent.toml", "absent.toml: No such file"),
+        ("train ppo", "required: task"),
+        ("train dqn Pendulum-v1", "use DDPG, PPO, SAC or TD3"),
+    ],
+)
+def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):
+    status, out, err = jaxrl(capsys, line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err

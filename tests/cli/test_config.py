@@ -1,0 +1,62 @@
+"""Presets and config files."""
+
+import pytest
+
+import jaxrl
+from jaxrl import presets, replay, schedules
+from jaxrl.agents import ALGORITHMS
+from jaxrl.presets import values
+
+TOML = """steps = 100_000
+hidden = [32, 16]
+sampler = {type = "prioritized", beta = "linear(start=0.4, end=1)"}
+max_grad_norm = "none"
+"""
+JSON = """{"steps": 1e5, "hidden": [32, 16], "max-grad-norm": null,
+"sampler": "prioritized(beta=linear(start=0.4, end=1))"}"""
+
+
+def load(path, content):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return presets.load("dqn", "CartPole-v1", file=path)
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.toml", TOML), ("a.JSON", JSON)])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_a_file_overrides_the_preset_however_it_was_saved(tmp_path, name, text, encoding, newline):
+    config = load(tmp_path / name, text.replace("\n", newline).encode(encoding))
+    sampler = replay.Prioritized(beta=schedules.Linear(start=0.4, end=1.0))
+    preset = presets.load("dqn", "CartPole-v1").agent
+    assert preset != jaxrl.DQN()
+    assert config.agent == preset.replace(hidden=(32, 16), sampler=sampler, max_grad_norm=None)
+    assert config.options["steps"] == 100_000
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.toml", "gama = 0.9", "did you mean 'gamma'"),
+        ("a.toml", "gamma = ", "Invalid value"),
+        ("a.toml", "gamma = true", "gamma must be a number"),
+        ("a.toml", "n_step = 1\nn-step = 2", "n_step is given twice"),
+        ("a.json", '{"gamma": 0.5, "gamma": 0.6}', "gamma is given twice"),
+        ("a.json", "[]", "expected an object"),
+        ("a.toml", 'epsilon = "linaer(start=1, end=0)"', "did you mean 'linear'"),
+        ("a.toml", 'epsilon = "polynomial(start=1)"', "polynomial needs end"),
+        ("a.toml", "gamma = \"__import__('os').getpid()\"", "cannot read"),
+        ("a.toml", 'network = "my.Net"', "network"),
+        ("a.yaml", "gamma: 0.9", ".toml or .json"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, name, text, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        load(tmp_path / name, text)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
+    assert presets.names()[algorithm]
+    for task in presets.names()[algorithm]:
+        agent = presets.load(algorithm, task).agent
+        written = {name: values.write(value) for name, value in vars(agent).items()}
+        assert presets.load(algorithm, task, overrides=written).agent == agent
