@@ -18,7 +18,9 @@ def test_the_examples_run(name):
 
 
 def test_links_between_pages_lead_to_a_heading():
-    links = [(page, link) for page in PAGES.values() for link in re.findall(r"\]\((\S+\.md\S*?)\)", page.read_text("utf-8"))]
+    links = [
+        (page, link) for page in PAGES.values() for link in re.findall(r"\]\((\S+\.md\S*?)\)", page.read_text("utf-8"))
+    ]
     assert links
     for page, link in links:
         file, _, anchor = link.partition("#")
