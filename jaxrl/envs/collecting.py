@@ -7,7 +7,7 @@ from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, Key, Metrics, PyTree
+from jaxrl.core.types import Key, Metrics, PyTree
 from jaxrl.envs.vector import Episodes, VectorEnv
 
 _MAX_BYTES_DRAWN_AHEAD = 2**24
