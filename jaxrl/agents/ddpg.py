@@ -60,6 +60,7 @@ class DDPG(Record):
     hidden: tuple[int, ...] = static(default=(256, 256))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
+    critic_only: tuple[str, ...] = static(default=())
     optimizer: settings.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
@@ -180,7 +181,7 @@ class DDPG(Record):
         return 0.5 * self.l2_coef * sum(jnp.square(kernel).sum() for kernel in kernels)
 
     def _actor(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Action(size=actions.size(spec.action_space)))
+        return models.build(self, spec, heads.Action(size=actions.size(spec.action_space)), withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
         return models.build(self, spec, heads.Value())

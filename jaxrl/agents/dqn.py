@@ -9,7 +9,7 @@ from jaxrl.agents import models, off_policy, settings, support
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Best, EpsilonGreedy, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
-from jaxrl.core import actions
+from jaxrl.core import actions, masks
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
@@ -84,16 +84,18 @@ class DQN(Record):
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Greedy, or epsilon-greedy at the progress of the latest update."""
+        exploring = EpsilonGreedy(epsilon=value_at(self.epsilon, learner.progress), masked=masks.present(learner.spec))
         return NetworkPolicy(
             model=self._model(learner.spec),
             params=learner.critic.params,
             obs_stats=learner.normalizers.obs_stats,
-            rule=EpsilonGreedy(epsilon=value_at(self.epsilon, learner.progress)) if explore else Best(),
+            rule=exploring if explore else Best(),
         )
 
     def q_values(self, learner: Learner, obs: PyTree) -> Array:
-        """[..., A] the value of each action."""
-        return self._model(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
+        """[..., A] the value of each action; -inf for one that is not allowed."""
+        q_values = self._model(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
+        return models.masked(learner.spec, obs, q_values)
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The value of the greedy action."""
@@ -115,7 +117,7 @@ class DQN(Record):
                 rewards=batch.rewards,
                 discounts=batch.discounts,
                 next_target_q_values=next_target_q,
-                next_q_values=next_q,
+                next_q_values=models.masked(learner.spec, batch.next_obs, next_q),
                 huber_delta=self.huber_delta,
             )
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)

@@ -6,16 +6,44 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.settings import Settings
+from jaxrl.core import masks, names, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.distributions import Categorical, Product
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import MLP
 
 
-def build(agent: Settings, spec: Spec, head: Any, *, orthogonal: bool = False) -> Model:
-    """The agent's torso under `head`."""
+def build(agent: Settings, spec: Spec, head: Any, *, orthogonal: bool = False, withheld: tuple[str, ...] = ()) -> Model:
+    """The agent's torso under `head`, blind to the `withheld` keys of the observations."""
     mlp = MLP(hidden=agent.hidden, activation=agent.activation, orthogonal=orthogonal)
-    return Model(spec=spec, head=head, mlp=mlp, network=agent.network)
+    if withheld:
+        for key in withheld:
+            names.look_up("critic_only key", key, dict.fromkeys(spaces.dotted_keys(spec.observation_space)))
+        seen = spaces.without(spec.observation_space, withheld)
+        if not spaces.innermost(seen)[0] or any(key.split(".")[0] == masks.KEY for key in withheld):
+            raise ValueError(f"critic_only is {withheld}, but the actor needs some keys, and any {masks.KEY}.")
+        spec = Spec(observation_space=seen, action_space=spec.action_space, num_envs=spec.num_envs)
+    return Model(spec=spec, head=head, mlp=mlp, network=agent.network, withheld=withheld)
+
+
+def masked(spec: Spec, obs: PyTree, output: Any) -> Any:
+    """A distribution, or Q-values, with the actions that the observations' masks forbid ruled out."""
+    if not masks.present(spec):
+        return output
+
+    def restrict(part: Any, flags: Any) -> Any:
+        if flags is None:
+            return part
+        if isinstance(part, Product):
+            return Product(parts=restrict(part.parts, flags))
+        if isinstance(part, dict):
+            return {key: restrict(part[key], flags[key]) for key in part}
+        if isinstance(part, tuple):
+            return tuple(map(restrict, part, flags))
+        return part.replace(mask=flags) if isinstance(part, Categorical) else jnp.where(flags, part, -jnp.inf)
+
+    return restrict(output, masks.allowed(spec, obs))
 
 
 def init_critics(key: Key, model: Model, count: int, *, action_size: int | None) -> tuple[PyTree, ...]:

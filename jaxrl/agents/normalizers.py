@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl import normalize
 from jaxrl.agents.settings import Settings
-from jaxrl.core import spaces
+from jaxrl.core import masks, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -23,8 +23,11 @@ class Normalizers(Record):
 
     @classmethod
     def init(cls, agent: Settings, spec: Spec) -> Self:
+        example = spaces.zeros(spec.observation_space)
+        if masks.present(spec):  # Only floating-point leaves are standardised, and a mask must not be.
+            example[masks.KEY] = jax.tree.map(lambda flags: flags != 0, example[masks.KEY])
         return cls(
-            obs_stats=normalize.init(spaces.zeros(spec.observation_space)) if agent.normalize_observations else None,
+            obs_stats=normalize.init(example) if agent.normalize_observations else None,
             return_stats=normalize.init(0.0) if agent.normalize_rewards else None,
             running_returns=jnp.zeros(spec.num_envs, jnp.float32) if agent.normalize_rewards else None,
         )

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxrl.agents.normalizers import update_normalizers
 from jaxrl.agents.settings import Settings
-from jaxrl.core import actions, checks, spaces
+from jaxrl.core import actions, checks, memory, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -29,13 +29,24 @@ def buffer(agent: Settings) -> TransitionBuffer:
 def init(agent: Settings, key: Key, spec: Spec) -> State:
     """A new learner and an empty buffer."""
     learner = agent.init_learner(key, spec)
-    if agent.buffer_size < (needed := 2 * agent.rollout_length * spec.num_envs):
+
+    def empty() -> BufferState:
+        obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
+        stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
+        return buffer(agent).init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes)
+
+    form = jax.eval_shape(empty)
+    if agent.buffer_size < (needed := (1 + form.storage.stacks.depth) * agent.rollout_length * spec.num_envs):
         raise ValueError(
             f"buffer_size is {agent.buffer_size}, but {spec.num_envs} environments with rollout_length "
             f"{agent.rollout_length} need at least {needed}."
         )
-    obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
-    return State(learner=learner, replay=buffer(agent).init(obs=obs, action=action, num_envs=spec.num_envs))
+    if (size := memory.size_of(form)) > (room := memory.capacity()):
+        raise ValueError(
+            f"a buffer_size of {agent.buffer_size:,} takes {size / 1e9:,.1f} GB, but the device has "
+            f"{room / 1e9:,.1f} GB of memory; lower it."
+        )
+    return State(learner=learner, replay=empty())
 
 
 def store(agent: Settings, state: State, rollout: Rollout) -> State:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import exploration, normalize
+from jaxrl.agents import models
 from jaxrl.agents.normalizers import standardized
-from jaxrl.core import actions, spaces
+from jaxrl.core import actions, masks, spaces
 from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -45,7 +46,7 @@ class Draw(Mode):
 
 
 class Best(Rule):
-    """The output is Q-values; take the best action."""
+    """The output is Q-values, -inf for actions that are not allowed; take the best action."""
 
     def greedy(self, output: Array) -> Array:
         return output.argmax(-1)
@@ -53,9 +54,11 @@ class Best(Rule):
 
 class EpsilonGreedy(Best):
     epsilon: Scalar
+    masked: bool = static()
 
     def choose(self, key: Key, memory: None, output: Array, first: Array | None) -> Decision:
-        return Decision(action=exploration.epsilon_greedy(key, q_values=output, epsilon=self.epsilon))
+        mask = output != -jnp.inf if self.masked else None
+        return Decision(action=exploration.epsilon_greedy(key, q_values=output, epsilon=self.epsilon, mask=mask))
 
 
 class Direct(Rule):
@@ -104,21 +107,29 @@ class NetworkPolicy(Record):
         """The greedy action for one observation or a batch, in the environment's units; as NumPy outside `jit`."""
         if jax.tree.leaves(self.rule.init(self.spec, 1)):
             raise TypeError("this policy has memory; use memory = policy.init_memory(key, num_envs) and policy.act.")
-        action = self._greedy(spaces.conform("obs", self.spec.observation_space, obs)[0])
-        return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.array(x)[()], action)
+        obs, _ = self.model.conform(obs)
+        if masks.present(self.spec):
+            stuck = masks.is_stuck(self.spec, obs)
+            if not isinstance(stuck, jax.core.Tracer) and stuck.any():
+                raise ValueError(f"obs[{masks.KEY!r}] allows no action.")
+        return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.array(x)[()], self._greedy(obs))
 
     @jax.jit
     def _greedy(self, obs: PyTree) -> PyTree:
         return actions.to_env(self.spec.action_space, self.rule.greedy(self._output(obs)))
 
     def _output(self, obs: PyTree) -> Any:
-        output = self.model.run(self.params, standardized(self.obs_stats, obs))
+        obs, stats = self.model.conform(obs)[0], self.obs_stats
+        if stats is not None:
+            mean, variance = (spaces.without(moment, self.model.withheld) for moment in (stats.mean, stats.variance))
+            stats = stats.replace(mean=mean, variance=variance)
+        output = self.model.run(self.params, standardized(stats, obs))
         # With several heads on one torso, the policy's is the first.
-        return output[0] if isinstance(output, tuple) else output
+        return models.masked(self.spec, obs, output[0] if isinstance(output, tuple) else output)
 
 
 class RandomPolicy(Record):
-    """Uniformly random actions."""
+    """Uniformly random actions, among those that are allowed."""
 
     spec: Spec = static()
 
@@ -129,4 +140,5 @@ class RandomPolicy(Record):
         self, key: Key, memory: None, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
         space, batch_size = self.spec.action_space, jnp.shape(jax.tree.leaves(obs)[0])[0]
-        return Decision(action=actions.to_env(space, actions.uniform(key, space, batch_size)))
+        drawn = actions.uniform(key, space, batch_size, masks.allowed(self.spec, obs))
+        return Decision(action=actions.to_env(space, drawn))

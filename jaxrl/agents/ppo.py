@@ -79,6 +79,7 @@ class PPO(Record):
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="tanh")
     network: Module | None = static(default=None)
+    critic_only: tuple[str, ...] = static(default=())
     optimizer: settings.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = 0.5
     normalize_observations: bool = static(default=False)
@@ -87,6 +88,8 @@ class PPO(Record):
 
     def __post_init__(self) -> None:
         settings.check(self)
+        if self.shared_network and self.critic_only:
+            raise ValueError("critic_only needs separate networks; turn shared_network off.")
 
     def init(self, key: Key, spec: Spec) -> State:
         """A new learner; PPO keeps nothing else."""
@@ -239,12 +242,17 @@ class PPO(Record):
 
     def _forward(self, spec: Spec, params: PyTree, obs: PyTree) -> tuple[Distribution, Array]:
         outputs = {part: model.run(params[part], obs) for part, model in self._models(spec).items()}
-        return outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
+        distribution, values = outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
+        return models.masked(spec, obs, distribution), values
 
     def _models(self, spec: Spec) -> dict[str, Model]:
         actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
-        parts = {"actor": (actor, critic)} if self.shared_network else {"actor": actor, "critic": critic}
-        return {part: models.build(self, spec, head, orthogonal=True) for part, head in parts.items()}
+        if self.shared_network:
+            return {"actor": models.build(self, spec, (actor, critic), orthogonal=True)}
+        return {
+            "actor": models.build(self, spec, actor, orthogonal=True, withheld=self.critic_only),
+            "critic": models.build(self, spec, critic, orthogonal=True),
+        }
 
 
 def _first_valid(rollout: Rollout) -> Rollout:

@@ -1,6 +1,5 @@
 """Soft actor-critic."""
 
-import math
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from jaxrl.agents import models, off_policy, settings, support
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
-from jaxrl.core import actions
+from jaxrl.core import actions, masks
 from jaxrl.core.arrays import pick
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -65,6 +64,7 @@ class SAC(Record):
     hidden: tuple[int, ...] = static(default=(256, 256))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
+    critic_only: tuple[str, ...] = static(default=())
     optimizer: settings.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
@@ -107,7 +107,7 @@ class SAC(Record):
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The least of the critics' values of the greedy action. It includes the entropy bonus of later steps."""
         obs, critic = learner.normalizers.obs(obs), self._critic(learner.spec)
-        action = self._actor(learner.spec).run(learner.actor.params, obs).mode()
+        action = self._distribution(learner.spec, learner.actor.params, obs).mode()
         if _is_discrete(learner.spec):
             return pick(models.run_critics(critic, learner.critics.params, obs).min(0), action)
         return models.run_critics(critic, learner.critics.params, obs, action).min(0)
@@ -177,7 +177,7 @@ class SAC(Record):
         actor, grad_norm = learner.actor.step(grads, self.optimizer, rate, self.max_grad_norm)
 
         def alpha_objective(log_alpha: Array) -> Array:
-            target = self._target_entropy(learner.spec)
+            target = self._target_entropy(learner.spec, batch)
             each = alpha_loss(log_alpha=log_alpha, log_probs=tried["log_probs"], target_entropy=target)
             return off_policy.weighted_mean(batch, each)
 
@@ -192,7 +192,7 @@ class SAC(Record):
 
     def _try_actor(self, key: Key, spec: Spec, actor: PyTree, critics: PyTree, obs: PyTree) -> dict[str, Any]:
         """The log-probabilities and Q-values of every discrete action, or of one drawn continuous action."""
-        distribution = self._actor(spec).run(actor, obs)
+        distribution = self._distribution(spec, actor, obs)
         drawn, log_probs = (
             (None, distribution.log_probs()) if _is_discrete(spec) else distribution.sample_and_log_prob(key)
         )
@@ -202,16 +202,24 @@ class SAC(Record):
     def _alpha(self, learner: Learner) -> Array:
         return jnp.exp(learner.log_alpha.params) if self.learn_alpha else jnp.float32(self.alpha)
 
-    def _target_entropy(self, spec: Spec) -> Scalar:
+    def _distribution(self, spec: Spec, actor: PyTree, obs: PyTree) -> Any:
+        return models.masked(spec, obs, self._actor(spec).run(actor, obs))
+
+    def _target_entropy(self, spec: Spec, batch: Transitions) -> Scalar:
         if self.target_entropy is not None:
             return self.target_entropy
-        space = spec.action_space
-        return 0.5 * math.log(actions.choices(space)) if _is_discrete(spec) else -float(actions.size(space))
+        if not _is_discrete(spec):
+            return -float(actions.size(spec.action_space))
+        if not masks.present(spec):
+            return 0.5 * jnp.log(actions.choices(spec.action_space))
+        # Counting forbidden actions could put the target out of reach, and the temperature would grow for ever.
+        each = 0.5 * jnp.log(masks.allowed(spec, batch.obs).sum(-1))
+        return jnp.average(each, weights=jnp.asarray(batch.weights) + 1e-12)
 
     def _actor(self, spec: Spec) -> Model:
-        if _is_discrete(spec):
-            return models.build(self, spec, heads.ActionDistribution(spec=spec))
-        return models.build(self, spec, heads.SquashedNormal(size=actions.size(spec.action_space)))
+        discrete, size = _is_discrete(spec), actions.size(spec.action_space)
+        head = heads.ActionDistribution(spec=spec) if discrete else heads.SquashedNormal(size=size)
+        return models.build(self, spec, head, withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
         if _is_discrete(spec):

@@ -53,6 +53,12 @@ def _hidden(name: str, value: Any) -> tuple[int, ...]:
     return tuple(checks.count(f"each size in {name}", size) for size in value)
 
 
+def _keys(name: str, value: Any) -> tuple[str, ...]:
+    keys = (value,) if isinstance(value, str) else value
+    _such_that(lambda x: isinstance(x, Sequence) and all(isinstance(key, str) for key in x), "names")(name, keys)
+    return tuple(keys)
+
+
 def _activation(name: str, value: Any) -> Any:
     if not callable(value):
         names.look_up(name, value, ACTIVATIONS)
@@ -91,6 +97,8 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "normalize_observations": (_flag, "Standardise floating-point observations by their running moments."),
     "normalize_rewards": (_flag, "Divide rewards by the running deviation of the discounted return."),
     "extra_loss": (optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
+    # All with an actor.
+    "critic_only": (_keys, "Keys of a Dict observation that the actor does not see; a.b is the key b within a."),
     # PPO.
     "epochs": (_count, "Passes over each rollout."),
     "minibatches": (_count, "Gradient steps per epoch."),
@@ -105,7 +113,7 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "normalize_advantages": (_flag, "Standardise the advantages within each minibatch."),
     "shared_network": (_flag, "Put the policy and value heads on one torso."),
     # Off-policy agents.
-    "buffer_size": (_count, "Rows of replay: one per step, and one per episode's final observation."),
+    "buffer_size": (_count, "Rows of replay: one per step, and per episode one more for each stacked frame."),
     "batch_size": (_count, "Transitions per gradient step."),
     "warmup_steps": (partial(_count, minimum=0), "Environment steps of random actions before learning."),
     "updates": (_count, "Gradient steps per iteration."),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jaxrl import envs, presets
 from jaxrl.agents import support
 from jaxrl.cli.parsing import Parser
+from jaxrl.envs.registry import BACKENDS
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -15,4 +16,8 @@ def main(arguments: Sequence[str]) -> int:
     for task in envs.tasks():
         able = [name.lower() for name in support.agents_for(envs.make(task).action_space)]
         print(f"  {task:<{width}}  {' '.join(name + '*' * (task in tuned[name]) for name in able)}")
+    print(f"\nOther tasks come from a --backend: {' '.join(list(BACKENDS)[1:])}. Their presets:")
+    for algorithm, tasks in tuned.items():
+        if others := [task for task in tasks if task not in envs.tasks()]:
+            print(f"  {algorithm}: {' '.join(others)}")
     return 0

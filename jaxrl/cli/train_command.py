@@ -15,6 +15,7 @@ from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
 _DESCRIPTION = """Train an agent, then evaluate its greedy policy. Settings start from the preset for the algorithm
 and task, if there is one; --config overrides those, and flags override both. Write a schedule as
 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
+_LISTS = ("hidden", "critic_only")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -22,14 +23,13 @@ def main(arguments: Sequence[str]) -> int:
     try:
         given = _parser(arguments).parse(arguments)
         algorithm, task, file, progress = (given.pop(name) for name in ("algorithm", "task", "config", "progress"))
-        if "hidden" in given:
-            given["hidden"] = ",".join(word.strip(",") for word in given["hidden"])
+        given |= {name: ",".join(word.strip(",") for word in given[name]) for name in _LISTS if name in given}
         config = presets.load(algorithm, task, file=file, overrides=given)
         # Settings that do not fit each other are found while the loop is traced, so this belongs here too.
         result = training.train(
             config.agent, config.env, **config.options, progress=progress, callbacks=[_print_evaluation]
         )
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, ModuleNotFoundError) as error:
         raise UsageError(error) from None
     except training.TrainingError as error:
         print(f"jaxrl: {error}", file=sys.stderr)
@@ -53,7 +53,7 @@ def _parser(arguments: Sequence[str]) -> Parser:
     """The flags depend on the algorithm, which is the first argument."""
     parser = Parser(prog="jaxrl train", usage="jaxrl train ALGORITHM TASK [flags]", description=_DESCRIPTION)
     parser.add_argument("algorithm", help=f"One of {', '.join(ALGORITHMS)}. Name one before --help to see its flags.")
-    parser.add_argument("task", help="A name from jaxrl list.")
+    parser.add_argument("task", help="A name from jaxrl list, a Gymnasium id, or a task of --backend.")
     parser.add_argument("--config", metavar="FILE", help="A TOML or JSON file of settings.")
     parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
 
@@ -72,6 +72,6 @@ def _parser(arguments: Sequence[str]) -> Parser:
         if isinstance(defaults[name], bool):
             group.add_argument(f"--{flag}", action=argparse.BooleanOptionalAction, default=argparse.SUPPRESS, help=text)
         else:
-            many = "+" if name == "hidden" else None
+            many = "+" if name in _LISTS else None
             group.add_argument(f"--{flag}", metavar="X", nargs=many, default=argparse.SUPPRESS, help=text)
     return parser

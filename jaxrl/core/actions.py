@@ -53,11 +53,15 @@ def from_env(space: Space, actions: PyTree) -> PyTree:
     return spaces.map_leaves(convert, space, spaces.conform("actions", space, actions)[0])
 
 
-def uniform(key: Key, space: Space, batch_size: int) -> PyTree:
-    """Uniformly random actions in network units."""
+def uniform(key: Key, space: Space, batch_size: int, allowed: PyTree = None) -> PyTree:
+    """Uniformly random actions in network units, among those that `masks.allowed` gave."""
     leaves, structure = spaces.innermost(space)
 
-    def draw(key: Key, leaf: Any) -> Any:
+    def draw(key: Key, leaf: Any, flags: Any) -> Any:
+        if isinstance(flags, tuple):
+            return tuple(draw(jax.random.fold_in(key, i), leaf, part) for i, part in enumerate(flags))
+        if flags is not None:
+            return jax.random.categorical(key, jnp.where(flags, 0.0, -jnp.inf))
         if isinstance(leaf, Discrete):
             return jax.random.randint(key, (batch_size,), 0, int(leaf.n))
         if isinstance(leaf, MultiDiscrete):
@@ -67,7 +71,8 @@ def uniform(key: Key, space: Space, batch_size: int) -> PyTree:
         return jax.random.bernoulli(key, shape=(batch_size, size(leaf)))
 
     keys = jax.random.split(key, len(leaves))
-    return structure.unflatten(draw(key, leaf) for key, (_, leaf) in zip(keys, leaves, strict=True))
+    each = [None] * len(leaves) if allowed is None else structure.flatten_up_to(allowed)
+    return structure.unflatten(draw(key, leaf, flags) for key, (_, leaf), flags in zip(keys, leaves, each, strict=True))
 
 
 def size(space: Any) -> int:

@@ -19,6 +19,7 @@ class Step(Record):
         terminated: The episode reached an ending.
         truncated: The episode is cut short. The library adds the time limit, so most environments leave this out.
         info: Any pytree of arrays, with the same shapes at every step.
+        score: What an episode's reported return counts, if not the reward.
     """
 
     obs: PyTree
@@ -26,6 +27,7 @@ class Step(Record):
     terminated: ArrayLike = False
     truncated: ArrayLike = False
     info: PyTree = None
+    score: ArrayLike | None = None
 
 
 class Environment(Protocol):

@@ -3,7 +3,7 @@
 A value of a `Dict` or `Tuple` space is a pytree of the same form, with one array for each innermost space.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,23 @@ from jaxrl.core import checks
 from jaxrl.core.types import Array, PyTree
 
 _LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+
+
+class StackedBox(Box):
+    """A box of the latest frames along `axis`, oldest first. Replay stores each frame of such a box once.
+
+    Within an episode, each step must drop the oldest frame and add a new one. An episode may begin with any frames.
+
+    Example:
+        >>> StackedBox(Box(0, 255, (84, 84, 4), np.uint8), axis=-1).axis
+        2
+    """
+
+    def __init__(self, box: Box, *, axis: int = 0) -> None:
+        if not isinstance(box, Box) or not -len(box.shape) <= axis < len(box.shape):
+            raise ValueError(f"StackedBox needs the Box of a whole stack, with an axis {axis}, but got {box!r}.")
+        super().__init__(box.low, box.high, box.shape, box.dtype)
+        self.axis = axis % len(box.shape)
 
 
 @jax.tree_util.register_static
@@ -60,8 +77,30 @@ class Spec:
         return f"Spec({spaces}, num_envs={self.num_envs})"
 
 
+class HasSpec:
+    """An environment that reads its spaces from a `Spec`, since spaces themselves cannot be static fields."""
+
+    spec: Spec
+
+    @property
+    def num_envs(self) -> int:
+        return self.spec.num_envs
+
+    @property
+    def observation_space(self) -> Space:
+        """Of one instance."""
+        return self.spec.observation_space
+
+    @property
+    def action_space(self) -> Space:
+        """Of one instance."""
+        return self.spec.action_space
+
+
 def _identity(name: str, space: Space) -> tuple[Any, ...]:
     leaves, structure = innermost(space)
+    if not leaves:
+        raise TypeError(f"{name} is {space!r}, which holds nothing.")
     described = []
     for path, leaf in leaves:
         if not isinstance(leaf, _LEAF_SPACES):
@@ -69,7 +108,7 @@ def _identity(name: str, space: Space) -> tuple[Any, ...]:
                 f"{checks.leaf_name(name, path)} is {leaf!r}; use Gymnasium's Box, Discrete, MultiDiscrete or "
                 "MultiBinary, nested in Dict and Tuple as you like."
             )
-        limits = [getattr(leaf, field, 0) for field in ("low", "high", "n", "nvec", "start")]
+        limits = [getattr(leaf, field, 0) for field in ("low", "high", "n", "nvec", "start", "axis")]
         described.append((type(leaf), leaf.shape, leaf.dtype, *(np.asarray(limit).tobytes() for limit in limits)))
     return structure, tuple(described)
 
@@ -81,6 +120,13 @@ def as_tree(space: Space) -> PyTree:
     if isinstance(space, Tuple):
         return tuple(as_tree(part) for part in space.spaces)
     return space
+
+
+def from_tree(tree: PyTree) -> Space:
+    """The inverse of `as_tree`."""
+    if isinstance(tree, dict):
+        return Dict({key: from_tree(part) for key, part in tree.items()})
+    return Tuple(map(from_tree, tree)) if isinstance(tree, tuple | list) else tree
 
 
 def innermost(space: Space) -> tuple[list[tuple[Any, Any]], Any]:
@@ -103,18 +149,55 @@ def zeros(space: Space, batch_shape: tuple[int, ...] = ()) -> PyTree:
     return map_leaves(lambda leaf: jnp.zeros((*batch_shape, *leaf.shape), dtype_of(leaf)), space)
 
 
+def stack_axis(space: Space) -> int | None:
+    """The axis of an innermost space along which it stacks frames, if it does."""
+    return space.axis if isinstance(space, StackedBox) else None
+
+
+def without(value: Any, keys: Sequence[str]) -> Any:
+    """A `Dict` space, or a value of one, less those of the keys that it has. "a.b" is the key b within a."""
+    if not keys or not isinstance(value, Mapping):
+        return value
+    kept = {
+        name: without(part, [key.removeprefix(f"{name}.") for key in keys if key.startswith(f"{name}.")])
+        for name, part in value.items()
+        if name not in keys
+    }
+    return Dict(kept) if isinstance(value, Dict) else kept
+
+
+def dotted_keys(space: Space) -> list[str]:
+    """All that `without` can take out of a space."""
+    parts = space.spaces.items() if isinstance(space, Dict) else []
+    return [key for name, part in parts for key in (str(name), *(f"{name}.{inner}" for inner in dotted_keys(part)))]
+
+
+def unpack(name: str, space: Any, value: Any) -> list[tuple[str, Any, Any]]:
+    """The name, the space and the value of each innermost part, in the order of `innermost`."""
+    keys: Sequence[Any]
+    if isinstance(space, _LEAF_SPACES):
+        return [(name, space, value)]
+    if isinstance(space, Dict):
+        keys = sorted(space.spaces)
+        if not isinstance(value, Mapping):
+            raise ValueError(f"{name} is a {type(value).__name__}, but its space is a Dict with the keys {keys}.")
+        if odd := sorted(set(keys).symmetric_difference(value), key=str):
+            problem = "is not in its space" if odd[0] in value else "is missing"
+            raise ValueError(f"{name}[{odd[0]!r}] {problem}; the space has the keys {keys}.")
+    else:
+        keys = range(len(space))
+        is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+        if not is_sequence or len(value) != len(keys):
+            raise ValueError(f"{name} must be a tuple of {len(keys)} parts, as its space is, but is {value!r}.")
+    return [part for key in keys for part in unpack(f"{name}[{key!r}]", space.spaces[key], value[key])]
+
+
 def conform(name: str, space: Space, value: PyTree, *, batched: bool = True) -> tuple[PyTree, tuple[int, ...]]:
     """`value` in the space's dtypes, and the shape of its batch axes. A misfit is an error that names the key."""
-    leaves, structure = innermost(space)
-    try:
-        parts = structure.flatten_up_to(value)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} does not have the keys and nesting of its space, {space}: {error}") from None
-
     arrays: list[Array] = []
     batch_shape: tuple[int, ...] | None = None if batched else ()
-    for (path, leaf), part in zip(leaves, parts, strict=True):
-        array, where = jnp.asarray(part), checks.leaf_name(name, path)
+    for where, leaf, part in unpack(name, space, value):
+        array = jnp.asarray(part)
         if batch_shape is None:
             batch_shape = array.shape[: max(array.ndim - len(leaf.shape), 0)]
         if array.shape != (*batch_shape, *leaf.shape):
@@ -122,4 +205,4 @@ def conform(name: str, space: Space, value: PyTree, *, batched: bool = True) -> 
         if jnp.issubdtype(array.dtype, jnp.floating) and not jnp.issubdtype(leaf.dtype, jnp.floating):
             raise TypeError(f"{where} has dtype {array.dtype}, but {leaf} holds whole numbers.")
         arrays.append(jax.lax.convert_element_type(array, dtype_of(leaf)))
-    return structure.unflatten(arrays), batch_shape or ()
+    return innermost(space)[1].unflatten(arrays), batch_shape or ()

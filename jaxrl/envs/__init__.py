@@ -1,9 +1,16 @@
 """Environments: the built-in tasks, and the way in for your own."""
 
 from jaxrl.core.protocols import Environment, Step
+from jaxrl.core.spaces import StackedBox
+from jaxrl.envs import wrappers
 from jaxrl.envs.acrobot import Acrobot
+from jaxrl.envs.adapters.brax import from_brax
+from jaxrl.envs.adapters.gymnasium import from_gymnasium
+from jaxrl.envs.adapters.gymnax import from_gymnax
 from jaxrl.envs.cartpole import CartPole
 from jaxrl.envs.gridworld import GridWorld
+from jaxrl.envs.host.env import HostEnv
+from jaxrl.envs.masking import ObserveActionMask
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.pendulum import Pendulum
 from jaxrl.envs.registry import make, tasks
@@ -14,12 +21,19 @@ __all__ = [
     "CartPole",
     "Environment",
     "GridWorld",
+    "HostEnv",
     "MountainCar",
     "MountainCarContinuous",
+    "ObserveActionMask",
     "Pendulum",
+    "StackedBox",
     "Step",
     "VectorEnv",
+    "from_brax",
+    "from_gymnasium",
+    "from_gymnax",
     "from_jax",
     "make",
     "tasks",
+    "wrappers",
 ]

@@ -1,5 +1,7 @@
 """Collecting a rollout from a JAX environment."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -8,7 +10,7 @@ from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key, Metrics, PyTree
-from jaxrl.envs.vector import Episodes, VectorEnv
+from jaxrl.envs.vector import VectorEnv
 
 _MAX_BYTES_DRAWN_AHEAD = 2**24
 
@@ -16,7 +18,7 @@ _MAX_BYTES_DRAWN_AHEAD = 2**24
 class Collector(Record):
     """Where collecting stands between two rollouts."""
 
-    episodes: Episodes
+    episodes: Any  # `None` for Python environments, which keep their own.
     memory: PyTree
 
 
@@ -51,7 +53,12 @@ def collect(
             info=outcome.info,
         )
         scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
-        episodes = select(row.ended, reset if ahead else env.reset(reset), episodes)
+        if ahead:
+            episodes = select(row.ended, reset, episodes)
+        else:
+            episodes = jax.lax.cond(
+                row.ended.any(), lambda: select(row.ended, env.reset(reset), episodes), lambda: episodes
+            )
         return Collector(episodes=episodes, memory=decision.memory), (row, scores)
 
     collector, (rollout, scores) = jax.lax.scan(step, collector, (act_keys, step_keys, resets))

@@ -1,15 +1,21 @@
-"""The built-in tasks, by name."""
+"""Tasks by name: the built-in ones, and those of other libraries."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
+
+from gymnasium import registry
 
 from jaxrl.core import checks, names
 from jaxrl.envs.acrobot import Acrobot
+from jaxrl.envs.adapters import brax, envpool, gymnasium, gymnax, playground
 from jaxrl.envs.cartpole import CartPole
 from jaxrl.envs.gridworld import GridWorld
+from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.pendulum import Pendulum
 from jaxrl.envs.vector import VectorEnv, from_jax
+
+Env: TypeAlias = VectorEnv | HostEnv
 
 # Each task with its time limit.
 _TASKS: dict[str, tuple[Any, int]] = {
@@ -25,21 +31,58 @@ _TASKS: dict[str, tuple[Any, int]] = {
 
 
 def tasks() -> list[str]:
-    """The names that `make` knows."""
+    """The names of the built-in tasks."""
     return list(_TASKS)
 
 
-def make(name: str, *, num_envs: int = 1, max_episode_steps: int | None = None, **settings: Any) -> VectorEnv:
-    """`num_envs` instances of a built-in task.
+def make(
+    name: str,
+    *,
+    num_envs: int = 1,
+    backend: str | None = None,
+    processes: int = 0,
+    max_episode_steps: int | None = None,
+    **settings: Any,
+) -> Any:
+    """`num_envs` instances of a task: a `VectorEnv` from a JAX backend, or a `HostEnv` from a Python one.
 
     Args:
+        backend: "jaxrl", "gymnasium", "envpool", "gymnax", "brax" or "playground". By default the task is built-in if
+            there is one of that name, and otherwise Gymnasium's.
+        processes: For Gymnasium, how many subprocesses to share the instances out among.
         max_episode_steps: A time limit in place of the task's own.
-        settings: Fields of the task's class, such as `gravity`.
+        settings: The task's own, such as `gravity`.
 
     Example:
         >>> make("Pendulum-v1", num_envs=8, gravity=9.81).action_space
         Box(-2.0, 2.0, (1,), float32)
     """
+    if not isinstance(name, str):
+        raise TypeError(f"make needs a task's name, but got a {type(name).__name__}; see jaxrl.envs.from_gymnasium.")
+    if backend is None:
+        if ":" not in name and not name.startswith("ALE/"):
+            names.look_up("task", name, dict.fromkeys([*registry, *_TASKS]))
+        backend = "jaxrl" if name in _TASKS else "gymnasium"
+    maker = names.look_up("backend", backend, BACKENDS)
+    if checks.count("processes", processes, minimum=0):
+        if backend != "gymnasium":
+            raise ValueError(f"processes is for the backend 'gymnasium', but {name} is from {backend!r}.")
+        settings["processes"] = processes
+    limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
+    return maker(name, num_envs=checks.count("num_envs", num_envs), max_episode_steps=limit, **settings)
+
+
+def check(env: object, *, compiled: bool = False) -> None:
+    """Refuse anything but an environment of ours, saying how to get one."""
+    if compiled and isinstance(env, HostEnv):
+        raise TypeError("a Python environment cannot run inside a compiled loop; use jaxrl.train.")
+    if not isinstance(env, Env):
+        makers = "jaxrl.make(name), jaxrl.envs.from_gymnasium(env) or jaxrl.envs.from_jax(task)"
+        fix = f"jaxrl.make({env!r})" if isinstance(env, str) else makers
+        raise TypeError(f"env is a {type(env).__name__}; pass the result of {fix}.")
+
+
+def _built_in(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> VectorEnv:
     task, limit = names.look_up("task", name, _TASKS)
     fields = {field.name: field for field in dataclasses.fields(task)}
     for setting, value in settings.items():
@@ -47,3 +90,13 @@ def make(name: str, *, num_envs: int = 1, max_episode_steps: int | None = None, 
             settings[setting] = checks.number(setting, value)
     limit = limit if max_episode_steps is None else max_episode_steps
     return from_jax(task.replace(**settings), num_envs=num_envs, max_episode_steps=limit)
+
+
+BACKENDS: dict[str, Any] = {
+    "jaxrl": _built_in,
+    "gymnasium": gymnasium.make,
+    "envpool": envpool.make,
+    "gymnax": gymnax.make,
+    "brax": brax.make,
+    "playground": playground.make,
+}

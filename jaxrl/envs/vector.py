@@ -5,13 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space
 
 from jaxrl.core import checks, spaces
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
+from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 
 
@@ -22,7 +21,7 @@ class Episodes(Record):
         state: The environment's own.
         obs: The current observation.
         length: Steps so far.
-        total_reward: Their undiscounted return.
+        total_reward: Their undiscounted return, as it is reported.
         last_reward: The latest step's reward; 0 before the first.
     """
 
@@ -33,37 +32,19 @@ class Episodes(Record):
     last_reward: Array
 
 
-class VectorEnv(Record):
-    """What `make` and `from_jax` return: a pytree whose leaves are the task's physics."""
+class VectorEnv(HasSpec, Record):
+    """What `from_jax` returns, and `make` for a JAX backend: a pytree whose leaves are the task's physics."""
 
     task: Environment
     spec: Spec = static()
     max_episode_steps: int | None = static()
 
-    @property
-    def num_envs(self) -> int:
-        return self.spec.num_envs
-
-    @property
-    def observation_space(self) -> Space:
-        """Of one instance."""
-        return self.spec.observation_space
-
-    @property
-    def action_space(self) -> Space:
-        """Of one instance."""
-        return self.spec.action_space
-
     def reset(self, key: Key) -> Episodes:
         """Begin an episode in every instance."""
 
         def reset_one(key: Key) -> Episodes:
-            state, obs = _pair("reset", "(state, obs)", self.task.reset(key))
-            zero = jnp.zeros((), jnp.float32)
-            obs = self._observation(obs)
-            return Episodes(
-                state=strongly_typed(state), obs=obs, length=jnp.int32(0), total_reward=zero, last_reward=zero
-            )
+            (state, obs), zero = reset_task(self.task, key), jnp.zeros((), jnp.float32)
+            return Episodes(state=state, obs=obs, length=jnp.int32(0), total_reward=zero, last_reward=zero)
 
         return jax.vmap(reset_one)(jax.random.split(key, self.num_envs))
 
@@ -75,26 +56,33 @@ class VectorEnv(Record):
         return jax.vmap(self._step_one)(jax.random.split(key, self.num_envs), episodes, actions)
 
     def _step_one(self, key: Key, episode: Episodes, action: PyTree) -> tuple[Episodes, Step]:
-        state, step = _pair("step", "(state, jaxrl.envs.Step(...))", self.task.step(key, episode.state, action))
-        if not isinstance(step, Step):
-            raise TypeError(f"step must return (state, jaxrl.envs.Step(...)), but gave a {type(step).__name__} second.")
-        obs, reward = self._observation(step.obs), _single("reward", step.reward, jnp.float32)
-        length = episode.length + 1
-        truncated = _single("truncated", step.truncated, bool)
+        state, step = step_task(self.task, key, episode.state, action)
+        length, total = episode.length + 1, episode.total_reward + jnp.asarray(step.score)
         if self.max_episode_steps is not None:
-            truncated |= length >= self.max_episode_steps
-        episode = Episodes(
-            state=_like(episode.state, state),
-            obs=obs,
-            length=length,
-            total_reward=episode.total_reward + reward,
-            last_reward=reward,
-        )
-        terminated = _single("terminated", step.terminated, bool)
-        return episode, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated, info=step.info)
+            step = step.replace(truncated=step.truncated | (length >= self.max_episode_steps))
+        last_reward = jnp.asarray(step.reward)
+        return Episodes(state=state, obs=step.obs, length=length, total_reward=total, last_reward=last_reward), step
 
-    def _observation(self, obs: PyTree) -> PyTree:
-        return spaces.conform("obs", self.observation_space, obs, batched=False)[0]
+
+def reset_task(task: Environment, key: Key) -> tuple[PyTree, PyTree]:
+    """`task.reset`, checked, and with fixed dtypes."""
+    state, obs = _pair("reset", "(state, obs)", task.reset(key))
+    return strongly_typed(state), spaces.conform("obs", task.observation_space, obs, batched=False)[0]
+
+
+def step_task(task: Environment, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+    """`task.step`, checked, with fixed dtypes and a score."""
+    after, step = _pair("step", "(state, jaxrl.envs.Step(...))", task.step(key, state, action))
+    if not isinstance(step, Step):
+        raise TypeError(f"step must return (state, jaxrl.envs.Step(...)), but gave a {type(step).__name__} second.")
+    return _like(state, after), Step(
+        obs=spaces.conform("obs", task.observation_space, step.obs, batched=False)[0],
+        reward=_single("reward", step.reward, jnp.float32),
+        terminated=_single("terminated", step.terminated, bool),
+        truncated=_single("truncated", step.truncated, bool),
+        info=step.info,
+        score=_single("score", step.reward if step.score is None else step.score, jnp.float32),
+    )
 
 
 def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | None = None) -> VectorEnv:
@@ -112,13 +100,6 @@ def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | N
         max_episode_steps = checks.count("max_episode_steps", max_episode_steps)
     spec = Spec(observation_space=task.observation_space, action_space=task.action_space, num_envs=num_envs)
     return VectorEnv(task=task, spec=spec, max_episode_steps=max_episode_steps)
-
-
-def check(env: object) -> None:
-    """Refuse anything but a `VectorEnv`, saying how to get one."""
-    if not isinstance(env, VectorEnv):
-        fix = f"jaxrl.make({env!r})" if isinstance(env, str) else "jaxrl.make(name) or jaxrl.envs.from_jax(task)"
-        raise TypeError(f"env is a {type(env).__name__}; pass the result of {fix}.")
 
 
 def _pair(method: str, form: str, result: Any) -> tuple[Any, Any]:
@@ -140,6 +121,8 @@ def _like(old: PyTree, new: PyTree) -> PyTree:
     checks.same_leaves(**{"step's state": new, "reset's state": old})
 
     def convert(path: tuple[Any, ...], before: Array, after: Array) -> Array:
+        if jnp.issubdtype(before.dtype, jax.dtypes.prng_key):
+            return after
         if jnp.result_type(before, after) != before.dtype:
             name = checks.leaf_name("state", path)
             raise TypeError(f"{name} is {before.dtype} after reset but {jnp.result_type(after)} after step.")

@@ -8,24 +8,29 @@ from jaxrl.core import spaces
 from jaxrl.core.arrays import over_one_batch_axis
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.networks.torsos import MLP, flatten
+from jaxrl.networks.encoders import Encoder
+from jaxrl.networks.torsos import MLP
 
 
 class Model(nn.Module):
     """head(features(obs)), or head(features(obs, actions)) for a critic of continuous actions.
 
-    The features come from `mlp`, or from the user's `network` if there is one. Actions always pass through `mlp`,
-    since a critic that is linear in the action cannot tell the actor anything.
+    The features come from the default encoder and `mlp`, or from the user's `network` if there is one. Actions always
+    pass through `mlp`, since a critic that is linear in the action cannot tell the actor anything.
+
+    `withheld` are the keys of the environment's observations that `spec` lacks. They are ignored if they are given.
     """
 
     spec: Spec
     head: nn.Module | tuple[nn.Module, ...]
     mlp: MLP
     network: nn.Module | None = None
+    withheld: tuple[str, ...] = ()
 
+    @nn.compact
     def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
         if self.network is None:
-            x = flatten(self.spec.observation_space, obs)
+            x = Encoder(spec=self.spec, name="encoder")(obs)
         else:
             x = _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
         if actions is not None:
@@ -50,8 +55,13 @@ class Model(nn.Module):
     @nn.nowrap
     def run(self, params: PyTree, obs: PyTree, actions: Array | None = None) -> PyTree:
         """The outputs for inputs with any batch axes. The modules themselves see exactly one."""
-        obs, batch_shape = spaces.conform("obs", self.spec.observation_space, obs)
+        obs, batch_shape = self.conform(obs)
         return over_one_batch_axis(lambda *inputs: self.apply({"params": params}, *inputs), batch_shape, obs, actions)
+
+    @nn.nowrap
+    def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
+        """What this model sees of observations, and their batch shape."""
+        return spaces.conform("obs", self.spec.observation_space, spaces.without(obs, self.withheld))
 
 
 def _checked_features(features: object, *, batch_size: int) -> Array:

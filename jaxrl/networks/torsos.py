@@ -1,18 +1,14 @@
-"""From observations to features."""
+"""Dense layers."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Discrete, MultiDiscrete
 
-from jaxrl.core import names, spaces
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core import names
+from jaxrl.core.types import Array
 from jaxrl.networks.matmul import matmul
 
 Module = nn.Module
@@ -50,19 +46,3 @@ class MLP(nn.Module):
         for size in self.hidden:
             x = activate(dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x))
         return x
-
-
-def flatten(space: Space, obs: PyTree) -> Array:
-    """[B, ...] observations as one [B, D] array: categories one-hot, and full-range bytes scaled to [0, 1]."""
-
-    def encode(leaf: Any, x: Array) -> Array:
-        flat = x.reshape(len(x), -1)
-        if isinstance(leaf, Discrete | MultiDiscrete):
-            sizes = np.ravel(leaf.n if isinstance(leaf, Discrete) else leaf.nvec)
-            index = flat.astype(jnp.int32) - np.ravel(leaf.start).astype(np.int32)
-            hot = jnp.concatenate([jax.nn.one_hot(index[:, i], int(n)) for i, n in enumerate(sizes)], axis=-1)
-            return jnp.where(((index >= 0) & (index < sizes)).all(-1, keepdims=True), hot, jnp.nan)
-        is_image = leaf.dtype == np.uint8 and np.all(leaf.high == 255)
-        return flat / 255.0 if is_image else flat.astype(jnp.float32)
-
-    return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(encode, space, obs)), axis=-1)

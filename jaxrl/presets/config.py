@@ -1,9 +1,11 @@
 """Putting a run together from a preset, a config file and overrides."""
 
 import dataclasses
+import fnmatch
 import os
 import tomllib
 from collections.abc import Mapping
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -12,17 +14,35 @@ from jaxrl.agents import ALGORITHMS, settings, support
 from jaxrl.agents.settings import Setting, optional
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
+from jaxrl.envs.registry import BACKENDS, Env
 from jaxrl.presets import files, values
 
-RUN_SETTINGS = {
+
+def _backend(name: str, value: Any) -> str:
+    look_up(name, value, BACKENDS)
+    return value
+
+
+_ENV_SETTINGS = {
+    "num_envs": Setting(check=checks.count, help="Environments stepped side by side."),
+    "backend": Setting(check=optional(_backend), help=f"One of {', '.join(BACKENDS)}; none tries the first two."),
+    "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
+    "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
+}
+RUN_SETTINGS = _ENV_SETTINGS | {
     "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
     "seed": Setting(check=checks.seed, help="The seed of the whole run."),
-    "num_envs": Setting(check=checks.count, help="Environments stepped side by side."),
     "log_every": Setting(check=optional(checks.count), help="Steps between rows of the history."),
     "eval_every": Setting(check=optional(checks.count), help="Steps between evaluations of the greedy policy."),
     "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
 }
-RUN_DEFAULTS = {"steps": 100_000, "seed": 0, "num_envs": 1, "log_every": None, "eval_every": None, "eval_episodes": 100}
+RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
+    "steps": 100_000,
+    "seed": 0,
+    "num_envs": 1,
+    "processes": 0,
+    "eval_episodes": 100,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,7 +50,7 @@ class Config:
     """A run, ready for `jaxrl.train(config.agent, config.env, **config.options)`."""
 
     agent: Any
-    env: envs.VectorEnv
+    env: Env
     options: dict[str, Any]
 
 
@@ -46,9 +66,8 @@ def load(
     """
     algorithm = algorithm.lower()
     agent_class, known = look_up("algorithm", algorithm, ALGORITHMS), settings_of(algorithm)
-    support.check(agent_class(), envs.make(task).spec)
-
-    chosen: dict[str, Any] = RUN_DEFAULTS | _converted(known, _presets(algorithm).get(task, {}))
+    preset = next((table for name, table in _presets(algorithm).items() if fnmatch.fnmatchcase(task, name)), {})
+    chosen: dict[str, Any] = RUN_DEFAULTS | _converted(known, preset)
     if file is not None:
         table = files.read(file)
         try:
@@ -58,11 +77,13 @@ def load(
     chosen |= _converted(known, overrides or {})
 
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
-    return Config(agent=agent_class(**chosen), env=envs.make(task, num_envs=options.pop("num_envs")), options=options)
+    agent, env = agent_class(**chosen), envs.make(task, **{name: options.pop(name) for name in _ENV_SETTINGS})
+    support.check(agent, env.spec)
+    return Config(agent=agent, env=env, options=options)
 
 
 def names() -> dict[str, list[str]]:
-    """For each algorithm, the tasks that it has a preset for."""
+    """For each algorithm, the tasks that it has a preset for. A * stands for any text."""
     return {algorithm: list(_presets(algorithm)) for algorithm in ALGORITHMS}
 
 

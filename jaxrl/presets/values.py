@@ -27,6 +27,8 @@ PYTHON_ONLY = ("network", "extra_loss")
 
 def read(name: str, value: Any) -> Any:
     """The value of the setting `name`, from TOML or JSON data or from text such as "linear(start=1, end=0)"."""
+    if name == "critic_only" and isinstance(value, str):
+        return tuple(key.strip() for key in value.split(",") if key.strip() not in ("", "[]", "none"))
     if isinstance(value, str):
         value = _parse(name, value)
     if name in PYTHON_ONLY and isinstance(value, str | dict):
@@ -35,6 +37,8 @@ def read(name: str, value: Any) -> Any:
         return names.look_up(name, value, _OPTIMIZERS)
     if name == "hidden" and isinstance(value, int | float):
         return (value,)
+    if name == "hidden" and isinstance(value, list | tuple):
+        return [_parse(name, size) if isinstance(size, str) else size for size in value]
     if name in ("sampler", "noise") and isinstance(value, str):
         value = {"type": value}
     return _record(name, value) if isinstance(value, dict) else value
@@ -79,7 +83,7 @@ def _parse(name: str, text: str) -> Any:
 
     try:
         # A dash between letters belongs to a name.
-        source = re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", text.strip())
+        source = re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", " ".join(text.split()))
         return data(ast.parse(source, mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError):
         examples = "a number, a word, a list such as 64,64, or a form such as linear(start=1, end=0)"

@@ -1,11 +1,11 @@
 """A buffer of n-step transitions that stores each observation once.
 
 Each environment writes a ring of rows. A step takes one row, and its successor is the observation in the next. When
-an episode ends, its final observation keeps that next row, so rows and steps drift apart. The `Ring` counts only
-steps, and an index leads from each of its slots to the step's row.
+an episode ends, its final observation keeps that next row, and the next episode's older frames, if frames are stacked,
+the ones after. So rows and steps drift apart. The `Ring` counts only steps, and an index leads from each of its slots
+to the step's row.
 """
 
-import jax
 import jax.numpy as jnp
 
 from jaxrl import returns
@@ -15,6 +15,7 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.replay import storage
 from jaxrl.replay.base import BaseBuffer, BufferState
+from jaxrl.replay.frames import RowsAt, Stacks
 from jaxrl.replay.ring import Ring
 
 
@@ -46,6 +47,23 @@ class _Rows(Record):
     serials: Array  # For each row: the serial number of the first step at or after it.
     row_of_slot: Array
     cursors: Array
+    stacks: Stacks
+
+    @property
+    def lane_rows(self) -> int:
+        return len(self.serials) // len(self.cursors)
+
+    def at(self, lanes: Array, positions: Array) -> Array:
+        return lanes * self.lane_rows + positions % self.lane_rows
+
+    def around(self, lanes: Array, positions: Array, valid: Array | bool = True) -> RowsAt:
+        """The rows near these positions; past the end, where writes are dropped, for those that are not valid."""
+
+        def rows_at(shifts: range) -> Array:
+            moved = positions + jnp.array(shifts, jnp.int32).reshape(-1, *(1,) * positions.ndim)
+            return jnp.where(valid, self.at(lanes, moved), len(self.serials))
+
+        return rows_at
 
 
 class TransitionBuffer(BaseBuffer):
@@ -56,7 +74,7 @@ class TransitionBuffer(BaseBuffer):
 
     Attributes:
         capacity: Rows over all environments, rounded up to a multiple of their number. Each step takes one row, and
-            so does each episode's final observation.
+            each episode one more; with stacks of k frames, k more.
     """
 
     n_step: int = static(default=1)
@@ -67,45 +85,53 @@ class TransitionBuffer(BaseBuffer):
         object.__setattr__(self, "n_step", checks.count("n_step", self.n_step))
         object.__setattr__(self, "gamma", checks.number("gamma", self.gamma, low=0.0, high=1.0))
 
-    def init(self, *, obs: PyTree, action: PyTree, num_envs: int = 1, info: PyTree = None) -> BufferState:
-        """An empty state, given one example of an observation, of an action and of the `info` keys to keep."""
-        lanes = checks.count("num_envs", num_envs)
+    def init(
+        self, *, obs: PyTree, action: PyTree, num_envs: int = 1, info: PyTree = None, stack_axes: PyTree = None
+    ) -> BufferState:
+        """An empty state, given one example of an observation, of an action and of the `info` keys to keep.
+
+        Args:
+            stack_axes: For each leaf of `obs`, the axis along which it stacks its latest frames, oldest first, or
+                `None`. Each frame is then stored once.
+        """
+        lanes, stacks = checks.count("num_envs", num_envs), Stacks.of(obs, stack_axes)
         ring = Ring.empty(lanes=lanes, length=-(-self.capacity // lanes))
-        rows = lanes * (ring.length + 1)
+        # Beyond its slots, a lane has rows for the newest step's successor and the oldest step's older frames.
+        rows = lanes * (ring.length + stacks.depth)
         step = {"actions": action, "rewards": jnp.float32(0), "terminated": False, "truncated": False, "info": info}
         columns = _Rows(
-            obs=storage.allocate(obs, rows),
+            obs=stacks.allocate(obs, rows),
             steps=storage.allocate(step, rows),
             serials=jnp.zeros(rows, jnp.int32),
             row_of_slot=jnp.zeros(ring.capacity, jnp.int32),
             cursors=jnp.zeros(lanes, jnp.int32),
+            stacks=stacks,
         )
         return self._empty(columns, ring)
 
     def add(self, state: BufferState, rollout: Rollout) -> BufferState:
         """Add the valid steps of a `[T, B, ...]` rollout."""
-        old, ring = state.storage, state.ring
+        old, ring, depth = state.storage, state.ring, state.storage.stacks.depth
         length, lanes = rollout.checked_shape()
         if lanes != len(old.cursors):
             raise ValueError(f"rollout has {lanes} environments, but the buffer was made for {len(old.cursors)}.")
-        if 2 * length > ring.length:
+        if (most := (1 + depth) * length) > ring.length:
             raise ValueError(
-                f"a rollout of {length} steps from {lanes} environments may need {2 * length * lanes} rows, but the "
+                f"a rollout of {length} steps from {lanes} environments may need {most * lanes} rows, but the "
                 f"buffer's capacity is {ring.capacity}; enlarge it, or add shorter rollouts."
             )
         valid = jnp.ones((length, lanes), bool) if rollout.valid is None else jnp.asarray(rollout.valid, bool)
-        counted, widths = valid.astype(jnp.int32), (valid * (1 + rollout.ended)).astype(jnp.int32)
+        counted, widths = valid.astype(jnp.int32), (valid * (1 + depth * rollout.ended)).astype(jnp.int32)
         positions = old.cursors + widths.cumsum(0) - widths
         offsets = ring.sizes + counted.cumsum(0) - counted
-        cursors = (old.cursors + widths.sum(0)) % (ring.length + 1)
+        cursors = (old.cursors + widths.sum(0)) % old.lane_rows
 
         lane = jnp.arange(lanes, dtype=jnp.int32)
-        pair = jnp.arange(2, dtype=jnp.int32)[:, None, None]
-        # A step's row and its successor's. Where the next step follows, that row is written twice with one value.
-        rows = jnp.where(valid, _row(ring, lane, positions + pair), len(old.serials))
+        rows_at = old.around(lane, positions, valid)
+        own = rows_at(range(1))[0]
+        shifts = jnp.arange(1 + depth, dtype=jnp.int32)[:, None, None]
+        claimed = jnp.where(shifts <= widths, rows_at(range(1 + depth)), len(old.serials))
         slots = jnp.where(valid, ring.slots(offsets), ring.capacity)
-        checks.same_leaves(obs=rollout.obs, next_obs=rollout.next_obs)
-        both_obs = jax.tree.map(lambda *sides: jnp.stack(sides), rollout.obs, rollout.next_obs)
         steps = {
             "actions": rollout.actions,
             "rewards": jnp.asarray(rollout.rewards, jnp.float32),
@@ -113,17 +139,17 @@ class TransitionBuffer(BaseBuffer):
             "truncated": jnp.asarray(rollout.truncated, bool),
             "info": _chosen(rollout.info, old.steps["info"]),
         }
-        new = _Rows(
-            obs=storage.write("obs and next_obs", old.obs, rows, both_obs),
-            steps=storage.write("rollout", old.steps, rows[0], steps),
-            serials=storage.write("serials", old.serials, rows, ring.serials(offsets + pair)),
-            row_of_slot=storage.write("rows", old.row_of_slot, slots, rows[0]),
+        new = old.replace(
+            obs=old.stacks.write(old.obs, rows_at, rollout.obs, rollout.next_obs),
+            steps=storage.write("rollout", old.steps, own, steps),
+            serials=storage.write("serials", old.serials, claimed, ring.serials(offsets + (shifts > 0))),
+            row_of_slot=storage.write("rows", old.row_of_slot, slots, own),
             cursors=cursors,
         )
 
-        # The row at the cursor is spoken for, so the one after it is the oldest that survives.
-        evicted = (storage.read(new.serials, _row(ring, lane, cursors + 1)) - ring.oldest) % ring.period
-        candidates = jnp.arange(2 * length, dtype=jnp.int32)[:, None]
+        # The row at the cursor is spoken for, and a step survives only with all of its frames.
+        evicted = (storage.read(new.serials, new.at(lane, cursors + depth)) - ring.oldest) % ring.period
+        candidates = jnp.arange(most, dtype=jnp.int32)[:, None]
         cleared = jnp.where(candidates < evicted, ring.slots(candidates), -1)
         return BufferState(
             storage=new,
@@ -134,27 +160,22 @@ class TransitionBuffer(BaseBuffer):
     def _read(self, state: BufferState, slots: Array, weights: Array) -> Transitions:
         columns, ring = state.storage, state.ring
         first = storage.read(columns.row_of_slot, slots)
-        lane, position = jnp.divmod(first, ring.length + 1)
+        lane, position = jnp.divmod(first, columns.lane_rows)
         ahead = jnp.arange(self.n_step, dtype=jnp.int32)[:, None]
-        window = storage.read(columns.steps, _row(ring, lane, position + ahead))
+        window = storage.read(columns.steps, columns.at(lane, position + ahead))
         newest = ring.offsets(slots) + ahead + 1 >= ring.sizes[lane]
         last = window["terminated"] | window["truncated"] | newest
         summed = returns.sum_window(window["rewards"], window["terminated"], last, self.gamma)
         step = storage.read(columns.steps, first)
         return Transitions(
-            obs=storage.read(columns.obs, first),
+            obs=columns.stacks.read(columns.obs, columns.around(lane, position)),
             actions=step["actions"],
             rewards=summed.rewards,
             discounts=summed.discounts,
-            next_obs=storage.read(columns.obs, _row(ring, lane, position + summed.steps)),
+            next_obs=columns.stacks.read(columns.obs, columns.around(lane, position + summed.steps)),
             weights=weights,
             info=step["info"],
         )
-
-
-def _row(ring: Ring, lanes: Array, positions: Array) -> Array:
-    """A lane has one row more than slots, for the newest step's successor."""
-    return lanes * (ring.length + 1) + positions % (ring.length + 1)
 
 
 def _chosen(info: PyTree, stored: PyTree) -> PyTree:

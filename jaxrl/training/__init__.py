@@ -3,7 +3,8 @@
 from jaxrl.training.evaluation import Evaluation, evaluate
 from jaxrl.training.experiment import Report, Result, StopTraining, train
 from jaxrl.training.faults import TrainingError
-from jaxrl.training.loop import RunState, run, start
+from jaxrl.training.loop import run, start
+from jaxrl.training.state import RunState
 
 __all__ = [
     "Evaluation",

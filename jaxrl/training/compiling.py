@@ -1,4 +1,4 @@
-"""Compiling the loop for `train`."""
+"""Compiling the programs that `train` repeats."""
 
 import functools
 from collections.abc import Callable
@@ -6,17 +6,15 @@ from typing import Any
 
 import jax
 
-from jaxrl.training import loop
-
 # LLVM keeps to 256-bit vectors unless it is asked. CPUs without wider ones ignore this.
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 
 
 @functools.cache
-def donating_advance() -> Callable[..., Any]:
-    """`loop.advance`, taking over its state's memory so that the buffer is never held twice."""
+def donating(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """The jitted function, taking over the memory of its `state` so that the buffer is never held twice."""
     options = _supported(_CPU_OPTIONS) if jax.default_backend() == "cpu" else None
-    return jax.jit(loop.advance, static_argnames="rows", donate_argnames="state", compiler_options=options)
+    return jax.jit(function, static_argnames=static, donate_argnames="state", compiler_options=options)
 
 
 def _supported(options: dict[str, Any]) -> dict[str, Any] | None:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,10 @@ from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs import vector
+from jaxrl.envs import registry
+from jaxrl.envs.host.collecting import Actor, BadAction
+from jaxrl.envs.host.env import HostEnv, opened, seeds_from
+from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import Episodes, VectorEnv
 
 _MOST_AT_ONCE = 128
@@ -42,26 +47,24 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Policy, env: VectorEnv, *, episodes: int = 100, seed: int = 0, max_steps: int | None = None
+    policy: Policy, env: Env, *, episodes: int = 100, seed: int = 0, max_steps: int | None = None
 ) -> Evaluation:
-    """Play `episodes` episodes on fresh instances of the task.
+    """Play `episodes` episodes on fresh instances of the task, or on those that `env` was made from.
 
-    Each instance plays exactly one, so short episodes are not favoured, and `env.num_envs` makes no difference.
+    They are played in rounds of one episode to each instance, so short ones are not favoured.
 
     Args:
-        max_steps: Stops an episode that has not ended by then, with a warning. The default is the environment's
-            time limit, or 100,000 if it has none.
+        max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
+            JAX environment, or else 100,000.
     """
-    vector.check(env)
+    registry.check(env)
     if not hasattr(policy, "act"):
         raise TypeError(f"policy must have init_memory and act, as result.policy does, but is {type(policy).__name__}.")
     episodes = checks.count("episodes", episodes)
-    cap = checks.count("max_steps", (env.max_episode_steps or _STEP_CAP) if max_steps is None else max_steps)
-    rounds = -(-episodes // _MOST_AT_ONCE)
-    width = -(-episodes // rounds)
-    env = env.replace(spec=Spec(observation_space=env.observation_space, action_space=env.action_space, num_envs=width))
-
-    played = [_play(key, policy, env, cap) for key in jax.random.split(key_from(seed), rounds)]
+    default_cap = getattr(env, "max_episode_steps", None) or _STEP_CAP
+    cap = checks.count("max_steps", default_cap if max_steps is None else max_steps)
+    rounds: Any = _host_rounds if isinstance(env, HostEnv) else _compiled_rounds
+    played = list(rounds(key_from(seed), policy, env, episodes, cap))
     returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
     if capped.any():
         warnings.warn(f"{capped.sum()} of {episodes} episodes were stopped at max_steps={cap}.", stacklevel=2)
@@ -70,6 +73,33 @@ def evaluate(
 
 def key_from(seed: int) -> Key:
     return jax.random.key(np.uint32(checks.seed("seed", seed)))
+
+
+def _host_rounds(key: Key, policy: Policy, env: HostEnv, episodes: int, cap: int) -> Iterator[tuple[np.ndarray, ...]]:
+    # Other seeds than those that a run with this key trains on.
+    seeds_key, key = jax.random.split(key)
+    seeds = seeds_from(seeds_key, episodes + env.num_envs)
+    with opened(env, size=min(episodes, env.num_envs), seed=seeds[0]) as now:
+        for done in range(0, episodes, now.size):
+            act_key, memory_key = jax.random.split(jax.random.fold_in(key, done))
+            actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size))
+            now.reset(seeds[done : done + now.size])
+            returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
+            while running.any() and lengths.max() < cap:
+                try:
+                    now.step(actor.act(now).action)
+                except BadAction as error:
+                    raise ValueError(*error.args) from None
+                returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
+                running = running & ~now.finished
+            yield returns, lengths, running
+
+
+def _compiled_rounds(key: Key, policy: Policy, env: VectorEnv, episodes: int, cap: int) -> Iterator[tuple[Array, ...]]:
+    rounds = -(-episodes // _MOST_AT_ONCE)
+    width = -(-episodes // rounds)
+    env = env.replace(spec=Spec(observation_space=env.observation_space, action_space=env.action_space, num_envs=width))
+    return (_play(key, policy, env, cap) for key in jax.random.split(key, rounds))
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""`train`: the compiled loop in chunks, with progress, evaluation and callbacks between them."""
+"""`train`: the loop in chunks, with progress, evaluation and callbacks between them."""
 
 import dataclasses
 import math
@@ -11,20 +11,16 @@ import numpy as np
 
 from jaxrl.agents.updating import copy
 from jaxrl.core import checks
-from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import Agent
-from jaxrl.envs import vector
-from jaxrl.envs.vector import VectorEnv
+from jaxrl.envs import registry
+from jaxrl.envs.host.env import shares_instances
+from jaxrl.envs.registry import Env
 from jaxrl.training import loop
-from jaxrl.training.compiling import donating_advance
+from jaxrl.training.drivers import driving
 from jaxrl.training.evaluation import evaluate, key_from
 from jaxrl.training.history import History
-from jaxrl.training.loop import RunState
 from jaxrl.training.progress import progress_bar
-
-# A chunk is long enough to hide Python's cost, and short enough for the bar and Ctrl-C to respond.
-_CHUNK_ITERATIONS = 512
-_CHUNK_STEPS = 2**17
+from jaxrl.training.state import RunState
 
 
 class StopTraining(Exception):
@@ -69,7 +65,7 @@ class Result:
 
 def train(
     agent: Agent,
-    env: VectorEnv,
+    env: Env,
     *,
     steps: int,
     seed: int = 0,
@@ -77,7 +73,7 @@ def train(
     log_every: int | None = None,
     eval_every: int | None = None,
     eval_episodes: int = 10,
-    eval_env: VectorEnv | None = None,
+    eval_env: Env | None = None,
     callbacks: Sequence[Callable[[Report], object]] = (),
 ) -> Result:
     """Train an agent. Nothing but the agent, the environment, `steps` and `seed` affects what it learns.
@@ -87,7 +83,8 @@ def train(
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
         eval_every: Steps between evaluations of the greedy policy. If it is set, there is one at the end too.
-        eval_env: Where to evaluate; by default on fresh instances of `env`.
+        eval_env: Where to evaluate; by default on fresh instances of `env`. It is needed if `env` was made from
+            instances, which cannot be made afresh.
         callbacks: Each is called with a `Report` at every row, and may raise `StopTraining`.
 
     Raises:
@@ -98,26 +95,26 @@ def train(
     intervals += [] if eval_every is None else [checks.count("eval_every", eval_every)]
     eval_episodes = checks.count("eval_episodes", eval_episodes)
     eval_env = _checked_eval_env(env, eval_env)
+    if eval_every is not None and shares_instances(env, eval_env):
+        raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
     if callable(callbacks) or not all(map(callable, callbacks := list(callbacks))):
         raise TypeError(f"callbacks must be a list of functions, but is {callbacks!r}.")
 
     stride = agent.rollout_length * env.num_envs
     total, step = stride * loop.iterations_for(agent, env, steps), stride * loop.warmup_iterations(agent, env, steps)
     history = History()
-    with progress_bar(type(agent).__name__, total, enabled=progress) as show:
-        agent, env = strongly_typed((agent, env))
-        state = loop.start(key_from(seed), agent, env, steps=steps)
-        state.fault.raise_if_found()
+    key = key_from(seed)
+    with progress_bar(type(agent).__name__, total, enabled=progress) as show, driving(key, agent, env) as driver:
+        state = driver.start(steps)
         if step == total:
             warnings.warn(f"the warm-up takes all {total} steps, so nothing is learned; raise steps.", stacklevel=2)
             history.close_row(step)
 
         while step < total:
             due = [min((step // interval + 1) * interval, total) for interval in intervals]
-            iterations = min(loop.iterations_for(agent, env, min(*due, step + _CHUNK_STEPS) - step), _CHUNK_ITERATIONS)
-            state, metrics = donating_advance()(agent, env, state, iterations, _CHUNK_ITERATIONS)
-            state.fault.raise_if_found()
-            history.add({name: np.asarray(values)[:iterations] for name, values in metrics.items()})
+            iterations = min(loop.iterations_for(agent, env, min(due) - step), driver.chunk)
+            state, metrics = driver.advance(state, iterations)
+            history.add(metrics)
             step += iterations * stride
             show(step, history.recent_return())
             if step < min(due):
@@ -132,10 +129,10 @@ def train(
     return Result(steps=step, policy=agent.policy(state.learner, explore=False), history=history.columns(), state=state)
 
 
-def _checked_eval_env(env: VectorEnv, eval_env: VectorEnv | None) -> VectorEnv:
+def _checked_eval_env(env: Env, eval_env: Env | None) -> Env:
     if eval_env is None:
         return env
-    vector.check(eval_env)
+    registry.check(eval_env)
     for name in ("observation_space", "action_space"):
         if getattr(eval_env, name) != getattr(env, name):
             raise ValueError(f"eval_env's {name} is {getattr(eval_env, name)}, but env's is {getattr(env, name)}.")

@@ -7,18 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import checks, masks
 from jaxrl.core.arrays import select
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 
 _NAME_BYTES = 64
 
 
 class TrainingError(RuntimeError):
-    """A quantity became NaN or infinite.
+    """A quantity became NaN or infinite, or an action mask allowed nothing.
 
     Attributes:
         quantity: Which one did so first, such as "reward" or "critic_loss".
@@ -30,6 +31,8 @@ class TrainingError(RuntimeError):
         self.quantity, self.step = quantity, step
 
     def __str__(self) -> str:
+        if self.quantity == masks.KEY:
+            return f"{masks.KEY} allowed no action at step {self.step}; check the environment."
         from_env = self.quantity.startswith(("observation", "reward"))
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         return f"{self.quantity} became NaN or infinite at step {self.step}; {advice}."
@@ -59,17 +62,18 @@ class Fault(Record):
             raise TrainingError(name.decode(errors="ignore"), self.step.exact())
 
 
-def watched(rollout: Rollout) -> list[tuple[str, Array]]:
+def watched(spec: Spec, rollout: Rollout) -> list[tuple[str, Array]]:
     """A rollout's floating-point arrays by name, in the order in which a step produces them."""
-    parts = [("observation", rollout.obs), ("action", rollout.actions)]
+    stuck = jnp.where(masks.is_stuck(spec, rollout.obs), jnp.nan, 0.0) if masks.present(spec) else None
+    parts = [("observation", rollout.obs), (masks.KEY, stuck), ("action", rollout.actions)]
     parts += [("observation", rollout.next_obs), ("reward", rollout.rewards)]
     return [(checks.leaf_name(name, path), leaf) for name, tree in parts for path, leaf in _floating(tree)]
 
 
-def first_in(rollout: Rollout) -> Array:
+def first_in(spec: Spec, rollout: Rollout) -> Array:
     """Where the first non-finite number is: time * len(watched) + its place there. With none, time is the length."""
     length, num_envs = rollout.rewards.shape
-    arrays = [array.reshape(length, num_envs, -1) for _, array in watched(rollout)]
+    arrays = [array.reshape(length, num_envs, -1) for _, array in watched(spec, rollout)]
     bad = jnp.stack([~jnp.isfinite(array).all(-1) for array in arrays], axis=1)
     if rollout.valid is not None:
         bad &= rollout.valid[:, None]

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from jaxrl.training.loop import EPISODE_METRICS
+from jaxrl.training.iteration import EPISODE_METRICS
 
 _PER_EPISODE = EPISODE_METRICS[1:]
 

@@ -2,61 +2,22 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.policies import RandomPolicy
 from jaxrl.core import checks
-from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import Agent, Policy
-from jaxrl.core.record import Record, static
-from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, Key, Metrics, Scalar
-from jaxrl.envs import vector
-from jaxrl.envs.collecting import Collector, collect
+from jaxrl.core.protocols import Agent
+from jaxrl.core.types import Array, Key, Metrics
+from jaxrl.envs import registry
+from jaxrl.envs.collecting import collect
+from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import VectorEnv
-from jaxrl.training import faults
-from jaxrl.training.faults import Fault
-
-EPISODE_METRICS = ("episodes", "episode_return", "episode_length")
-_RESERVED = ("step", "eval_return", *EPISODE_METRICS)
-
-Learn: TypeAlias = Callable[[Key, Any, Rollout, Scalar], tuple[Any, Metrics]]
-
-
-class RunState(Record):
-    """Everything that a run carries. Beyond the members below, its layout is private."""
-
-    key: Key
-    agent: Any
-    collector: Collector
-    count: Counter
-    horizon: Array
-    fault: Fault
-
-    @property
-    def learner(self) -> Any:
-        """For `agent.policy`, `agent.value` and `agent.update`."""
-        return self.agent.learner
-
-    @property
-    def steps(self) -> Any:
-        """The exact number of environment steps so far. Read it outside `jit`."""
-        return self.count.exact()
-
-    @property
-    def diverged(self) -> Array:
-        """Whether any quantity has become NaN or infinite."""
-        return self.fault.found
-
-    def check(self) -> None:
-        """Raise `TrainingError` if the run, or any of several vmapped ones, has diverged. Call it outside `jit`."""
-        for member in zip(*jnp.atleast_1d(self.diverged).nonzero(), strict=True):
-            index = member[: self.diverged.ndim]
-            jax.tree.map(lambda leaf, index=index: leaf[index], self.fault).raise_if_found()
+from jaxrl.training import iteration
+from jaxrl.training.iteration import Row
+from jaxrl.training.state import RunState
 
 
 def start(key: Key, agent: Agent, env: VectorEnv, *, steps: int) -> RunState:
@@ -65,6 +26,7 @@ def start(key: Key, agent: Agent, env: VectorEnv, *, steps: int) -> RunState:
     Args:
         steps: The horizon: schedules see progress 1 after this many environment steps, the warm-up included.
     """
+    registry.check(env, compiled=True)
     steps = checked_steps(agent, env, steps)
     return _start(key, agent, env, float(steps), warmup_iterations(agent, env, steps))
 
@@ -85,49 +47,34 @@ def run(agent: Agent, env: VectorEnv, state: RunState, *, iterations: int) -> tu
         >>> state.steps, metrics["episode_return"].shape
         (1280, (10,))
     """
-    vector.check(env)
+    registry.check(env, compiled=True)
     return _run(agent, env, state, checks.count("iterations", iterations))
 
 
-def checked_steps(agent: Agent, env: VectorEnv, steps: int) -> int:
+def checked_steps(agent: Agent, env: Env, steps: int) -> int:
     """`steps` as an int, provided that the agent and the environment are what they should be."""
     if isinstance(agent, type) or not hasattr(agent, "learn"):
         raise TypeError(f"agent must be an instance, such as jaxrl.PPO(), but is {agent!r}.")
-    vector.check(env)
+    registry.check(env)
     return checks.count("steps", steps)
 
 
-def iterations_for(agent: Agent, env: VectorEnv, steps: int) -> int:
+def iterations_for(agent: Agent, env: Env, steps: int) -> int:
     """How many iterations it takes to reach at least this many environment steps."""
     return -(-steps // (agent.rollout_length * env.num_envs))
 
 
-def warmup_iterations(agent: Agent, env: VectorEnv, steps: int) -> int:
+def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
     return iterations_for(agent, env, min(getattr(agent, "warmup_steps", 0), steps))
 
 
 @functools.partial(jax.jit, static_argnames="warmup")
 def _start(key: Key, agent: Any, env: VectorEnv, horizon: float, warmup: int) -> RunState:
-    key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
-    state = RunState(
-        key=key,
-        agent=strongly_typed(agent.init(agent_key, env.spec)),
-        collector=Collector(episodes=env.reset(reset_key), memory=None),
-        count=Counter.of(0),
-        horizon=jnp.float32(horizon),
-        fault=Fault.none(),
-    )
+    state, memory_key = iteration.initial(key, agent, env.spec, horizon, env.reset)
     if warmup:
-
-        def store(key: Key, agent_state: Any, rollout: Rollout, progress: Scalar) -> tuple[Any, Metrics]:
-            return agent.store(agent_state, rollout), {}
-
-        def iteration(state: RunState) -> tuple[RunState, _Row]:
-            return _iterate(env, state, RandomPolicy(spec=env.spec), store, agent.rollout_length)
-
-        state, _ = _repeat(iteration, state, warmup, warmup)
-    memory = agent.policy(state.learner, explore=True).init_memory(memory_key, env.num_envs)
-    return state.replace(collector=state.collector.replace(memory=strongly_typed(memory)))
+        state, _ = _repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
+    memory = iteration.fresh_memory(memory_key, agent, state.learner, env.num_envs)
+    return state.replace(collector=state.collector.replace(memory=memory))
 
 
 @functools.partial(jax.jit, static_argnames="iterations")
@@ -139,75 +86,30 @@ def advance(
     agent: Agent, env: VectorEnv, state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
     """`run`, with room for `rows` rows of metrics. `iterations` may be traced, so one program serves every length."""
-
-    def iteration(state: RunState) -> tuple[RunState, _Row]:
-        return _iterate(env, state, agent.policy(state.learner, explore=True), agent.learn, agent.rollout_length)
-
-    state, metrics = _repeat(iteration, state, iterations, rows)
-    # Bad weights show in the next iteration's metrics, but the last update has no next iteration.
-    broken = faults.any_in(agent.policy(state.learner, explore=False))
-    return state.replace(fault=state.fault.note(["a policy weight"], 0, state.count, found=broken)), metrics
+    state, metrics = _repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
+    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
 
 
-class _Row(Record):
-    """What an iteration reports, as one vector, so that keeping it costs one write.
-
-    The vector holds the position that `faults.first_in` found, and then the metrics.
-    """
-
-    values: Array
-    metrics: tuple[str, ...] = static()
-    watched: tuple[str, ...] = static()
-    shape: tuple[int, ...] = static()
-
-
-def _iterate(env: VectorEnv, state: RunState, policy: Policy, learn: Learn, length: int) -> tuple[RunState, _Row]:
-    key, collect_key, learn_key = jax.random.split(state.key, 3)
-    progress = jnp.minimum(state.count.approximate() / state.horizon, 1.0)
-    collector, rollout, episode_metrics = collect(collect_key, env, policy, state.collector, length)
-    agent_state, metrics = learn(learn_key, state.agent, rollout, progress)
-    count = state.count.add(length * env.num_envs)
-
-    if taken := sorted(metrics.keys() & _RESERVED):
-        raise ValueError(f"the agent reports {taken[0]!r}, which is one of the loop's own metrics; rename it.")
-    checks.scalars(**metrics)
-    # Losses first: of the metrics that turn NaN together, they are the cause.
-    metrics = dict(sorted(metrics.items(), key=lambda item: ("loss" not in item[0], "actor" in item[0], item[0])))
-    metrics |= episode_metrics | {"step": count.approximate()}
-    row = _Row(
-        values=jnp.array([faults.first_in(rollout), *metrics.values()], jnp.float32),
-        metrics=tuple(metrics),
-        watched=tuple(name for name, _ in faults.watched(rollout)),
-        shape=rollout.rewards.shape,
+def _iterate(agent: Agent, env: VectorEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
+    policy = agent.policy(state.learner, explore=True) if learns else RandomPolicy(spec=env.spec)
+    key = iteration.collect_key(state.key)
+    collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)
+    return iteration.absorb(
+        agent, env.spec, state.replace(collector=collector), rollout, episode_metrics, learns=learns
     )
-    return state.replace(key=key, agent=agent_state, collector=collector, count=count), row
 
 
 def _repeat(
-    iteration: Callable[[RunState], tuple[RunState, _Row]], state: RunState, iterations: int | Array, rows: int
+    once: Callable[[RunState], tuple[RunState, Row]], state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
-    iteration = jax.jit(iteration, inline=True)  # So that asking for its shapes and running it share one trace.
-    _, form = jax.eval_shape(iteration, state)
+    once = jax.jit(once, inline=True)  # So that asking for its shapes and running it share one trace.
+    _, form = jax.eval_shape(once, state)
 
     def body(index: Array, carry: tuple[RunState, Array]) -> tuple[RunState, Array]:
-        state, row = iteration(carry[0])
+        state, row = once(carry[0])
         return state, jax.lax.dynamic_update_index_in_dim(carry[1], row.values, index, 0)
 
     # With a fixed number of iterations, this is a `lax.scan`.
     end, table = jax.lax.fori_loop(0, iterations, body, (state, jnp.zeros((rows, *form.values.shape), jnp.float32)))
-    metrics = dict(zip(form.metrics, table[:, 1:].T, strict=True))
-    return end.replace(fault=_first_fault(state, form, table, iterations)), metrics
-
-
-def _first_fault(before: RunState, form: _Row, table: Array, iterations: int | Array) -> Fault:
-    """Search the finished table, which spares the loop from doing so."""
-    length, num_envs = form.shape
-    time, place = jnp.divmod(table[:, 0].astype(jnp.int32), len(form.watched))
-    must_be_finite = jnp.array([name not in EPISODE_METRICS for name in form.metrics])
-    bad = jnp.column_stack([time < length, ~jnp.isfinite(table[:, 1:]) & must_be_finite])
-    bad &= (jnp.arange(len(table)) < iterations)[:, None]
-    row = bad.any(1).argmax()
-    column = bad[row].argmax()
-    which = jnp.where(column == 0, place[row], len(form.watched) + column - 1)
-    step = before.count.add_product(row * length + jnp.minimum(time[row] + 1, length), num_envs)
-    return before.fault.note(form.watched + form.metrics, which, step, found=bad.any())
+    fault = iteration.first_fault(state.fault, state.count, form, table, iterations)
+    return end.replace(fault=fault), form.columns(table)

@@ -23,7 +23,7 @@ def progress_bar(title: str, total: int, *, enabled: bool) -> Iterator[Callable[
     columns = [TextColumn("{task.description}"), BarColumn(bar_width=16), MofNCompleteColumn()]
     columns += [TextColumn("{task.fields[status]}"), TimeRemainingColumn(), TextColumn("left")]
     bar = Progress(*columns, console=console, auto_refresh=False)
-    task = bar.add_task(title, total=total, status="compiling")
+    task = bar.add_task(title, total=total, status="starting")
     # In a notebook, IPython's own display handle needs no widget extension, as rich's live display would.
     draw = _notebook_drawer(bar) if console.is_jupyter else bar.refresh
     first: tuple[float, int] | None = None

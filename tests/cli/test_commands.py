@@ -73,3 +73,31 @@ def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):
     status, out, err = jaxrl(capsys, line)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_gymnasium_task_trains_in_subprocesses(capsys):
+    flags = (
+        "--steps 64 --num-envs 2 --processes 1 --rollout-length 8 --max-episode-steps 5 --eval-episodes 2 --hidden 8"
+    )
+    status, out, _ = jaxrl(capsys, f"train ppo CliffWalking-v1 {flags}")
+    assert status == 0
+    assert -500 <= float(re.search(r"mean return (\S+) over 2 episodes, after 64 steps", out)[1]) <= -5
+
+
+@pytest.mark.parametrize(
+    ("task", "package", "extra"),
+    [
+        ("ALE/Pong-v5", "ale_py", "atari"),
+        ("HalfCheetah-v5", "mujoco", "mujoco"),
+        ("LunarLander-v3", "Box2D", "box2d"),
+        ("CartPole-v1 --backend envpool", "envpool", "envpool"),
+        ("Breakout-MinAtar", "gymnax", "gymnax"),
+        ("ant --backend brax", "brax", "brax"),
+        ("CartpoleBalance --backend playground", "mujoco_playground", "playground"),
+    ],
+)
+def test_a_missing_extra_gets_its_install_command(capsys, monkeypatch, task, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    status, _, err = jaxrl(capsys, f"train ppo {task}")
+    assert status == 2
+    assert err.endswith(f"pip install '.[{extra}]'\n")

@@ -1,0 +1,70 @@
+"""Atari games, through ALE's vector environment and its own preprocessing."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+
+from jaxrl.core.spaces import Spec, StackedBox
+from jaxrl.envs.host.env import HostEnv
+from jaxrl.envs.host.pool import Leaves, Outcome, Pool
+from jaxrl.envs.host.vectorized import Vectorized
+
+ENTRY_POINT = "ale_py.vector_env:AtariVectorEnv"
+
+# ALE's `episodic_life` starts a new game after the first life, so later ones would never be played.
+_FIXED = ("autoreset_mode", "batch_size", "episodic_life")
+
+
+class _Games(Vectorized):
+    """A lost life is `terminated` and rewards are clipped, but the scores and episodes reported are the game's own."""
+
+    def __init__(self, env: Any, spec: Spec, *, clips: bool) -> None:
+        super().__init__(env, spec)
+        self._clips = clips
+
+    def reset(self, seeds: list[int]) -> Leaves:
+        obs, info = self._env.reset(seed=np.array(seeds))
+        self._frames = info["episode_frame_number"].copy()
+        return self._observations(obs)
+
+    def step(self, actions: Leaves) -> Outcome:
+        outcome, info = self._raw_step(actions)
+        # After a lost life the game goes on, and `final_obs` holds nothing of use.
+        frames, self._frames = self._frames, info["episode_frame_number"].copy()
+        outcome.finished = outcome.truncated | (outcome.terminated & (self._frames <= frames))
+        if outcome.finished.any():
+            outcome.next_obs = self._with_finals(outcome.obs, info, outcome.finished)
+        outcome.scores = outcome.rewards
+        outcome.rewards = outcome.rewards.clip(-1, 1) if self._clips else outcome.rewards
+        return outcome
+
+
+def make(
+    entry: EnvSpec, *, num_envs: int, max_episode_steps: int | None, reward_clipping: bool = True, **settings: Any
+) -> HostEnv:
+    """The settings are those of `ale_py.vector_env.AtariVectorEnv`, with `life_loss_info` on by default."""
+    if fixed := [name for name in _FIXED if name in settings]:
+        raise ValueError(f"{fixed[0]} cannot be set for Atari games; life_loss_info says whether a lost life ends one.")
+    options: dict[str, Any] = {"life_loss_info": True, "reward_clipping": False, **settings}
+    if max_episode_steps is not None:
+        skip = (entry.kwargs | settings)["frameskip"]
+        options["max_num_frames_per_episode"] = skip * max_episode_steps
+
+    def games(size: int) -> Any:
+        return contextlib.closing(gymnasium.make_vec(entry, size, autoreset_mode=AutoresetMode.SAME_STEP, **options))
+
+    with games(1) as env:
+        space = StackedBox(env.single_observation_space)
+        spec = Spec(observation_space=space, action_space=env.single_action_space, num_envs=num_envs)
+
+    @contextlib.contextmanager
+    def opener(size: int, seed: int) -> Iterator[Pool]:
+        with games(size) as env:
+            yield _Games(env, spec, clips=reward_clipping)
+
+    return HostEnv(spec=spec, _opener=opener)

@@ -1,0 +1,68 @@
+"""Brax, and MuJoCo Playground, which has the same interface.
+
+Their own automatic reset loses the final observation and replays one start state, so the raw environment is used.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box
+
+from jaxrl.core import extras, names, spaces
+from jaxrl.core.protocols import Step
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import HasSpec, Spec
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.vector import VectorEnv, from_jax
+
+_LIMIT = 1000
+_TRAINING_WRAPPERS = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
+
+
+class _Task(HasSpec, Record):
+    env: Any = static()
+    spec: Spec = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state = self.env.reset(_raw(key))
+        return state, state.obs
+
+    def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
+        # These environments write to the dictionaries of the state that they are given.
+        state = self.env.step(jax.tree.map(lambda leaf: leaf, state), action)
+        done, timed_out = state.done != 0, jnp.asarray(state.info.get("time_out", 0)) != 0
+        return state, Step(obs=state.obs, reward=state.reward, terminated=done & ~timed_out, truncated=done & timed_out)
+
+
+def from_brax(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _LIMIT) -> VectorEnv:
+    """A raw environment of Brax or of MuJoCo Playground. Its actions run from -1 to 1."""
+    if not hasattr(env, "action_size"):
+        raise TypeError(f"from_brax needs an environment of Brax or MuJoCo Playground, but got {env!r}.")
+    layer = env
+    while layer is not None:
+        if (kind := type(layer).__name__) in _TRAINING_WRAPPERS:
+            raise ValueError(f"the environment is wrapped in {kind}; pass it without, as get_environment gives it.")
+        layer = vars(layer).get("env")
+    example = jax.eval_shape(env.reset, _raw(jax.random.key(0))).obs
+    space = spaces.from_tree(jax.tree.map(lambda leaf: Box(-np.inf, np.inf, leaf.shape), example))
+    spec = Spec(observation_space=space, action_space=Box(-1.0, 1.0, (env.action_size,)))
+    return from_jax(_Task(env=env, spec=spec), num_envs=num_envs, max_episode_steps=max_episode_steps)
+
+
+def make(
+    name: str, *, num_envs: int, max_episode_steps: int | None, pipeline: str | None = None, **settings: Any
+) -> VectorEnv:
+    """`pipeline` is what Brax calls the backend, such as "spring". The settings go to the task's constructor."""
+    library = extras.load("brax.envs", extra="brax")
+    names.look_up("Brax task", name, library._envs)
+    env = library.get_environment(name, **settings, **({} if pipeline is None else {"backend": pipeline}))
+    return from_brax(
+        env, num_envs=num_envs, max_episode_steps=_LIMIT if max_episode_steps is None else max_episode_steps
+    )
+
+
+def _raw(key: Key) -> Array:
+    """The untyped key that these libraries expect."""
+    return jax.random.key_data(key)

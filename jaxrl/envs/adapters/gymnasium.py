@@ -1,0 +1,207 @@
+"""Gymnasium's environments, and any that follow its interface."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from jaxrl.core import checks, extras, names, spaces
+from jaxrl.core.spaces import Spec, StackedBox
+from jaxrl.envs.adapters import atari, envpool
+from jaxrl.envs.host import instances, workers
+from jaxrl.envs.host.env import HostEnv
+from jaxrl.envs.host.instances import Factory, Instances
+from jaxrl.envs.host.pool import Pool, claimed
+from jaxrl.envs.host.vectorized import Vectorized, mode_of
+
+# Wrappers that pass observations on untouched, one for each step.
+_TRANSPARENT = (
+    gymnasium.ActionWrapper,
+    gymnasium.RewardWrapper,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.TimeLimit,
+)
+
+
+def from_gymnasium(
+    source: Any, *, num_envs: int | None = None, processes: int = 0, max_episode_steps: int | None = None
+) -> HostEnv:
+    """A Python environment that follows Gymnasium's interface.
+
+    Args:
+        source: An id; a factory, which is a function or class that makes a new instance at each call; an instance;
+            a list of factories or of instances; or a vector environment, or a factory of one. A factory is called
+            once here, to read the spaces. What you pass as an instance is never closed.
+        num_envs: How many instances to make from an id or a factory; by default 1.
+        processes: How many subprocesses to share those out among; 0 steps them in this one.
+        max_episode_steps: A time limit. It takes the place of an id's own.
+
+    Example:
+        >>> from_gymnasium(lambda: gymnasium.make("FrozenLake-v1"), num_envs=4).observation_space
+        Discrete(16)
+    """
+    size = None if num_envs is None else checks.count("num_envs", num_envs)
+    limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
+    if checks.count("processes", processes, minimum=0) and os.name != "posix":
+        raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
+    if isinstance(source, str):
+        return make(source, num_envs=size or 1, max_episode_steps=limit, processes=processes)
+
+    is_list = isinstance(source, list | tuple)
+    sources = list(source) if is_list else [source]
+    if not sources or len({_is_factory(each) for each in sources}) != 1:
+        raise TypeError("a list must hold either factories or instances, and at least one.")
+    if not _is_factory(sources[0]):
+        if processes:
+            raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
+        return _borrowing(sources, size, limit)
+
+    specs = []
+    for factory in sources:
+        with _closing(factory) as env:
+            if _is_vector(env):
+                if processes or is_list:
+                    raise ValueError("a factory of vector environments takes neither processes nor a list.")
+                return _vector_factory(factory, _vector_spec(env, size, limit))
+            specs.append(_spec(env, len(sources) if is_list else size or 1))
+    spec = _common(specs, size)
+    factories = sources if is_list else sources * spec.num_envs
+
+    def opener(size: int, seed: int) -> AbstractContextManager[Pool]:
+        if processes:
+            return workers.opened(factories[:size], spec, limit, int(processes))
+        return instances.opened(factories[:size], spec, limit)
+
+    return HostEnv(spec=spec, _opener=opener)
+
+
+def make(name: str, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any) -> HostEnv:
+    """An environment from Gymnasium's registry. The settings go to its constructor."""
+    if name.startswith("ALE/"):
+        extras.load("ale_py", extra="atari")
+    entry: Any = _entry(name)
+    if entry.vector_entry_point == atari.ENTRY_POINT and name.startswith("ALE/"):
+        if processes:
+            raise ValueError("Atari games run in ALE's own threads, so they take no processes.")
+        return atari.make(entry, num_envs=num_envs, max_episode_steps=max_episode_steps, **settings)
+    if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):  # Not a worker's `__main__`.
+        entry = dataclasses.replace(entry, entry_point=load_env_creator(entry.entry_point))
+    # The library has checks of its own, and Gymnasium's refuse values that it accepts.
+    options: dict[str, Any] = {"max_episode_steps": max_episode_steps, "disable_env_checker": True} | settings
+    try:
+        return from_gymnasium(
+            functools.partial(gymnasium.make, entry, **options), num_envs=num_envs, processes=processes
+        )
+    except gymnasium.error.DependencyNotInstalled as error:
+        for package, extra in (("MuJoCo", "mujoco"), ("Box2D", "box2d")):
+            if f".envs.{extra}" in str(entry.entry_point):
+                raise extras.missing(package, extra=extra) from error
+        raise ModuleNotFoundError(str(error)) from error
+
+
+def _entry(name: str) -> EnvSpec:
+    module, _, registered = name.rpartition(":")
+    if module:
+        __import__(module)
+    return names.look_up("task", registered, gymnasium.registry)
+
+
+def _borrowing(envs: list[Any], size: int | None, limit: int | None) -> HostEnv:
+    if len(envs) == 1 and _is_vector(envs[0]):
+        spec = _vector_spec(envs[0], size, limit)
+        return HostEnv(spec=spec, _opener=lambda *_: contextlib.nullcontext(_pool(envs[0], spec)), _borrowed=(envs[0],))
+    spec = _common([_spec(env, len(envs)) for env in envs], size)
+
+    def opener(size: int, seed: int) -> AbstractContextManager[Pool]:
+        return contextlib.nullcontext(Instances(envs[:size], spec, limit))
+
+    return HostEnv(spec=spec, _opener=opener, _borrowed=tuple(envs))
+
+
+def _vector_factory(factory: Factory, spec: Spec) -> HostEnv:
+    @contextlib.contextmanager
+    def opener(size: int, seed: int) -> Iterator[Pool]:
+        with _closing(factory) as env:
+            yield _pool(env, spec)
+
+    return HostEnv(spec=spec, _opener=opener)
+
+
+def _pool(env: Any, spec: Spec) -> Pool:
+    if type(env) is SyncVectorEnv and mode_of(env) == AutoresetMode.SAME_STEP:
+        return Instances(env.envs, spec, None)  # Its own reset overwrites a final observation whose array is reused.
+    return envpool.pool(env, spec) if envpool.is_pool(env.unwrapped) else Vectorized(env, spec)
+
+
+@contextlib.contextmanager
+def _closing(factory: Factory) -> Iterator[Any]:
+    env = factory()
+    with claimed([env]):
+        try:
+            yield env
+        except BaseException:
+            if hasattr(getattr(env, "unwrapped", None), "processes"):  # Asking dead workers to stop would fail.
+                with contextlib.suppress(Exception):
+                    env.close(terminate=True)
+                for process in env.unwrapped.processes:
+                    process.kill()
+                    process.join()
+            else:
+                instances.close(env)
+            raise
+        instances.close(env)
+
+
+def _is_factory(source: Any) -> bool:
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
+
+
+def _is_vector(env: Any) -> bool:
+    return isinstance(env, VectorEnv)
+
+
+def _spec(env: Any, size: int) -> Spec:
+    if missing := [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]:
+        raise TypeError(f"{type(env).__name__} is not an environment: it lacks {', '.join(missing)}.")
+    if hasattr(env, "num_envs") and (_is_vector(env) or hasattr(env, "step_wait")):
+        raise TypeError(f"{type(env).__name__} holds several environments; pass one Gymnasium vector environment.")
+    return Spec(observation_space=_observation_space(env), action_space=env.action_space, num_envs=size)
+
+
+def _vector_spec(env: Any, size: int | None, limit: int | None) -> Spec:
+    if limit is not None:
+        raise ValueError("a vector environment sets its own time limit, so leave max_episode_steps out.")
+    space = env.single_observation_space
+    if type(env) is SyncVectorEnv:
+        space = _observation_space(env.envs[0])
+    return _common([Spec(observation_space=space, action_space=env.single_action_space, num_envs=env.num_envs)], size)
+
+
+def _common(specs: Sequence[Spec], size: int | None) -> Spec:
+    if others := [spec for spec in specs if spec != specs[0]]:
+        raise ValueError(f"all environments need the same spaces, but there are {specs[0]} and {others[0]}.")
+    if size not in (None, specs[0].num_envs):
+        raise ValueError(f"num_envs is {size}, but {specs[0].num_envs} were given; for more, pass one factory.")
+    return specs[0]
+
+
+def _observation_space(env: Any) -> gymnasium.Space:
+    """The environment's own, with its stacks marked if they come straight from `FrameStackObservation`."""
+    inner = env
+    while isinstance(inner, _TRANSPARENT):
+        inner = inner.env
+    if type(inner) is not wrappers.FrameStackObservation:
+        return env.observation_space
+    marked = spaces.map_leaves(lambda leaf: StackedBox(leaf) if isinstance(leaf, Box) else leaf, env.observation_space)
+    return spaces.from_tree(marked)

@@ -1,0 +1,67 @@
+"""gymnax, below its own automatic reset."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box
+
+from jaxrl.core import extras, names, spaces
+from jaxrl.core.protocols import Step
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import HasSpec, Spec
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.vector import VectorEnv, from_jax
+
+
+class _Task(HasSpec, Record):
+    env: Any = static()
+    spec: Spec = static()
+    params: PyTree
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        obs, state = self.env.reset_env(key, self.params)
+        return state, obs
+
+    def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
+        obs, state, reward, terminated, _ = self.env.step_env(key, state, action, self.params)
+        truncated = self.env.is_truncated(state, self.params)
+        return state, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated)
+
+
+def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> VectorEnv:
+    """A gymnax environment. Its `params`, by default its own, are leaves at `result.task.params`."""
+    if not hasattr(env, "is_truncated"):
+        raise TypeError(f"from_gymnax needs an environment of gymnax 1.0 or later, but got {env!r}.")
+    params = env.default_params if params is None else params
+    convert = extras.load("gymnax.environments.spaces", extra="gymnax").gymnax_space_to_gym_space
+    declared, action_space = convert(env.observation_space(params)), convert(env.action_space(params))
+    example = jax.eval_shape(env.reset_env, jax.random.key(0), params)[0]
+    spec = Spec(observation_space=_true_space(declared, example), action_space=action_space)
+    task = _Task(env=env, spec=spec, params=params)
+    return from_jax(task, num_envs=num_envs, max_episode_steps=int(params.max_steps_in_episode))
+
+
+def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> VectorEnv:
+    """Settings that are fields of the task's `EnvParams` go there, and the rest to its constructor."""
+    library = extras.load("gymnax", extra="gymnax")
+    names.look_up("gymnax task", name, dict.fromkeys(library.registered_envs))
+    fields = {field.name for field in dataclasses.fields(library.make(name)[1])}
+    env, params = library.make(name, **{key: value for key, value in settings.items() if key not in fields})
+    changes = {key: value for key, value in settings.items() if key in fields}
+    if max_episode_steps is not None:
+        changes["max_steps_in_episode"] = max_episode_steps
+    return from_gymnax(env, params.replace(**changes), num_envs=num_envs)
+
+
+def _true_space(declared: Space, example: PyTree) -> Space:
+    """Some tasks declare another shape or kind of number than they give."""
+    if not isinstance(example, jax.ShapeDtypeStruct):
+        return declared
+    is_lossy = jnp.issubdtype(example.dtype, jnp.floating) and not jnp.issubdtype(
+        spaces.dtype_of(declared), jnp.floating
+    )
+    return Box(-np.inf, np.inf, example.shape) if is_lossy or declared.shape != example.shape else declared

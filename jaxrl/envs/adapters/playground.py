@@ -1,0 +1,21 @@
+"""MuJoCo Playground's registry."""
+
+from typing import Any
+
+from jaxrl.core import extras, names
+from jaxrl.envs import wrappers
+from jaxrl.envs.adapters.brax import from_brax
+from jaxrl.envs.vector import VectorEnv
+
+
+def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> VectorEnv:
+    """The settings override the task's config. `impl` is "jax" by default, since that runs on every device."""
+    registry = extras.load("mujoco_playground", extra="playground").registry
+    names.look_up("MuJoCo Playground task", name, dict.fromkeys(registry.ALL_ENVS))
+    config = registry.get_default_config(name)
+    for setting in settings:
+        names.look_up(f"{name} setting", setting.split(".")[0], dict.fromkeys(config))
+    config.update_from_flattened_dict({"impl": "jax"} | settings)
+    limit = config.episode_length if max_episode_steps is None else max_episode_steps
+    env = from_brax(registry.load(name, config), num_envs=num_envs, max_episode_steps=limit)
+    return env if config.action_repeat == 1 else wrappers.action_repeat(env, config.action_repeat)

@@ -1,0 +1,1 @@
+"""Environments that run in Python, outside the compiled program."""

@@ -1,0 +1,48 @@
+"""A recipe for a batch of Python environments."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.spaces import HasSpec, Spec
+from jaxrl.core.types import Key
+from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.envs.host.pool import Pool, claimed, identity
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class HostEnv(HasSpec):
+    """What `from_gymnasium` returns, and `make` for a Python backend.
+
+    It holds nothing open. `train` and `evaluate` make their own instances and close them, unless they were passed in.
+    """
+
+    spec: Spec
+    # From the number of instances wanted, which a vector environment ignores, and a seed.
+    _opener: Callable[[int, int], AbstractContextManager[Pool]]
+    _borrowed: tuple[Any, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"HostEnv({self.spec})"
+
+
+@contextlib.contextmanager
+def opened(env: HostEnv, *, size: int, seed: int) -> Iterator[HostEpisodes]:
+    """`size` instances, if that is ours to choose. Reset them first."""
+    with claimed(env._borrowed), env._opener(size, seed) as pool:
+        yield HostEpisodes(pool, env.spec)
+
+
+def shares_instances(first: object, second: object) -> bool:
+    ours, theirs = ({identity(env) for env in getattr(side, "_borrowed", ())} for side in (first, second))
+    return not ours.isdisjoint(theirs)
+
+
+def seeds_from(key: Key, count: int) -> list[int]:
+    """The first seeds are the same for any count. They leave room below 2**31 for a library to add an index."""
+    return (np.random.SeedSequence(np.asarray(jax.random.key_data(key))).generate_state(count) >> 2).tolist()

@@ -1,0 +1,70 @@
+"""What the library asks of a batch of Python environments.
+
+Observations and actions travel as lists of `[B, ...]` NumPy arrays, one for each innermost space. A pool never changes
+an array that it has returned.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+Leaves: TypeAlias = list[np.ndarray]
+
+_in_use: set[int] = set()
+
+
+@dataclasses.dataclass(kw_only=True, slots=True)
+class Outcome:
+    """One step of every instance.
+
+    Attributes:
+        obs: What to act on next.
+        next_obs: The true successors. This is `obs` itself if nothing was reset.
+        valid: False where the step only reset the instance.
+        scores: What reported returns count, if not the rewards.
+        finished: Where a reported episode ends, if not wherever a flag is set. A game may outlast several lives.
+    """
+
+    obs: Leaves
+    next_obs: Leaves
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    valid: np.ndarray
+    scores: np.ndarray | None = None
+    finished: np.ndarray | None = None
+
+
+class Pool(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def reset(self, seeds: list[int]) -> Leaves:
+        """Begin an episode in every instance."""
+
+    def step(self, actions: Leaves) -> Outcome:
+        """Step every instance, and see to the resets."""
+
+
+def identity(env: Any) -> int:
+    """Equal for two wrappers round one environment."""
+    return id(getattr(env, "unwrapped", env))
+
+
+@contextlib.contextmanager
+def claimed(envs: Iterable[Any]) -> Iterator[None]:
+    """Make sure that nothing else of ours steps these environments meanwhile."""
+    mine = [identity(env) for env in envs]
+    if len(set(mine)) < len(mine) or not _in_use.isdisjoint(mine):
+        raise ValueError(
+            "this environment instance is already in use. A factory must make a new one at each call, and evaluating "
+            "during training needs instances of its own, as eval_env."
+        )
+    _in_use.update(mine)
+    try:
+        yield
+    finally:
+        _in_use.difference_update(mine)

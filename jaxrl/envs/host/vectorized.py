@@ -1,0 +1,97 @@
+"""A pool over a vector environment of Gymnasium's kind, in any of its three reset modes."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from jaxrl.core import spaces
+from jaxrl.core.spaces import Spec
+from jaxrl.envs.host import values
+from jaxrl.envs.host.pool import Leaves, Outcome
+
+
+def mode_of(env: Any) -> AutoresetMode:
+    """The attribute comes first, because on Gymnasium 1.3 instances share their `metadata`."""
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+
+
+class Vectorized:
+    def __init__(self, env: Any, spec: Spec, *, takes_seeds: bool = True) -> None:
+        self._env, self._space, self._mode, self._takes_seeds = env, spec.observation_space, mode_of(env), takes_seeds
+        self._action_structure = spaces.innermost(spec.action_space)[1]
+        self.size = int(env.num_envs)
+        self._ended = np.zeros(self.size, bool)
+
+    def reset(self, seeds: list[int]) -> Leaves:
+        self._ended = np.zeros(self.size, bool)
+        with _deaths_explained():
+            return self._observations(self._env.reset(seed=seeds[0] if self._takes_seeds else None)[0])
+
+    def step(self, actions: Leaves) -> Outcome:
+        outcome, info = self._raw_step(actions)
+        ended = outcome.terminated | outcome.truncated
+        if self._mode == AutoresetMode.NEXT_STEP:
+            outcome.valid, self._ended = ~self._ended, ended & ~self._ended
+        elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
+            outcome.next_obs = self._with_finals(outcome.obs, info, ended)
+            _warn_if_overwritten(outcome)
+        elif ended.any():
+            with _deaths_explained():
+                fresh = self._observations(self._env.reset(options={"reset_mask": ended.copy()})[0])
+            # Only these rows: the others may have passed through a wrapper a second time.
+            outcome.obs = [np.where(ended, new.T, old.T).T for new, old in zip(fresh, outcome.obs, strict=True)]
+        return outcome
+
+    def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:
+        with _deaths_explained():
+            obs, rewards, terminated, truncated, info = self._env.step(self._action_structure.unflatten(actions))
+        leaves, shape = self._observations(obs), (self.size,)
+        outcome = Outcome(
+            obs=leaves,
+            next_obs=leaves,
+            rewards=values.copied("reward", rewards, shape, "one step"),
+            terminated=values.copied("terminated", terminated, shape, "one step").astype(bool),
+            truncated=values.copied("truncated", truncated, shape, "one step").astype(bool),
+            valid=np.ones(shape, bool),
+        )
+        return outcome, info
+
+    def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
+        if "final_obs" not in info:
+            raise ValueError("the vector environment resets in the same step, but its info has no 'final_obs'.")
+        successors = [leaf.copy() for leaf in obs]
+        for index in np.flatnonzero(ended):
+            for leaf, final in zip(successors, values.observation(self._space, info["final_obs"][index]), strict=True):
+                leaf[index] = final
+        return successors
+
+    def _observations(self, obs: Any) -> Leaves:
+        return values.observation(self._space, obs, (self.size,))
+
+
+@contextlib.contextmanager
+def _deaths_explained() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, BrokenPipeError, ConnectionResetError) as error:
+        raise RuntimeError(
+            f"lost the connection to the vector environment; a worker may have died: {error!r}"
+        ) from error
+
+
+def _warn_if_overwritten(outcome: Outcome) -> None:
+    for index in np.flatnonzero(outcome.truncated & ~outcome.terminated):
+        pairs = [
+            (a[index], b[index]) for a, b in zip(outcome.obs, outcome.next_obs, strict=True) if a.dtype.kind == "f"
+        ]
+        if pairs and all(np.array_equal(a, b) for a, b in pairs):
+            warnings.warn(
+                "a final observation equals the first one of the next episode. If the environment reuses one array, "
+                "the vector environment has lost the real one; return copies, or pass jaxrl the factory.",
+                stacklevel=1,
+            )

@@ -1,0 +1,176 @@
+"""A pool of single environments, shared out among subprocesses.
+
+Gymnasium's `AsyncVectorEnv` is not used for this. It forks, which is unsafe once JAX has threads, or else runs the
+user's script again in each child. It also needs a process for every instance, and hangs on an exception that cannot be
+pickled. A worker here is a fresh interpreter that is sent its factories.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from jaxrl.core.spaces import Spec
+from jaxrl.envs.host import instances
+from jaxrl.envs.host.instances import Factory
+from jaxrl.envs.host.pool import Leaves, Outcome
+
+_SECONDS_TO_CLOSE = 10.0
+_SECONDS_BETWEEN_CHECKS = 0.5
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.connection, theirs = multiprocessing.Pipe()
+        self.is_busy = False
+        # The accelerator is the learner's. In a session of its own, a worker is spared the terminal's Ctrl-C.
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "JAX_PLATFORMS": "cpu"}
+        with theirs:
+            command = [sys.executable, "-P", "-c", f"import {__name__} as workers; workers.serve({theirs.fileno()})"]
+            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables, start_new_session=True)
+
+    def send(self, message: Any) -> None:
+        self.is_busy = True
+        with contextlib.suppress(OSError):  # `receive` will say why.
+            self.connection.send(message)
+
+    def receive(self) -> Any:
+        try:
+            if not self.connection.poll():
+                raise EOFError
+            reply = self.connection.recv()
+        except (EOFError, OSError):
+            raise RuntimeError(f"environment worker {self.process.pid} died: {self._cause()}.") from None
+        self.is_busy = False
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def _cause(self) -> str:
+        try:
+            status = self.process.wait(_SECONDS_TO_CLOSE)
+        except subprocess.TimeoutExpired:
+            return "it closed its connection"
+        return f"it exited with status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
+
+
+class Workers:
+    """Gives what `Instances` would, however many workers there are."""
+
+    def __init__(self, workers: list[_Worker], shares: list[slice]) -> None:
+        self._workers, self._shares, self.size = workers, shares, shares[-1].stop
+
+    def reset(self, seeds: list[int]) -> Leaves:
+        return _joined(_ask(self._workers, [("reset", seeds[share]) for share in self._shares]))
+
+    def step(self, actions: Leaves) -> Outcome:
+        parts = _ask(self._workers, [("step", [leaf[share] for leaf in actions]) for share in self._shares])
+        obs, next_obs = (_joined([getattr(part, name) for part in parts]) for name in ("obs", "next_obs"))
+        rewards, terminated, truncated, valid = _joined(
+            [[p.rewards, p.terminated, p.truncated, p.valid] for p in parts]
+        )
+        return Outcome(
+            obs=obs, next_obs=next_obs, rewards=rewards, terminated=terminated, truncated=truncated, valid=valid
+        )
+
+
+@contextlib.contextmanager
+def opened(
+    factories: Sequence[Factory], spec: Spec, max_episode_steps: int | None, processes: int
+) -> Iterator[Workers]:
+    """Workers that have made their instances. None outlives the block."""
+    count = min(processes, len(factories))
+    shares = [slice(len(factories) * i // count, len(factories) * (i + 1) // count) for i in range(count)]
+    try:
+        orders = [cloudpickle.dumps((factories[share], spec, max_episode_steps)) for share in shares]
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(f"a factory must be picklable to go to another process, but: {error}.") from None
+    workers: list[_Worker] = []
+    try:
+        for _ in shares:
+            workers.append(_Worker())
+        _ask(workers, orders)
+        yield Workers(workers, shares)
+    finally:
+        _stop(workers)
+
+
+def _ask(workers: list[_Worker], messages: Sequence[Any]) -> list[Any]:
+    """Each worker's reply. They are read as they come, so that one's failure is not hidden by another's slowness."""
+    for worker, message in zip(workers, messages, strict=True):
+        worker.send(message)
+    replies = {}
+    while waiting := [worker for worker in workers if worker.is_busy]:
+        ready = wait([worker.connection for worker in waiting], _SECONDS_BETWEEN_CHECKS)
+        for worker in waiting:
+            # A dead worker's connection stays open if a child of the environment has inherited it.
+            if worker.connection in ready or worker.process.poll() is not None:
+                replies[worker] = worker.receive()
+    return [replies[worker] for worker in workers]
+
+
+def _stop(workers: list[_Worker]) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    try:
+        for worker in workers:
+            if worker.is_busy:
+                worker.process.terminate()
+            worker.connection.close()
+        for worker in workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(max(deadline - time.monotonic(), 0))
+    finally:
+        for worker in workers:
+            worker.process.kill()
+            worker.process.wait()
+
+
+def _joined(parts: list[Leaves]) -> Leaves:
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def serve(descriptor: int) -> None:
+    """A worker's whole life. It closes its instances when the connection ends, as it does if the parent dies."""
+    os.set_inheritable(descriptor, False)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    with Connection(descriptor) as connection, contextlib.ExitStack() as stack:
+        pool = None
+        try:
+            while True:
+                message = connection.recv()
+                try:
+                    if pool is None:
+                        pool, reply = stack.enter_context(instances.opened(*pickle.loads(message))), None
+                    else:
+                        reply = getattr(pool, message[0])(message[1])
+                except Exception as error:
+                    reply = _portable(error)
+                connection.send(reply)
+        except (EOFError, OSError):
+            pass
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Closing is under way.
+
+
+def _portable(error: Exception) -> Exception:
+    """The error with its traceback as a note; or a stand-in, if it would not arrive with the same message."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        copy = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = None
+    if copy is None or str(copy) != str(error):
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note(f"In environment worker {os.getpid()}:\n{trace}")
+    return copy

@@ -1,0 +1,44 @@
+"""Moving a Python environment's action mask to where the agents look for it."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
+
+from jaxrl.core import masks
+
+
+class ObserveActionMask(gymnasium.Wrapper):
+    """Observe `{"obs": obs, "action_mask": mask}`, or add that key to a `Dict`.
+
+    The mask is `info["action_mask"]`, or else the result of the environment's `action_masks()`.
+
+    Example:
+        >>> ObserveActionMask(gymnasium.make("Taxi-v4")).observation_space
+        Dict('action_mask': MultiBinary(6), 'obs': Discrete(500))
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        super().__init__(env)
+        space, actions = env.observation_space, env.action_space
+        if not isinstance(actions, Discrete | MultiDiscrete):
+            raise TypeError(f"ObserveActionMask needs Discrete or MultiDiscrete actions, but they are {actions}.")
+        size = int(np.sum(actions.n if isinstance(actions, Discrete) else actions.nvec))
+        parts = dict(space) if isinstance(space, Dict) else {"obs": space}
+        self.observation_space = Dict(parts | {masks.KEY: MultiBinary(size)})
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return self._observed(obs, info), info
+
+    def step(self, action: Any) -> Any:
+        obs, *rest, info = self.env.step(action)
+        return self._observed(obs, info), *rest, info
+
+    def _observed(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
+        if masks.KEY not in info and not self.env.has_wrapper_attr("action_masks"):
+            raise ValueError(f"the environment has neither info[{masks.KEY!r}] nor a method action_masks().")
+        mask = info[masks.KEY] if masks.KEY in info else self.env.get_wrapper_attr("action_masks")()
+        parts = dict(obs) if isinstance(self.env.observation_space, Dict) else {"obs": obs}
+        return parts | {masks.KEY: (np.hstack(mask) != 0).astype(np.int8)}

@@ -1,0 +1,227 @@
+"""Wrappers for JAX environments. Each takes what `make` or `from_jax` returned, and returns the same kind of thing.
+
+The wrapped task is at `result.task.inner`, with its physics still leaves. For Python environments, use Gymnasium's
+wrappers inside the factory.
+
+Example:
+    >>> import jaxrl
+    >>> frame_stack(time_feature(jaxrl.make("CartPole-v1")), 3).observation_space.shape
+    (3, 5)
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+
+from jaxrl.core import checks, masks, spaces
+from jaxrl.core.arrays import select, strongly_typed
+from jaxrl.core.protocols import Environment, Step
+from jaxrl.core.record import Record, static
+from jaxrl.core.spaces import HasSpec, Spec, StackedBox
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs import vector
+from jaxrl.envs.vector import VectorEnv
+
+__all__ = ["action_repeat", "frame_stack", "time_feature", "transform_observation", "transform_reward"]
+
+_TIME = "time_left"
+
+
+def frame_stack(env: VectorEnv, frames: int) -> VectorEnv:
+    """Observe the latest `frames` observations on a new first axis, oldest first.
+
+    An episode begins with its first observation repeated. An action mask is not stacked.
+    """
+    frames, space = checks.count("frames", frames), _checked(env).observation_space
+    stacked: Any = _stacked_space(space, frames)
+    if masks.present(env.spec):
+        stacked[masks.KEY] = space[masks.KEY]  # type: ignore[index]
+    return _wrapped(env, _FrameStack, stacked, frames=frames)
+
+
+def time_feature(env: VectorEnv) -> VectorEnv:
+    """Observe the share of the time limit that is left, from 1 to 0 (Pardo et al., 2018).
+
+    It is appended to a vector of reals. A `Dict` gains the key "time_left", and anything else moves into one, as "obs".
+    """
+    space, left = _checked(env).observation_space, Box(0.0, 1.0, (1,))
+    if env.max_episode_steps is None:
+        raise ValueError("time_feature needs a time limit; set max_episode_steps.")
+    if type(space) is Box and len(space.shape) == 1 and np.issubdtype(space.dtype, np.floating):
+        timed: Any = Box(np.append(space.low, left.low), np.append(space.high, left.high), dtype=space.dtype)
+    elif isinstance(space, Dict) and _TIME in space.spaces:
+        raise ValueError(f"the observation has a key {_TIME!r} already.")
+    else:
+        timed = Dict((dict(space) if isinstance(space, Dict) else {"obs": space}) | {_TIME: left})
+    return _wrapped(env, _TimeFeature, timed, limit=env.max_episode_steps)
+
+
+def action_repeat(env: VectorEnv, repeats: int) -> VectorEnv:
+    """Take each action `repeats` times, or until the episode ends, and sum the rewards.
+
+    The time limit still counts the inner steps.
+    """
+    repeats, limit = checks.count("repeats", repeats), _checked(env).max_episode_steps
+    # A stack now moves on by several frames a step.
+    space = _map_space(lambda leaf: leaf if spaces.stack_axis(leaf) is None else _box(leaf), env.observation_space)
+    wrapped = _wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)
+    return wrapped.replace(max_episode_steps=None if limit is None else -(-limit // repeats))
+
+
+def transform_observation(
+    env: VectorEnv, function: Callable[[PyTree], PyTree], space: Space | None = None
+) -> VectorEnv:
+    """Observe `function(obs)`, which is given one observation.
+
+    Args:
+        space: Of the results; by default boxes of their shapes and dtypes, with the widest bounds.
+    """
+    example = spaces.zeros(_checked(env).observation_space)
+    space = _widest_space(jax.eval_shape(function, example)) if space is None else space
+    return _wrapped(env, _TransformObservation, space, function=function)
+
+
+def transform_reward(env: VectorEnv, function: Callable[[Array], Array]) -> VectorEnv:
+    """Learn from `function(reward)`. The returns that are reported stay those of the task."""
+    return _wrapped(_checked(env), _TransformReward, env.observation_space, function=function)
+
+
+class _Wrapper(HasSpec, Record):
+    inner: Environment
+    spec: Spec = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        return vector.reset_task(self.inner, key)
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        return vector.step_task(self.inner, key, state, action)
+
+
+class _FrameStack(_Wrapper):
+    frames: int = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state, obs = super().reset(key)
+        stack = jax.tree.map(lambda x: jnp.stack([x] * self.frames), obs)
+        return (state, stack), self._observed(stack, obs)
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        inner, step = super().step(key, state[0], action)
+        stack = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state[1], step.obs)
+        return (inner, stack), step.replace(obs=self._observed(stack, step.obs))
+
+    def _observed(self, stack: PyTree, obs: PyTree) -> PyTree:
+        return stack | {masks.KEY: obs[masks.KEY]} if masks.present(self.spec) else stack
+
+
+class _TimeFeature(_Wrapper):
+    limit: int = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state, obs = super().reset(key)
+        return (state, 0), self._observed(obs, 0)
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        inner, step = super().step(key, state[0], action)
+        return (inner, state[1] + 1), step.replace(obs=self._observed(step.obs, state[1] + 1))
+
+    def _observed(self, obs: PyTree, time: Array | int) -> PyTree:
+        left = jnp.array([1 - time / self.limit])
+        if isinstance(self.observation_space, Box):
+            return jnp.append(obs, left)
+        return (obs if isinstance(obs, dict) else {"obs": obs}) | {_TIME: left}
+
+
+class _ActionRepeat(_Wrapper):
+    repeats: int = static()
+    limit: int | None = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state, obs = super().reset(key)
+        return (state, 0), obs
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        def once(key: Key, state: PyTree) -> tuple[PyTree, Step]:
+            inner, step = vector.step_task(self.inner, key, state[0], action)
+            is_late = self.limit is not None and state[1] + 1 >= self.limit
+            return strongly_typed(
+                ((inner, state[1] + 1), step.replace(truncated=jnp.logical_or(step.truncated, is_late)))
+            )
+
+        def again(so_far: tuple[PyTree, Step], key: Key) -> tuple[tuple[PyTree, Step], None]:
+            (state, step), total = once(key, so_far[0]), so_far[1]
+            step = step.replace(reward=total.reward + step.reward, score=total.score + step.score)  # type: ignore[operator]
+            return select(jnp.logical_or(total.terminated, total.truncated), so_far, (state, step)), None
+
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(once, key, state)[1])
+        return jax.lax.scan(again, (state, nothing), jax.random.split(key, self.repeats))[0]
+
+
+class _TransformObservation(_Wrapper):
+    function: Callable[[PyTree], PyTree] = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state, obs = super().reset(key)
+        return state, self.function(obs)
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        state, step = super().step(key, state, action)
+        return state, step.replace(obs=self.function(step.obs))
+
+
+class _TransformReward(_Wrapper):
+    function: Callable[[Any], Array] = static()
+
+    def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
+        state, step = super().step(key, state, action)
+        return state, step.replace(reward=self.function(step.reward))
+
+
+def _checked(env: VectorEnv) -> VectorEnv:
+    if not isinstance(env, VectorEnv):
+        raise TypeError(
+            f"these wrappers take the result of jaxrl.make or from_jax, not a {type(env).__name__}; wrap a Python "
+            "environment in Gymnasium's wrappers, inside its factory."
+        )
+    return env
+
+
+def _wrapped(env: VectorEnv, wrapper: Any, space: Space, **fields: Any) -> VectorEnv:
+    task = wrapper(inner=env.task, spec=Spec(observation_space=space, action_space=env.action_space), **fields)
+    return vector.from_jax(task, num_envs=env.num_envs, max_episode_steps=env.max_episode_steps)
+
+
+def _box(box: Box) -> Box:
+    return Box(box.low, box.high, dtype=box.dtype)
+
+
+def _stacked_space(space: Space, frames: int) -> Space:
+    def repeated(value: Any) -> np.ndarray:
+        return np.stack([value] * frames)
+
+    def stack(leaf: Any) -> Space:
+        if isinstance(leaf, Box):
+            return StackedBox(Box(repeated(leaf.low), repeated(leaf.high), dtype=leaf.dtype))
+        if isinstance(leaf, MultiBinary):
+            return MultiBinary((frames, *leaf.shape))
+        return MultiDiscrete(repeated(leaf.n if isinstance(leaf, Discrete) else leaf.nvec), start=repeated(leaf.start))
+
+    return _map_space(stack, space)
+
+
+def _widest_space(example: PyTree) -> Space:
+    def widest(leaf: Any) -> Space:
+        if jnp.issubdtype(leaf.dtype, jnp.integer):
+            return Box(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max, leaf.shape, leaf.dtype)
+        return Box(0, 1, leaf.shape, leaf.dtype) if leaf.dtype == bool else Box(-np.inf, np.inf, leaf.shape)
+
+    return spaces.from_tree(jax.tree.map(widest, example))
+
+
+def _map_space(function: Callable[[Any], Space], space: Space) -> Space:
+    return spaces.from_tree(spaces.map_leaves(function, space))

@@ -1,0 +1,83 @@
+"""The default features of an observation: one-hot categories, convolutions over images, and the rest as it is."""
+
+import math
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from jaxrl.core import spaces
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, PyTree
+from jaxrl.networks.convolution import convolve
+from jaxrl.networks.torsos import dense
+
+_LARGE_SIDE = 36  # The least that the Nature CNN's strides fit into.
+_SMALL_SIDE = 5
+
+
+class CNN(nn.Module):
+    """From [B, H, W, C] images to [B, features]. The defaults are the Nature CNN (Mnih et al., 2015).
+
+    Attributes:
+        layers: The channels, kernel size and stride of each convolution. Each is unpadded, and followed by a ReLU.
+    """
+
+    layers: tuple[tuple[int, int, int], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+    features: int = 512
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        for channels, size, stride in self.layers:
+            start = nn.initializers.variance_scaling(2.0, "fan_in", "uniform")
+            x = nn.Conv(channels, (size, size), stride, "VALID", kernel_init=start, conv_general_dilated=_convolve)(x)
+            x = nn.relu(x)
+        return nn.relu(dense(self.features, gain=None)(x.reshape(len(x), -1)))
+
+
+class Encoder(nn.Module):
+    """[B, ...] observations as one [B, D] array."""
+
+    spec: Spec
+
+    @nn.compact
+    def __call__(self, obs: PyTree) -> Array:
+        return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(_encode, self.spec.observation_space, obs)), axis=-1)
+
+
+def _convolve(images: Array, kernel: Array, strides: tuple[int, int], *_: Any, **__: Any) -> Array:
+    return convolve(images, kernel, strides[0])
+
+
+def _encode(space: Any, x: Array) -> Array:
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
+        index = x.reshape(len(x), -1).astype(jnp.int32) - np.ravel(space.start).astype(np.int32)
+        hot = jnp.concatenate([jax.nn.one_hot(index[:, i], int(n)) for i, n in enumerate(sizes)], axis=-1)
+        return jnp.where(((index >= 0) & (index < sizes)).all(-1, keepdims=True), hot, jnp.nan)
+
+    height = _height_axis(space)
+    # Floating-point values may have been standardised, so their bounds say nothing.
+    is_bytes = isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and np.all(space.high == 255)
+    if height is None:
+        x = x.reshape(len(x), -1)
+        return x / 255.0 if is_bytes else x.astype(jnp.float32)
+    x = jnp.moveaxis(x, (height + 1, height + 2), (1, 2))
+    x = x.reshape(*x.shape[:3], math.prod(x.shape[3:]))
+    # The small network is MinAtar's (Young and Tian, 2019).
+    network = CNN() if min(x.shape[1:3]) >= _LARGE_SIDE else CNN(layers=((16, 3, 1),), features=128)
+    return network(x / 255.0 if is_bytes else x.astype(jnp.float32))
+
+
+def _height_axis(space: Box | MultiBinary) -> int | None:
+    """The first of an image's two spatial axes, which are the neighbours that hold the largest square."""
+    sides = [sorted(pair) for pair in zip(space.shape, space.shape[1:], strict=False)]
+    if not 1 <= len(sides) <= 3:
+        return None
+    axis = max(range(len(sides)), key=lambda i: (sides[i][0], -sides[i][1]))
+    if len(sides) == 1:  # Most boxes of two axes are tables.
+        return axis if space.dtype == np.uint8 and sides[axis][0] >= _LARGE_SIDE else None
+    return axis if sides[axis][0] >= _SMALL_SIDE else None

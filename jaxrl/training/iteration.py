@@ -1,0 +1,110 @@
+"""The parts of an iteration that do not depend on where the environment runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.counter import Counter
+from jaxrl.core.protocols import Agent
+from jaxrl.core.record import Record, static
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl.envs.collecting import Collector
+from jaxrl.training import faults
+from jaxrl.training.faults import Fault
+from jaxrl.training.state import RunState
+
+EPISODE_METRICS = ("episodes", "episode_return", "episode_length")
+_RESERVED = ("step", "eval_return", *EPISODE_METRICS)
+
+
+class Row(Record):
+    """What an iteration reports, as one vector, so that keeping it costs one write.
+
+    The vector holds the position that `faults.first_in` found, and then the metrics.
+    """
+
+    values: Array
+    metrics: tuple[str, ...] = static()
+    watched: tuple[str, ...] = static()
+    shape: tuple[int, ...] = static()
+
+    def columns(self, table: Any) -> Metrics:
+        """The metrics in a table of such vectors."""
+        return dict(zip(self.metrics, table[:, 1:].T, strict=True))
+
+
+def initial(
+    key: Key, agent: Agent, spec: Spec, horizon: Scalar, reset: Callable[[Key], PyTree]
+) -> tuple[RunState, Key]:
+    """A run before its warm-up, and the key for `fresh_memory`, which follows that."""
+    key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
+    state = RunState(
+        key=key,
+        agent=strongly_typed(agent.init(agent_key, spec)),
+        collector=Collector(episodes=reset(reset_key), memory=None),
+        count=Counter.of(0),
+        horizon=jnp.float32(horizon),
+        fault=Fault.none(),
+    )
+    return state, memory_key
+
+
+def fresh_memory(key: Key, agent: Agent, learner: Any, num_envs: int) -> PyTree:
+    return strongly_typed(agent.policy(learner, explore=True).init_memory(key, num_envs))
+
+
+def collect_key(key: Key) -> Key:
+    """The part of the run's key that `absorb` leaves for collecting."""
+    return jax.random.split(key, 3)[1]
+
+
+def absorb(
+    agent: Any, spec: Spec, state: RunState, rollout: Rollout, episode_metrics: Metrics, *, learns: bool
+) -> tuple[RunState, Row]:
+    """Learn from a rollout, or during the warm-up only store it, and count its steps."""
+    key, _, learn_key = jax.random.split(state.key, 3)
+    progress = jnp.minimum(state.count.approximate() / state.horizon, 1.0)
+    if learns:
+        agent_state, metrics = agent.learn(learn_key, state.agent, rollout, progress)
+    else:
+        agent_state, metrics = agent.store(state.agent, rollout), {}
+    count = state.count.add(rollout.rewards.size)
+
+    if taken := sorted(metrics.keys() & _RESERVED):
+        raise ValueError(f"the agent reports {taken[0]!r}, which is one of the loop's own metrics; rename it.")
+    checks.scalars(**metrics)
+    # Losses first: of the metrics that turn NaN together, they are the cause.
+    metrics = dict(sorted(metrics.items(), key=lambda item: ("loss" not in item[0], "actor" in item[0], item[0])))
+    metrics |= episode_metrics | {"step": count.approximate()}
+    row = Row(
+        values=jnp.array([faults.first_in(spec, rollout), *metrics.values()], jnp.float32),
+        metrics=tuple(metrics),
+        watched=tuple(name for name, _ in faults.watched(spec, rollout)),
+        shape=rollout.rewards.shape,
+    )
+    return state.replace(key=key, agent=agent_state, count=count), row
+
+
+def first_fault(fault: Fault, begin: Counter, form: Row, table: Array, iterations: int | Array) -> Fault:
+    """Search a finished table of rows that began at the step `begin`, which spares the loop from doing so."""
+    length, num_envs = form.shape
+    time, place = jnp.divmod(table[:, 0].astype(jnp.int32), len(form.watched))
+    must_be_finite = jnp.array([name not in EPISODE_METRICS for name in form.metrics])
+    bad = jnp.column_stack([time < length, ~jnp.isfinite(table[:, 1:]) & must_be_finite])
+    bad &= (jnp.arange(len(table)) < iterations)[:, None]
+    row = bad.any(1).argmax()
+    column = bad[row].argmax()
+    which = jnp.where(column == 0, place[row], len(form.watched) + column - 1)
+    step = begin.add_product(row * length + jnp.minimum(time[row] + 1, length), num_envs)
+    return fault.note(form.watched + form.metrics, which, step, found=bad.any())
+
+
+def weight_fault(agent: Agent, learner: Any, fault: Fault, count: Counter) -> Fault:
+    """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
+    return fault.note(["a policy weight"], 0, count, found=faults.any_in(agent.policy(learner, explore=False)))
