@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-extras lint bench
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2
+
+# gymnax needs an older Gymnasium, so the vector environments are tested on that one too.
+test-extras: .venv-host/installed .venv-jax/installed
+	.venv-host/bin/pytest -q -n 2 --disable-warnings tests/extras/host
+	.venv-jax/bin/pytest -q -n 2 --disable-warnings tests/extras/jax tests/host/test_contract.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,6 +25,12 @@ bench: .venv/installed .venv-rejax/installed
 
 .venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint]'
 .venv/installed: pyproject.toml constraints.txt
+
+.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,envpool,mujoco]'
+.venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt
+
+.venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,gymnax,playground]'
+.venv-jax/installed: pyproject.toml tests/extras/jax/constraints.txt
 
 .venv-rejax/installed: PACKAGES = -r benchmarks/rejax.txt
 .venv-rejax/installed: benchmarks/rejax.txt

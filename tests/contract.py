@@ -122,7 +122,7 @@ class KeySpy(jaxrl.Record):
 
 
 def check_jax(env, reset, step, *, limit, **options):
-    """`reset(key) -> (state, obs)` and `step(key, state, action) -> (state, obs, reward, terminated)` are the raw ones."""
+    """`reset(key) -> (state, obs)` and `step(key, state, action) -> (state, obs, reward, terminated)` are raw."""
     starts = []
 
     class PlainJax:

@@ -6,12 +6,14 @@ from types import ModuleType
 
 def load(module: str, *, extra: str) -> ModuleType:
     """The module, or an error that says how to install it."""
+    package = module.split(".")[0]
     try:
-        return importlib.import_module(module)
+        importlib.import_module(package)
     except ModuleNotFoundError as error:
-        if error.name != module.split(".")[0]:
+        if error.name != package:
             raise
-        raise missing(error.name, extra=extra) from None
+        raise missing(package, extra=extra) from None
+    return importlib.import_module(module)
 
 
 def missing(package: str, *, extra: str) -> ModuleNotFoundError:

@@ -64,8 +64,19 @@ def load(
         >>> config.options["steps"], config.agent.gamma
         (5000, 0.9)
     """
-    algorithm = algorithm.lower()
-    agent_class, known = look_up("algorithm", algorithm, ALGORITHMS), settings_of(algorithm)
+    chosen = chosen_settings(algorithm.lower(), task, file=file, overrides=overrides)
+    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    agent = ALGORITHMS[algorithm.lower()](**chosen)
+    env = envs.make(task, **{name: options.pop(name) for name in _ENV_SETTINGS})
+    support.check(agent, env.spec)
+    return Config(agent=agent, env=env, options=options)
+
+
+def chosen_settings(
+    algorithm: str, task: str, *, file: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The run's settings, and those of the agent's that are not left to their defaults."""
+    known = settings_of(algorithm)
     preset = next((table for name, table in _presets(algorithm).items() if fnmatch.fnmatchcase(task, name)), {})
     chosen: dict[str, Any] = RUN_DEFAULTS | _converted(known, preset)
     if file is not None:
@@ -74,12 +85,7 @@ def load(
             chosen |= _converted(known, table)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
-    chosen |= _converted(known, overrides or {})
-
-    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
-    agent, env = agent_class(**chosen), envs.make(task, **{name: options.pop(name) for name in _ENV_SETTINGS})
-    support.check(agent, env.spec)
-    return Config(agent=agent, env=env, options=options)
+    return chosen | _converted(known, overrides or {})
 
 
 def names() -> dict[str, list[str]]:

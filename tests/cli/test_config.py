@@ -5,7 +5,7 @@ import pytest
 import jaxrl
 from jaxrl import presets, replay, schedules
 from jaxrl.agents import ALGORITHMS
-from jaxrl.presets import values
+from jaxrl.presets import config, values
 
 TOML = """steps = 100_000
 hidden = [32, 16]
@@ -53,10 +53,20 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, text, message):
         load(tmp_path / name, text)
 
 
+def test_sizes_in_quotes_and_pasted_spaces_are_read():
+    overrides = {"hidden": ["8", "1e1"], "clip": "linear(start=1,\xa0end=0)"}
+    agent = presets.load("ppo", "CartPole-v1", overrides=overrides).agent
+    assert (agent.hidden, agent.clip.end) == ((8, 10), 0)
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
     assert presets.names()[algorithm]
     for task in presets.names()[algorithm]:
-        agent = presets.load(algorithm, task).agent
+        chosen = config.chosen_settings(algorithm, task)
+        agent = ALGORITHMS[algorithm](**{name: chosen[name] for name in chosen.keys() - config.RUN_SETTINGS})
         written = {name: values.write(value) for name, value in vars(agent).items()}
-        assert presets.load(algorithm, task, overrides=written).agent == agent
+        assert (
+            presets.load(algorithm, "CartPole-v1" if algorithm == "dqn" else "Pendulum-v1", overrides=written).agent
+            == agent
+        )

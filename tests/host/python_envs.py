@@ -115,7 +115,7 @@ def hang(env, result):
 
 
 class Match(gymnasium.Env):
-    """One step, which earns 1 for the action that is the sum of two parts of a nested observation, modulo 3."""
+    """One step, which earns 1 less the action's distance from the sum of two parts of the observation, modulo 3."""
 
     observation_space = Dict(first=Dict(colour=Discrete(3), noise=Box(-1, 1, (2,))), second=Tuple([MultiBinary(1)]))
 
@@ -130,4 +130,4 @@ class Match(gymnasium.Env):
         return self.obs, {}
 
     def step(self, action):
-        return self.obs, 1 - min(abs(action - self.goal), 1), True, False, {}
+        return self.obs, 1 - abs(action - self.goal), True, False, {}

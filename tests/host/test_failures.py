@@ -186,6 +186,7 @@ def test_an_unsupported_space_is_named():
 
 def test_a_stack_that_does_not_slide_is_refused():
     env = Counter(lambda env, result: (np.array([[7.0], [8.0]]), *result[1:]))
+    env.reset()
     env.observation_space, env.reset = StackedBox(Box(0, 9, (2, 1))), lambda seed: (np.zeros((2, 1)), {})
     with pytest.raises(ValueError, match="changed its older frames"):
         train(from_gymnasium(env))
@@ -216,7 +217,7 @@ def test_a_nan_is_named_with_its_step_and_never_reaches_the_environment(place, q
         (lambda: from_gymnasium(lambda: 3), "int is not an environment"),
         (lambda: from_gymnasium(SyncVectorEnv([Counter]), max_episode_steps=3), "its own time limit"),
         (
-            lambda: train(from_gymnasium(partial(Counter, lambda *_, a=threading.Lock(): None), processes=1)),
+            lambda: train(from_gymnasium(partial(Counter, threading.Lock()), processes=1)),
             "picklable",
         ),
         (lambda: train(Counter()), "from_gymnasium"),

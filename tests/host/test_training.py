@@ -25,10 +25,10 @@ PPO = jaxrl.PPO(**SMALL, rollout_length=32, epochs=4, minibatches=2, normalize_o
 @pytest.mark.parametrize(
     ("agent", "continuous"),
     [
-        (PPO, False),
+        (PPO.replace(entropy_coef=0.6), False),  # Or it settles before it has found the one exception.
         (jaxrl.DQN(**REPLAY), False),
         (jaxrl.SAC(**REPLAY), True),
-        (jaxrl.TD3(**REPLAY, noise=exploration.OrnsteinUhlenbeck(scale=0.5)), True),
+        (jaxrl.TD3(**REPLAY, actor_learning_rate=1e-3, noise=exploration.OrnsteinUhlenbeck(scale=0.5)), True),
     ],
     ids=["ppo", "dqn", "sac", "td3"],
 )
@@ -48,14 +48,12 @@ def test_neither_subprocesses_nor_logging_nor_evaluation_change_what_is_learned(
     assert differ(plain.policy, other.policy)
 
 
-@pytest.mark.parametrize("agent", [PPO.replace(normalize_rewards=True), jaxrl.DQN(**REPLAY, tau=0.1, target_period=1)])
+@pytest.mark.parametrize("agent", [PPO, jaxrl.DQN(**REPLAY, tau=0.1, target_period=1)])
 def test_reset_steps_reach_no_loss_and_no_normaliser(agent):
-    """After the limit the final observation is worth nothing more; learning from reset steps would bootstrap on."""
-
     def factory():
         return Counter(lambda env, result: (result[0], 1.0, result[3], False, {}))
 
-    agent = agent.replace(gamma=0.5, normalize_observations=True, normalize_rewards=False)
+    agent = agent.replace(gamma=0.5, normalize_observations=True)
     learner = jaxrl.train(agent, from_gymnasium(SyncVectorEnv([factory] * 8)), steps=6144).state.learner
     np.testing.assert_allclose(learner.normalizers.obs_stats.mean, [0.5], atol=1e-3)
     np.testing.assert_allclose(agent.value(learner, np.array([[0.0], [1.0]])), [1.5, 1.0], atol=0.05)

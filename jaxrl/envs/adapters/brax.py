@@ -6,7 +6,6 @@ Their own automatic reset loses the final observation and replays one start stat
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -32,8 +31,8 @@ class _Task(HasSpec, Record):
     def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
         # These environments write to the dictionaries of the state that they are given.
         state = self.env.step(jax.tree.map(lambda leaf: leaf, state), action)
-        done, timed_out = state.done != 0, jnp.asarray(state.info.get("time_out", 0)) != 0
-        return state, Step(obs=state.obs, reward=state.reward, terminated=done & ~timed_out, truncated=done & timed_out)
+        # Not `info["time_out"]`: the tasks that have it set it when the pole falls.
+        return state, Step(obs=state.obs, reward=state.reward, terminated=state.done != 0)
 
 
 def from_brax(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _LIMIT) -> VectorEnv:

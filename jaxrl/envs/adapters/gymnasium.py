@@ -157,6 +157,7 @@ def _closing(factory: Factory) -> Iterator[Any]:
                 for process in env.unwrapped.processes:
                     process.kill()
                     process.join()
+                env.unwrapped.closed = True
             else:
                 instances.close(env)
             raise

@@ -37,7 +37,8 @@ class _Worker:
         # The accelerator is the learner's. In a session of its own, a worker is spared the terminal's Ctrl-C.
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "JAX_PLATFORMS": "cpu"}
         with theirs:
-            command = [sys.executable, "-P", "-c", f"import {__name__} as workers; workers.serve({theirs.fileno()})"]
+            program = f"import {__name__} as workers; workers.serve({theirs.fileno()})"
+            command = [sys.executable, "-P", "-c", program, *sys.argv[1:]]
             self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables, start_new_session=True)
 
     def send(self, message: Any) -> None:
