@@ -23,7 +23,7 @@ lint: .venv/installed
 bench: .venv/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/speed.py --peer-python .venv-rejax/bin/python
 
-.venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint]'
+.venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,export,plot,tensorboard,video]'
 .venv/installed: pyproject.toml constraints.txt
 
 .venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,envpool,mujoco]'

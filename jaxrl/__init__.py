@@ -27,7 +27,20 @@ if TYPE_CHECKING:
     from jaxrl.core.rollout import Rollout
     from jaxrl.core.spaces import Spec
     from jaxrl.envs import make
-    from jaxrl.training import StopTraining, TrainingError, evaluate, run, start, train
+    from jaxrl.training import (
+        StopTraining,
+        TrainingError,
+        evaluate,
+        export,
+        load,
+        load_policy,
+        plot,
+        record,
+        run,
+        start,
+        sweep,
+        train,
+    )
 
 __version__ = "0.1.0"
 
@@ -47,17 +60,23 @@ __all__ = [
     "envs",
     "evaluate",
     "exploration",
+    "export",
+    "load",
+    "load_policy",
     "losses",
     "make",
     "networks",
     "normalize",
+    "plot",
     "presets",
+    "record",
     "replay",
     "returns",
     "run",
     "schedules",
     "start",
     "static",
+    "sweep",
     "targets",
     "train",
     "training",
@@ -70,7 +89,20 @@ _HOMES = {
     "core.rollout": ("Rollout",),
     "core.spaces": ("Spec",),
     "envs": ("make",),
-    "training": ("StopTraining", "TrainingError", "evaluate", "run", "start", "train"),
+    "training": (
+        "StopTraining",
+        "TrainingError",
+        "evaluate",
+        "export",
+        "load",
+        "load_policy",
+        "plot",
+        "record",
+        "run",
+        "start",
+        "sweep",
+        "train",
+    ),
 }
 
 

@@ -64,3 +64,8 @@ def update_normalizers(agent: Settings, learner: Any, rollout: Rollout) -> Any:
         stats = normalize.update(state.return_stats, totals, mask=valid)
         state = state.replace(return_stats=stats, running_returns=running)
     return learner.replace(normalizers=state)
+
+
+def without_running_returns(learner: Any) -> Any:
+    zeros = jax.tree.map(jnp.zeros_like, learner.normalizers.running_returns)
+    return learner.replace(normalizers=learner.normalizers.replace(running_returns=zeros))

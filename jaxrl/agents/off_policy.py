@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.normalizers import update_normalizers
+from jaxrl.agents.normalizers import update_normalizers, without_running_returns
 from jaxrl.agents.settings import Settings
 from jaxrl.core import actions, checks, memory, spaces
 from jaxrl.core.record import Record
@@ -41,11 +41,7 @@ def init(agent: Settings, key: Key, spec: Spec) -> State:
             f"buffer_size is {agent.buffer_size}, but {spec.num_envs} environments with rollout_length "
             f"{agent.rollout_length} need at least {needed}."
         )
-    if (size := memory.size_of(form)) > (room := memory.capacity()):
-        raise ValueError(
-            f"a buffer_size of {agent.buffer_size:,} takes {size / 1e9:,.1f} GB, but the device has "
-            f"{room / 1e9:,.1f} GB of memory; lower it."
-        )
+    memory.check_fits(f"a buffer_size of {agent.buffer_size:,}", memory.size_of(form))
     return State(learner=learner, replay=empty())
 
 
@@ -53,6 +49,11 @@ def store(agent: Settings, state: State, rollout: Rollout) -> State:
     """Take a rollout into the buffer and the normalisers, without learning from it."""
     replay = buffer(agent).add(state.replay, rollout)
     return State(learner=update_normalizers(agent, state.learner, rollout), replay=replay)
+
+
+def end_episodes(agent: Settings, state: State) -> State:
+    """Take the running episodes as cut short, since the next rollout begins new ones."""
+    return State(learner=without_running_returns(state.learner), replay=buffer(agent).end_episodes(state.replay))
 
 
 def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:

@@ -1,5 +1,6 @@
 """Policies: a network, and a rule that turns its output into an action."""
 
+from collections import OrderedDict
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 from jaxrl import exploration, normalize
 from jaxrl.agents import models
 from jaxrl.agents.normalizers import standardized
-from jaxrl.core import actions, masks, spaces
+from jaxrl.core import actions, masks, soundness, spaces, tidying
 from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -107,16 +108,25 @@ class NetworkPolicy(Record):
         """The greedy action for one observation or a batch, in the environment's units; as NumPy outside `jit`."""
         if jax.tree.leaves(self.rule.init(self.spec, 1)):
             raise TypeError("this policy has memory; use memory = policy.init_memory(key, num_envs) and policy.act.")
-        obs, _ = self.model.conform(obs)
-        if masks.present(self.spec):
-            stuck = masks.is_stuck(self.spec, obs)
-            if not isinstance(stuck, jax.core.Tracer) and stuck.any():
-                raise ValueError(f"obs[{masks.KEY!r}] allows no action.")
-        return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.array(x)[()], self._greedy(obs))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obs)):
+            return self._greedy(self.model.conform(obs)[0])[0]
+        obs = tidying.observations(self.spec.observation_space, spaces.without(obs, self.model.withheld))
+        action, flags = self._greedy(obs)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(action)):
+            return action
+        # An argmax would turn a NaN into the first action.
+        if raised := [name for name, flag in flags.items() if flag]:
+            raise soundness.Unsound(raised[0])
+        return jax.tree.map(lambda x: np.array(x)[()], action)
 
     @jax.jit
-    def _greedy(self, obs: PyTree) -> PyTree:
-        return actions.to_env(self.spec.action_space, self.rule.greedy(self._output(obs)))
+    def _greedy(self, obs: PyTree) -> tuple[PyTree, dict[str, Array]]:
+        output = self._output(obs)
+        flags = OrderedDict(
+            (name, flag.any()) for name, flag in soundness.of_observations(self.spec, obs, 0, acted_on=True)
+        )
+        flags["the network's output"] = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(output)]).any()
+        return actions.to_env(self.spec.action_space, self.rule.greedy(output)), flags
 
     def _output(self, obs: PyTree) -> Any:
         obs, stats = self.model.conform(obs)[0], self.obs_stats

@@ -6,7 +6,7 @@ import optax
 
 from jaxrl import losses, replay, returns
 from jaxrl.agents import models, settings, support
-from jaxrl.agents.normalizers import Normalizers, update_normalizers
+from jaxrl.agents.normalizers import Normalizers, update_normalizers, without_running_returns
 from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, extra_term, with_extra_metrics
 from jaxrl.core.arrays import masked_mean, merge_axes, select
@@ -47,7 +47,7 @@ class PPOBatch(Record):
 
 class Learner(Record):
     spec: Spec = static()
-    weights: Trainable  # By part: "actor", and "critic" unless the actor's network has both heads.
+    networks: Trainable  # By part: "actor", and "critic" unless the actor's network has both heads.
     normalizers: Normalizers
     kl_scale: Array
 
@@ -101,21 +101,21 @@ class PPO(Record):
         parts = self._models(spec)
         keys = jax.random.split(key, len(parts))
         params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
-        weights = Trainable.init(params, self.optimizer)
-        return Learner(spec=spec, weights=weights, normalizers=Normalizers.init(self, spec), kl_scale=jnp.float32(1))
+        networks = Trainable.init(params, self.optimizer)
+        return Learner(spec=spec, networks=networks, normalizers=Normalizers.init(self, spec), kl_scale=jnp.float32(1))
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Draws from the actor's distribution, or takes its greedy action."""
         return NetworkPolicy(
             model=self._models(learner.spec)["actor"],
-            params=learner.weights.params["actor"],
+            params=learner.networks.params["actor"],
             obs_stats=learner.normalizers.obs_stats,
             rule=Draw() if explore else Mode(),
         )
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The critic's prediction."""
-        return self._forward(learner.spec, learner.weights.params, learner.normalizers.obs(obs))[1]
+        return self._forward(learner.spec, learner.networks.params, learner.normalizers.obs(obs))[1]
 
     def learn(self, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
@@ -126,26 +126,32 @@ class PPO(Record):
                 f"minibatches ({self.minibatches}) must divide num_envs * rollout_length ({len(data.targets)})."
             )
 
-        def step(carry: tuple[Learner, Array], batch: PPOBatch) -> tuple[tuple[Learner, Array], tuple[Metrics, Array]]:
+        def step(carry: tuple[Learner, Array], batch: PPOBatch) -> tuple[tuple[Learner, Array], PyTree]:
             learner, going = carry
             updated, out = self.update(key, learner, batch, progress=progress)
-            if self.target_kl is None:
-                return (updated, going), (out.metrics, going)
-            still_going = going & ~(out.metrics["approx_kl"] > 1.5 * self.target_kl)
-            return (select(still_going, updated, learner), still_going), (out.metrics, going)
+            if self.target_kl is None and batch.valid is None:
+                return (updated, going), (out.metrics, going, going)
+            is_seen = going & (batch.valid is None or batch.valid.any())
+            if self.target_kl is not None:
+                going &= ~(out.metrics["approx_kl"] > 1.5 * self.target_kl)
+            return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
 
-        def epoch(carry: tuple[Learner, Array], key: Key) -> tuple[tuple[Learner, Array], tuple[Metrics, Array]]:
+        def epoch(carry: tuple[Learner, Array], key: Key) -> tuple[tuple[Learner, Array], PyTree]:
             return jax.lax.scan(step, carry, replay.minibatches(key, data, size))
 
         begin = (state.learner, jnp.bool(True))
-        (learner, going), (each, seen) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
+        (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
         metrics = {name: masked_mean(values, seen) for name, values in each.items()}
-        own = {"updates": jnp.float32(seen.sum() - ~going), "explained_variance": _explained_variance(data)}
+        own = {"updates": jnp.float32(applied.sum()), "explained_variance": _explained_variance(data)}
 
         if self.kl_coef is not None and self.kl_penalty_target is not None:
             learner = self._adapt_kl(learner, data, self.kl_penalty_target)
         # Only now: the updates must see observations as the policy saw them, or the ratios would not start at 1.
         return State(learner=update_normalizers(self, learner, rollout)), with_extra_metrics(own, update=metrics)
+
+    def end_episodes(self, state: State) -> State:
+        """Take the running episodes as cut short, since the next rollout begins new ones."""
+        return State(learner=without_running_returns(state.learner))
 
     def make_batch(self, learner: Learner, rollout: Rollout) -> PPOBatch:
         """Estimate the advantages in a rollout of `policy(learner, explore=True)`, and flatten it to [T * B, ...]."""
@@ -190,11 +196,11 @@ class PPO(Record):
         if self.normalize_advantages:
             centred = batch.advantages - masked_mean(batch.advantages, batch.valid)
             batch = batch.replace(advantages=centred / (jnp.sqrt(masked_mean(centred**2, batch.valid)) + 1e-8))
-        grads, metrics = jax.grad(self._objective, has_aux=True)(learner.weights.params, learner, batch, progress)
+        grads, metrics = jax.grad(self._objective, has_aux=True)(learner.networks.params, learner, batch, progress)
         rate = value_at(self.learning_rate, progress)
-        weights, grad_norm = learner.weights.step(grads, self.optimizer, rate, self.max_grad_norm)
+        networks, grad_norm = learner.networks.step(grads, self.optimizer, rate, self.max_grad_norm)
         metrics = with_extra_metrics({"grad_norm": grad_norm}, update=metrics)
-        return learner.replace(weights=weights), UpdateOutput(metrics=metrics)
+        return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 
     def _objective(self, params: PyTree, learner: Learner, batch: PPOBatch, progress: Scalar) -> tuple[Array, Metrics]:
         distribution, values = self._forward(learner.spec, params, batch.obs)
@@ -234,7 +240,7 @@ class PPO(Record):
     def _adapt_kl(self, learner: Learner, data: PPOBatch, target: Scalar) -> Learner:
         """Move the penalty's weight by how far the policy has come over the whole iteration."""
         assert data.distribution is not None
-        now, _ = self._forward(learner.spec, learner.weights.params, learner.normalizers.obs(data.obs))
+        now, _ = self._forward(learner.spec, learner.networks.params, learner.normalizers.obs(data.obs))
         kl = masked_mean(data.distribution.kl(now), data.valid)
         factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
         # Bounded, because a weight that has underflowed to 0 could never grow again.

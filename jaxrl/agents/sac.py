@@ -74,6 +74,7 @@ class SAC(Record):
     init = off_policy.init
     store = off_policy.store
     learn = off_policy.learn
+    end_episodes = off_policy.end_episodes
 
     def __post_init__(self) -> None:
         settings.check(self)

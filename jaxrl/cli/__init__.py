@@ -1,8 +1,11 @@
 """The `jaxrl` command. A command's module, and with it JAX, is imported only once that command is chosen."""
 
 import importlib
+import logging
 import os
 import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 
 from jaxrl import __version__
@@ -11,12 +14,16 @@ from jaxrl.core import names
 
 _COMMANDS = {
     "train": "Train an agent on a task: jaxrl train ppo CartPole-v1",
+    "sweep": "Train seeds x settings: jaxrl sweep ppo CartPole-v1 --grid gamma=0.9,0.99",
+    "eval": "Evaluate or record a saved run's policy: jaxrl eval runs/a",
+    "plot": "Draw the learning curves of saved runs: jaxrl plot runs",
+    "export": "Write a saved run's policy as a jax.export file: jaxrl export runs/a",
     "list": "Show the algorithms, the tasks and the presets.",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. The exit status is 0, or 1 if training failed, 2 for bad input, and 130 after Ctrl-C."""
+    """Run a command. The exit status is 0, or 1 if it failed, 2 for bad input, and 130 after Ctrl-C."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         if command in ("-h", "--help"):
@@ -26,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif command == "--version":
             print(f"jaxrl {__version__}")
         elif command in _COMMANDS:
-            return importlib.import_module(f"jaxrl.cli.{command}_command").main(rest)
+            return _run(command, rest)
         else:
             raise UsageError(names.unknown("command", command, [*_COMMANDS, "--help", "--version"]))
     except UsageError as error:
@@ -38,4 +45,39 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13  # As if by SIGPIPE.
     return 0
+
+
+def _run(command: str, arguments: Sequence[str]) -> int:
+    module = importlib.import_module(f"jaxrl.cli.{command}_command")
+    from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+    from jaxrl.training import TrainingError
+
+    logger, notices = logging.getLogger("jaxrl"), _Notices()
+    logger.addHandler(notices)
+    level, propagates, logger.propagate = logger.level, logger.propagate, False
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+            return module.main(arguments)
+    except (TypeError, ValueError, ModuleNotFoundError, TrainingError, OSError) as error:
+        if FROM_ENVIRONMENT in getattr(error, "__notes__", ()):
+            traceback.print_exception(error)
+        elif isinstance(error, BrokenPipeError):
+            raise
+        elif isinstance(error, TrainingError | OSError):
+            print(f"jaxrl: {error}", file=sys.stderr)
+        else:  # Settings that do not fit each other are found while the loop is traced, so they come from anywhere.
+            raise UsageError(error) from None
+        return 1
+    finally:
+        logger.removeHandler(notices)
+        logger.setLevel(level)
+        logger.propagate = propagates
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"jaxrl: {record.getMessage()}", file=sys.stderr)

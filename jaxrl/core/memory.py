@@ -17,6 +17,11 @@ def size_of(tree: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def check_fits(what: str, size: int) -> None:
+    if size > (room := capacity()):
+        raise ValueError(f"{what} takes {size / 1e9:,.1f} GB, but the device has {room / 1e9:,.1f} GB; use less.")
+
+
 def capacity() -> float:
     """All the bytes of the default device, used or not; infinite if that is unknown."""
     device = jax.local_devices()[0]

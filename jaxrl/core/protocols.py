@@ -80,7 +80,8 @@ class Agent(Protocol):
     """An immutable pytree of settings. It owns no environment and no loop.
 
     An agent that wants random experience before it learns also has a static `warmup_steps`, and a method
-    `store(state, rollout) -> state` that takes a rollout in without learning from it.
+    `store(state, rollout) -> state` that takes a rollout in without learning from it. One whose state follows
+    episodes from rollout to rollout has `end_episodes(state) -> state`, for when Python environments start anew.
     """
 
     @property

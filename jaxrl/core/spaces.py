@@ -16,6 +16,7 @@ from jaxrl.core import checks
 from jaxrl.core.types import Array, PyTree
 
 _LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+_LIMITS = ("low", "high", "n", "nvec", "start")
 
 
 class StackedBox(Box):
@@ -108,7 +109,7 @@ def _identity(name: str, space: Space) -> tuple[Any, ...]:
                 f"{checks.leaf_name(name, path)} is {leaf!r}; use Gymnasium's Box, Discrete, MultiDiscrete or "
                 "MultiBinary, nested in Dict and Tuple as you like."
             )
-        limits = [getattr(leaf, field, 0) for field in ("low", "high", "n", "nvec", "start", "axis")]
+        limits = [getattr(leaf, field, 0) for field in (*_LIMITS, "axis")]
         described.append((type(leaf), leaf.shape, leaf.dtype, *(np.asarray(limit).tobytes() for limit in limits)))
     return structure, tuple(described)
 
@@ -149,6 +150,19 @@ def zeros(space: Space, batch_shape: tuple[int, ...] = ()) -> PyTree:
     return map_leaves(lambda leaf: jnp.zeros((*batch_shape, *leaf.shape), dtype_of(leaf)), space)
 
 
+def are_alike(first: Space, second: Space) -> bool:
+    """Whether two spaces are equal but for their dtypes and rounding."""
+    (ours, structure), (theirs, other) = innermost(first), innermost(second)
+
+    def match(a: Any, b: Any) -> bool:
+        if a.shape != b.shape or not any(isinstance(a, kind) and isinstance(b, kind) for kind in _LEAF_SPACES):
+            return False
+        ours, theirs = ([np.clip(np.float64(getattr(x, name, 0)), -1e30, 1e30) for name in _LIMITS] for x in (a, b))
+        return all(map(np.allclose, ours, theirs))
+
+    return structure == other and all(match(a, b) for (_, a), (_, b) in zip(ours, theirs, strict=True))
+
+
 def stack_axis(space: Space) -> int | None:
     """The axis of an innermost space along which it stacks frames, if it does."""
     return space.axis if isinstance(space, StackedBox) else None
@@ -162,6 +176,10 @@ def without(value: Any, keys: Sequence[str]) -> Any:
         name: without(part, [key.removeprefix(f"{name}.") for key in keys if key.startswith(f"{name}.")])
         for name, part in value.items()
         if name not in keys
+    }
+    # A part that has lost all of its keys goes too.
+    kept = {
+        name: part for name, part in kept.items() if not isinstance(part, Mapping) or len(part) or not len(value[name])
     }
     return Dict(kept) if isinstance(value, Dict) else kept
 

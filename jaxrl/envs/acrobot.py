@@ -4,11 +4,13 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.envs import rendering
 from jaxrl.envs.geometry import symmetric_box, wrap_angle
 
 _MAX_SPINS = (4 * math.pi, 9 * math.pi)
@@ -43,6 +45,9 @@ class Acrobot(Record):
         state = jnp.concatenate([wrap_angle(state[:2]), jnp.clip(state[2:], -limits, limits)])
         is_up = jnp.cos(state[0]) + jnp.cos(state[0] + state[1]) < -1.0
         return state, Step(obs=_observe(state), reward=jnp.where(is_up, 0.0, -1.0), terminated=is_up)
+
+    def render(self, state: Array) -> np.ndarray:
+        return rendering.as_in_gymnasium("Acrobot-v1", state)
 
     def _slope(self, state: Array, torque: Array) -> Array:
         """The state's rate of change, from M(angles) accelerations = forces."""

@@ -4,11 +4,13 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.spaces import Discrete
 
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.envs import rendering
 from jaxrl.envs.geometry import symmetric_box
 
 _MAX_POSITION = 2.4
@@ -43,3 +45,6 @@ class CartPole(Record):
         state = state + self.dt * jnp.stack([velocity, acceleration, spin, spin_rate])
         fell = (jnp.abs(state[0]) > _MAX_POSITION) | (jnp.abs(state[2]) > _MAX_ANGLE)
         return state, Step(obs=state, reward=1.0, terminated=fell)
+
+    def render(self, state: Array) -> np.ndarray:
+        return rendering.as_in_gymnasium("CartPole-v1", state)

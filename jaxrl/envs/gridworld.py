@@ -29,6 +29,12 @@ MAPS = {
     ),
 }
 _MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+_COLOURS = dict.fromkeys("S.", (250, 250, 250)) | {
+    "W": (120, 120, 120),
+    "H": (20, 20, 20),
+    "G": (60, 180, 75),
+    "F": (240, 120, 30),
+}
 
 
 class GridWorld(Record):
@@ -65,6 +71,15 @@ class GridWorld(Record):
         rewards = [self.goal_reward, self.hole_reward, self.fire_reward]
         reward = jnp.select([goal, hole, fire], rewards, self.step_reward)
         return state, Step(obs=state, reward=reward, terminated=goal | hole)
+
+    def render(self, state: Array) -> np.ndarray:
+        """Squares of 40 pixels, with the walker in blue."""
+        colours = np.array([[_COLOURS[cell] for cell in row] for row in self.map], np.uint8)
+        image = colours.repeat(40, 0).repeat(40, 1)
+        image[::40] = image[:, ::40] = 200
+        left, top = (40 * place for place in divmod(int(state), len(self.map)))
+        image[top + 10 : top + 31, left + 10 : left + 31] = 30, 100, 220
+        return image
 
     def _cells(self) -> list[str]:
         return [cell for column in zip(*self.map, strict=True) for cell in column]

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Discrete
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.envs import rendering
 from jaxrl.envs.geometry import symmetric_box
 
 _LEFT, _RIGHT = -1.2, 0.6
@@ -46,6 +47,9 @@ class MountainCar(_Valley):
         state, arrived = self._drive(state, action - 1)
         return state, Step(obs=state, reward=-1.0, terminated=arrived)
 
+    def render(self, state: Array) -> np.ndarray:
+        return rendering.as_in_gymnasium("MountainCar-v0", state)
+
 
 class MountainCarContinuous(_Valley):
     """Gymnasium's MountainCarContinuous-v0. State and observation are (position, velocity)."""
@@ -58,3 +62,6 @@ class MountainCarContinuous(_Valley):
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
         state, arrived = self._drive(state, jnp.clip(action[0], -1.0, 1.0))
         return state, Step(obs=state, reward=100.0 * arrived - 0.1 * action[0] ** 2, terminated=arrived)
+
+    def render(self, state: Array) -> np.ndarray:
+        return rendering.as_in_gymnasium("MountainCarContinuous-v0", state)

@@ -2,10 +2,12 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.envs import rendering
 from jaxrl.envs.geometry import symmetric_box, wrap_angle
 
 _MAX_SPIN = 8.0
@@ -35,6 +37,9 @@ class Pendulum(Record):
         spin = jnp.clip(spin + self.dt * spin_rate, -_MAX_SPIN, _MAX_SPIN)
         state = jnp.stack([angle + self.dt * spin, spin])
         return state, Step(obs=_observe(state), reward=-cost)
+
+    def render(self, state: Array) -> np.ndarray:
+        return rendering.as_in_gymnasium("Pendulum-v1", state)
 
 
 def _observe(state: Array) -> Array:

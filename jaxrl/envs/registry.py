@@ -12,6 +12,7 @@ from jaxrl.envs.cartpole import CartPole
 from jaxrl.envs.gridworld import GridWorld
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
+from jaxrl.envs.origin import Origin
 from jaxrl.envs.pendulum import Pendulum
 from jaxrl.envs.vector import VectorEnv, from_jax
 
@@ -64,12 +65,14 @@ def make(
             names.look_up("task", name, dict.fromkeys([*registry, *_TASKS]))
         backend = "jaxrl" if name in _TASKS else "gymnasium"
     maker = names.look_up("backend", backend, BACKENDS)
-    if checks.count("processes", processes, minimum=0):
-        if backend != "gymnasium":
-            raise ValueError(f"processes is for the backend 'gymnasium', but {name} is from {backend!r}.")
-        settings["processes"] = processes
+    processes = checks.count("processes", processes, minimum=0)
+    if processes and backend != "gymnasium":
+        raise ValueError(f"processes is for the backend 'gymnasium', but {name} is from {backend!r}.")
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
-    return maker(name, num_envs=checks.count("num_envs", num_envs), max_episode_steps=limit, **settings)
+    origin = Origin(name=name, backend=backend, max_episode_steps=limit, processes=processes, settings=dict(settings))
+    settings |= {"processes": processes} if processes else {}
+    env = maker(name, num_envs=checks.count("num_envs", num_envs), max_episode_steps=limit, **settings)
+    return dataclasses.replace(env, _origin=origin)
 
 
 def check(env: object, *, compiled: bool = False) -> None:

@@ -12,6 +12,7 @@ from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.origin import Origin
 
 
 class Episodes(Record):
@@ -38,6 +39,12 @@ class VectorEnv(HasSpec, Record):
     task: Environment
     spec: Spec = static()
     max_episode_steps: int | None = static()
+    _origin: Origin | None = static(default=None)
+
+    def resized(self, num_envs: int) -> "VectorEnv":
+        """The same task, with another number of instances."""
+        spec = Spec(observation_space=self.observation_space, action_space=self.action_space, num_envs=num_envs)
+        return self.replace(spec=spec)
 
     def reset(self, key: Key) -> Episodes:
         """Begin an episode in every instance."""

@@ -24,7 +24,7 @@ from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import HasSpec, Spec, StackedBox
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs import vector
+from jaxrl.envs import rendering, vector
 from jaxrl.envs.vector import VectorEnv
 
 __all__ = ["action_repeat", "frame_stack", "time_feature", "transform_observation", "transform_reward"]
@@ -79,7 +79,8 @@ def transform_observation(
     """Observe `function(obs)`, which is given one observation.
 
     Args:
-        space: Of the results; by default boxes of their shapes and dtypes, with the widest bounds.
+        space: Of the results; by default boxes of their shapes and dtypes, with the widest bounds. Integers
+            other than bytes need it.
     """
     example = spaces.zeros(_checked(env).observation_space)
     space = _widest_space(jax.eval_shape(function, example)) if space is None else space
@@ -100,6 +101,10 @@ class _Wrapper(HasSpec, Record):
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         return vector.step_task(self.inner, key, state, action)
+
+    def render(self, state: PyTree) -> np.ndarray:
+        has_own_state = not isinstance(self, _TransformObservation | _TransformReward)
+        return rendering.draw(self.inner, state[0] if has_own_state else state)
 
 
 class _FrameStack(_Wrapper):
@@ -217,6 +222,8 @@ def _stacked_space(space: Space, frames: int) -> Space:
 def _widest_space(example: PyTree) -> Space:
     def widest(leaf: Any) -> Space:
         if jnp.issubdtype(leaf.dtype, jnp.integer):
+            if leaf.dtype != np.uint8:
+                raise ValueError("the function gives integers, which may be categories or amounts; pass space=.")
             return Box(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max, leaf.shape, leaf.dtype)
         return Box(0, 1, leaf.shape, leaf.dtype) if leaf.dtype == bool else Box(-np.inf, np.inf, leaf.shape)
 

@@ -78,6 +78,8 @@ def _height_axis(space: Box | MultiBinary) -> int | None:
     if not 1 <= len(sides) <= 3:
         return None
     axis = max(range(len(sides)), key=lambda i: (sides[i][0], -sides[i][1]))
+    if len(sides) == 2 and max(space.shape) < _LARGE_SIDE and sides[0][0] >= _SMALL_SIDE and len(set(sides[1])) > 1:
+        return 0  # A small board may have more channels than rows, and they usually come last.
     if len(sides) == 1:  # Most boxes of two axes are tables.
         return axis if space.dtype == np.uint8 and sides[axis][0] >= _LARGE_SIDE else None
     return axis if sides[axis][0] >= _SMALL_SIDE else None

@@ -42,8 +42,14 @@ class Model(nn.Module):
     @nn.nowrap
     def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:
         """Fresh weights. A critic of continuous actions needs their size."""
-        actions = None if action_size is None else jnp.zeros((2, action_size))
-        variables = dict(self.init(key, spaces.zeros(self.spec.observation_space, (2,)), actions))
+
+        # One key at a time under vmap. Batched QR decompositions, as for orthogonal weights, can deadlock on a CPU.
+        @jax.custom_batching.sequential_vmap
+        def init(key: Key) -> PyTree:
+            actions = None if action_size is None else jnp.zeros((2, action_size))
+            return dict(self.init(key, spaces.zeros(self.spec.observation_space, (2,)), actions))
+
+        variables = init(key)
         params = variables.pop("params")
         if variables:
             raise ValueError(

@@ -10,12 +10,12 @@ from importlib import resources
 from typing import Any
 
 from jaxrl import envs
-from jaxrl.agents import ALGORITHMS, settings, support
+from jaxrl.agents import ALGORITHMS, settings, support, values
 from jaxrl.agents.settings import Setting, optional
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
 from jaxrl.envs.registry import BACKENDS, Env
-from jaxrl.presets import files, values
+from jaxrl.presets import files
 
 
 def _backend(name: str, value: Any) -> str:
@@ -28,6 +28,7 @@ _ENV_SETTINGS = {
     "backend": Setting(check=optional(_backend), help=f"One of {', '.join(BACKENDS)}; none tries the first two."),
     "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
     "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
+    "task_settings": Setting(check=values.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
 }
 RUN_SETTINGS = _ENV_SETTINGS | {
     "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
@@ -35,7 +36,9 @@ RUN_SETTINGS = _ENV_SETTINGS | {
     "log_every": Setting(check=optional(checks.count), help="Steps between rows of the history."),
     "eval_every": Setting(check=optional(checks.count), help="Steps between evaluations of the greedy policy."),
     "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
+    "checkpoint_every": Setting(check=optional(checks.count), help="Steps between checkpoints; none is each minute."),
 }
+_NOT_SETTINGS = ("format", "algorithm", "task", "record")  # What else a run saves with its settings.
 RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "steps": 100_000,
     "seed": 0,
@@ -67,7 +70,8 @@ def load(
     chosen = chosen_settings(algorithm.lower(), task, file=file, overrides=overrides)
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
     agent = ALGORITHMS[algorithm.lower()](**chosen)
-    env = envs.make(task, **{name: options.pop(name) for name in _ENV_SETTINGS})
+    of_env = {name: options.pop(name) for name in _ENV_SETTINGS}
+    env = envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
     support.check(agent, env.spec)
     return Config(agent=agent, env=env, options=options)
 
@@ -82,7 +86,9 @@ def chosen_settings(
     if file is not None:
         table = files.read(file)
         try:
-            chosen |= _converted(known, table)
+            if str(meant := table.get("algorithm", algorithm)).lower() != algorithm:
+                raise ValueError(f"these settings are for {meant}, not {algorithm}.")
+            chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
     return chosen | _converted(known, overrides or {})

@@ -98,6 +98,19 @@ def find(tree: Array, masses: ArrayLike) -> Array:
     return jnp.where(jnp.isnan(remaining), -1, nodes - start)
 
 
+def leaves(tree: Array) -> Array:
+    return tree[_layout(tree)[1] :]
+
+
+def from_leaves(values: Array) -> Array:
+    """The tree that `update` would make of these leaves, to the last bit."""
+    levels = [values]
+    for depth in range(_layout(init(len(values)))[0], 0, -1):
+        children = jnp.pad(levels[0], (0, _FAN**depth - len(levels[0]))).reshape(-1, _FAN)
+        levels.insert(0, sum(children.T, jnp.zeros((), values.dtype)))
+    return jnp.concatenate(levels)
+
+
 def _children(tree: Array, nodes: Array) -> list[Array]:
     indices = _FAN * nodes[..., None] + 1 + jnp.arange(_FAN, dtype=jnp.int32)
     return list(jnp.moveaxis(tree.at[indices].get(mode="fill", fill_value=0.0), -1, 0))

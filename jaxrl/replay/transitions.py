@@ -146,14 +146,37 @@ class TransitionBuffer(BaseBuffer):
             row_of_slot=storage.write("rows", old.row_of_slot, slots, own),
             cursors=cursors,
         )
+        return self._settled(state, new, added=counted.sum(0), slots=slots, most=most)
 
+    def end_episodes(self, state: BufferState) -> BufferState:
+        """Mark each environment's newest step as truncated, so that the next `add` may begin new episodes."""
+        old, ring, depth = state.storage, state.ring, state.storage.stacks.depth
+        newest = storage.read(old.row_of_slot, ring.slots(ring.sizes - 1))
+        step = storage.read(old.steps, newest)
+        is_open = (ring.sizes > 0) & ~step["terminated"] & ~step["truncated"]
+        claimed = old.around(jnp.arange(len(is_open)), old.cursors, is_open)(range(depth))
+        truncated = storage.write(
+            "flags", old.steps["truncated"], jnp.where(is_open, newest, len(old.serials)), is_open
+        )
+        new = old.replace(
+            steps=old.steps | {"truncated": truncated},
+            serials=storage.write(
+                "serials", old.serials, claimed, jnp.broadcast_to(ring.serials(ring.sizes), claimed.shape)
+            ),
+            cursors=(old.cursors + depth * is_open) % old.lane_rows,
+        )
+        return self._settled(state, new, added=0, slots=jnp.zeros(0, jnp.int32), most=depth)
+
+    def _settled(self, state: BufferState, new: _Rows, *, added: Array | int, slots: Array, most: int) -> BufferState:
+        """The state with these rows, less the steps that they have overwritten: at most `most` in each lane."""
+        ring, lane = state.ring, jnp.arange(len(new.cursors), dtype=jnp.int32)
         # The row at the cursor is spoken for, and a step survives only with all of its frames.
-        evicted = (storage.read(new.serials, new.at(lane, cursors + depth)) - ring.oldest) % ring.period
+        evicted = (storage.read(new.serials, new.at(lane, new.cursors + new.stacks.depth)) - ring.oldest) % ring.period
         candidates = jnp.arange(most, dtype=jnp.int32)[:, None]
         cleared = jnp.where(candidates < evicted, ring.slots(candidates), -1)
         return BufferState(
             storage=new,
-            ring=ring.advance(added=counted.sum(0), evicted=evicted),
+            ring=ring.advance(added=added, evicted=evicted),
             sampler=self.sampler.admit(state.sampler, added=slots, evicted=cleared),
         )
 

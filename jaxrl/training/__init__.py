@@ -1,20 +1,36 @@
 """Running agents: the pure loop, and the experiments built on it."""
 
 from jaxrl.training.evaluation import Evaluation, evaluate
-from jaxrl.training.experiment import Report, Result, StopTraining, train
+from jaxrl.training.experiment import train
+from jaxrl.training.exporting import export
 from jaxrl.training.faults import TrainingError
+from jaxrl.training.loading import load, load_policy, plot
+from jaxrl.training.loggers import Logger, TensorBoard
 from jaxrl.training.loop import run, start
+from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.state import RunState
+from jaxrl.training.sweep_results import SweepResult
+from jaxrl.training.sweeps import sweep
+from jaxrl.training.videos import record
 
 __all__ = [
     "Evaluation",
+    "Logger",
     "Report",
     "Result",
     "RunState",
     "StopTraining",
+    "SweepResult",
+    "TensorBoard",
     "TrainingError",
     "evaluate",
+    "export",
+    "load",
+    "load_policy",
+    "plot",
+    "record",
     "run",
     "start",
+    "sweep",
     "train",
 ]

@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import checks, soundness, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
-from jaxrl.core.spaces import Spec
+from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import registry
-from jaxrl.envs.host.collecting import Actor, BadAction
+from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import HostEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import Episodes, VectorEnv
+from jaxrl.training import faults
 
 _MOST_AT_ONCE = 128
 _STEP_CAP = 100_000
+_any_in = jax.jit(faults.any_in)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,9 +59,7 @@ def evaluate(
         max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
             JAX environment, or else 100,000.
     """
-    registry.check(env)
-    if not hasattr(policy, "act"):
-        raise TypeError(f"policy must have init_memory and act, as result.policy does, but is {type(policy).__name__}.")
+    check_policy(policy, env)
     episodes = checks.count("episodes", episodes)
     default_cap = getattr(env, "max_episode_steps", None) or _STEP_CAP
     cap = checks.count("max_steps", default_cap if max_steps is None else max_steps)
@@ -69,6 +69,16 @@ def evaluate(
     if capped.any():
         warnings.warn(f"{capped.sum()} of {episodes} episodes were stopped at max_steps={cap}.", stacklevel=2)
     return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
+
+
+def check_policy(policy: Any, env: Env) -> None:
+    registry.check(env)
+    if not hasattr(policy, "act"):
+        raise TypeError(f"policy must have init_memory and act, as result.policy does, but is {type(policy).__name__}.")
+    if hasattr(policy, "spec") and not spaces.are_alike(policy.spec.action_space, env.action_space):
+        raise ValueError(f"the policy acts in {policy.spec.action_space}, but the environment in {env.action_space}.")
+    if _any_in(policy):
+        raise soundness.Unsound("a policy weight")
 
 
 def key_from(seed: int) -> Key:
@@ -86,10 +96,7 @@ def _host_rounds(key: Key, policy: Policy, env: HostEnv, episodes: int, cap: int
             now.reset(seeds[done : done + now.size])
             returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
             while running.any() and lengths.max() < cap:
-                try:
-                    now.step(actor.act(now).action)
-                except BadAction as error:
-                    raise ValueError(*error.args) from None
+                now.step(actor.act(now, running).action)
                 returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
                 running = running & ~now.finished
             yield returns, lengths, running
@@ -98,25 +105,54 @@ def _host_rounds(key: Key, policy: Policy, env: HostEnv, episodes: int, cap: int
 def _compiled_rounds(key: Key, policy: Policy, env: VectorEnv, episodes: int, cap: int) -> Iterator[tuple[Array, ...]]:
     rounds = -(-episodes // _MOST_AT_ONCE)
     width = -(-episodes // rounds)
-    env = env.replace(spec=Spec(observation_space=env.observation_space, action_space=env.action_space, num_envs=width))
-    return (_play(key, policy, env, cap) for key in jax.random.split(key, rounds))
+    env = env.resized(width)
+    for round_key in jax.random.split(key, rounds):
+        *played, raised = _play(round_key, policy, env, cap)
+        if raised >= 0:
+            raise soundness.Unsound(soundness.names_of_decisions(env.spec)[raised])
+        yield tuple(played)
+
+
+class Playing(Record):
+    """Episodes that are played to their ends.
+
+    Attributes:
+        raised: What `soundness.first_raised` found at the latest step.
+    """
+
+    episodes: Episodes
+    memory: PyTree
+    running: Array
+    raised: Array
+
+    @staticmethod
+    @jax.jit
+    def begin(key: Key, policy: Policy, env: VectorEnv) -> "Playing":
+        reset_key, memory_key = jax.random.split(key)
+        memory, running = policy.init_memory(memory_key, env.num_envs), jnp.ones(env.num_envs, bool)
+        return Playing(episodes=env.reset(reset_key), memory=memory, running=running, raised=jnp.array(-1, int))
+
+    @jax.jit
+    def step(self, key: Key, policy: Policy, env: VectorEnv) -> "Playing":
+        (act_key, step_key), now = jax.random.split(key), self.episodes
+        decision = policy.act(act_key, self.memory, now.obs, first=now.length == 0, last_reward=now.last_reward)
+        after, outcome = env.step(step_key, now, decision.action)
+        return Playing(
+            episodes=select(self.running, after, now),
+            memory=decision.memory,
+            running=self.running & ~jnp.logical_or(outcome.terminated, outcome.truncated),
+            raised=soundness.first_raised(soundness.of_decisions(env.spec, now.obs, decision.action), self.running),
+        )
 
 
 @jax.jit
-def _play(key: Key, policy: Policy, env: VectorEnv, cap: int) -> tuple[Array, Array, Array]:
-    def unfinished(carry: tuple[Key, Episodes, PyTree, Array]) -> Array:
-        _, episodes, _, running = carry
-        return running.any() & (episodes.length.max() < cap)
+def _play(key: Key, policy: Policy, env: VectorEnv, cap: int) -> tuple[Array, Array, Array, Array]:
+    def is_unfinished(now: Playing) -> Array:
+        return now.running.any() & (now.episodes.length.max() < cap) & (now.raised < 0)
 
-    def step(carry: tuple[Key, Episodes, PyTree, Array]) -> tuple[Key, Episodes, PyTree, Array]:
-        key, now, memory, running = carry
-        key, act_key, step_key = jax.random.split(key, 3)
-        decision = policy.act(act_key, memory, now.obs, first=now.length == 0, last_reward=now.last_reward)
-        after, outcome = env.step(step_key, now, decision.action)
-        ended = jnp.logical_or(outcome.terminated, outcome.truncated)
-        return key, select(running, after, now), decision.memory, running & ~ended
+    def step(now: Playing) -> Playing:
+        return now.step(jax.random.fold_in(steps_key, now.episodes.length.max()), policy, env)
 
-    key, reset_key, memory_key = jax.random.split(key, 3)
-    begin = (key, env.reset(reset_key), policy.init_memory(memory_key, env.num_envs), jnp.ones(env.num_envs, bool))
-    _, episodes, _, running = jax.lax.while_loop(unfinished, step, begin)
-    return episodes.total_reward, episodes.length, running
+    begin_key, steps_key = jax.random.split(key)
+    end = jax.lax.while_loop(is_unfinished, step, Playing.begin(begin_key, policy, env))
+    return end.episodes.total_reward, end.episodes.length, end.running, end.raised

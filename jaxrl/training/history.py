@@ -1,49 +1,94 @@
 """Condensing the metrics of many iterations into the rows of a run's history."""
 
 import math
-from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxrl.training.iteration import EPISODE_METRICS
 
+Entry: TypeAlias = dict[str, float]
+
+COUNTS = ("step", "episodes")
 _PER_EPISODE = EPISODE_METRICS[1:]
+_MOST_ROWS = 2048
 
 
 class History:
-    """Sums up iterations until a row is closed."""
+    """Sums up iterations until a row is closed. When the rows grow too many, neighbours are merged in pairs.
 
-    def __init__(self) -> None:
-        self._rows: list[dict[str, float]] = []
-        self._sums: dict[str, float] = defaultdict(float)
-        self._iterations = 0
+    Args:
+        rows: Those of the run so far.
+        unfinished: What `unfinished` gave at that point.
+    """
+
+    def __init__(self, rows: Iterable[Entry] = (), unfinished: dict[str, Any] | None = None) -> None:
+        self.last: Entry = {"step": 0} | dict.fromkeys(_PER_EPISODE, math.nan)
+        self._rows: list[Entry] = []
+        self._appended, self._group = 0, 1
+        for row in rows:
+            self._append(row)
+        if unfinished:  # Also if the rows have been lost.
+            self.last = {name: float(value) for name, value in unfinished["last"].items()}
+        self._sums = {name: float(total) for name, total in unfinished["sums"].items()} if unfinished else {}
+        self._iterations = unfinished["iterations"] if unfinished else 0
+
+    def unfinished(self) -> dict[str, Any]:
+        """The open row and the one before it, as JSON."""
+        sums, last = ({name: repr(value) for name, value in row.items()} for row in (self._sums, self.last))
+        return {"sums": sums, "iterations": self._iterations, "last": last}
 
     def add(self, metrics: dict[str, np.ndarray]) -> None:
         """Take in `[iterations]` arrays, as `run` gives them."""
         episodes = metrics["episodes"].astype(np.float64)
         self._iterations += len(episodes)
         for name, values in metrics.items():
-            weighted = (values * episodes)[episodes > 0] if name in _PER_EPISODE else values
-            self._sums[name] += float(weighted.sum(dtype=np.float64))
+            terms = (values * episodes)[episodes > 0] if name in _PER_EPISODE else values
+            # One by one, so that the sum does not depend on where the chunks end.
+            self._sums[name] = float(np.concatenate([[self._sums.get(name, 0.0)], terms]).cumsum()[-1])
 
     def recent_return(self) -> float:
         """The mean return of the open row's episodes, or else of the latest row that had any."""
         return self._episode_mean("episode_return")
 
-    def close_row(self, step: int, **measured: float) -> dict[str, float]:
+    def close_row(self, step: int, **measured: float) -> Entry:
         """Make a row of all that was added since the last."""
-        episodes = {name: self._episode_mean(name) for name in _PER_EPISODE} | {"episodes": int(self._sums["episodes"])}
-        means = {
-            name: total / self._iterations for name, total in self._sums.items() if name not in ("step", *episodes)
-        }
-        self._rows.append({"step": step} | episodes | measured | means)
-        self._sums, self._iterations = defaultdict(float), 0
-        return dict(self._rows[-1])
+        episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
+        episodes["episodes"] = int(self._sums.get("episodes", 0))
+        own = sorted(self._sums.keys() - {"step", *episodes})
+        row = {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
+        self._append(row)
+        self._sums, self._iterations = {}, 0
+        return dict(row)
 
     def columns(self) -> dict[str, np.ndarray]:
-        return {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]}
+        names = dict.fromkeys(name for row in self._rows for name in row)
+        return {name: np.array([row.get(name, math.nan) for row in self._rows]) for name in names}
 
     def _episode_mean(self, name: str) -> float:
-        if self._sums["episodes"]:
-            return self._sums[name] / self._sums["episodes"]
-        return self._rows[-1][name] if self._rows else math.nan
+        return self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last[name]
+
+    def _append(self, row: Entry) -> None:
+        if self._appended == _MOST_ROWS * self._group:
+            self._rows = [_merged(*pair, 0.5) for pair in zip(self._rows[::2], self._rows[1::2], strict=True)]
+            self._group *= 2
+        if place := self._appended % self._group:
+            self._rows[-1] = _merged(self._rows[-1], row, 1 / (place + 1))
+        else:
+            self._rows.append(row)
+        self.last, self._appended = row, self._appended + 1
+
+
+def _merged(early: Entry, late: Entry, share: float) -> Entry:
+    """One row for both. `share` is the later one's in the agent's metrics; a NaN gives way to a number."""
+    episodes = early["episodes"] + late["episodes"]
+    shares = dict.fromkeys(_PER_EPISODE, late["episodes"] / episodes if episodes else 1.0) | {"eval_return": 1.0}
+
+    def mean(name: str) -> float:
+        first, second, weight = early.get(name, math.nan), late.get(name, math.nan), shares.get(name, share)
+        if math.isnan(first) or math.isnan(second):
+            return second if math.isnan(first) else first
+        return (1 - weight) * first + weight * second
+
+    return {name: mean(name) for name in early | late} | {"step": late["step"], "episodes": episodes}

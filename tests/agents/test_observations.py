@@ -47,7 +47,7 @@ def test_forbidden_actions_are_never_taken_or_valued(case):
     obs = {"action_mask": np.array([[1.0, 0, 0], [1, 1, 0]]), "time": np.zeros(2)}
     assert result.policy(obs).tolist() == [7, 8]
     close(agent.value(result.state.learner, obs), np.array([0.25, 1.25]), 0.08)
-    with pytest.raises(ValueError, match="allows no action"):
+    with pytest.raises(ValueError, match="allowed no action"):
         result.policy({"action_mask": [0, 0, 0], "time": 0.0})
     with pytest.raises(jaxrl.TrainingError, match="action_mask allowed no action at step 16;"):
         jaxrl.train(agent, from_jax(Forbidden(stuck=1.0), num_envs=8), steps=16_000)
@@ -165,6 +165,7 @@ def nature(channels):
         (Box(0.0, 1.0, (4, 84, 84, 3)), nature(12)),
         (Box(0, 1, (10, 10, 4), bool), [(3, 3, 4, 16), (128, 2), (1024, 128)]),
         (MultiBinary((20, 7, 7)), [(3, 3, 20, 16), (128, 2), (400, 128)]),
+        (MultiBinary((6, 7, 8)), [(3, 3, 8, 16), (128, 2), (320, 128)]),
         (Box(0.0, 1.0, (40, 40)), [(1600, 2)]),
         (Box(0, 9, (2, 3, 4), np.int16), [(24, 2)]),
         (Tuple([Discrete(5), MultiDiscrete([2, 3]), MultiBinary(4), Box(0, 1, (), np.float16)]), [(15, 2)]),
@@ -200,3 +201,30 @@ def test_the_convolution_and_its_gradients_are_xlas(size, stride):
 
     for ours, theirs in zip(outputs(convolve), outputs(reference), strict=True):
         close(ours, theirs, 1e-4)
+
+
+def test_a_policy_needs_no_dict_that_only_the_critic_sees_into():
+    agent, env = jaxrl.PPO(hidden=(), critic_only=("sensors.secret", "sensors.dial")), from_jax(Secret(discrete=True))
+    assert agent.policy(init_learner(agent, env.spec), explore=False)({"plain": [1]}) in (0, 1)
+
+
+def test_bad_values_never_become_the_first_action():
+    agent, cells, pole = jaxrl.DQN(hidden=()), jaxrl.make("GridWorld-v0"), jaxrl.make("CartPole-v1")
+    walker, balancer = (agent.policy(init_learner(agent, env.spec), explore=False) for env in (cells, pole))
+    broken = jax.tree.map(lambda x: x * np.nan, balancer)
+    strayed = jaxrl.envs.wrappers.transform_observation(cells, lambda cell: cell + 16, Discrete(16))
+    for call, message in [
+        (lambda: walker(16), "obs holds 16, which is outside"),
+        (lambda: balancer([0, np.nan, 0, 0]), "observation became NaN"),
+        (lambda: broken(np.zeros(4)), "the network's output became NaN"),
+        (lambda: jaxrl.evaluate(broken, pole), "a policy weight became NaN"),
+        (lambda: jaxrl.evaluate(balancer, pole.replace(task=pole.task.replace(gravity=np.nan))), "observation became"),
+        (lambda: jaxrl.evaluate(walker, strayed), "observation category was outside its space"),
+        (lambda: jaxrl.evaluate(walker, pole), r"acts in Discrete\(4\), but the environment in Discrete\(2\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    with pytest.raises(
+        jaxrl.TrainingError, match="observation category was outside its space at step 1; check the env"
+    ):
+        jaxrl.train(agent, strayed, steps=2000)

@@ -36,7 +36,7 @@ def test_updates_stop_once_the_kl_passes_its_target():
     agent, state, rollout = ready(target_kl=1e9)
     assert learn(agent, state, rollout)[1]["updates"] == 6
     after, metrics = learn(agent.replace(target_kl=1e-7), state, rollout)
-    assert metrics["updates"] == after.learner.weights.optimizer_state[0].count == 1
+    assert metrics["updates"] == after.learner.networks.optimizer_state[0].count == 1
 
 
 @pytest.mark.parametrize(("target", "factor"), [(1e-8, 1.5), (1e3, 0.5)])

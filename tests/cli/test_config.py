@@ -4,8 +4,8 @@ import pytest
 
 import jaxrl
 from jaxrl import presets, replay, schedules
-from jaxrl.agents import ALGORITHMS
-from jaxrl.presets import config, values
+from jaxrl.agents import ALGORITHMS, values
+from jaxrl.presets import config
 
 TOML = """steps = 100_000
 hidden = [32, 16]

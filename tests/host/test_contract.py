@@ -48,7 +48,7 @@ def test_vector_environments(kind, mode):
     if kind == "async":
         vector = AsyncVectorEnv([Walk] * 3, autoreset_mode=mode, context="spawn")
     elif kind == "wrapped":
-        vector = VectorWrapper(SyncVectorEnv([Walk] * 3, autoreset_mode=mode, copy=False))
+        vector = gymnasium.wrappers.vector.DictInfoToList(SyncVectorEnv([Walk] * 3, autoreset_mode=mode, copy=False))
     else:
         vector = SyncVectorEnv([ReusingWalk] * 3, autoreset_mode=mode)
     # On Gymnasium 1.3 this rewrites the metadata of the one above.

@@ -1,6 +1,8 @@
 """Bad environments get a clear error, and whatever we opened is closed."""
 
+import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,10 +13,13 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, Text
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import jaxrl
+from jaxrl.agents.policies import RandomPolicy
+from jaxrl.cli import main
 from jaxrl.envs import StackedBox, from_gymnasium
 from tests.contract import Recorder
 from tests.host import python_envs
@@ -68,7 +73,7 @@ def test_a_dead_worker_of_gymnasiums_own_surfaces():
 
     def factory():
         made.append(AsyncVectorEnv([partial(Counter, python_envs.die), Counter], context="spawn"))
-        return made[-1]
+        return gymnasium.vector.VectorWrapper(made[-1])
 
     with pytest.raises(RuntimeError, match="a worker may have died"):
         train(from_gymnasium(factory))
@@ -231,3 +236,53 @@ def test_a_nan_is_named_with_its_step_and_never_reaches_the_environment(place, q
 def test_misuse_says_what_to_do(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_an_awkward_error_from_a_factory_of_async_environments_surfaces():
+    factory = partial(AsyncVectorEnv, [partial(Counter, python_envs.fail_awkwardly)], context="spawn")
+    with pytest.raises(RuntimeError, match="motor 3 got 400 V"):
+        train(from_gymnasium(factory))
+
+
+def test_what_a_crashed_worker_had_started_ends_too(tmp_path):
+    def start_and_crash(env, result):
+        (tmp_path / "pid").write_text(str(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid))
+        os._exit(3)
+
+    with pytest.raises(RuntimeError, match="exited with status 3"):
+        train(from_gymnasium(partial(Counter, start_and_crash), processes=1))
+    with contextlib.suppress(psutil.NoSuchProcess):
+        orphan = psutil.Process(int((tmp_path / "pid").read_text()))
+        psutil.wait_procs([orphan], timeout=2)
+        assert orphan.status() == psutil.STATUS_ZOMBIE
+
+
+def test_same_step_resets_that_are_not_declared_are_refused():
+    class Undeclared(gymnasium.vector.VectorEnv):
+        def __init__(self, inner):
+            self.reset, self.step, self.num_envs, self.metadata = inner.reset, inner.step, 1, {}
+            self.single_observation_space, self.single_action_space = Counter.observation_space, Counter.action_space
+
+    with pytest.raises(ValueError, match="resets in the same step; say so"):
+        train(from_gymnasium(Undeclared(SyncVectorEnv([Counter], autoreset_mode="SameStep"))))
+
+
+def test_an_empty_mask_stops_training_and_evaluation_before_the_environment_is_stepped():
+    env = Counter()
+    env.action_masks = lambda: [env.steps < 3] * 2
+    masked = from_gymnasium(jaxrl.envs.ObserveActionMask(env))
+    with pytest.raises(jaxrl.TrainingError, match="allowed no action at step 4"):
+        train(masked)
+    with pytest.raises(ValueError, match="allowed no action"):
+        jaxrl.evaluate(RandomPolicy(spec=masked.spec), masked)
+    assert env.steps == 3
+
+
+@pytest.mark.parametrize("error", [BrokenPipeError, ValueError])
+def test_the_command_shows_where_an_environment_failed(capsys, monkeypatch, error):
+    def simulate(env, result):
+        raise error("the simulator went away")
+
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", lambda: Counter(simulate)))
+    assert main(["train", "dqn", "Mine-v0", "--buffer-size", "10"]) == 1
+    assert re.search(rf"(?s)in simulate.*{error.__name__}: the simulator went away", capsys.readouterr().err)

@@ -14,8 +14,9 @@ from jaxrl import exploration
 from jaxrl.agents.policies import RandomPolicy
 from jaxrl.envs import ObserveActionMask, from_gymnasium
 from tests import contract
+from tests.agents.cases import init_learner
 from tests.helpers import differ
-from tests.host.python_envs import Counter, Match
+from tests.host.python_envs import Counter, Match, MessyWalk, Walk
 
 SMALL = {"hidden": (32,), "learning_rate": 1e-2}
 REPLAY = SMALL | {"batch_size": 64, "buffer_size": 4096, "warmup_steps": 256}
@@ -119,3 +120,18 @@ def test_masks_from_info_and_from_a_method_are_obeyed():
     env.action_space, env.action_masks = MultiDiscrete([2, 3]), lambda: [[False, True], [True, False, True]]
     lanes, _ = contract.record(from_gymnasium(ObserveActionMask(env)), 50)
     assert {tuple(jax.device_get(step.actions)) for step in lanes[0]} == {(1, 0), (1, 2)}
+
+
+def test_a_policy_takes_the_untidy_observations_that_training_took():
+    policy = PPO.policy(init_learner(PPO, from_gymnasium(Walk).spec), explore=False)
+    tidy, messy = ([policy(kind().reset(seed=seed)[0]) for seed in range(20)] for kind in (Walk, MessyWalk))
+    assert tidy == messy
+    assert len(set(tidy)) > 1
+    assert policy(MessyWalk().reset(seed=0)[0]).shape == ()
+
+
+def test_ppo_takes_no_step_on_a_minibatch_of_reset_steps():
+    agent = jaxrl.PPO(hidden=(), rollout_length=3, minibatches=3, epochs=1)
+    history = jaxrl.train(agent, from_gymnasium(SyncVectorEnv([Counter])), steps=6).history
+    assert history["updates"].tolist() == [2, 2]
+    np.testing.assert_allclose(history["entropy"], np.log(2), rtol=1e-3)

@@ -44,6 +44,10 @@ class _Games(Vectorized):
         return outcome
 
 
+def is_game(name: str) -> bool:
+    return name.rpartition(":")[2].startswith("ALE/")
+
+
 def make(
     entry: EnvSpec, *, num_envs: int, max_episode_steps: int | None, reward_clipping: bool = True, **settings: Any
 ) -> HostEnv:

@@ -21,9 +21,7 @@ def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings:
     for setting in settings:
         names.look_up(f"{name} setting", setting, known)
     described = library.make_spec(name, **settings)
-    space = described.gymnasium_observation_space
-    if getattr(described.config, "stack_num", 1) > 1 and getattr(described.config, "gray_scale", False):
-        space = StackedBox(space)
+    space = marked(described.gymnasium_observation_space, described.config._asdict())
     spec = Spec(observation_space=space, action_space=described.gymnasium_action_space, num_envs=num_envs)
 
     @contextlib.contextmanager
@@ -32,6 +30,11 @@ def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings:
             yield pool(env, spec)
 
     return HostEnv(spec=spec, _opener=opener)
+
+
+def marked(space: Any, config: dict[str, Any]) -> Any:
+    """Grey Atari frames are a stack. Coloured ones share their axis with the channels."""
+    return StackedBox(space) if config.get("stack_num", 1) > 1 and config.get("gray_scale") else space
 
 
 def is_pool(env: Any) -> bool:

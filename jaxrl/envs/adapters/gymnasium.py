@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,7 +13,7 @@ import gymnasium
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from jaxrl.core import checks, extras, names, spaces
 from jaxrl.core.spaces import Spec, StackedBox
@@ -22,6 +23,7 @@ from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
 from jaxrl.envs.host.vectorized import Vectorized, mode_of
+from jaxrl.envs.origin import Origin
 
 # Wrappers that pass observations on untouched, one for each step.
 _TRANSPARENT = (
@@ -56,7 +58,9 @@ def from_gymnasium(
     if checks.count("processes", processes, minimum=0) and os.name != "posix":
         raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
     if isinstance(source, str):
-        return make(source, num_envs=size or 1, max_episode_steps=limit, processes=processes)
+        origin = Origin(name=source, backend="gymnasium", max_episode_steps=limit, processes=processes, settings={})
+        env = make(source, num_envs=size or 1, max_episode_steps=limit, processes=processes)
+        return dataclasses.replace(env, _origin=origin)
 
     is_list = isinstance(source, list | tuple)
     sources = list(source) if is_list else [source]
@@ -65,15 +69,20 @@ def from_gymnasium(
     if not _is_factory(sources[0]):
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
-        return _borrowing(sources, size, limit)
+        return dataclasses.replace(_borrowing(sources, size, limit), _kind=_kind(sources[0], limit))
 
     specs = []
     for factory in sources:
         with _closing(factory) as env:
+            kind = _kind(env, limit)
             if _is_vector(env):
                 if processes or is_list:
                     raise ValueError("a factory of vector environments takes neither processes nor a list.")
-                return _vector_factory(factory, _vector_spec(env, size, limit))
+                if type(env) is AsyncVectorEnv and os.name == "posix":  # Our own workers never hang on an error.
+                    return from_gymnasium(
+                        list(env.env_fns), num_envs=size, processes=env.num_envs, max_episode_steps=limit
+                    )
+                return dataclasses.replace(_vector_factory(factory, _vector_spec(env, size, limit)), _kind=kind)
             specs.append(_spec(env, len(sources) if is_list else size or 1))
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
@@ -83,15 +92,15 @@ def from_gymnasium(
             return workers.opened(factories[:size], spec, limit, int(processes))
         return instances.opened(factories[:size], spec, limit)
 
-    return HostEnv(spec=spec, _opener=opener)
+    return HostEnv(spec=spec, _opener=opener, _kind=kind)
 
 
 def make(name: str, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any) -> HostEnv:
     """An environment from Gymnasium's registry. The settings go to its constructor."""
-    if name.startswith("ALE/"):
+    if atari.is_game(name):
         extras.load("ale_py", extra="atari")
     entry: Any = _entry(name)
-    if entry.vector_entry_point == atari.ENTRY_POINT and name.startswith("ALE/"):
+    if entry.vector_entry_point == atari.ENTRY_POINT and atari.is_game(name):
         if processes:
             raise ValueError("Atari games run in ALE's own threads, so they take no processes.")
         return atari.make(entry, num_envs=num_envs, max_episode_steps=max_episode_steps, **settings)
@@ -151,7 +160,7 @@ def _closing(factory: Factory) -> Iterator[Any]:
         try:
             yield env
         except BaseException:
-            if hasattr(getattr(env, "unwrapped", None), "processes"):  # Asking dead workers to stop would fail.
+            if isinstance(getattr(env, "unwrapped", None), AsyncVectorEnv):  # Asking dead workers to stop would fail.
                 with contextlib.suppress(Exception):
                     env.close(terminate=True)
                 for process in env.unwrapped.processes:
@@ -162,6 +171,19 @@ def _closing(factory: Factory) -> Iterator[Any]:
                 instances.close(env)
             raise
         instances.close(env)
+
+
+def _kind(env: Any, limit: int | None) -> dict[str, Any]:
+    """What can be known of an environment from outside: its class, its id and arguments, and its time limit."""
+    inner = getattr(env, "unwrapped", env)
+    entry = getattr(env, "spec", None)
+    kind = {"class": type(inner).__name__, "max_episode_steps": limit or getattr(entry, "max_episode_steps", None)}
+    if isinstance(entry, EnvSpec):
+        kind |= {
+            "id": entry.id,
+            "arguments": {key: value for key, value in entry.kwargs.items() if key != "render_mode"},
+        }
+    return kind
 
 
 def _is_factory(source: Any) -> bool:
@@ -186,6 +208,11 @@ def _vector_spec(env: Any, size: int | None, limit: int | None) -> Spec:
     space = env.single_observation_space
     if type(env) is SyncVectorEnv:
         space = _observation_space(env.envs[0])
+    elif f"{type(env).__module__}:{type(env).__name__}" == atari.ENTRY_POINT:
+        warnings.warn("ALE clips the scores by default; jaxrl.make('ALE/...') reports whole ones.", stacklevel=4)
+        space = StackedBox(space)
+    elif envpool.is_pool(env):
+        space = envpool.marked(space, env.config)
     return _common([Spec(observation_space=space, action_space=env.single_action_space, num_envs=env.num_envs)], size)
 
 

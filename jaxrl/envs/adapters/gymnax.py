@@ -34,8 +34,12 @@ class _Task(HasSpec, Record):
 
 def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> VectorEnv:
     """A gymnax environment. Its `params`, by default its own, are leaves at `result.task.params`."""
-    if not hasattr(env, "is_truncated"):
-        raise TypeError(f"from_gymnax needs an environment of gymnax 1.0 or later, but got {env!r}.")
+    base = extras.load("gymnax.environments.environment", extra="gymnax").Environment
+    if not isinstance(env, base) or "step" in vars(env) or type(env).step is not base.step:
+        raise TypeError(
+            f"from_gymnax needs a gymnax environment that defines step_env, but got {type(env).__name__}. gymnax's "
+            "wrappers would be passed by; use jaxrl.envs.wrappers."
+        )
     params = env.default_params if params is None else params
     convert = extras.load("gymnax.environments.spaces", extra="gymnax").gymnax_space_to_gym_space
     declared, action_space = convert(env.observation_space(params)), convert(env.action_space(params))
@@ -54,6 +58,9 @@ def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings:
     changes = {key: value for key, value in settings.items() if key in fields}
     if max_episode_steps is not None:
         changes["max_steps_in_episode"] = max_episode_steps
+    changes = {
+        key: float(value) if isinstance(getattr(params, key), float) else value for key, value in changes.items()
+    }
     return from_gymnax(env, params.replace(**changes), num_envs=num_envs)
 
 

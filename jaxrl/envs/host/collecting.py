@@ -6,22 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core import soundness
 from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host.episodes import HostEpisodes
-
-
-class BadAction(Exception):
-    """An action was not finite, so the environment was not given it.
-
-    Attributes:
-        time: How many steps the actor had taken.
-    """
-
-    def __init__(self, time: int) -> None:
-        super().__init__("the policy's action is NaN or infinite.")
-        self.time = time
 
 
 class Actor:
@@ -29,26 +19,28 @@ class Actor:
 
     def __init__(self, key: Key, policy: Policy, memory: PyTree) -> None:
         self._leaves, self._structure = jax.tree.flatten((key, policy))
-        self._time, self.memory = 0, memory
+        self.time, self.memory = 0, memory
 
-    def act(self, episodes: HostEpisodes) -> Decision:
-        """The decision, with its action in NumPy."""
-        seen = episodes.obs, episodes.first, episodes.last_rewards
-        action, self.memory, extras = _act(self._structure, self._leaves, self._time, self.memory, *seen)
-        action = jax.tree.map(np.asarray, action)
-        if not all(leaf.dtype.kind != "f" or np.isfinite(leaf).all() for leaf in jax.tree.leaves(action)):
-            raise BadAction(self._time)
-        self._time += 1
-        return Decision(action=action, memory=self.memory, extras=extras)
+    def act(self, episodes: HostEpisodes, counted: np.ndarray | bool = True) -> Decision:
+        """The decision, with its action in NumPy. `Unsound` keeps a bad one from the environment."""
+        # In one array, since each costs a transfer.
+        context = np.array([episodes.first, episodes.last_rewards, episodes.is_live & counted], np.float32)
+        arguments = self._leaves, self.time, self.memory, episodes.obs, context
+        action, self.memory, extras, raised = _act(self._structure, episodes.spec, *arguments)
+        if (place := np.asarray(raised)) >= 0:
+            raise soundness.Unsound(soundness.names_of_decisions(episodes.spec)[place])
+        self.time += 1
+        return Decision(action=jax.tree.map(np.asarray, action), memory=self.memory, extras=extras)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _act(
-    structure: Any, leaves: list[Array], time: int, memory: PyTree, obs: PyTree, first: Array, last_reward: Array
-) -> tuple[PyTree, PyTree, PyTree]:
-    key, policy = structure.unflatten(leaves)
-    decision = policy.act(jax.random.fold_in(key, time), memory, obs, first=first, last_reward=last_reward)
-    return decision.action, decision.memory, decision.extras
+    structure: Any, spec: Spec, leaves: list[Array], time: int, memory: PyTree, obs: PyTree, context: Array
+) -> Any:
+    (key, policy), (first, last_reward, counted) = structure.unflatten(leaves), context
+    decision = policy.act(jax.random.fold_in(key, time), memory, obs, first=first > 0, last_reward=last_reward)
+    raised = soundness.first_raised(soundness.of_decisions(spec, obs, decision.action), counted > 0)
+    return decision.action, decision.memory, decision.extras, raised
 
 
 def collect(episodes: HostEpisodes, actor: Actor, length: int) -> tuple[Rollout, np.ndarray]:

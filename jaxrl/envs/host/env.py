@@ -13,6 +13,7 @@ from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Key
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Pool, claimed, identity
+from jaxrl.envs.origin import Origin
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -26,6 +27,8 @@ class HostEnv(HasSpec):
     # From the number of instances wanted, which a vector environment ignores, and a seed.
     _opener: Callable[[int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
+    _kind: Any = None  # What tells it from other environments with the same spaces.
+    _origin: Origin | None = None
 
     def __repr__(self) -> str:
         return f"HostEnv({self.spec})"

@@ -1,13 +1,17 @@
 """The running episodes of a pool: checked observations, and their statistics."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import numpy as np
 
-from jaxrl.core import checks, spaces
+from jaxrl.core import checks, spaces, tidying
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
-from jaxrl.envs.host import values
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
+
+FROM_ENVIRONMENT = "This came from running the environment."
 
 
 class HostEpisodes:
@@ -16,6 +20,7 @@ class HostEpisodes:
     Attributes:
         obs: What to act on.
         first: The next real step is its episode's first.
+        is_live: False where `obs` is a final one, because the next step only resets.
         last_rewards: Of the step before; 0 on a first step.
         returns: So far, as they are reported. With `lengths`, final where `finished`, until the next step.
     """
@@ -24,7 +29,7 @@ class HostEpisodes:
         leaves, self._structure = spaces.innermost(spec.observation_space)
         self._parts = [(checks.leaf_name("obs", path), leaf) for path, leaf in leaves]
         self._action_spaces = [leaf for _, leaf in spaces.innermost(spec.action_space)[0]]
-        self._pool, self.size = pool, pool.size
+        self._pool, self.spec, self.size, self.render = pool, spec, pool.size, pool.render
 
     @property
     def obs(self) -> PyTree:
@@ -34,20 +39,21 @@ class HostEpisodes:
         return self._structure.unflatten(leaves)
 
     def reset(self, seeds: list[int]) -> None:
-        self._obs = self._checked(self._pool.reset(seeds))
+        self._obs = self._checked(_noted(self._pool.reset, seeds))
+        self.is_live = np.ones(self.size, bool)
         self.first, self.finished = np.ones(self.size, bool), np.zeros(self.size, bool)
         self.last_rewards = np.zeros(self.size, np.float32)
         self.returns, self.lengths = np.zeros(self.size), np.zeros(self.size, int)
 
     def step(self, actions: PyTree) -> Outcome:
         given = zip(self._action_spaces, jax.tree.leaves(actions), strict=True)
-        outcome = self._pool.step([values.action(space, leaf) for space, leaf in given])
+        outcome = _noted(self._pool.step, [tidying.action(space, leaf) for space, leaf in given])
         is_same, valid = outcome.next_obs is outcome.obs, outcome.valid
         outcome.obs = self._checked(outcome.obs)
         outcome.next_obs = outcome.obs if is_same else self._checked(outcome.next_obs)
         for (name, space), before, after in zip(self._parts, self._obs, outcome.next_obs, strict=True):
             if (axis := spaces.stack_axis(space)) is not None:
-                values.check_slides(name, axis, before, after, valid)
+                tidying.check_slides(name, axis, before, after, valid)
 
         ended = outcome.terminated | outcome.truncated
         scores = outcome.rewards if outcome.scores is None else outcome.scores
@@ -56,8 +62,18 @@ class HostEpisodes:
         self.finished = valid & (ended if outcome.finished is None else outcome.finished)
         outcome.rewards = outcome.rewards.astype(np.float32)
         self._obs, self.first = outcome.obs, ended | ~valid
+        self.is_live = ~(ended & is_same)
         self.last_rewards = np.where(self.first, np.float32(0), outcome.rewards)
         return outcome
 
     def _checked(self, leaves: Leaves) -> Leaves:
-        return [values.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)]
+        return [tidying.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)]
+
+
+def _noted(method: Callable[[Any], Any], argument: Any) -> Any:
+    """The note tells the command line that an error is not one of usage."""
+    try:
+        return method(argument)
+    except Exception as error:
+        error.add_note(FROM_ENVIRONMENT)
+        raise

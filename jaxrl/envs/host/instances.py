@@ -6,9 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxrl.core import spaces
+from jaxrl.core import spaces, tidying
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host import values
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 
 Factory: TypeAlias = Callable[[], Any]
@@ -39,7 +38,7 @@ class Instances:
         for index, env in enumerate(self._envs):
             obs, *rest = _step(env, self._action_structure.unflatten([leaf[index] for leaf in actions]))
             rewards[index], terminated[index], truncated[index] = rest
-            successors.append(values.observation(self._space, obs))
+            successors.append(tidying.observation(self._space, obs))
             self._lengths[index] += 1
             truncated[index] |= self._lengths[index] == self._limit
             if terminated[index] or truncated[index]:
@@ -54,6 +53,9 @@ class Instances:
             valid=np.ones(self.size, bool),
         )
 
+    def render(self) -> Any:
+        return self._envs[0].render() if getattr(self._envs[0], "render_mode", None) == "rgb_array" else None
+
     def _reset(self, index: int, seed: int | None) -> Leaves:
         try:
             result = self._envs[index].reset(seed=seed)
@@ -61,10 +63,10 @@ class Instances:
             if "reset() got an unexpected keyword argument" not in str(error):
                 raise
             raise TypeError(_OLD_API.format(problem=error)) from error
-        if not isinstance(result, tuple | list) or len(result) != 2 or not isinstance(result[1], dict | None):
+        if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(_OLD_API.format(problem="reset did not return (obs, info)"))
         self._lengths[index] = 0
-        return values.observation(self._space, result[0])
+        return tidying.observation(self._space, result[0])
 
 
 @contextlib.contextmanager
@@ -99,7 +101,7 @@ def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any]:
 
 
 def _single(name: str, value: Any) -> Any:
-    return value if isinstance(value, float | int | np.bool_) else values.copied(name, value, (), "one step")
+    return value if isinstance(value, float | int | np.bool_) else tidying.copied(name, value, (), "one step")
 
 
 def _stacked(observations: list[Leaves]) -> Leaves:

@@ -48,6 +48,9 @@ class Pool(Protocol):
     def step(self, actions: Leaves) -> Outcome:
         """Step every instance, and see to the resets."""
 
+    def render(self) -> Any:
+        """A picture of the first instance, or `None`."""
+
 
 def identity(env: Any) -> int:
     """Equal for two wrappers round one environment."""

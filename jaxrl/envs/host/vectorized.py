@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
-from jaxrl.core import spaces
+from jaxrl.core import spaces, tidying
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host import values
 from jaxrl.envs.host.pool import Leaves, Outcome
 
 
@@ -29,56 +28,76 @@ class Vectorized:
 
     def reset(self, seeds: list[int]) -> Leaves:
         self._ended = np.zeros(self.size, bool)
-        with _deaths_explained():
+        with _deaths_explained(self._env):
             return self._observations(self._env.reset(seed=seeds[0] if self._takes_seeds else None)[0])
 
     def step(self, actions: Leaves) -> Outcome:
         outcome, info = self._raw_step(actions)
         ended = outcome.terminated | outcome.truncated
         if self._mode == AutoresetMode.NEXT_STEP:
+            if ended.any() and _finals(info) is not None:
+                raise ValueError(
+                    "the vector environment gives final observations, so it resets in the same step; say so with "
+                    "metadata['autoreset_mode'] = gymnasium.vector.AutoresetMode.SAME_STEP."
+                )
             outcome.valid, self._ended = ~self._ended, ended & ~self._ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
             outcome.next_obs = self._with_finals(outcome.obs, info, ended)
             _warn_if_overwritten(outcome)
         elif ended.any():
-            with _deaths_explained():
+            with _deaths_explained(self._env):
                 fresh = self._observations(self._env.reset(options={"reset_mask": ended.copy()})[0])
             # Only these rows: the others may have passed through a wrapper a second time.
             outcome.obs = [np.where(ended, new.T, old.T).T for new, old in zip(fresh, outcome.obs, strict=True)]
         return outcome
 
+    def render(self) -> Any:
+        return self._env.render()[0] if getattr(self._env, "render_mode", None) == "rgb_array" else None
+
     def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:
-        with _deaths_explained():
+        with _deaths_explained(self._env):
             obs, rewards, terminated, truncated, info = self._env.step(self._action_structure.unflatten(actions))
         leaves, shape = self._observations(obs), (self.size,)
         outcome = Outcome(
             obs=leaves,
             next_obs=leaves,
-            rewards=values.copied("reward", rewards, shape, "one step"),
-            terminated=values.copied("terminated", terminated, shape, "one step").astype(bool),
-            truncated=values.copied("truncated", truncated, shape, "one step").astype(bool),
+            rewards=tidying.copied("reward", rewards, shape, "one step"),
+            terminated=tidying.copied("terminated", terminated, shape, "one step").astype(bool),
+            truncated=tidying.copied("truncated", truncated, shape, "one step").astype(bool),
             valid=np.ones(shape, bool),
         )
         return outcome, info
 
     def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
-        if "final_obs" not in info:
+        if (finals := _finals(info)) is None:
             raise ValueError("the vector environment resets in the same step, but its info has no 'final_obs'.")
         successors = [leaf.copy() for leaf in obs]
         for index in np.flatnonzero(ended):
-            for leaf, final in zip(successors, values.observation(self._space, info["final_obs"][index]), strict=True):
+            for leaf, final in zip(successors, tidying.observation(self._space, finals[index]), strict=True):
                 leaf[index] = final
         return successors
 
     def _observations(self, obs: Any) -> Leaves:
-        return values.observation(self._space, obs, (self.size,))
+        return tidying.observation(self._space, obs, (self.size,))
+
+
+def _finals(info: Any) -> Any:
+    """Each instance's final observation, from a dictionary of infos or a list of them; `None` if there are none."""
+    for key in ("final_obs", "final_observation"):
+        if isinstance(info, dict) and key in info:
+            return info[key]
+        if isinstance(info, list | tuple) and any(key in each for each in info):
+            return [each.get(key) for each in info]
+    return None
 
 
 @contextlib.contextmanager
-def _deaths_explained() -> Iterator[None]:
+def _deaths_explained(env: Any) -> Iterator[None]:
     try:
         yield
     except (EOFError, BrokenPipeError, ConnectionResetError) as error:
+        if not isinstance(env.unwrapped, AsyncVectorEnv):
+            raise
         raise RuntimeError(
             f"lost the connection to the vector environment; a worker may have died: {error!r}"
         ) from error

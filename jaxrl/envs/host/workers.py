@@ -75,6 +75,9 @@ class Workers:
     def reset(self, seeds: list[int]) -> Leaves:
         return _joined(_ask(self._workers, [("reset", seeds[share]) for share in self._shares]))
 
+    def render(self) -> Any:
+        return _ask(self._workers[:1], [("render",)])[0]
+
     def step(self, actions: Leaves) -> Outcome:
         parts = _ask(self._workers, [("step", [leaf[share] for leaf in actions]) for share in self._shares])
         obs, next_obs = (_joined([getattr(part, name) for part in parts]) for name in ("obs", "next_obs"))
@@ -133,7 +136,9 @@ def _stop(workers: list[_Worker]) -> None:
                 worker.process.wait(max(deadline - time.monotonic(), 0))
     finally:
         for worker in workers:
-            worker.process.kill()
+            # Its whole group, in case the environment had started processes and could not close them.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(worker.process.pid, signal.SIGKILL)
             worker.process.wait()
 
 
@@ -154,7 +159,7 @@ def serve(descriptor: int) -> None:
                     if pool is None:
                         pool, reply = stack.enter_context(instances.opened(*pickle.loads(message))), None
                     else:
-                        reply = getattr(pool, message[0])(message[1])
+                        reply = getattr(pool, message[0])(*message[1:])
                 except Exception as error:
                     reply = _portable(error)
                 connection.send(reply)

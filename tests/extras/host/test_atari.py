@@ -73,3 +73,10 @@ def test_the_presets_run_on_pong(capsys, flags):
 def test_a_misspelt_game_gets_the_nearest():
     with pytest.raises(ValueError, match="did you mean 'ALE/Pong-v5'"):
         jaxrl.make("ALE/Pongg-v5")
+
+
+def test_other_ways_to_a_game_get_stacked_frames_too():
+    with pytest.warns(UserWarning, match="clips the scores"):
+        own = jaxrl.envs.from_gymnasium(gymnasium.make_vec("ALE/Pong-v5", 1))
+    for env in (own, jaxrl.make("ale_py:ALE/Pong-v5")):
+        assert (env.observation_space.shape, env.observation_space.axis) == ((4, 84, 84), 0)

@@ -3,6 +3,7 @@
 import gymnax
 import jax
 import pytest
+from gymnax.wrappers import FlattenObservationWrapper
 
 import jaxrl
 from jaxrl.agents.policies import RandomPolicy
@@ -27,7 +28,7 @@ def test_the_contract(name, settings):
 # The one that is left out downloads its data.
 @pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}))
 def test_every_task_gives_rollouts_that_fit_its_spaces(name):
-    env = jaxrl.make(name, backend="gymnax", num_envs=2)
+    env = jaxrl.make(name, backend="gymnax", num_envs=2, max_episode_steps=5)
     _, rollout, _ = jax.eval_shape(
         lambda env: collect(KEY, env, RandomPolicy(spec=env.spec), Collector(episodes=env.reset(KEY), memory=None), 3),
         env,
@@ -44,3 +45,8 @@ def test_a_cnn_beats_random_play_on_minatar_breakout():
     print(random.mean(), trained.mean())
     assert (3, 3, 4, 16) in [leaf.shape for leaf in jax.tree.leaves(policy)]
     assert trained.mean() > 5 * random.mean() > 0
+
+
+def test_gymnaxs_wrappers_are_refused_since_they_would_have_no_effect():
+    with pytest.raises(TypeError, match="wrappers would be passed by"):
+        jaxrl.envs.from_gymnax(FlattenObservationWrapper(gymnax.make("Breakout-MinAtar")[0]))

@@ -7,7 +7,6 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from jaxrl.core import spaces
-from jaxrl.envs.host.pool import Leaves
 
 
 def copied(name: str, value: Any, shape: tuple[int, ...], needs: object) -> np.ndarray:
@@ -25,7 +24,7 @@ def copied(name: str, value: Any, shape: tuple[int, ...], needs: object) -> np.n
     raise ValueError(f"{name} has shape {array.shape}, but {needs} needs {shape}.")
 
 
-def observation(space: Space, obs: Any, batch_shape: tuple[int, ...] = ()) -> Leaves:
+def observation(space: Space, obs: Any, batch_shape: tuple[int, ...] = ()) -> list[np.ndarray]:
     """Copies of an observation's parts, since the environment may write to its own again."""
     parts = spaces.unpack("obs", space, obs)
     return [copied(name, part, batch_shape + leaf.shape, leaf) for name, leaf, part in parts]
@@ -49,6 +48,17 @@ def in_dtype(name: str, space: Any, values: np.ndarray) -> np.ndarray:
         if (outside := (values < low) | (values >= low + count)).any():
             raise ValueError(f"{name} holds {values[outside][0]}, which is outside {space}.")
     return converted
+
+
+def observations(space: Space, obs: Any) -> Any:
+    """One observation or a batch, as a pytree. One alone may be as untidy as those that training accepts."""
+    parts = spaces.unpack("obs", space, obs)
+    shapes = [(np.shape(part), leaf.shape) for _, leaf, part in parts]
+    batch_shape = shapes[0][0][: max(len(shapes[0][0]) - len(shapes[0][1]), 0)]
+    if any(shape != batch_shape + own for shape, own in shapes) and all(np.prod(a) == np.prod(b) for a, b in shapes):
+        batch_shape = ()
+    leaves = [in_dtype(name, leaf, copied(name, part, batch_shape + leaf.shape, leaf)) for name, leaf, part in parts]
+    return spaces.innermost(space)[1].unflatten(leaves)
 
 
 def action(space: Any, values: np.ndarray) -> np.ndarray:

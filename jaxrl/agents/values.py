@@ -27,11 +27,13 @@ PYTHON_ONLY = ("network", "extra_loss")
 
 def read(name: str, value: Any) -> Any:
     """The value of the setting `name`, from TOML or JSON data or from text such as "linear(start=1, end=0)"."""
+    if name == "task_settings":
+        return read_table(name, value)
     if name == "critic_only" and isinstance(value, str):
-        return tuple(key.strip() for key in value.split(",") if key.strip() not in ("", "[]", "none"))
+        return tuple(key for key in re.split(r"[\s,\[\]]+", value) if key not in ("", "none"))
     if isinstance(value, str):
         value = _parse(name, value)
-    if name in PYTHON_ONLY and isinstance(value, str | dict):
+    if (name in PYTHON_ONLY and isinstance(value, str | dict)) or (isinstance(value, dict) and "custom" in value):
         raise ValueError(f"{name} is code, so it can only be set from Python.")
     if name == "optimizer" and not callable(value):
         return names.look_up(name, value, _OPTIMIZERS)
@@ -54,6 +56,29 @@ def write(value: Any) -> str:
             fields = ", ".join(f"{f.name}={write(getattr(value, f.name))}" for f in dataclasses.fields(value))
             return f"{word}({fields})" if fields else word
     return ",".join(map(str, value)) or "[]" if isinstance(value, tuple) else str(value)
+
+
+def read_list(name: str, text: str) -> list[Any]:
+    """Several values of one setting, from text such as "1e-3,linear(start=1, end=0)" or "[64,64],[32]"."""
+    items, depth = [""], 0
+    for letter in text:
+        depth += (letter in "([") - (letter in ")]")
+        if letter == "," and depth == 0:
+            items.append("")
+        else:
+            items[-1] += letter
+    return [read(name, item) for item in items]
+
+
+def read_table(name: str, value: Any) -> dict[str, Any]:
+    """Plain data by name, from a table or from text such as "gravity=9.8, map='2x2'"."""
+    if isinstance(value, str):
+        value = {key: part for key, part in _parse(name, f"table({value})").items() if key != "type"}
+    if not isinstance(value, dict | None):
+        raise ValueError(f"{name} must be a table, or text such as gravity=9.8, but is {value!r}.")
+    if code := [key for key, part in (value or {}).items() if isinstance(part, dict) and "custom" in part]:
+        raise ValueError(f"{name}.{code[0]} is code, so it can only be set from Python.")
+    return value or {}
 
 
 def _record(name: str, table: dict[str, Any]) -> Any:

@@ -1,0 +1,23 @@
+"""`jaxrl plot`."""
+
+from collections.abc import Sequence
+
+from jaxrl import training
+from jaxrl.cli.parsing import Parser
+from jaxrl.core import extras
+
+_DESCRIPTION = """Draw learning curves. Runs that differ only in their seeds make one line, their interquartile mean,
+in a band of its 95 percent interval."""
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(prog="jaxrl plot", description=_DESCRIPTION)
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, sweeps, or folders that hold some.")
+    parser.add_argument("--metric", default="episode_return", help="A column of metrics.csv. [episode_return]")
+    parser.add_argument("--out", default="curves.png", metavar="FILE", help="A .png, .svg or .pdf file. [curves.png]")
+    given = parser.parse(arguments)
+    figure = extras.load("matplotlib.figure", extra="plot").Figure(figsize=(7, 4), layout="constrained")
+    training.plot(*given["folders"], metric=given["metric"], ax=figure.subplots())
+    figure.savefig(given["out"], dpi=150)
+    print(f"Wrote {given['out']}.")
+    return 0

@@ -1,0 +1,110 @@
+"""Taking runs to their end in chunks, with rows, checkpoints and signals seen to in between."""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TypeAlias
+
+from jaxrl.training import loop
+from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.runs import Run
+from jaxrl.training.signals import Signals
+
+Driving: TypeAlias = Callable[[Sequence[Run], dict[int, Run]], AbstractContextManager[Driver]]
+
+# A chunk is long enough to hide Python's cost, and short enough for the bar and signals to get an answer.
+_CHUNK_SECONDS = 0.25
+_CHECKPOINT_SECONDS = 60.0
+_CHECKPOINT_SHARE = 0.05
+
+
+def conduct(runs: Sequence[Run], driving: Driving, signals: Signals, show: Callable[[], None]) -> None:
+    """Finish runs that share a plan and a program. Each has its own slot in the driver.
+
+    A crash may have left their checkpoints at different steps. Those that are behind then catch up first.
+    """
+    while waiting := {slot: run for slot, run in enumerate(runs) if not run.is_finished}:
+        behind, *ahead = sorted({run.step for run in waiting.values()})
+        cohort = {slot: run for slot, run in waiting.items() if run.step == behind}
+        with driving(runs, cohort) as driver, signals.held():
+            leg = _Leg(driver, cohort, signals, show)
+            try:
+                leg.go(until=ahead[0] if ahead else runs[0].total)
+            except BaseException as error:
+                # After an error of the environment's or a callback's, the state is as good as ever.
+                if driver.is_sound and not signals.is_urgent and not isinstance(error, TrainingError | OSError):
+                    leg.save()
+                raise
+            leg.save()
+            for slot, run in cohort.items():
+                run.policy = run.agent.policy(driver.learner(slot), explore=False)
+                run.state = driver.state(slot) if ahead or driver.is_single else None
+        if leg.was_stopped:
+            return
+
+
+class _Leg:
+    def __init__(self, driver: Driver, cohort: dict[int, Run], signals: Signals, show: Callable[[], None]) -> None:
+        self._driver, self._cohort, self._signals, self._show = driver, cohort, signals, show
+        self._pace, self._save_by, self.was_stopped = 1, time.monotonic() + _CHECKPOINT_SECONDS, False
+
+    def go(self, *, until: int) -> None:
+        first = next(iter(self._cohort.values()))
+        plan = first.plan
+        warm = first.stride * loop.warmup_iterations(first.agent, plan.env, plan.steps)
+        if first.step == 0 and warm == first.total:
+            warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=4)
+        for run in self._cohort.values():
+            run.step = max(run.step, warm)
+        self._drop_diverged()
+
+        due_checkpoint = plan.next_checkpoint(first.step)
+        while self._cohort:
+            first = next(iter(self._cohort.values()))
+            due_row = plan.next_row(max(int(first.history.last["step"]), warm))
+            if first.step >= due_row and first.step > first.history.last["step"]:
+                self._close_rows()
+                due_row = plan.next_row(first.step)
+            if first.step >= until or not self._cohort or self.was_stopped or self._signals.received:
+                return
+            if first.step >= due_checkpoint or (plan.checkpoint_every is None and time.monotonic() > self._save_by):
+                self.save()
+                due_checkpoint = plan.next_checkpoint(first.step)
+            self._advance(-((first.step - min(due_row, due_checkpoint, until)) // first.stride))
+
+    def save(self) -> None:
+        began = time.monotonic()
+        for slot, run in self._cohort.items():
+            run.save(functools.partial(self._driver.state, slot))
+        self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
+
+    def _close_rows(self) -> None:
+        for slot, run in list(self._cohort.items()):
+            try:
+                self.was_stopped |= run.close_row(functools.partial(self._driver.learner, slot))
+            except TrainingError as error:
+                if self._driver.is_single:
+                    raise
+                self._cohort.pop(slot).fail(error)
+
+    def _advance(self, most: int) -> None:
+        iterations, began = min(most, self._pace), time.monotonic()
+        try:
+            self._driver.advance(iterations)
+        finally:
+            if done := self._driver.take_metrics():
+                for slot, run in self._cohort.items():
+                    run.history.add({name: values[slot] for name, values in done.items()})
+                    run.step += run.stride * done["step"].shape[1]
+        fitting = int(iterations * _CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
+        self._pace = max(min(fitting, MOST_ITERATIONS), 1)
+        self._drop_diverged()
+        self._show()
+
+    def _drop_diverged(self) -> None:
+        for slot, error in self._driver.errors().items():
+            if slot in self._cohort:
+                self._cohort.pop(slot).fail(error)

@@ -1,0 +1,51 @@
+"""What a driver is, and the half of one that has a single run."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.state import RunState
+
+MOST_ITERATIONS = 512
+
+
+class Driver(Protocol):
+    """Holds the states of runs that have done their warm-up, each in a slot.
+
+    Attributes:
+        is_sound: The states are whole, and the metrics account for all that they have done.
+        is_single: It has one run, whose errors are raised and whose state is wanted at the end.
+    """
+
+    is_sound: bool
+    is_single: bool
+
+    def advance(self, iterations: int) -> None:
+        """Do up to `MOST_ITERATIONS`. What `state` and `learner` gave before is used up."""
+
+    def take_metrics(self) -> dict[str, np.ndarray]:
+        """`[slots, iterations]` since the last call; empty if there were no iterations."""
+
+    def errors(self) -> dict[int, TrainingError]:
+        """Of the slots that have diverged."""
+
+    def state(self, slot: int) -> RunState: ...
+
+    def learner(self, slot: int) -> Any: ...
+
+
+class SingleDriver:
+    is_single = True
+
+    def __init__(self, state: RunState) -> None:
+        self._state, self.is_sound = state, True
+
+    def errors(self) -> dict[int, TrainingError]:
+        return {}
+
+    def state(self, slot: int) -> RunState:
+        return self._state
+
+    def learner(self, slot: int) -> Any:
+        return self._state.learner

@@ -1,0 +1,117 @@
+"""Many runs on a JAX environment as one program: `vmap` within each device, and the runs shared out among them."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrl.core import memory, spaces
+from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.types import Key, PyTree
+from jaxrl.training import forms, loop
+from jaxrl.training.compiling import donating
+from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
+from jaxrl.training.evaluation import key_from
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.runs import Run
+from jaxrl.training.state import RunState
+
+_SPLIT, _WHOLE = PartitionSpec("runs"), PartitionSpec()
+
+
+@contextlib.contextmanager
+def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+    """Slots outside the cohort repeat its first run. So a run keeps its place, and its rounding, when it resumes."""
+    each = -(-len(runs) // _usable_devices(runs[0].plan.env))
+    mesh = Mesh(np.array(jax.local_devices()[: -(-len(runs) // each)]), ("runs",))
+    first = next(iter(cohort.values()))
+    slots, env = [cohort.get(slot, first) for slot in range(each * mesh.size)], strongly_typed(first.plan.env)
+    sharing_memory = len(slots) if jax.default_backend() == "cpu" else each
+    what = f"a sweep of {sharing_memory} such runs at once"
+    memory.check_fits(what, sharing_memory * memory.size_of(forms.state(first.agent, env)))
+
+    agents = _stacked(mesh, [strongly_typed(run.agent) for run in slots])
+    if first.state is None:
+        states = _start(_stacked(mesh, [key_from(run.seed) for run in slots]), agents, env, first.plan.steps, mesh)
+    else:
+        states = _stacked(mesh, [run.state for run in slots])
+    for run in slots:
+        run.state = run.policy = None
+    yield _Batched(states, agents, env, mesh)
+
+
+class _Batched:
+    is_single = False
+
+    def __init__(self, states: RunState, agents: Any, env: Any, mesh: Mesh) -> None:
+        self._states, self._agents, self._env, self._mesh, self.is_sound = states, agents, env, mesh, True
+        self._metrics: dict[str, np.ndarray] = {}
+
+    def advance(self, iterations: int) -> None:
+        self.is_sound = False
+        self._states, metrics = donating(_advance, "mesh")(
+            self._agents, self._env, self._states, iterations, self._mesh
+        )
+        self._metrics = {name: np.asarray(values)[:, :iterations] for name, values in metrics.items()}
+        self.is_sound = True
+
+    def take_metrics(self) -> dict[str, np.ndarray]:
+        metrics, self._metrics = self._metrics, {}
+        return metrics
+
+    def errors(self) -> dict[int, TrainingError]:
+        faults: Any = jax.tree.map(np.array, self._states.fault)
+        return {slot: jax.tree.map(lambda x, slot=slot: x[slot], faults).error() for slot in faults.found.nonzero()[0]}
+
+    def state(self, slot: int) -> RunState:
+        return self._slot(self._states, slot)
+
+    def learner(self, slot: int) -> Any:
+        return jax.tree.map(jnp.asarray, jax.device_get(self._slot(self._states.learner, slot)))
+
+    def _slot(self, tree: PyTree, slot: int) -> PyTree:
+        """Cut from the one device's share, so that nothing else is gathered."""
+        device, index = divmod(slot, len(self._states.horizon) // self._mesh.size)
+        share = jax.tree.map(
+            lambda x: next(s.data for s in x.addressable_shards if s.device == self._mesh.devices[device]), tree
+        )
+        return jax.device_put(_take(share, index), jax.local_devices()[0])
+
+
+def _usable_devices(env: Any) -> int:
+    """On a CPU, batched LAPACK calls wait for a free thread, and there is none if each device has taken one."""
+    if jax.default_backend() != "cpu" or jax.local_device_count() == 1:
+        return jax.local_device_count()
+    key, actions = jax.random.key(0), spaces.zeros(env.action_space, (env.num_envs,))
+    program = jax.jit(lambda env: env.step(key, env.reset(key), actions)).lower(env).as_text()
+    return 1 if "lapack_" in program else jax.local_device_count()
+
+
+def _stacked(mesh: Mesh, trees: list[PyTree]) -> PyTree:
+    sharding, home = NamedSharding(mesh, _SPLIT), jax.local_devices()[0]
+    return jax.tree.map(lambda *leaves: jax.device_put(jnp.stack(jax.device_put(leaves, home)), sharding), *trees)
+
+
+def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) -> Callable[..., Any]:
+    batched = jax.vmap(function, in_axes=[0 if spec == _SPLIT else None for spec in specs])
+    return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
+
+
+@functools.partial(jax.jit, static_argnames=("steps", "mesh"))
+def _start(keys: Key, agents: Any, env: Any, steps: int, mesh: Mesh) -> RunState:
+    return _over_runs(functools.partial(loop.start, steps=steps), mesh, _SPLIT, _SPLIT, _WHOLE)(keys, agents, env)
+
+
+def _advance(agents: Any, env: Any, state: RunState, iterations: int, mesh: Mesh) -> Any:
+    advance = functools.partial(loop.advance, rows=MOST_ITERATIONS)
+    return _over_runs(advance, mesh, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(agents, env, state, iterations)
+
+
+@jax.jit
+def _take(tree: PyTree, index: int) -> PyTree:
+    return jax.tree.map(lambda x: x[index], tree)

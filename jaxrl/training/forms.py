@@ -1,0 +1,31 @@
+"""The shapes of a run's state and policy, found without making them."""
+
+from typing import Any
+
+import jax
+
+from jaxrl.core.spaces import Spec
+from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import VectorEnv
+from jaxrl.training import iteration
+from jaxrl.training.state import RunState
+
+
+def state(agent: Any, env: Env) -> RunState:
+    def build() -> RunState:
+        reset = env.reset if isinstance(env, VectorEnv) else lambda key: None
+        state, key = iteration.initial(jax.random.key(0), agent, env.spec, 1.0, reset)
+        memory = iteration.fresh_memory(key, agent, state.learner, env.num_envs)
+        return state.replace(collector=state.collector.replace(memory=memory))
+
+    return jax.eval_shape(build)
+
+
+def policy(agent: Any, spec: Spec) -> Any:
+    def build() -> Any:
+        # A buffer is not needed, and might not fit on this machine.
+        key = jax.random.key(0)
+        learner = agent.init_learner(key, spec) if hasattr(agent, "init_learner") else agent.init(key, spec).learner
+        return agent.policy(learner, explore=False)
+
+    return jax.eval_shape(build)

@@ -1,0 +1,125 @@
+"""Reading runs and sweeps back from their folders."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jaxrl.agents import values
+from jaxrl.envs.registry import Env
+from jaxrl.training import forms, plots
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.results import Result
+from jaxrl.training.saving import settings, sweep_folder
+from jaxrl.training.saving.folder import SETTINGS, RunFolder, SavedPolicy
+from jaxrl.training.sweep_results import SweepResult
+
+
+def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None = None, **custom: Any) -> Any:
+    """The `Result` of a run at its last good checkpoint, or the `SweepResult` of a sweep. The folder is only read.
+
+    Code is never stored, so pass in again whatever was your own.
+
+    Args:
+        agent: The agent, if it was not built in.
+        env: The environment, unless it came straight from `make`. An id with a colon imports a module, so it must be
+            passed too.
+        custom: Settings that were code, such as `network=`.
+    """
+    run = RunFolder(folder)
+    if (run.path / sweep_folder.SWEEP).exists():
+        return _load_sweep(run.path, agent, env, custom)
+    saved = run.settings()
+    agent, env = settings.agent_from(saved, run.path, agent, custom), settings.env_from(saved, run.path, env)
+    result = _result(run, saved, agent, env, with_state=True)
+    if result.policy is None:
+        raise ValueError(f"{run.path} has no checkpoint yet.")
+    return result
+
+
+def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: Any = None, **custom: Any) -> Any:
+    """A run's latest greedy policy, or the `best` by evaluation. It needs no environment, and reads no checkpoint."""
+    run = RunFolder(folder)
+    saved = run.settings()
+    agent = settings.agent_from(saved, run.path, agent, custom, to_act=True)
+    if stored := run.policy("best" if best else "policy", forms.policy(agent, settings.spec_from(saved))):
+        return stored.policy
+    raise ValueError(
+        f"{run.path} has no best policy; train with eval_every." if best else f"{run.path} has no policy yet."
+    )
+
+
+def plot(
+    *sources: Result | SweepResult | str | os.PathLike[str], metric: str = "episode_return", ax: Any = None
+) -> Any:
+    """Draw learning curves, and return Matplotlib's axes.
+
+    Runs that differ only in their seeds make one line, their interquartile mean, in a band of its 95% interval.
+
+    Args:
+        sources: Results, or folders. A folder stands for every run within it.
+    """
+    curves: list[plots.Curve] = []
+    folders: dict[Path, RunFolder] = {}
+    for source in sources:
+        if isinstance(source, SweepResult):
+            curves += source._curves()
+        elif isinstance(source, Result):
+            curves.append(plots.Curve(settings=source.settings, history=source.history))
+        elif not (found := list(_runs_in(Path(source).expanduser()))):
+            raise ValueError(f"{source} holds no run.")
+        else:
+            folders |= {path.resolve(): RunFolder(path) for path in found}
+    curves += [plots.Curve(settings=run.settings(), history=run.history().columns()) for run in folders.values()]
+    if not any(curve.history for curve in curves):
+        raise ValueError("there are no metrics to plot yet.")
+    return plots.draw(curves, metric, ax)
+
+
+def _runs_in(folder: Path) -> Iterable[Path]:
+    if (folder / SETTINGS).is_file():
+        return [folder]
+    inner = sorted(path for path in folder.glob("*") if path.is_dir() and not path.name.startswith("."))
+    return itertools.chain.from_iterable(map(_runs_in, inner))
+
+
+def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Env, *, with_state: bool) -> Result:
+    form = forms.policy(agent, env.spec)
+    if checkpoint := run.latest(forms.state(agent, env)) if with_state else None:
+        state = checkpoint.state
+        latest, history = (
+            SavedPolicy(policy=agent.policy(state.learner, explore=False), step=state.steps),
+            checkpoint.history,
+        )
+    else:
+        latest, history = run.policy("policy", form) or SavedPolicy(policy=None, step=0), run.history()
+    best = run.policy_or_warning("best", form)
+    return Result(
+        agent=agent,
+        env=env,
+        steps=latest.step,
+        policy=latest.policy,
+        best_policy=best and best.policy,
+        history=history.columns(),
+        state=checkpoint and checkpoint.state,
+        settings=saved,
+        folder=run.path,
+    )
+
+
+def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:
+    stored = sweep_folder.read_axes(folder)
+    if any(isinstance(value, dict) for axis in stored.values() for value in axis):
+        raise ValueError(f"the grid of {folder} has code of your own; call sweep again with it, or load one member.")
+    axes = {name: tuple(values.read(name, value) for value in axis) for name, axis in stored.items()}
+    members, errors = [], []
+    for path, (*point, _) in zip(sweep_folder.members(folder, stored), itertools.product(*axes.values()), strict=True):
+        if not (path / SETTINGS).exists():
+            raise ValueError(f"the sweep has not begun {path}; resume it, or load one member.")
+        saved = (run := RunFolder(path)).settings()
+        env = settings.env_from(saved, path, env)
+        own = settings.agent_from(saved, path, agent and agent.replace(**dict(zip(axes, point, strict=False))), custom)
+        members.append(_result(run, saved, own, env, with_state=False))
+        errors.append(TrainingError(*diverged) if (diverged := saved["record"].get("diverged")) else None)
+    return SweepResult(axes=axes, _members=members, _errors=errors)

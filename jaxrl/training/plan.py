@@ -1,0 +1,57 @@
+"""How long a run is, and what happens between its chunks."""
+
+import dataclasses
+from typing import Any
+
+from jaxrl.core import checks, spaces
+from jaxrl.envs import registry
+from jaxrl.envs.host.env import shares_instances
+from jaxrl.envs.registry import Env
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The arguments that `train` and `sweep` share, checked."""
+
+    env: Env
+    eval_env: Any
+    steps: int
+    log_every: int | None
+    eval_every: int | None
+    eval_episodes: int
+    checkpoint_every: int | None
+    agent: dataclasses.InitVar[Any]
+    has_folder: dataclasses.InitVar[bool]
+
+    def __post_init__(self, agent: Any, has_folder: bool) -> None:
+        if self.checkpoint_every is not None and not has_folder:
+            raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
+        for name, value in self.options().items():
+            if value is not None or not name.endswith("_every"):
+                object.__setattr__(self, name, checks.count(name, value))
+        if self.eval_env is None:
+            object.__setattr__(self, "eval_env", self.env)
+        registry.check(self.eval_env)
+        for name in ("observation_space", "action_space"):
+            unseen = getattr(agent, "critic_only", ()) if name == "observation_space" else ()
+            ours, theirs = (spaces.without(getattr(env, name), unseen) for env in (self.env, self.eval_env))
+            if not spaces.are_alike(ours, theirs):
+                raise ValueError(f"eval_env's {name} is {theirs}, but env's is {ours}.")
+        if self.eval_every is not None and shares_instances(self.env, self.eval_env):
+            raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.endswith("env")}
+
+    def next_row(self, last_row: int) -> int:
+        """The step at which a row is due. Each evaluation makes one too."""
+        return min(self._next(last_row, self.log_every or max(self.steps // 100, 1)), self.next_evaluation(last_row))
+
+    def next_evaluation(self, last_row: int) -> int:
+        return self._next(last_row, self.eval_every)
+
+    def next_checkpoint(self, step: int) -> int:
+        return self._next(step, self.checkpoint_every)
+
+    def _next(self, step: int, interval: int | None) -> int:
+        return self.steps if interval is None else min((step // interval + 1) * interval, self.steps)

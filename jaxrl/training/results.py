@@ -1,0 +1,85 @@
+"""What training gives back."""
+
+import dataclasses
+import html
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.training import plots
+
+
+class StopTraining(Exception):
+    """Raise this in a callback to end the run there. `train` then returns what it has."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """What a callback is given for each row of the history. It may be kept.
+
+    Attributes:
+        step: Environment steps so far.
+        metrics: The row.
+        learner: For `agent.value` and the like.
+        policy: The greedy policy.
+    """
+
+    step: int
+    metrics: dict[str, float]
+    learner: Any = dataclasses.field(repr=False)
+    policy: Any = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """A run, as far as it has come.
+
+    Attributes:
+        steps: The environment steps that were taken.
+        policy: The greedy policy. Call it on an observation, or pass it to `evaluate`.
+        best_policy: The greedy policy that did best in evaluation; `None` without `eval_every`.
+        history: Arrays of equal length, by name. Each row covers the steps since the one before: `step`; how many
+            `episodes` ended, and their mean `episode_return` and `episode_length` (repeated from the row before if
+            none did); the means of the agent's metrics; and with `eval_every`, `eval_return` (NaN in between).
+        state: The loop's state, which `run` can take further. It is `None` for a member of a sweep.
+        settings: As they are saved in a run's folder.
+        folder: That folder, if there is one.
+    """
+
+    agent: Any
+    env: Any
+    steps: int
+    policy: Any
+    best_policy: Any
+    history: dict[str, np.ndarray]
+    state: Any
+    settings: dict[str, Any]
+    folder: Path | None
+
+    def plot(self, metric: str = "episode_return", *, ax: Any = None) -> Any:
+        """Draw a column of the history against the steps, and return Matplotlib's axes."""
+        return plots.draw([plots.Curve(settings=self.settings, history=self.history)], metric, ax)
+
+    def __repr__(self) -> str:
+        return f"Result({'; '.join(f'{name} {value}' for name, value in self._summary())})"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._summary())
+
+    def _summary(self) -> list[tuple[str, str]]:
+        lines = [("agent", type(self.agent).__name__), ("task", self.settings.get("task", "your own"))]
+        lines += [("steps", f"{self.steps:,}"), ("episodes", f"{np.sum(self.history.get('episodes', 0)):,}")]
+        for label, name in (("training", "episode_return"), ("evaluation", "eval_return")):
+            column = self.history.get(name, np.array([]))
+            if len(known := column[~np.isnan(column)]):
+                lines.append((f"{label} return", f"{known[-1]:.4g} (best {known.max():.4g})"))
+        return lines + [("folder", str(self.folder))] * (self.folder is not None)
+
+
+def html_table(rows: Sequence[Sequence[str]], header: Sequence[str] = ()) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>" if cells else ""
+
+    return f"<table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table>"

@@ -1,0 +1,177 @@
+"""One run's bookkeeping between chunks: its history, evaluation, callbacks and folder."""
+
+import contextlib
+import functools
+import logging
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+
+from jaxrl.agents.updating import copy
+from jaxrl.core import checks
+from jaxrl.core.soundness import Unsound
+from jaxrl.training import forms, loop
+from jaxrl.training.evaluation import evaluate
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.history import History
+from jaxrl.training.loggers import Logger, numbers_in
+from jaxrl.training.plan import Plan
+from jaxrl.training.results import Report, Result, StopTraining
+from jaxrl.training.saving import settings
+from jaxrl.training.saving.folder import Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training.state import RunState
+
+_copy = jax.jit(copy)
+
+
+class Run:
+    """Use it within `opened`.
+
+    Attributes:
+        state: `None` before the start, and while a driver has it.
+        total: The step at which it ends.
+        error: Why it ended early, in a sweep.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        plan: Plan,
+        *,
+        seed: int,
+        out: str | os.PathLike[str] | None,
+        callbacks: Sequence[Callable[[Report], object]] = (),
+        loggers: Sequence[Logger] = (),
+    ) -> None:
+        self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
+        self.folder = None if out is None else RunFolder(out)
+        self._callbacks, self._loggers = callbacks, loggers
+        self.stride = agent.rollout_length * plan.env.num_envs
+        self.total = self.stride * loop.iterations_for(agent, plan.env, plan.steps)
+        self.step, self.horizon, self.history = 0, plan.steps, History()
+        self.state: RunState | None = None
+        self.error: TrainingError | None = None
+        self.policy: Any = None
+        self._best: SavedPolicy | None = None
+        self._saved_step = 0
+
+    @property
+    def is_finished(self) -> bool:
+        """At the end, the last row may still be owed, if its evaluation failed."""
+        return self.error is not None or self.step > self.total or self.history.last["step"] == self.total
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return settings.table(self.agent, self.plan.env, seed=self.seed, **self.plan.options())
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Take the folder and what it holds, and open the loggers."""
+        with contextlib.ExitStack() as stack:
+            if self.folder is not None:
+                # Settings that cannot work must not claim the folder.
+                form = forms.state(self.agent, self.plan.env)
+                self._resume(self.folder, stack.enter_context(self.folder.owned(self.settings)), form)
+            for logger in () if self.is_finished else self._loggers:
+                logger.open(self.settings, self.step)
+                stack.callback(logger.close)
+            yield
+
+    def close_row(self, learner: Callable[[], Any]) -> bool:
+        """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop."""
+        plan, measured = self.plan, {}
+        if plan.eval_every is not None:
+            is_due = self.step >= plan.next_evaluation(int(self.history.last["step"]))
+            measured["eval_return"] = self._evaluate(learner()) if is_due else math.nan
+        row = self.history.close_row(self.step, **measured)
+        if self.folder is not None:
+            self.folder.add_row(row)
+        for logger in self._loggers:
+            logger.log(self.step, numbers_in(row))
+
+        if not self._callbacks:
+            return False
+        kept, stops = _copy(learner()), False  # The next chunk takes over the state's memory.
+        report = Report(step=self.step, metrics=row, learner=kept, policy=self._greedy(kept))
+        for callback in self._callbacks:
+            try:
+                callback(report)
+            except StopTraining:
+                stops = True
+        return stops
+
+    def save(self, state: Callable[[], RunState]) -> None:
+        if self.folder is not None and self.step > self._saved_step:
+            checkpoint = Checkpoint(state=state(), history=self.history, horizon=self.horizon)
+            self.folder.add_checkpoint(checkpoint)
+            self._saved_step = self.step
+            self.folder.write_policy(
+                "policy", SavedPolicy(policy=self._greedy(checkpoint.state.learner), step=self.step)
+            )
+
+    def fail(self, error: TrainingError) -> None:
+        self.error = error
+        self.settings["record"]["diverged"] = [error.quantity, error.step]
+        if self.folder is not None:
+            self.folder.write_settings(self.settings)
+
+    def result(self) -> Result:
+        return Result(
+            agent=self.agent,
+            env=self.plan.env,
+            steps=self.step,
+            policy=self.policy,
+            best_policy=self._best and self._best.policy,
+            history=self.history.columns(),
+            state=self.state,
+            settings=self.settings,
+            folder=self.folder.path if self.folder else None,
+        )
+
+    def _greedy(self, learner: Any) -> Any:
+        return self.agent.policy(learner, explore=False)
+
+    def _evaluate(self, learner: Any) -> float:
+        policy, plan = self._greedy(_copy(learner)), self.plan
+        try:
+            score = evaluate(policy, plan.eval_env, episodes=plan.eval_episodes, seed=self.seed).mean_return
+        except Unsound as error:
+            raise TrainingError(error.quantity, self.step) from error
+        if score > (self._best.score if self._best else -math.inf):
+            self._best = SavedPolicy(policy=policy, step=self.step, score=score)
+            if self.folder is not None:
+                self.folder.write_policy("best", self._best)
+        return score
+
+    def _resume(self, folder: RunFolder, saved: dict[str, Any], form: RunState) -> None:
+        if diverged := saved["record"].get("diverged"):
+            self.error, self.history, self.settings = TrainingError(*diverged), folder.history(), saved
+            return
+        policy_form = jax.eval_shape(self._greedy, form.learner)
+        if checkpoint := folder.latest(form):
+            self.state, self.history, self.horizon = checkpoint.state, checkpoint.history, checkpoint.horizon
+            self.step = self._saved_step = checkpoint.state.steps
+            self.policy = self._greedy(checkpoint.state.learner)
+            if self.step < min(getattr(self.agent, "warmup_steps", 0), self.total):
+                raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
+            # A crash may have come between the checkpoint and the policy.
+            if (stored := folder.policy_or_warning("policy", policy_form)) is None or stored.step < self.step:
+                folder.write_policy("policy", SavedPolicy(policy=self.policy, step=self.step))
+        self._best = folder.policy_or_warning("best", policy_form)
+        if self.is_finished:
+            self.settings = saved
+            return
+        folder.rewind(self.step)
+        folder.write_settings(self.settings)
+        if checkpoint:
+            logging.getLogger("jaxrl").info(f"resuming {folder.path} from step {self.step:,}.")
+        if self.plan.steps > self.horizon:
+            warnings.warn(
+                f"extending the run to {self.plan.steps:,} steps; schedules keep their first horizon of "
+                f"{self.horizon:,}, and stay at their end after it.",
+                stacklevel=5,
+            )

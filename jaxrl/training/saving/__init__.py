@@ -1,0 +1,1 @@
+"""Run folders. Nothing in one is pickled, and nothing that one names is imported or called."""

@@ -1,0 +1,121 @@
+"""Named arrays in a folder that appears whole or not at all, and whose damage is noticed.
+
+Orbax copies what it writes and reads. So the arrays go through it in parts of limited size, each an Orbax checkpoint,
+and a large buffer is never held twice. `manifest.json` lists the arrays, and each part's pieces with their checksums.
+"""
+
+import functools
+import json
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core.types import Array
+from jaxrl.training.saving import files
+from jaxrl.training.saving.files import Damaged
+
+_PART_BYTES = 2**26
+_MANIFEST = "manifest.json"
+
+
+def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> None:
+    """Store the arrays, and notes that JSON can hold."""
+    draft = folder.with_name(folder.name + files.UNFINISHED)
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir(parents=True)
+        listing = []
+        for index, part in enumerate(_parts(arrays)):
+            try:
+                _checkpointer().save((draft / str(index)).resolve(), {name: piece for name, (_, piece) in part.items()})
+            except ValueError as error:  # How TensorStore reports a full disk.
+                raise OSError(f"cannot write {folder}: {str(error).split(' [')[0]}") from error
+            listing.append({name: [start, _checksum(piece)] for name, (start, piece) in part.items()})
+        forms = {name: [str(array.dtype), array.shape] for name, array in arrays.items()}
+        manifest = {"arrays": forms, "parts": listing, "notes": notes}
+        files.write_document(draft / _MANIFEST, manifest | {"checksum": zlib.crc32(json.dumps(manifest).encode())})
+        for path in draft.rglob("*"):
+            files.sync(path)
+        draft.rename(folder)
+        files.sync(folder.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """The arrays and the notes, or `Damaged`."""
+    try:
+        manifest = files.read_document(folder / _MANIFEST)
+        if manifest.pop("checksum") != zlib.crc32(json.dumps(manifest).encode()):
+            raise ValueError(f"{_MANIFEST} fails its checksum")
+    except (FileNotFoundError, ValueError, KeyError) as error:
+        raise Damaged(f"the checkpoint {folder} is damaged ({error})") from None
+
+    arrays: dict[str, Array] = {}
+    for index, listed in enumerate(manifest["parts"]):
+        for name, piece in _read_part(folder, index, listed).items():
+            shape = tuple(manifest["arrays"][name][1])
+            if piece.shape == shape:
+                arrays[name] = jnp.array(piece)
+            else:
+                whole = arrays.pop(name) if name in arrays else jnp.zeros(shape, piece.dtype)
+                arrays[name] = _put(whole, piece, listed[name][0]).block_until_ready()
+    empty = {name: jnp.zeros(shape, dtype) for name, (dtype, shape) in manifest["arrays"].items() if 0 in shape}
+    return arrays | empty, manifest["notes"]
+
+
+def _read_part(folder: Path, index: int, listed: dict[str, Any]) -> dict[str, np.ndarray]:
+    from orbax.checkpoint import RestoreArgs
+
+    try:
+        as_numpy = {name: RestoreArgs(restore_type=np.ndarray) for name in listed}
+        pieces = _checkpointer().restore((folder / str(index)).resolve(), restore_args=as_numpy)
+        is_sound = all(_checksum(pieces[name]) == checksum for name, (_, checksum) in listed.items())
+    except (MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Orbax has no one error for a bad file.
+        raise Damaged(f"the checkpoint {folder} is damaged (its part {index} cannot be read)") from error
+    if not is_sound:
+        raise Damaged(f"the checkpoint {folder} is damaged (its part {index} fails a checksum)")
+    return {name: pieces[name] for name in listed}
+
+
+def _parts(arrays: Mapping[str, Array]) -> Iterator[dict[str, tuple[int, np.ndarray]]]:
+    """Pieces by their array's name, each with where it starts along the array's longest axis."""
+    small: dict[str, tuple[int, np.ndarray]] = {}
+    for name, array in arrays.items():
+        if array.nbytes > _PART_BYTES:
+            axis = int(np.argmax(array.shape))
+            length = array.shape[axis]
+            width = max(_PART_BYTES * length // array.nbytes, 1)
+            for start in range(0, length, width):
+                piece = jax.lax.dynamic_slice_in_dim(array, start, min(width, length - start), axis)
+                yield {name: (start, np.asarray(piece))}
+        elif array.size:  # Orbax refuses empty arrays.
+            small[name] = 0, np.array(array)
+            if sum(piece.nbytes for _, piece in small.values()) > _PART_BYTES:
+                yield small
+                small = {}
+    if small:
+        yield small
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put(whole: Array, piece: Array, start: int) -> Array:
+    return jax.lax.dynamic_update_slice_in_dim(whole, piece, start, int(np.argmax(whole.shape)))
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data)
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # It takes a second, which a run without a folder is spared.
+
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())

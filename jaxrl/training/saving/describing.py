@@ -1,0 +1,85 @@
+"""Objects as JSON: spaces so that they can be rebuilt, and anything else so that a change can be noticed."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from jaxrl.core.spaces import Spec, StackedBox, stack_axis
+from jaxrl.networks.torsos import Module
+
+_LONGEST_ARRAY = 16
+
+
+def describe(value: Any) -> Any:
+    """Data is given in full or by its hash. Code is given by its name, so a change inside it goes unnoticed."""
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        array = np.asarray(value)
+        return describe(array.tolist()) if array.size <= _LONGEST_ARRAY else hashlib.sha256(array.tobytes()).hexdigest()
+    if value is None or isinstance(value, str | int | float):
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, Space):
+        return write_space(value)
+    if isinstance(value, Mapping):
+        return {str(key): describe(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [describe(part) for part in value]
+    if isinstance(value, functools.partial):
+        return describe({"function": value.func, "arguments": value.args} | value.keywords)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        names = [field.name for field in dataclasses.fields(value)]
+        names = [name for name in names if not (isinstance(value, Module) and name == "parent")]
+        parts = {name: part for name in names if not isinstance(part := getattr(value, name), Spec)}
+        return {"class": type(value).__name__} | describe(parts)
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def differences(saved: Any, given: Any, name: str = "") -> Iterator[str]:
+    if isinstance(saved, dict) and isinstance(given, dict) and saved.get("class") == given.get("class"):
+        for key in saved | given:
+            yield from differences(saved.get(key), given.get(key), f"{name}.{key}" if name else key)
+    elif saved != given:
+        yield f"{name} is {saved!r} there, but {given!r} here"
+
+
+def write_space(space: Any) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"class": "Dict", "parts": [[key, write_space(part)] for key, part in sorted(space.items())]}
+    if isinstance(space, Tuple):
+        return {"class": "Tuple", "parts": [write_space(part) for part in space]}
+    if isinstance(space, MultiBinary):
+        return {"class": "MultiBinary", "shape": list(space.shape)}
+    if isinstance(space, Box):
+        limits = {"low": _numbers(space.low), "high": _numbers(space.high), "stack_axis": stack_axis(space)}
+        return {"class": "Box", "shape": list(space.shape), "dtype": str(space.dtype)} | limits
+    kind, sizes = ("Discrete", space.n) if isinstance(space, Discrete) else ("MultiDiscrete", space.nvec)
+    return {"class": kind, "n": sizes.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
+
+
+def read_space(data: dict[str, Any]) -> Space:
+    match data["class"]:
+        case "Dict":
+            return Dict({key: read_space(part) for key, part in data["parts"]})
+        case "Tuple":
+            return Tuple(map(read_space, data["parts"]))
+        case "MultiBinary":
+            return MultiBinary(data["shape"][0] if len(data["shape"]) == 1 else data["shape"])
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return MultiDiscrete(data["n"], start=data["start"], dtype=data["dtype"])
+    low, high = (np.broadcast_to(np.array(data[side], data["dtype"]), data["shape"]) for side in ("low", "high"))
+    box = Box(low, high, dtype=data["dtype"])
+    return box if data["stack_axis"] is None else StackedBox(box, axis=data["stack_axis"])
+
+
+def _numbers(array: np.ndarray) -> Any:
+    """One number if all are equal."""
+    return describe((array.flat[0] if array.size and (array == array.flat[0]).all() else array).tolist())

@@ -1,0 +1,146 @@
+"""The files of one run."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core.types import PyTree
+from jaxrl.training.history import Entry, History
+from jaxrl.training.saving import archive, files, metrics, naming, settings
+from jaxrl.training.saving.files import Damaged
+from jaxrl.training.saving.settings import Table
+from jaxrl.training.state import RunState
+
+SETTINGS = "settings.json"
+_CHECKPOINTS_KEPT = 2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """`horizon` is the `steps` that the run began with."""
+
+    state: RunState
+    history: History
+    horizon: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SavedPolicy:
+    """`score` is its mean return in evaluation, or NaN."""
+
+    policy: Any
+    step: int
+    score: float = np.nan
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._metrics, self._checkpoints = self.path / "metrics.csv", self.path / "checkpoints"
+
+    def settings(self) -> Table:
+        if not (self.path / SETTINGS).is_file():
+            raise ValueError(f"{self.path} is not a run's folder: it has no {SETTINGS}.")
+        saved = files.read_document(self.path / SETTINGS)
+        if missing := {"algorithm", "num_envs", "seed", "steps", "record"} - saved.keys():
+            raise Damaged(f"{self.path / SETTINGS} is damaged: it lacks {', '.join(sorted(missing))}.")
+        return saved
+
+    def history(self) -> History:
+        return History(metrics.read(self._metrics))
+
+    def checkpoint_steps(self) -> list[int]:
+        """Newest first."""
+        return sorted((int(path.name) for path in self._checkpoints.glob("*") if path.name.isdecimal()), reverse=True)
+
+    def latest(self, form: RunState) -> Checkpoint | None:
+        """The newest checkpoint that is sound, with a warning for each that is not."""
+        problems = []
+        for step in self.checkpoint_steps():
+            path = self._checkpoints / str(step)
+            try:
+                arrays, notes = archive.read(path)
+            except Damaged as error:
+                problems.append(str(error))
+                continue
+            for problem in problems:
+                warnings.warn(f"{problem}; using the one at step {step:,}.", stacklevel=2)
+            history = History(metrics.read(self._metrics, until=step), notes["history"])
+            return Checkpoint(state=naming.unflatten(form, arrays, path), history=history, horizon=notes["horizon"])
+        if problems:
+            raise Damaged(f"{'; '.join(problems)}; there is no earlier one.")
+        return None
+
+    def policy(self, name: str, form: PyTree) -> SavedPolicy | None:
+        """The one called "policy" or "best", if it is there."""
+        path = self.path / f"{name}.npz"
+        if not path.exists():
+            return None
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                arrays = dict(stored)
+            step, score = int(arrays.pop("step")), float(arrays.pop("score"))
+        except (ValueError, KeyError, EOFError, TypeError, NotImplementedError, zipfile.BadZipFile, zlib.error):
+            raise Damaged(f"{path} is damaged.") from None
+        for key, expected in jax.eval_shape(naming.flatten, form).items():
+            if key in arrays and arrays[key].dtype.kind == "V":  # NumPy's files do not know bfloat16.
+                arrays[key] = arrays[key].view(expected.dtype)
+        return SavedPolicy(policy=naming.unflatten(form, arrays, path), step=step, score=score)
+
+    def policy_or_warning(self, name: str, form: PyTree) -> SavedPolicy | None:
+        try:
+            return self.policy(name, form)
+        except Damaged as error:
+            warnings.warn(str(error), stacklevel=2)
+            return None
+
+    @contextlib.contextmanager
+    def owned(self, given: Table) -> Iterator[Table]:
+        """Lock the folder for a run with these settings, and give those that it has. All writing needs this."""
+        with files.owning(self.path, SETTINGS, "run"):
+            if not (self.path / SETTINGS).exists():
+                self.write_settings(given)
+            settings.check_same(saved := self.settings(), given, self.path)
+            if (self.path / "policy.npz").exists() and not self.checkpoint_steps():
+                raise ValueError(f"{self.path} has a policy but no checkpoint to go on from; choose another folder.")
+            yield saved
+
+    def write_settings(self, table: Table) -> None:
+        files.write_document(self.path / SETTINGS, table)
+
+    def rewind(self, step: int) -> None:
+        """Clear the way to go on from a step. Later checkpoints are damaged ones, which are kept aside."""
+        for later in (later for later in self.checkpoint_steps() if later > step):
+            shutil.rmtree(aside := self._checkpoints / f"{later}.damaged", ignore_errors=True)
+            (self._checkpoints / str(later)).rename(aside)
+        for leftover in self._checkpoints.glob(f"*{files.UNFINISHED}"):
+            shutil.rmtree(leftover)
+        metrics.cut(self._metrics, step)
+
+    def add_row(self, row: Entry) -> None:
+        metrics.append(self._metrics, row)
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._metrics.exists():
+            files.sync(self._metrics)
+        notes = {"history": checkpoint.history.unfinished(), "horizon": checkpoint.horizon}
+        archive.write(self._checkpoints / str(checkpoint.state.steps), naming.flatten(checkpoint.state), notes)
+        for step in self.checkpoint_steps()[_CHECKPOINTS_KEPT:]:
+            # Renamed first, so that a crash leaves no half of a checkpoint.
+            old = self._checkpoints / str(step)
+            shutil.rmtree(old.rename(old.with_name(old.name + files.UNFINISHED)))
+
+    def write_policy(self, name: str, saved: SavedPolicy) -> None:
+        arrays: dict[str, Any] = {key: np.array(array) for key, array in naming.flatten(saved.policy).items()}
+        with files.replacing(self.path / f"{name}.npz", "wb") as file:
+            np.savez(file, **arrays, step=saved.step, score=saved.score)

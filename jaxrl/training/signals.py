@@ -1,0 +1,57 @@
+"""Putting off Ctrl-C and SIGTERM until a checkpoint is written and everything is closed."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+
+class _Unwind(BaseException):
+    pass
+
+
+class Signals:
+    """A signal stops the program at once, except within `held`. A second Ctrl-C does so even there."""
+
+    def __init__(self) -> None:
+        self.received: int | None = None
+        self.is_urgent = self._is_held = False
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Within this, look at `received` often, and leave soon after it is set."""
+        self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+        if self.received is not None:
+            raise _Unwind
+
+    def handle(self, number: int, frame: Any) -> None:
+        is_repeat, self.received = self.received is not None, self.received or number
+        if (is_repeat and number == signal.SIGINT) or not (is_repeat or self._is_held):
+            self.is_urgent = True
+            raise _Unwind
+        if not is_repeat:
+            logging.getLogger("jaxrl").warning("stopping after a checkpoint; Ctrl-C stops without one.")
+
+
+@contextlib.contextmanager
+def deferred(*, enabled: bool) -> Iterator[Signals]:
+    """A signal that comes within the block goes to its usual handler once the block has been left."""
+    signals, usual = Signals(), {}
+    if enabled and threading.current_thread() is threading.main_thread():
+        numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+        usual = {number: signal.signal(number, signals.handle) for number in numbers}
+    try:
+        with contextlib.suppress(_Unwind):
+            yield signals
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+    if signals.received is not None:
+        signal.raise_signal(signals.received)
+        raise SystemExit(128 + signals.received)  # The usual handler did not stop the program, but there is no result.

@@ -1,0 +1,114 @@
+"""What a sweep gives back."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core import names
+from jaxrl.training import plots, statistics
+from jaxrl.training.faults import TrainingError
+from jaxrl.training.results import Result, html_table
+from jaxrl.training.saving.settings import written
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SweepResult:
+    """The members of a sweep. Its arrays have one axis for each setting of the grid, and then one for the seeds.
+
+    Attributes:
+        axes: The values along each axis, by name and in order. The last is "seed".
+    """
+
+    axes: dict[str, tuple[Any, ...]]
+    _members: list[Result]
+    _errors: list[TrainingError | None]
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each final policy's mean return in evaluation; NaN for a member that diverged or has not finished."""
+        return self._shaped(
+            [_final_return(member, error) for member, error in zip(self._members, self._errors, strict=True)]
+        )
+
+    @property
+    def diverged(self) -> np.ndarray:
+        return self._shaped([error is not None for error in self._errors])
+
+    @property
+    def iqm(self) -> np.ndarray:
+        """The interquartile mean of `returns` over the seeds. A NaN ranks lowest, so up to a quarter may be."""
+        return statistics.interquartile_mean(self.returns)
+
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high ends of the 95% bootstrap interval of `iqm`."""
+        return statistics.interval(self.returns)
+
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        """The members' histories, with the rows on a last axis. Shorter ones are filled up with NaN."""
+        histories = [member.history for member in self._members]
+        rows = max(len(history.get("step", ())) for history in histories)
+
+        def padded(column: Any) -> np.ndarray:
+            return np.concatenate([column, np.full(rows - len(column), np.nan)])
+
+        columns = dict.fromkeys(name for history in histories for name in history)
+        return {name: self._shaped([padded(history.get(name, [])) for history in histories]) for name in columns}
+
+    def member(self, **where: Any) -> Result:
+        """One run, by its value on each axis that has several. Raises its `TrainingError` if it diverged."""
+        for name in where:
+            names.look_up("axis", name, self.axes)
+        index = 0
+        for name, options in self.axes.items():
+            known = [written(name, option) for option in options]
+            if name not in where and len(options) == 1:
+                continue
+            if name not in where or written(name, where[name]) not in known:
+                raise ValueError(f"choose {name}= among {known}.")
+            index = index * len(options) + known.index(written(name, where[name]))
+        if error := self._errors[index]:
+            raise error
+        return self._members[index]
+
+    def policy(self, **where: Any) -> Any:
+        """The greedy policy of `member(**where)`."""
+        return self.member(**where).policy
+
+    def plot(self, metric: str = "episode_return", *, ax: Any = None) -> Any:
+        """Draw each setting's `iqm` of a column against the steps, in its interval, and return Matplotlib's axes."""
+        return plots.draw(self._curves(), metric, ax)
+
+    def __repr__(self) -> str:
+        lines = self._table()
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._table()
+        return html_table(rows, header)
+
+    def _curves(self) -> list[plots.Curve]:
+        return [plots.Curve(settings=member.settings, history=member.history) for member in self._members]
+
+    def _table(self) -> list[list[str]]:
+        *grid, _ = self.axes
+        lines = [[*grid, "IQM return", "95% interval", "seeds", "diverged"]]
+        points = itertools.product(*([str(written(name, value)) for value in self.axes[name]] for name in grid))
+        figures = zip(*map(np.ravel, (self.iqm, *self.interval, self.diverged.sum(-1))), strict=True)
+        for point, (iqm, low, high, diverged) in zip(points, figures, strict=True):
+            lines.append([*point, f"{iqm:.4g}", f"{low:.4g} to {high:.4g}", str(len(self.axes["seed"])), str(diverged)])
+        return lines
+
+    def _shaped(self, values: list[Any]) -> np.ndarray:
+        array = np.array(values)
+        return array.reshape(*map(len, self.axes.values()), *array.shape[1:])
+
+
+def _final_return(member: Result, error: TrainingError | None) -> float:
+    if error or "eval_return" not in member.history or member.history["step"][-1] < member.settings["steps"]:
+        return np.nan
+    return member.history["eval_return"][-1]
