@@ -27,7 +27,7 @@ class Recorder(jaxrl.Record):
 
     rollout_length, buffer_size, sampler, n_step, gamma = 5, 2000, replay.Uniform(), 1, 0.5
     normalize_observations = normalize_rewards = False
-    init = off_policy.init
+    init, end_episodes = off_policy.init, off_policy.end_episodes
 
     def init_learner(self, key, spec):
         return Learner(spec=spec, normalizers=Normalizers.init(self, spec))

@@ -109,3 +109,26 @@ class Count(jaxrl.Record):
         obs = jnp.where(state == self.bad_obs_at, jnp.inf, state)[None]
         reward = jnp.where(state == self.bad_reward_at, jnp.nan, state)
         return state, Step(obs=obs, reward=reward, terminated=state >= self.ends_at)
+
+
+def assert_identical(first, second):
+    """Two pytrees are equal bit for bit, keys included."""
+
+    def plain(leaf):
+        return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+
+    assert jax.tree.structure(first) == jax.tree.structure(second)
+    for (path, ours), theirs in zip(jax.tree.leaves_with_path(first), jax.tree.leaves(second), strict=True):
+        np.testing.assert_array_equal(plain(ours), plain(theirs), strict=True, err_msg=jax.tree_util.keystr(path))
+
+
+def stop_at(step, error=jaxrl.StopTraining):
+    def callback(report):
+        if report.step >= step:
+            raise error
+
+    return callback
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl.core import actions
 from jaxrl.core.counter import Counter
+from jaxrl.networks.encoders import Encoder
 from jaxrl.networks.matmul import matmul
-from jaxrl.networks.torsos import flatten
 from tests.helpers import KEY, close
 
 
@@ -88,7 +88,7 @@ def test_random_actions_lie_in_their_space_and_convert_back(space):
 def test_observations_are_flattened_with_one_hot_categories():
     space = Dict(a=Discrete(3, start=1), b=Box(0, 255, (1, 2), np.uint8), c=MultiDiscrete([2, 2]))
     obs = {"a": jnp.array([3, 4]), "b": jnp.full((2, 1, 2), 51, jnp.uint8), "c": jnp.array([[1, 0], [0, 0]])}
-    good, out_of_range = flatten(space, obs)
+    good, out_of_range = Encoder(spec=jaxrl.Spec(observation_space=space, action_space=Discrete(2))).apply({}, obs)
     close(good, [0, 0, 1, 0.2, 0.2, 0, 1, 1, 0])
     assert np.isnan(out_of_range).any()
 

@@ -90,6 +90,8 @@ class Trainable(Record):
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
         transformation = optimizer(jnp.asarray(learning_rate, jnp.float32))
         updates, state = transformation.update(grads, self.optimizer_state, self.params)
+        # A float32 rate or norm would widen the moments of bfloat16 weights.
+        state = optax.tree.cast_like(state, self.optimizer_state)
         return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=state), norm
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.cli.settings_flags import config_from, parser_for
+from jaxrl.training.saving.files import TENSORBOARD
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -17,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     task, (out, progress, tensorboard) = given["task"], (given.pop(name) for name in ("out", "progress", "tensorboard"))
     if tensorboard and out is None:
         parser.error("--tensorboard needs --out")
-    loggers = [training.TensorBoard(os.path.join(out, "tensorboard"))] if tensorboard else []
+    loggers = [training.TensorBoard(os.path.join(out, TENSORBOARD))] if tensorboard else []
     config = config_from(given, out)
     result = training.train(
         config.agent,

@@ -35,7 +35,8 @@ def conduct(runs: Sequence[Run], driving: Driving, signals: Signals, show: Calla
                 leg.go(until=ahead[0] if ahead else runs[0].total)
             except BaseException as error:
                 # After an error of the environment's or a callback's, the state is as good as ever.
-                if driver.is_sound and not signals.is_urgent and not isinstance(error, TrainingError | OSError):
+                is_hopeless = signals.is_urgent or leg.is_saving or isinstance(error, TrainingError)
+                if driver.is_sound and not is_hopeless:
                     leg.save()
                 raise
             leg.save()
@@ -49,7 +50,8 @@ def conduct(runs: Sequence[Run], driving: Driving, signals: Signals, show: Calla
 class _Leg:
     def __init__(self, driver: Driver, cohort: dict[int, Run], signals: Signals, show: Callable[[], None]) -> None:
         self._driver, self._cohort, self._signals, self._show = driver, cohort, signals, show
-        self._pace, self._save_by, self.was_stopped = 1, time.monotonic() + _CHECKPOINT_SECONDS, False
+        self._pace, self._save_by = 1, time.monotonic() + _CHECKPOINT_SECONDS
+        self.was_stopped = self.is_saving = False
 
     def go(self, *, until: int) -> None:
         first = next(iter(self._cohort.values()))
@@ -76,9 +78,10 @@ class _Leg:
             self._advance(-((first.step - min(due_row, due_checkpoint, until)) // first.stride))
 
     def save(self) -> None:
-        began = time.monotonic()
+        began, self.is_saving = time.monotonic(), True
         for slot, run in self._cohort.items():
             run.save(functools.partial(self._driver.state, slot))
+        self.is_saving = False
         self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
 
     def _close_rows(self) -> None:

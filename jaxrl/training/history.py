@@ -52,15 +52,16 @@ class History:
         """The mean return of the open row's episodes, or else of the latest row that had any."""
         return self._episode_mean("episode_return")
 
-    def close_row(self, step: int, **measured: float) -> Entry:
-        """Make a row of all that was added since the last."""
+    def next_row(self, step: int, **measured: float) -> Entry:
+        """A row of all that was added since the last."""
         episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
         episodes["episodes"] = int(self._sums.get("episodes", 0))
         own = sorted(self._sums.keys() - {"step", *episodes})
-        row = {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
-        self._append(row)
+        return {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
+
+    def close_row(self, step: int, **measured: float) -> None:
+        self._append(self.next_row(step, **measured))
         self._sums, self._iterations = {}, 0
-        return dict(row)
 
     def columns(self) -> dict[str, np.ndarray]:
         names = dict.fromkeys(name for row in self._rows for name in row)

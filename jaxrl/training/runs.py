@@ -73,7 +73,6 @@ class Run:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
             if self.folder is not None:
-                # Settings that cannot work must not claim the folder.
                 form = forms.state(self.agent, self.plan.env)
                 self._resume(self.folder, stack.enter_context(self.folder.owned(self.settings)), form)
             for logger in () if self.is_finished else self._loggers:
@@ -87,9 +86,10 @@ class Run:
         if plan.eval_every is not None:
             is_due = self.step >= plan.next_evaluation(int(self.history.last["step"]))
             measured["eval_return"] = self._evaluate(learner()) if is_due else math.nan
-        row = self.history.close_row(self.step, **measured)
+        row = self.history.next_row(self.step, **measured)
         if self.folder is not None:
-            self.folder.add_row(row)
+            self.folder.add_row(row)  # First, so that the row is still owed if this fails.
+        self.history.close_row(self.step, **measured)
         for logger in self._loggers:
             logger.log(self.step, numbers_in(row))
 

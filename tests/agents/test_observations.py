@@ -98,7 +98,7 @@ def test_a_mask_that_does_not_fit_is_named(mask, actions, message):
     spec = jaxrl.Spec(observation_space=Dict(action_mask=mask), action_space=actions)
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(
-            lambda: jaxrl.PPO().policy(init_learner(jaxrl.PPO(hidden=()), spec), explore=False)(
+            lambda: jaxrl.PPO(hidden=()).policy(init_learner(jaxrl.PPO(hidden=()), spec), explore=False)(
                 spec.observation_space.sample()
             )
         )

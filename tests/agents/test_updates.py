@@ -143,3 +143,10 @@ def test_an_agent_that_cannot_serve_a_space_says_which_can(agent, space, able):
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jax.eval_shape(lambda: update(*(parts := ready(CASES["dqn"], **settings))[:1], KEY, *parts[1:]))
+
+
+@over({name: CASES[name] for name in ("dqn", "td3", "sac", "ppo")})
+def test_bfloat16_weights_keep_their_dtype_through_the_loop(case):
+    agent, env = case.agent.replace(network=nn.Dense(3, param_dtype=jnp.bfloat16), max_grad_norm=1.0), case.env()
+    state = jax.eval_shape(lambda: jaxrl.run(agent, env, jaxrl.start(KEY, agent, env, steps=1000), iterations=1)[0])
+    assert jnp.bfloat16 in [leaf.dtype for leaf in jax.tree.leaves(state.learner)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import jaxrl
 from jaxrl import replay
 from jaxrl.envs import StackedBox
-from tests.helpers import KEY, large_copies
+from tests.helpers import KEY, assert_identical, large_copies
 
 add = jax.jit(lambda buffer, state, rollout: buffer.add(state, rollout))
 draw = jax.jit(lambda buffer, state: buffer.sample(KEY, state, batch_size=2000))
@@ -89,3 +89,24 @@ def test_learning_from_stacks_copies_no_frames():
     )
     lowered = jax.jit(agent.learn, donate_argnums=1).lower(KEY, state, rollout, 0.0)
     assert large_copies(lowered, 200_000 * 64) == []
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_ending_the_episodes_is_as_if_the_newest_steps_had_been_truncated(length):
+    buffer = replay.TransitionBuffer(capacity=2 * 17, sampler=replay.Prioritized(), n_step=2)
+    cut = told = buffer.init(obs=np.zeros(3, int), action=0, num_envs=2, stack_axes=0)
+    for episode in range(6):
+        for t in range(length):
+            obs = np.broadcast_to(100 * episode + t + np.arange(3), (1, 2, 3))
+            ends = np.array([[False, t == length - 1 and episode % 2 == 0]])
+            step = jaxrl.Rollout(
+                obs=obs,
+                actions=obs[..., 0],
+                rewards=ends * 1.0,
+                terminated=ends,
+                truncated=ends & False,
+                next_obs=obs + 1,
+            )
+            cut, told = add(buffer, cut, step), add(buffer, told, step.replace(truncated=~ends & (t == length - 1)))
+        cut = jax.jit(buffer.end_episodes)(cut)
+        assert_identical(draw(buffer, cut), draw(buffer, told))

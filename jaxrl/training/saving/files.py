@@ -11,6 +11,7 @@ import filelock
 
 FORMAT = 1
 UNFINISHED = ".unfinished"
+TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
 
 
@@ -66,7 +67,7 @@ def owning(folder: Path, document: str, kind: str) -> Iterator[None]:
         raise ValueError(f"{folder} is a file; choose a folder for the {kind}.")
     if (folder / document).is_file():
         read_document(folder / document)
-    elif folder.is_dir() and {entry.name for entry in folder.iterdir()} - {_LOCK, document + UNFINISHED}:
+    elif folder.is_dir() and {entry.name for entry in folder.iterdir()} - {_LOCK, document + UNFINISHED, TENSORBOARD}:
         raise ValueError(f"{folder} is not empty and holds no {kind}; choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / _LOCK)

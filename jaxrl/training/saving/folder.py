@@ -19,6 +19,7 @@ from jaxrl.training.history import Entry, History
 from jaxrl.training.saving import archive, files, metrics, naming, settings
 from jaxrl.training.saving.files import Damaged
 from jaxrl.training.saving.settings import Table
+from jaxrl.training.saving.sweep_folder import SWEEP
 from jaxrl.training.state import RunState
 
 SETTINGS = "settings.json"
@@ -49,6 +50,8 @@ class RunFolder:
         self._metrics, self._checkpoints = self.path / "metrics.csv", self.path / "checkpoints"
 
     def settings(self) -> Table:
+        if (self.path / SWEEP).exists():
+            raise ValueError(f"{self.path} holds a sweep; choose one of its members' folders.")
         if not (self.path / SETTINGS).is_file():
             raise ValueError(f"{self.path} is not a run's folder: it has no {SETTINGS}.")
         saved = files.read_document(self.path / SETTINGS)
@@ -113,7 +116,15 @@ class RunFolder:
             settings.check_same(saved := self.settings(), given, self.path)
             if (self.path / "policy.npz").exists() and not self.checkpoint_steps():
                 raise ValueError(f"{self.path} has a policy but no checkpoint to go on from; choose another folder.")
-            yield saved
+            try:
+                yield saved
+            except Exception:
+                # Settings that could not even begin must not hold the folder against corrected ones.
+                if not (
+                    self._metrics.exists() or self._checkpoints.exists() or "diverged" in self.settings()["record"]
+                ):
+                    (self.path / SETTINGS).unlink()
+                raise
 
     def write_settings(self, table: Table) -> None:
         files.write_document(self.path / SETTINGS, table)

@@ -1,0 +1,101 @@
+"""The commands that write and read run folders."""
+
+import json
+import re
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+import jaxrl as library
+from jaxrl.agents import ALGORITHMS
+from tests.cli.test_commands import jaxrl
+from tests.helpers import assert_identical, close, contents
+from tests.saving.test_formats import FORMATS
+
+FLAGS = "--steps 100 --num-envs 1 --hidden 4 --warmup-steps 10 --buffer-size 50 --batch-size 4 --eval-episodes 10"
+DQN = f"dqn CartPole-v1 {FLAGS} --normalize-observations --n-step 1 --learning-rate 1e-3"
+shared = pytest.mark.xdist_group("saving")
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
+    folder = FORMATS[-1] / algorithm
+    result = library.load(folder)
+    status, out, _ = jaxrl(capsys, f"eval {folder} --episodes 3 --seed 5 --json")
+    close(json.loads(out)["mean_return"], library.evaluate(result.policy, result.env, episodes=3, seed=5).mean_return)
+    assert (status, jaxrl(capsys, f"export {folder} --best --out {tmp_path / 'p.jax'}")[0]) == (0, 0)
+    obs = np.float32(json.loads((FORMATS[-1] / "expected.json").read_text())[algorithm]["obs"])
+    close(jax.export.deserialize(bytearray((tmp_path / "p.jax").read_bytes())).call(obs), result.best_policy(obs))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_saved_settings_are_a_config_file(algorithm):
+    saved = library.load(FORMATS[-1] / algorithm)
+    config = library.presets.load(algorithm, saved.settings["task"], file=saved.folder / "settings.json")
+    assert (config.agent, config.env, config.options["steps"]) == (saved.agent, saved.env, 64)
+
+
+@shared
+@pytest.mark.filterwarnings("default:extending")
+def test_train_saves_repeats_from_its_settings_extends_and_plots(capsys, tmp_path):
+    first, second = tmp_path / "a", tmp_path / "b"
+    assert jaxrl(capsys, f"train {DQN} --task-settings gravity=5 --seed 3 --out {first} --tensorboard")[0] == 0
+    again = f"train dqn CartPole-v1 --config {first / 'settings.json'} --out {second}"
+    assert jaxrl(capsys, again)[0] == 0
+    assert_identical(library.load(first).state, library.load(second).state)
+    assert library.load(second).env.task.gravity == 5
+    assert list(first.glob("tensorboard/events.*"))
+
+    status, _, err = jaxrl(capsys, f"{again} --steps 1_20")
+    assert status == 0
+    assert re.fullmatch(r"jaxrl: resuming .* from step 100\.\njaxrl: extending the run to 120 steps; .*\n", err)
+    assert jaxrl(capsys, f"{again} --gamma 0.5")[::2] == (
+        2,
+        f"jaxrl: {second} holds a run with other settings: gamma is 0.99 there, but 0.5 here.\n",
+    )
+
+    assert jaxrl(capsys, f"plot {tmp_path} --metric loss --out {tmp_path / 'curves.png'}")[0] == 0
+    assert (
+        jaxrl(capsys, f"eval {FORMATS[-1] / 'dqn'} --backend gymnasium --episodes 2 --video {tmp_path / 'a.gif'}")[0]
+        == 0
+    )
+    with Image.open(tmp_path / "curves.png") as curves, Image.open(tmp_path / "a.gif") as video:
+        assert (curves.size, video.size) == ((1050, 600), (600, 400))
+
+
+def test_an_id_with_a_colon_must_be_given_again(capsys, tmp_path):
+    name = "gymnasium.envs:CartPole-v1"
+    assert (
+        jaxrl(capsys, f"train ppo {name} --steps 8 --rollout-length 8 --hidden 4 --eval-episodes 1 --out {tmp_path}")[0]
+        == 0
+    )
+    status, _, err = jaxrl(capsys, f"eval {tmp_path}")
+    assert (status, err.endswith("give --task.\n")) == (2, True)
+    assert jaxrl(capsys, f"eval {tmp_path} --task {name} --episodes 1")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("eval {tmp}", "is not a run's folder"),
+        ("export {tmp}/absent", "is not a run's folder"),
+        ("eval {saved}/sweep", "holds a sweep; choose one of its members"),
+        ("eval {saved}/dqn --episodes 0", "episodes must be at least 1"),
+        ("plot {tmp}", "holds no run"),
+        ("plot {saved}/dqn --metric los", "did you mean 'loss'"),
+        ("train ppo CartPole-v1 --tensorboard", "needs --out"),
+        ("train ppo CartPole-v1 --checkpoint-every 5", "needs out"),
+        ("train ppo CartPole-v1 --config {saved}/dqn/settings.json", "are for dqn, not ppo"),
+        ("train ppo CartPole-v1 --task-settings gravty=1", "did you mean 'gravity'"),
+        ("train ppo CartPole-v1 --minibatches 7 --out {tmp}", "must divide"),
+        ("sweep ppo CartPole-v1 --grid gamma", "NAME=VALUES"),
+        ("sweep ppo CartPole-v1 --grid gama=1,0", "did you mean 'gamma'"),
+    ],
+)
+def test_bad_input_gets_one_line_and_claims_no_folder(capsys, tmp_path, line, message):
+    status, out, err = jaxrl(capsys, line.format(tmp=tmp_path, saved=FORMATS[-1]))
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert contents(tmp_path) == {}

@@ -1,0 +1,36 @@
+"""Runs that each format version wrote must load for ever. Never write the folders in formats/ again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.agents import ALGORITHMS
+from jaxrl.training.saving import files
+from tests.helpers import close
+
+FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_saved_run_acts_as_it_did(folder, algorithm):
+    expected = json.loads((folder / "expected.json").read_text())[algorithm]
+    result, obs = jaxrl.load(folder / algorithm), np.array(expected["obs"])
+    assert (result.steps, result.history["step"].tolist()) == (64, [32, 64])
+    close(result.agent.value(result.state.learner, obs), np.array(expected["values"]), 1e-4)
+    for policy in (result.policy, jaxrl.load_policy(folder / algorithm)):
+        close(policy(obs), np.array(expected["actions"]), 1e-4)
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
+def test_a_saved_run_goes_on_and_a_saved_sweep_loads(folder, tmp_path):
+    expected = json.loads((folder / "expected.json").read_text())
+    saved = jaxrl.load(shutil.copytree(folder / "dqn", tmp_path / "run"))
+    with pytest.warns(UserWarning, match="extending"):
+        history = jaxrl.train(saved.agent, saved.env, steps=72, log_every=32, out=saved.folder).history
+    close(history["loss"], np.array(expected["dqn extended to 72"]), 1e-3)
+    close(jaxrl.load(folder / "sweep").returns, np.array(expected["sweep"]))

@@ -1,0 +1,151 @@
+"""Loggers, plots, videos and summaries."""
+
+import math
+import shutil
+import sys
+
+import av
+import gymnasium
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import jaxrl
+from jaxrl.agents.policies import RandomPolicy
+from jaxrl.training import TensorBoard, plots
+from jaxrl.training.history import History
+from tests.helpers import Count, close, stop_at
+from tests.host.python_envs import Counter
+from tests.saving.test_resume import ENV, shared, train
+
+
+@shared
+def test_tensorboards_reader_sees_each_row_once_across_a_resume(tmp_path):
+    train(tmp_path / "run", loggers=[TensorBoard(tmp_path / "tb")], checkpoint_every=50, callbacks=[stop_at(80)])
+    shutil.rmtree(tmp_path / "run" / "checkpoints" / "80")
+    history = train(tmp_path / "run", loggers=[TensorBoard(tmp_path / "tb")], eval_every=100).history
+    events = EventAccumulator(str(tmp_path / "tb")).Reload()
+    close([(event.step, event.value) for event in events.Scalars("loss")], np.c_[history["step"], history["loss"]])
+    assert [event.step for event in events.Scalars("eval_return")] == [100]
+
+
+@shared
+def test_a_logger_is_opened_given_each_row_and_closed_after_an_error():
+    calls = []
+
+    class Mine:
+        def open(self, settings, step):
+            calls.append((settings["algorithm"], step))
+
+        def log(self, step, metrics):
+            calls.append((step, all(map(math.isfinite, metrics.values()))))
+
+        def close(self):
+            calls.append("close")
+
+    with pytest.raises(KeyError):
+        train(None, loggers=[Mine()], eval_every=100, callbacks=[stop_at(40, KeyError)])
+    assert calls == [("dqn", 0), (20, True), (40, True), "close"]
+    with pytest.raises(TypeError, match="open, log and close"):
+        train(None, loggers=[print])
+
+
+def test_a_history_of_any_length_is_bounded_and_keeps_its_totals():
+    history, rng = History(), np.random.default_rng(0)
+    episodes, returns, losses = rng.integers(3, size=8192), rng.normal(size=8192), rng.normal(size=8192)
+    for step, values in enumerate(zip(episodes, returns, returns, losses, strict=True), 1):
+        names = ("episodes", "episode_return", "episode_length", "loss")
+        history.add({name: np.array([value]) for name, value in zip(names, values, strict=True)})
+        history.close_row(step, eval_return=step if step % 1001 == 0 else math.nan)
+    columns = history.columns()
+    assert columns["step"].tolist() == list(range(4, 8193, 4))
+    close(columns["loss"], losses.reshape(-1, 4).mean(1))
+    close(np.nan_to_num(columns["episode_return"]) * columns["episodes"], (returns * episodes).reshape(-1, 4).sum(1))
+    assert columns["eval_return"][~np.isnan(columns["eval_return"])].tolist() == list(range(1001, 8192, 1001))
+
+
+def test_seeds_make_one_line_in_a_band_and_settings_make_the_labels():
+    def curve(gamma, seed, steps):
+        settings = {"algorithm": "ppo", "task": "T", "gamma": gamma, "clip": 0.2, "seed": seed, "record": {}}
+        return plots.Curve(settings=settings, history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed})
+
+    curves = [curve(0.9, seed, [1, 3] if seed else [1, 2, 3, 4]) for seed in (0, 1, 2, 100)] + [curve(0.5, 0, [7, 8])]
+    ax = plots.draw(curves, "x", Figure().subplots())
+    assert [line.get_label() for line in ax.lines] == ["PPO, gamma=0.9 (4 seeds)", "PPO, gamma=0.5"]
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[1, 16], [2, 17], [3, 18]], [[7, 7], [8, 8]]]
+    (band,) = ax.collections
+    assert band.get_paths()[0].contains_point((2, 17))
+    with pytest.raises(ValueError, match="unknown metric 'y'"):
+        plots.draw(curves, "y", ax)
+
+
+@shared
+def test_results_and_folders_plot_and_sum_themselves_up(tmp_path):
+    results = [train(tmp_path / "<runs>" / str(seed), seed=seed, eval_every=50) for seed in range(2)]
+    close(results[0].plot("loss", ax=Figure().subplots()).lines[0].get_ydata(), results[0].history["loss"])
+    for sources in (results, [tmp_path, tmp_path / "<runs>" / "0"]):
+        (line,) = jaxrl.plot(*sources, metric="loss", ax=Figure().subplots()).lines
+        close(line.get_ydata(), np.mean([result.history["loss"] for result in results], axis=0))
+    score = f"{results[0].history['eval_return'][-1]:.4g}"
+    assert f"task CartPole-v1; steps 100; episodes {results[0].history['episodes'].sum()}" in repr(results[0])
+    assert f"<td>evaluation return</td><td>{score} (best" in results[0]._repr_html_()
+    assert "&lt;runs&gt;" in results[0]._repr_html_()
+
+
+@pytest.fixture
+def no_screen(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".mp4", ".webm"])
+def test_an_episode_is_recorded_frame_by_frame(tmp_path, suffix):
+    env, path = jaxrl.envs.from_jax(Count(ends_at=4)), tmp_path / f"episode{suffix}"
+    jaxrl.record(
+        RandomPolicy(spec=env.spec), env, path, render=lambda state: np.full((15, 21, 3), 50 * state, np.uint8)
+    )
+    with av.open(path) as video:
+        greys = [frame.to_ndarray(format="rgb24").mean() for frame in video.decode(video=0)]
+    np.testing.assert_allclose(greys, [0, 50, 100, 150, 200], atol=4)
+
+
+@pytest.mark.usefixtures("no_screen")
+@pytest.mark.parametrize("name", [name for name in jaxrl.envs.tasks() if "Grid" not in name])
+def test_a_built_in_task_looks_as_gymnasiums_does(name):
+    twin = gymnasium.make(name, render_mode="rgb_array").unwrapped
+    twin.reset(seed=1)
+    assert np.array_equal(jaxrl.make(name).task.render(twin.state), twin.render())
+
+
+@pytest.mark.usefixtures("no_screen")
+@pytest.mark.parametrize(
+    ("make", "size"),
+    [
+        (lambda: jaxrl.make("CartPole-v1", backend="gymnasium", num_envs=2), (600, 400)),
+        (
+            lambda: jaxrl.envs.wrappers.frame_stack(jaxrl.make("GridWorld-v0", map=["...", ".S.", "...", "..."]), 2),
+            (120, 160),
+        ),
+    ],
+)
+def test_environments_draw_themselves(tmp_path, make, size):
+    env = make()
+    jaxrl.record(RandomPolicy(spec=env.spec), env, tmp_path / "a.gif", max_steps=7)
+    with Image.open(tmp_path / "a.gif") as image:
+        assert image.size == size
+        assert 1 < image.n_frames <= 8
+
+
+def test_recording_says_what_is_missing_and_leaves_no_file(tmp_path, monkeypatch):
+    for env, name, message in [
+        (ENV, "a.avi", "unknown video format"),
+        (jaxrl.envs.from_jax(Count()), "a.gif", "pass render="),
+        (jaxrl.envs.from_gymnasium(Counter), "a.mp4", "render_mode='rgb_array'"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            jaxrl.record(RandomPolicy(spec=env.spec), env, tmp_path / name)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(ModuleNotFoundError, match=r"\.\[video\]"):
+        jaxrl.record(RandomPolicy(spec=ENV.spec), ENV, tmp_path / "a.mp4")
+    assert list(tmp_path.iterdir()) == []
