@@ -113,7 +113,7 @@ def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint(launch, tmp_path):
     # Checkpoints are compressed, so they grow as the buffer fills.
     full = f"resource.setrlimit({resource.RLIMIT_FSIZE}, (200_000, 200_000))"
     err = finish(launch(line, before=full), 1)[1]
-    assert "jaxrl: cannot write" in err.splitlines()[-1]
+    assert "jaxrl: cannot write" in err
     assert 2000 <= jaxrl.load(folder).steps < 40_000
     assert not list(folder.glob("checkpoints/*.unfinished"))
     finish(launch(line.replace("2000", "40000")))

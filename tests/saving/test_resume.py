@@ -1,10 +1,12 @@
 """Run folders and checkpoints, through `train` and `load`."""
 
+import asyncio
 import csv
 import json
 import os
 import shutil
 import signal
+import types
 from functools import partial
 
 import flax.linen as nn
@@ -198,6 +200,27 @@ def test_a_run_that_diverges_leaves_its_last_good_checkpoint(tmp_path):
     with pytest.raises(jaxrl.TrainingError):
         train(tmp_path, agent, checkpoint_every=20)
     assert (jaxrl.load(tmp_path).steps, jaxrl.load(tmp_path).state.diverged) == (40, False)
+
+
+@shared
+def test_a_nearly_full_disk_is_named_and_the_run_goes_on_once_there_is_room(tmp_path, monkeypatch):
+    def fill(report):
+        if report.step == 60:
+            monkeypatch.setattr(shutil, "disk_usage", lambda path: types.SimpleNamespace(free=100_000))
+
+    with pytest.raises(OSError, match=r"checkpoints/60: the disk has only 0\.1 MB left"):
+        train(tmp_path, checkpoint_every=20, callbacks=[fill])
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["20", "40"]
+    monkeypatch.undo()
+    assert_identical(train(tmp_path).history, train(None).history)
+
+
+@shared
+def test_saving_works_within_an_event_loop_as_in_a_notebook(tmp_path):
+    async def cell():
+        return train(tmp_path), jaxrl.load(tmp_path)
+
+    assert_identical(*(result.state for result in asyncio.run(cell())))
 
 
 @shared

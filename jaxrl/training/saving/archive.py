@@ -21,6 +21,7 @@ from jaxrl.training.saving import files
 from jaxrl.training.saving.files import Damaged
 
 _PART_BYTES = 2**26
+_SLACK_BYTES = 2**18
 _MANIFEST = "manifest.json"
 
 
@@ -32,9 +33,12 @@ def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> N
         draft.mkdir(parents=True)
         listing = []
         for index, part in enumerate(_parts(arrays)):
+            # Orbax would fail too, but under pages of tracebacks from its threads.
+            if (free := shutil.disk_usage(draft).free) < sum(piece.nbytes for _, piece in part.values()) + _SLACK_BYTES:
+                raise OSError(f"cannot write {folder}: the disk has only {free / 1e6:,.1f} MB left.")
             try:
                 _checkpointer().save((draft / str(index)).resolve(), {name: piece for name, (_, piece) in part.items()})
-            except ValueError as error:  # How TensorStore reports a full disk.
+            except ValueError as error:  # How TensorStore reports a write that failed.
                 raise OSError(f"cannot write {folder}: {str(error).split(' [')[0]}") from error
             listing.append({name: [start, _checksum(piece)] for name, (start, piece) in part.items()})
         forms = {name: [str(array.dtype), array.shape] for name, array in arrays.items()}
