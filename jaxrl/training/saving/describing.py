@@ -1,9 +1,11 @@
 """Objects as JSON: spaces so that they can be rebuilt, and anything else so that a change can be noticed."""
 
 import dataclasses
+import enum
 import functools
 import hashlib
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -20,13 +22,17 @@ _LONGEST_ARRAY = 16
 
 def describe(value: Any) -> Any:
     """Data is given in full or by its hash. Code is given by its name, so a change inside it goes unnoticed."""
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        value = jax.random.key_data(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         array = np.asarray(value)
         return describe(array.tolist()) if array.size <= _LONGEST_ARRAY else hashlib.sha256(array.tobytes()).hexdigest()
     if value is None or isinstance(value, str | int | float):
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-    if isinstance(value, Space):
-        return write_space(value)
+    if isinstance(value, Space | enum.Enum | os.PathLike | np.dtype | range | bytes | complex):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(map(describe, value), key=str)
     if isinstance(value, Mapping):
         return {str(key): describe(part) for key, part in value.items()}
     if isinstance(value, list | tuple):

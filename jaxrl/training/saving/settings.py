@@ -5,6 +5,7 @@ What a config file has no use for is under "record". A setting that is code is `
 
 import contextlib
 import dataclasses
+import functools
 import platform
 from importlib import metadata
 from typing import Any, TypeAlias
@@ -28,12 +29,8 @@ _SHAPE_A_POLICY = ("network", "activation")
 
 def table(agent: Any, env: Env, **options: Any) -> Table:
     """`options` are the seed, the steps and the intervals."""
-    versions = {"python": platform.python_version()}
-    for package in _PACKAGES + _EXTRAS:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[package] = metadata.version(package)
     of_env = _of_env(env)
-    record = {"versions": versions} | of_env.pop("record")
+    record = {"versions": dict(_versions())} | of_env.pop("record")
     return _of_agent(agent) | of_env | options | {"record": record}
 
 
@@ -110,6 +107,15 @@ def make(saved: Table) -> Env:
 def spec_from(saved: Table) -> Spec:
     spaces = {name: read_space(saved["record"][name]) for name in ("observation_space", "action_space")}
     return Spec(**spaces, num_envs=saved["num_envs"])
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES + _EXTRAS:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def _of_agent(agent: Any) -> Table:
