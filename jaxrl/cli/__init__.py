@@ -1,5 +1,6 @@
 """The `jaxrl` command. A command's module, and with it JAX, is imported only once that command is chosen."""
 
+import contextlib
 import importlib
 import logging
 import os
@@ -40,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"jaxrl: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("jaxrl: interrupted.", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print("jaxrl: interrupted.", file=sys.stderr)
         return 130
     except BrokenPipeError:
         # The reader has what it wanted. Python would complain again when it flushes at exit.
@@ -80,4 +82,5 @@ def _run(command: str, arguments: Sequence[str]) -> int:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"jaxrl: {record.getMessage()}", file=sys.stderr)
+        with contextlib.suppress(OSError):
+            print(f"jaxrl: {record.getMessage()}", file=sys.stderr)

@@ -4,6 +4,7 @@ import dataclasses
 import fnmatch
 import os
 import tomllib
+import warnings
 from collections.abc import Mapping
 from functools import partial
 from importlib import resources
@@ -86,6 +87,11 @@ def chosen_settings(
     if file is not None:
         table = files.read(file)
         try:
+            horizon = table["record"].get("horizon") if isinstance(table.get("record"), dict) else None
+            if horizon not in (None, table.get("steps")):
+                warnings.warn(
+                    f"{file}: that run's schedules had a horizon of {horizon:,} steps, not `steps`.", stacklevel=3
+                )
             if str(meant := table.get("algorithm", algorithm)).lower() != algorithm:
                 raise ValueError(f"these settings are for {meant}, not {algorithm}.")
             chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})

@@ -9,6 +9,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.training import loop, signals
 from jaxrl.training.conducting import conduct
 from jaxrl.training.drivers import compiled, host
+from jaxrl.training.faults import TrainingError
 from jaxrl.training.loggers import Logger
 from jaxrl.training.plan import Plan
 from jaxrl.training.progress import progress_bar
@@ -69,9 +70,14 @@ def train(
 
     run = Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers)
     driving = host.driving if isinstance(env, HostEnv) else compiled.driving
-    with signals.deferred(enabled=out is not None) as held, run.opened():
-        with progress_bar(type(agent).__name__, run.total, enabled=progress and not run.is_finished) as show:
+    with (
+        signals.deferred(enabled=out is not None) as held,
+        run.opened(),
+        progress_bar(type(agent).__name__, run.total, enabled=progress and not run.is_finished) as show,
+    ):
+        try:
             conduct([run], driving, held, lambda: show(run.step, run.history.recent_return()))
-        if run.error:
-            raise run.error
+        except TrainingError as error:
+            run.fail(error)
+            raise
     return run.result()

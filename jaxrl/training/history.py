@@ -29,6 +29,8 @@ class History:
         self._appended, self._group = 0, 1
         for row in rows:
             self._append(row)
+        if unfinished and self.last["step"] > float(unfinished["last"]["step"]):
+            unfinished = None  # That row has been closed since, at the same step.
         if unfinished:  # Also if the rows have been lost.
             self.last = {name: float(value) for name, value in unfinished["last"].items()}
         self._sums = {name: float(total) for name, total in unfinished["sums"].items()} if unfinished else {}

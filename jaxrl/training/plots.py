@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from jaxrl.training import statistics
 
 _MOST_POINTS = 200
 # These settings change nothing that is learned, or only its luck.
-_INCIDENTAL = ("seed", "record", "processes", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
+_INCIDENTAL = ("seed", "steps", "record", "processes", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,11 @@ def draw(curves: Sequence[Curve], metric: str, ax: Any = None) -> Any:
     names.look_up("metric", metric, {name: None for curve in curves for name in curve.history})
     groups: dict[str, list[Curve]] = defaultdict(list)
     for curve in curves:
+        if np.isnan(curve.history.get(metric, np.nan)).all() and "diverged" not in curve.settings["record"]:
+            warnings.warn(
+                f"a run with the seed {curve.settings['seed']} has no {metric}; it is left out.", stacklevel=3
+            )
+            continue
         groups[json.dumps(_essence(curve), sort_keys=True)].append(curve)
     if ax is None:
         _, ax = extras.load("matplotlib.pyplot", extra="plot").subplots(figsize=(7, 4), layout="constrained")
@@ -53,7 +59,9 @@ def draw(curves: Sequence[Curve], metric: str, ax: Any = None) -> Any:
 
 def _essence(curve: Curve) -> dict[str, Any]:
     essence = {name: value for name, value in curve.settings.items() if name not in _INCIDENTAL}
-    return essence if "task" in essence else essence | {"environment": curve.settings["record"]["environment"]}
+    record = curve.settings["record"]
+    own = () if "task" in essence else ("environment", "factory")
+    return essence | {name: record.get(name) for name in ("horizon", *own)}
 
 
 def _labels(essences: list[dict[str, Any]]) -> list[str]:
@@ -81,6 +89,8 @@ def _aligned(group: list[Curve], metric: str) -> tuple[np.ndarray, np.ndarray]:
             spans.append(series[-1][0][[0, -1]])
     grid = np.unique(np.concatenate([steps for steps, _ in series]))
     if spans:
+        if (end := min(last for _, last in spans)) < 0.9 * grid[-1]:
+            warnings.warn(f"one seed has come only to step {end:,}, so its curve ends there.", stacklevel=4)
         grid = grid[(grid >= max(first for first, _ in spans)) & (grid <= min(last for _, last in spans))]
     if len(group) > 1 and len(grid) > _MOST_POINTS:
         grid = grid[np.linspace(0, len(grid) - 1, _MOST_POINTS).astype(int)]

@@ -34,7 +34,7 @@ class Run:
     Attributes:
         state: `None` before the start, and while a driver has it.
         total: The step at which it ends.
-        error: Why it ended early, in a sweep.
+        error: Why it ended early.
     """
 
     def __init__(
@@ -46,10 +46,11 @@ class Run:
         out: str | os.PathLike[str] | None,
         callbacks: Sequence[Callable[[Report], object]] = (),
         loggers: Sequence[Logger] = (),
+        is_member: bool = False,
     ) -> None:
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
         self.folder = None if out is None else RunFolder(out)
-        self._callbacks, self._loggers = callbacks, loggers
+        self._callbacks, self._loggers, self._is_member = callbacks, loggers, is_member
         self.stride = agent.rollout_length * plan.env.num_envs
         self.total = self.stride * loop.iterations_for(agent, plan.env, plan.steps)
         self.step, self.horizon, self.history = 0, plan.steps, History()
@@ -74,7 +75,9 @@ class Run:
         with contextlib.ExitStack() as stack:
             if self.folder is not None:
                 form = forms.state(self.agent, self.plan.env)
-                self._resume(self.folder, stack.enter_context(self.folder.owned(self.settings)), form)
+                self._resume(
+                    self.folder, stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member)), form
+                )
             for logger in () if self.is_finished else self._loggers:
                 logger.open(self.settings, self.step)
                 stack.callback(logger.close)
@@ -116,7 +119,7 @@ class Run:
     def fail(self, error: TrainingError) -> None:
         self.error = error
         self.settings["record"]["diverged"] = [error.quantity, error.step]
-        if self.folder is not None:
+        if self.folder is not None and (self._is_member or self.history.last["step"]):
             self.folder.write_settings(self.settings)
 
     def result(self) -> Result:
@@ -148,7 +151,8 @@ class Run:
         return score
 
     def _resume(self, folder: RunFolder, saved: dict[str, Any], form: RunState) -> None:
-        if diverged := saved["record"].get("diverged"):
+        # `train` tries again, since the environment may have been mended.
+        if self._is_member and (diverged := saved["record"].get("diverged")):
             self.error, self.history, self.settings = TrainingError(*diverged), folder.history(), saved
             return
         policy_form = jax.eval_shape(self._greedy, form.learner)
@@ -166,6 +170,7 @@ class Run:
             self.settings = saved
             return
         folder.rewind(self.step)
+        self.settings["record"]["horizon"] = self.horizon
         folder.write_settings(self.settings)
         if checkpoint:
             logging.getLogger("jaxrl").info(f"resuming {folder.path} from step {self.step:,}.")

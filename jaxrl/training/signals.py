@@ -36,7 +36,9 @@ class Signals:
             self.is_urgent = True
             raise _Unwind
         if not is_repeat:
-            logging.getLogger("jaxrl").warning("stopping after a checkpoint; Ctrl-C stops without one.")
+            # Ctrl-C may have ended whatever read the output, and an error here would strike in mid-chunk.
+            with contextlib.suppress(OSError, RuntimeError):
+                logging.getLogger("jaxrl").warning("stopping after a checkpoint; Ctrl-C stops without one.")
 
 
 @contextlib.contextmanager

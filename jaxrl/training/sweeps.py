@@ -73,7 +73,7 @@ def sweep(
     folder = None if out is None else Path(out).expanduser()
     outs = itertools.repeat(None) if folder is None else sweep_folder.members(folder, sweep_folder.written_axes(axes))
     runs = [
-        Run(_changed(agent, dict(zip(axes, point, strict=False))), plan, seed=seed, out=out)
+        Run(_changed(agent, dict(zip(axes, point, strict=False))), plan, seed=seed, out=out, is_member=True)
         for (*point, seed), out in zip(itertools.product(*axes.values()), outs, strict=False)
     ]
     groups: dict[Any, list[Run]] = defaultdict(list)

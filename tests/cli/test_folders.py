@@ -25,9 +25,11 @@ def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
     result = library.load(folder)
     status, out, _ = jaxrl(capsys, f"eval {folder} --episodes 3 --seed 5 --json")
     close(json.loads(out)["mean_return"], library.evaluate(result.policy, result.env, episodes=3, seed=5).mean_return)
-    assert (status, jaxrl(capsys, f"export {folder} --best --out {tmp_path / 'p.jax'}")[0]) == (0, 0)
+    assert (status, jaxrl(capsys, f"export {folder} --best --out {tmp_path / 'new' / 'p.jax'}")[0]) == (0, 0)
     obs = np.float32(json.loads((FORMATS[-1] / "expected.json").read_text())[algorithm]["obs"])
-    close(jax.export.deserialize(bytearray((tmp_path / "p.jax").read_bytes())).call(obs), result.best_policy(obs))
+    close(
+        jax.export.deserialize(bytearray((tmp_path / "new" / "p.jax").read_bytes())).call(obs), result.best_policy(obs)
+    )
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -38,7 +40,7 @@ def test_saved_settings_are_a_config_file(algorithm):
 
 
 @shared
-@pytest.mark.filterwarnings("default:extending")
+@pytest.mark.filterwarnings("default::UserWarning")
 def test_train_saves_repeats_from_its_settings_extends_and_plots(capsys, tmp_path):
     first, second = tmp_path / "a", tmp_path / "b"
     assert jaxrl(capsys, f"train {DQN} --task-settings gravity=5 --seed 3 --out {first} --tensorboard")[0] == 0
@@ -83,6 +85,7 @@ def test_an_id_with_a_colon_must_be_given_again(capsys, tmp_path):
         ("export {tmp}/absent", "is not a run's folder"),
         ("eval {saved}/sweep", "holds a sweep; choose one of its members"),
         ("eval {saved}/dqn --episodes 0", "episodes must be at least 1"),
+        ("export {saved}/dqn --out {tmp}", "is a folder"),
         ("plot {tmp}", "holds no run"),
         ("plot {saved}/dqn --metric los", "did you mean 'loss'"),
         ("train ppo CartPole-v1 --tensorboard", "needs --out"),

@@ -143,3 +143,13 @@ def test_the_sweep_command_makes_a_device_for_each_core_and_takes_static_setting
     out, _ = finish(launch(line, before="import atexit, jax; atexit.register(lambda: print(jax.device_count()))"))
     assert int(out.splitlines()[-1]) == len(os.sched_getaffinity(0))
     assert len(set(jaxrl.load(tmp_path / "s").history["q_value"][..., -1].ravel())) == 6
+
+
+def test_ctrl_c_saves_even_if_it_has_ended_the_reader_of_the_output(launch, tmp_path):
+    process = launch(f"train dqn {TASKS['dqn']} --steps 1e9 --log-every 20000 --out {tmp_path / 'run'}")
+    wait_until((tmp_path / "run" / "metrics.csv").exists, process)
+    process.stderr.close()
+    process.stderr = None
+    process.send_signal(signal.SIGINT)
+    process.wait(60)
+    assert jaxrl.load(tmp_path / "run").steps >= 20_000

@@ -27,6 +27,7 @@ Mode = enum.Enum("Mode", "EASY HARD")
         lambda n: list(Mode)[n],
         lambda n: {Path(str(n))},
         lambda n: Text(n + 1),
+        lambda n: lambda rate: optax.adamw(rate, weight_decay=n),
         lambda n: functools.partial(optax.adam, b1=n),
     ],
 )

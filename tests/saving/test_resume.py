@@ -24,6 +24,7 @@ from jaxrl.training.saving import archive, naming
 from tests import contract
 from tests.agents.cases import CASES, PRIORITIZED, over
 from tests.helpers import KEY, assert_identical, contents, differ, stop_at
+from tests.host import python_envs
 from tests.host.python_envs import Counter, Walk
 
 EVERY_AGENT = PRIORITIZED | {"ppo": CASES["ppo"]}
@@ -333,3 +334,30 @@ def test_large_arrays_go_through_in_pieces(tmp_path, monkeypatch):
     found, notes = archive.read(tmp_path / "a")
     assert_identical(found, arrays)
     assert (notes, len(os.listdir(tmp_path / "a"))) == ({"note": 1}, 5)
+
+
+def test_a_row_that_was_owed_at_the_checkpoint_is_written_once(tmp_path):
+    def run(at_step=None, **options):
+        eval_env = from_gymnasium(partial(Counter, at_step))
+        return train(
+            tmp_path, contract.Recorder(), from_gymnasium(Counter), eval_every=100, eval_env=eval_env, **options
+        )
+
+    with pytest.raises(KeyError):
+        run(python_envs.fail, steps=40)
+    assert logged_steps(tmp_path) == [20]
+    for _ in range(2):
+        assert run(steps=40).history["step"].tolist() == logged_steps(tmp_path) == [20, 40]
+    with pytest.warns(UserWarning, match="extending"):
+        assert run(steps=60).history["episodes"].tolist() == [10, 10, 10]
+
+
+def test_other_wrappers_and_other_numbers_in_a_factory_are_named(tmp_path):
+    def paying(amount):
+        return lambda: Counter(lambda env, result: (result[0], amount, *result[2:]))
+
+    train(tmp_path, contract.Recorder(), from_gymnasium(paying(1)), steps=5)
+    with pytest.raises(ValueError, match=r"factory\.amount is 1 there, but 100 here"):
+        train(tmp_path, contract.Recorder(), from_gymnasium(paying(100)))
+    with pytest.raises(ValueError, match=r"wrappers is None there, but \['ClipReward'\] here"):
+        train(tmp_path, contract.Recorder(), from_gymnasium(gymnasium.wrappers.ClipReward(Counter(), 0, 1)))

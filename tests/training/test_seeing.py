@@ -18,7 +18,7 @@ from jaxrl.training import TensorBoard, plots
 from jaxrl.training.history import History
 from tests.helpers import Count, close, stop_at
 from tests.host.python_envs import Counter
-from tests.saving.test_resume import ENV, shared, train
+from tests.saving.test_resume import AGENT, ENV, shared, train
 
 
 @shared
@@ -72,7 +72,8 @@ def test_seeds_make_one_line_in_a_band_and_settings_make_the_labels():
         return plots.Curve(settings=settings, history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed})
 
     curves = [curve(0.9, seed, [1, 3] if seed else [1, 2, 3, 4]) for seed in (0, 1, 2, 100)] + [curve(0.5, 0, [7, 8])]
-    ax = plots.draw(curves, "x", Figure().subplots())
+    with pytest.warns(UserWarning, match="seed 5 has no x"), pytest.warns(UserWarning, match="only to step 3"):
+        ax = plots.draw([*curves, curve(0.9, 5, [])], "x", Figure().subplots())
     assert [line.get_label() for line in ax.lines] == ["PPO, gamma=0.9 (4 seeds)", "PPO, gamma=0.5"]
     assert [line.get_xydata().tolist() for line in ax.lines] == [[[1, 16], [2, 17], [3, 18]], [[7, 7], [8, 8]]]
     (band,) = ax.collections
@@ -149,3 +150,17 @@ def test_recording_says_what_is_missing_and_leaves_no_file(tmp_path, monkeypatch
     with pytest.raises(ModuleNotFoundError, match=r"\.\[video\]"):
         jaxrl.record(RandomPolicy(spec=ENV.spec), ENV, tmp_path / "a.mp4")
     assert list(tmp_path.iterdir()) == []
+
+
+@shared
+def test_runs_are_pooled_by_their_horizon_and_those_that_diverged_are_counted(tmp_path):
+    agent = AGENT.replace(learning_rate=jaxrl.schedules.Linear(start=0.0, end=1e30, begin=0.5, until=0.5))
+    train(tmp_path / "extended", agent, steps=40, callbacks=[stop_at(20)])
+    with pytest.warns(UserWarning, match="extending"), pytest.raises(jaxrl.TrainingError):
+        train(tmp_path / "extended", agent)
+    train(tmp_path / "short", agent, steps=40, seed=1, callbacks=[stop_at(20)])
+    train(tmp_path / "long", agent, callbacks=[stop_at(20)])
+    labels = [line.get_label() for line in jaxrl.plot(tmp_path, metric="loss", ax=Figure().subplots()).lines]
+    assert labels == ["DQN, horizon=40 (2 seeds), 1 diverged", "DQN, horizon=100"]
+    with pytest.warns(UserWarning, match="a horizon of 40 steps"):
+        jaxrl.presets.load("dqn", "CartPole-v1", file=tmp_path / "extended" / "settings.json")

@@ -10,6 +10,7 @@ import scipy.stats
 import jaxrl
 from jaxrl.envs import from_gymnasium
 from jaxrl.training import statistics
+from jaxrl.training.saving import files
 from tests.agents.cases import CASES, over
 from tests.helpers import assert_identical, close, compilations, contents
 from tests.host.python_envs import Match
@@ -124,3 +125,15 @@ def test_the_interquartile_mean_and_its_interval_are_scipys(seeds):
 def test_a_diverged_seed_ranks_lowest_and_one_seed_has_no_interval():
     close(statistics.interquartile_mean(np.array([[np.nan, 1, 2, 9], [np.nan, np.nan, 2, 9]])), np.array([1.5, np.nan]))
     assert np.isnan(statistics.interval(np.ones((3, 1)))).all()
+
+
+@shared
+def test_a_saved_sweep_takes_more_seeds_and_its_lock_covers_its_members(tmp_path):
+    first = sweep(tmp_path, seeds=[3, 7], grid={"learning_rate": [1e-2]})
+    more = sweep(tmp_path, seeds=[3, 7, 8, 9], grid={"learning_rate": [1e-2]})
+    assert_identical(more.policy(seed=7), first.policy(seed=7))
+    assert jaxrl.load(tmp_path).returns.shape == (1, 4)
+    assert list(tmp_path.glob("*/.lock")) == []
+    member = first.member(seed=7)
+    with files.locked(tmp_path, "sweep"), pytest.raises(ValueError, match="in use by another sweep"):
+        jaxrl.train(member.agent, ENV, steps=100, seed=7, out=member.folder)

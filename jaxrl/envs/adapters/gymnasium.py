@@ -34,6 +34,15 @@ _TRANSPARENT = (
     wrappers.RecordEpisodeStatistics,
     wrappers.TimeLimit,
 )
+# Wrappers that change nothing that an agent meets, or nothing but the time limit.
+_ONLOOKERS = (
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "TimeLimit",
+)
 
 
 def from_gymnasium(
@@ -92,7 +101,7 @@ def from_gymnasium(
             return workers.opened(factories[:size], spec, limit, int(processes))
         return instances.opened(factories[:size], spec, limit)
 
-    return HostEnv(spec=spec, _opener=opener, _kind=kind)
+    return HostEnv(spec=spec, _opener=opener, _kind=kind, _factory=sources[0])
 
 
 def make(name: str, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any) -> HostEnv:
@@ -174,10 +183,17 @@ def _closing(factory: Factory) -> Iterator[Any]:
 
 
 def _kind(env: Any, limit: int | None) -> dict[str, Any]:
-    """What can be known of an environment from outside: its class, its id and arguments, and its time limit."""
+    """What can be known of an environment from outside: its class, wrappers, id and arguments, and time limit."""
     inner = getattr(env, "unwrapped", env)
     entry = getattr(env, "spec", None)
-    kind = {"class": type(inner).__name__, "max_episode_steps": limit or getattr(entry, "max_episode_steps", None)}
+    kind: dict[str, Any] = {
+        "class": type(inner).__name__,
+        "max_episode_steps": limit or getattr(entry, "max_episode_steps", None),
+    }
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        if type(env).__name__ not in _ONLOOKERS:
+            kind["wrappers"] = [*kind.get("wrappers", []), type(env).__name__]
+        env = env.env
     if isinstance(entry, EnvSpec):
         kind |= {
             "id": entry.id,

@@ -35,7 +35,7 @@ class _Task(HasSpec, Record):
 def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> VectorEnv:
     """A gymnax environment. Its `params`, by default its own, are leaves at `result.task.params`."""
     base = extras.load("gymnax.environments.environment", extra="gymnax").Environment
-    if not isinstance(env, base) or "step" in vars(env) or type(env).step is not base.step:
+    if not isinstance(env, base) or not env.step.__module__.startswith("gymnax.environments."):
         raise TypeError(
             f"from_gymnax needs a gymnax environment that defines step_env, but got {type(env).__name__}. gymnax's "
             "wrappers would be passed by; use jaxrl.envs.wrappers."

@@ -28,6 +28,7 @@ class HostEnv(HasSpec):
     _opener: Callable[[int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
     _kind: Any = None  # What tells it from other environments with the same spaces.
+    _factory: Any = None
     _origin: Origin | None = None
 
     def __repr__(self) -> str:

@@ -1,9 +1,11 @@
 """Objects as JSON: spaces so that they can be rebuilt, and anything else so that a change can be noticed."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
 import hashlib
+import inspect
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -18,10 +20,11 @@ from jaxrl.core.spaces import Spec, StackedBox, stack_axis
 from jaxrl.networks.torsos import Module
 
 _LONGEST_ARRAY = 16
+_LIBRARIES = ("flax", "jax", "optax")
 
 
 def describe(value: Any) -> Any:
-    """Data is given in full or by its hash. Code is given by its name, so a change inside it goes unnoticed."""
+    """Data is given in full or by its hash. Code is given by its name and `numbers_held`, and no more."""
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic):
@@ -44,7 +47,26 @@ def describe(value: Any) -> Any:
         names = [name for name in names if not (isinstance(value, Module) and name == "parent")]
         parts = {name: part for name in names if not isinstance(part := getattr(value, name), Spec)}
         return {"class": type(value).__name__} | describe(parts)
-    return getattr(value, "__name__", type(value).__name__)
+    name = getattr(value, "__name__", type(value).__name__)
+    return {"function": name} | numbers if (numbers := numbers_held(value)) else name
+
+
+def numbers_held(function: Any) -> dict[str, Any]:
+    """The numbers in a partial's arguments, or in the closure and defaults of a lambda or a nested function."""
+    held: dict[str, Any] = {}
+    if isinstance(function, functools.partial):
+        held = {str(place): value for place, value in enumerate(function.args)} | function.keywords
+    # What these libraries' own functions hold may change with their versions.
+    elif inspect.isfunction(function) and "<" in function.__qualname__ and _package(function) not in _LIBRARIES:
+        held = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # An empty cell.
+                held[name] = cell.cell_contents
+    return {name: describe(value) for name, value in held.items() if isinstance(value, int | float | np.number)}
+
+
+def _package(function: Any) -> str:
+    return str(function.__module__).split(".")[0]
 
 
 def differences(saved: Any, given: Any, name: str = "") -> Iterator[str]:

@@ -22,6 +22,9 @@ class Damaged(ValueError):
 @contextlib.contextmanager
 def replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
     """A file that takes the place of `path` once it is complete and on the disk."""
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give a file's name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(path.name + UNFINISHED)
     try:
         with open(draft, mode, **({} if "b" in mode else {"encoding": "utf-8", "newline": ""})) as file:  # type: ignore[call-overload]
@@ -60,9 +63,8 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-@contextlib.contextmanager
-def owning(folder: Path, document: str, kind: str) -> Iterator[None]:
-    """Lock a folder that is new, empty, or has this document. The system drops the lock when its holder dies."""
+def claim(folder: Path, document: str, kind: str) -> None:
+    """Make sure of a folder that is new, empty, or has this document."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file; choose a folder for the {kind}.")
     if (folder / document).is_file():
@@ -70,6 +72,11 @@ def owning(folder: Path, document: str, kind: str) -> Iterator[None]:
     elif folder.is_dir() and {entry.name for entry in folder.iterdir()} - {_LOCK, document + UNFINISHED, TENSORBOARD}:
         raise ValueError(f"{folder} is not empty and holds no {kind}; choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, kind: str) -> Iterator[None]:
+    """The system drops the lock when its holder dies."""
     lock = filelock.FileLock(folder / _LOCK)
     try:
         lock.acquire(blocking=False)

@@ -94,7 +94,9 @@ class RunFolder:
                 arrays = dict(stored)
             step, score = int(arrays.pop("step")), float(arrays.pop("score"))
         except (ValueError, KeyError, EOFError, TypeError, NotImplementedError, zipfile.BadZipFile, zlib.error):
-            raise Damaged(f"{path} is damaged.") from None
+            raise Damaged(
+                f"{path} is damaged." + " The same training call writes it again." * (name == "policy")
+            ) from None
         for key, expected in jax.eval_shape(naming.flatten, form).items():
             if key in arrays and arrays[key].dtype.kind == "V":  # NumPy's files do not know bfloat16.
                 arrays[key] = arrays[key].view(expected.dtype)
@@ -108,9 +110,14 @@ class RunFolder:
             return None
 
     @contextlib.contextmanager
-    def owned(self, given: Table) -> Iterator[Table]:
-        """Lock the folder for a run with these settings, and give those that it has. All writing needs this."""
-        with files.owning(self.path, SETTINGS, "run"):
+    def owned(self, given: Table, *, is_locked: bool) -> Iterator[Table]:
+        """Lock the folder for a run with these settings, and give those that it has. All writing needs this.
+
+        A sweep's members are under its one lock, since each lock keeps a file open.
+        """
+        files.claim(self.path, SETTINGS, "run")
+        scope, kind = (self.path.parent, "sweep") if (self.path.parent / SWEEP).exists() else (self.path, "run")
+        with contextlib.nullcontext() if is_locked else files.locked(scope, kind):
             if not (self.path / SETTINGS).exists():
                 self.write_settings(given)
             settings.check_same(saved := self.settings(), given, self.path)

@@ -17,7 +17,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training.saving.describing import describe, differences, read_space, write_space
+from jaxrl.training.saving.describing import describe, differences, numbers_held, read_space, write_space
 
 Table: TypeAlias = dict[str, Any]
 
@@ -30,7 +30,7 @@ _SHAPE_A_POLICY = ("network", "activation")
 def table(agent: Any, env: Env, **options: Any) -> Table:
     """`options` are the seed, the steps and the intervals."""
     of_env = _of_env(env)
-    record = {"versions": dict(_versions())} | of_env.pop("record")
+    record = {"horizon": options["steps"], "versions": dict(_versions())} | of_env.pop("record")
     return _of_agent(agent) | of_env | options | {"record": record}
 
 
@@ -130,6 +130,8 @@ def _of_env(env: Env) -> Table:
     spaces = {"observation_space": write_space(env.observation_space), "action_space": write_space(env.action_space)}
     found: Table = {"num_envs": env.num_envs, "record": spaces | {"environment": describe(what)}}
     if (origin := env._origin) is None:
+        if numbers := numbers_held(getattr(env, "_factory", None)):
+            found["record"]["factory"] = numbers
         return found
     settings = {name: value if _is_json(value) else {"custom": value} for name, value in origin.settings.items()}
     made = {"task": origin.name, "backend": origin.backend, "max_episode_steps": origin.max_episode_steps}
@@ -149,7 +151,8 @@ def _env_differences(saved: Table, given: Table) -> list[str]:
         return {key: table[key] for key in keys}
 
     outer = ("num_envs", *(_ORIGIN if "task" in saved and "task" in given else ()))
-    inner = ("environment", "observation_space", "action_space")
+    inner: tuple[str, ...] = ("environment", "observation_space", "action_space")
+    inner += ("factory",) * ("factory" in saved["record"] and "factory" in given["record"])
     found = list(differences(only(saved, outer), only(given, outer)))
     return found or list(differences(only(saved["record"], inner), only(given["record"], inner)))
 

@@ -38,10 +38,13 @@ def read_axes(folder: Path) -> dict[str, list[Any]]:
 
 @contextlib.contextmanager
 def owned(folder: Path, axes: dict[str, list[Any]]) -> Iterator[None]:
-    with files.owning(folder, SWEEP, "sweep"):
-        if not (folder / SWEEP).exists():
-            files.write_document(folder / SWEEP, {"axes": axes})
-        saved = read_axes(folder)
-        if found := list(differences(saved, axes)) or list(differences(list(saved), list(axes), "the order")):
+    """Lock the folder for a sweep with these axes. They may have gained seeds."""
+    files.claim(folder, SWEEP, "sweep")
+    with files.locked(folder, "sweep"):
+        saved = read_axes(folder) if (folder / SWEEP).exists() else {}
+        grown = saved | {"seed": axes["seed"]} if saved and set(saved["seed"]) <= set(axes["seed"]) else saved or axes
+        if found := list(differences(grown, axes)) or list(differences(list(grown), list(axes), "the order")):
             raise ValueError(f"{folder} holds a sweep with other axes: {'; '.join(found)}.")
+        if saved != axes:
+            files.write_document(folder / SWEEP, {"axes": axes})
         yield
