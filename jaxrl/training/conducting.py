@@ -66,16 +66,14 @@ class _Leg:
         due_checkpoint = plan.next_checkpoint(first.step)
         while self._cohort:
             first = next(iter(self._cohort.values()))
-            due_row = plan.next_row(max(int(first.history.last["step"]), warm))
-            if first.step >= due_row and first.step > first.history.last["step"]:
-                self._close_rows()
-                due_row = plan.next_row(first.step)
+            self._close_rows(warm)
             if first.step >= until or not self._cohort or self.was_stopped or self._signals.received:
                 return
             if first.step >= due_checkpoint or (plan.checkpoint_every is None and time.monotonic() > self._save_by):
                 self.save()
                 due_checkpoint = plan.next_checkpoint(first.step)
-            self._advance(-((first.step - min(due_row, due_checkpoint, until)) // first.stride))
+            due = min(plan.next_row(first.step), due_checkpoint, until)
+            self._advance(loop.iterations_for(first.agent, plan.env, due - first.step))
 
     def save(self) -> None:
         began, self.is_saving = time.monotonic(), True
@@ -84,8 +82,12 @@ class _Leg:
         self.is_saving = False
         self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
 
-    def _close_rows(self) -> None:
+    def _close_rows(self, warm: int) -> None:
+        """Each run decides for itself, since a crash may have come between two runs' rows."""
         for slot, run in list(self._cohort.items()):
+            last = int(run.history.last["step"])
+            if run.step == last or run.step < run.plan.next_row(max(last, warm)):
+                continue
             try:
                 self.was_stopped |= run.close_row(functools.partial(self._driver.learner, slot))
             except TrainingError as error:
