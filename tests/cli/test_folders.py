@@ -15,7 +15,7 @@ from tests.helpers import assert_identical, close, contents
 from tests.saving.test_formats import FORMATS
 
 FLAGS = "--steps 100 --num-envs 1 --hidden 4 --warmup-steps 10 --buffer-size 50 --batch-size 4 --eval-episodes 10"
-DQN = f"dqn CartPole-v1 {FLAGS} --normalize-observations --n-step 1 --learning-rate 1e-3"
+DQN = f"dqn CartPole-v1 {FLAGS} --normalize-observations --n-step 1 --gamma 0.99 --updates 1 --no-dueling"
 shared = pytest.mark.xdist_group("saving")
 
 
