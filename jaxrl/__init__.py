@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         targets,
         training,
     )
-    from jaxrl.agents import DDPG, DQN, PPO, SAC, TD3
+    from jaxrl.agents import DDPG, DQN, PPO, SAC, TD3, MemoryDDPG
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
     from jaxrl.core.spaces import Spec
@@ -50,6 +50,7 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "MemoryDDPG",
     "Record",
     "Rollout",
     "Spec",
@@ -84,7 +85,7 @@ __all__ = [
 
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
-    "agents": ("DDPG", "DQN", "PPO", "SAC", "TD3"),
+    "agents": ("DDPG", "DQN", "MemoryDDPG", "PPO", "SAC", "TD3"),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),
     "core.spaces": ("Spec",),

@@ -2,6 +2,7 @@
 
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.memory_ddpg import MemoryDDPG, MemoryOutput
 from jaxrl.agents.normalizers import update_normalizers
 from jaxrl.agents.ppo import PPO, PPOBatch
 from jaxrl.agents.sac import SAC
@@ -17,10 +18,12 @@ __all__ = [
     "Agent",
     "Decision",
     "LossContext",
+    "MemoryDDPG",
+    "MemoryOutput",
     "PPOBatch",
     "Policy",
     "UpdateOutput",
     "update_normalizers",
 ]
 
-ALGORITHMS = {agent.__name__.lower(): agent for agent in (DDPG, DQN, PPO, SAC, TD3)}
+ALGORITHMS = {agent.__name__.lower(): agent for agent in (DDPG, DQN, MemoryDDPG, PPO, SAC, TD3)}

@@ -5,10 +5,20 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import exploration, losses, targets
-from jaxrl.agents import models, off_policy, settings, support
+from jaxrl.agents import batches, models, off_policy, recurrence, settings, support
+from jaxrl.agents.batches import Batch
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Direct, NetworkPolicy, Noisy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
+from jaxrl.agents.updating import (
+    ExtraLoss,
+    Trainable,
+    UpdateOutput,
+    copy,
+    extra_term,
+    kernel_penalty,
+    tick,
+    with_extra_metrics,
+)
 from jaxrl.core import actions
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -16,7 +26,7 @@ from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import Activation, Module
-from jaxrl.replay import Transitions
+from jaxrl.replay import Sequences, Transitions
 from jaxrl.replay.samplers import Sampler, Uniform
 from jaxrl.schedules import Scheduled, value_at
 
@@ -57,6 +67,13 @@ class DDPG(Record):
     target_period: int = 1
     huber_delta: Scalar | None = None
 
+    memory: settings.Cell | None = static(default=None)
+    memory_size: int = static(default=64)
+    feed_action: bool = static(default=False)
+    feed_reward: bool = static(default=False)
+    sequence_length: int = static(default=16)
+    burn_in: int = static(default=4)
+
     hidden: tuple[int, ...] = static(default=(256, 256))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
@@ -96,24 +113,23 @@ class DDPG(Record):
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """The actor, with or without noise at the progress of the latest update."""
-        return NetworkPolicy(
-            model=self._actor(learner.spec),
-            params=learner.actor.params,
-            obs_stats=learner.normalizers.obs_stats,
-            rule=Noisy(noise=self.noise, progress=learner.progress) if explore else Direct(),
-        )
+        actor = self._actor(learner.spec), learner.actor.params
+        if not explore:
+            return recurrence.policy(self, learner, Direct(), actor)
+        rule = Noisy(noise=self.noise, progress=learner.progress)
+        return recurrence.policy(self, learner, rule, actor, (self._critic(learner.spec), learner.critics.params))
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
-        """The least of the critics' values of the actor's action."""
-        obs = learner.normalizers.obs(obs)
-        action = self._actor(learner.spec).run(learner.actor.params, obs)
-        return models.run_critics(self._critic(learner.spec), learner.critics.params, obs, action).min(0)
+        """The least of the critics' values of the actor's action. With memory, pass a `Rollout`."""
+        _, inputs = recurrence.inputs_of(self, learner, obs)
+        action = self._actor(learner.spec).run(learner.actor.params, inputs)
+        return models.run_critics(self._critic(learner.spec), learner.critics.params, inputs, action).min(0)
 
     def update(
-        self, key: Key, learner: Learner, batch: Transitions, *, progress: Scalar = 0.0
+        self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
     ) -> tuple[Learner, UpdateOutput]:
         """One gradient step of the critics; then one of the actor, and a target sync, if they are due."""
-        batch = off_policy.prepare(learner, batch)
+        batch = batches.prepare(self, learner, batch)
         learner, td_error, metrics, critic_extra = self._update_critics(key, learner, batch, progress)
         learner, actor_extra = self._update_actor(learner, batch, progress)
 
@@ -122,21 +138,21 @@ class DDPG(Record):
         target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
         learner = learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress))
         metrics = with_extra_metrics(metrics | learner.actor_metrics, actor=actor_extra, critic=critic_extra)
-        return learner, UpdateOutput(metrics=metrics, priorities=jnp.abs(td_error).mean(0))
+        return learner, UpdateOutput(metrics=metrics, priorities=batch.priorities(td_error))
 
     def _update_critics(
-        self, key: Key, learner: Learner, batch: Transitions, progress: Scalar
+        self, key: Key, learner: Learner, batch: Batch, progress: Scalar
     ) -> tuple[Learner, Array, Metrics, Metrics]:
         critic = self._critic(learner.spec)
-        next_actions = self._actor(learner.spec).run(learner.target["actor"], batch.next_obs)
+        next_actions = self._actor(learner.spec).run(learner.target["actor"], batch.next_inputs)
         if self.target_noise is not None:
             noise = self.target_noise * jax.random.normal(key, next_actions.shape)
             noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
             next_actions = jnp.clip(next_actions + noise, -1.0, 1.0)
-        next_q = models.run_critics(critic, learner.target["critics"], batch.next_obs, next_actions)
+        next_q = models.run_critics(critic, learner.target["critics"], batch.next_inputs, next_actions)
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            q_values = models.run_critics(critic, params, batch.obs, batch.actions)
+            q_values = models.run_critics(critic, params, batch.inputs, batch.actions)
             td = losses.ddpg_critic(
                 q_values=q_values,
                 rewards=batch.rewards,
@@ -145,21 +161,25 @@ class DDPG(Record):
                 huber_delta=self.huber_delta,
             )
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
-            return off_policy.weighted_mean(batch, td.loss) + self._l2(params) + term, (td.td_error, q_values, extra)
+            return batch.weighted_mean(td.loss) + kernel_penalty(params, self.l2_coef) + term, (
+                td.td_error,
+                q_values,
+                extra,
+            )
 
         (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critics.params)
         rate = value_at(self.learning_rate, progress)
         critics, grad_norm = learner.critics.step(grads, self.optimizer, rate, self.max_grad_norm)
-        metrics = {"critic_loss": loss, "q_value": q_values.mean(), "critic_grad_norm": grad_norm}
+        metrics = {"critic_loss": loss, "q_value": batch.mean(q_values), "critic_grad_norm": grad_norm}
         return learner.replace(critics=critics), td_error, metrics, extra
 
-    def _update_actor(self, learner: Learner, batch: Transitions, progress: Scalar) -> tuple[Learner, Metrics]:
+    def _update_actor(self, learner: Learner, batch: Batch, progress: Scalar) -> tuple[Learner, Metrics]:
         def objective(params: PyTree) -> tuple[Array, Metrics]:
-            chosen = self._actor(learner.spec).run(params, batch.obs)
-            q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.obs, chosen)
+            chosen = self._actor(learner.spec).run(params, batch.inputs)
+            q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, chosen)
             term, extra = extra_term(self, "actor", params, batch, actions=chosen, q_values=q_values)
-            loss = off_policy.weighted_mean(batch, losses.ddpg_actor(q_values=q_values))
-            return loss + self._l2(params) + term, extra
+            loss = batch.weighted_mean(losses.ddpg_actor(q_values=q_values))
+            return loss + kernel_penalty(params, self.l2_coef) + term, extra
 
         def step() -> tuple[Trainable, Metrics, Metrics]:
             (loss, extra), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)
@@ -175,17 +195,12 @@ class DDPG(Record):
         actor, metrics, extra = jax.lax.cond(phase == 0, step, wait)
         return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), extra
 
-    def _l2(self, params: PyTree) -> Scalar:
-        if self.l2_coef is None:
-            return 0.0
-        kernels = [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1].key == "kernel"]
-        return 0.5 * self.l2_coef * sum(jnp.square(kernel).sum() for kernel in kernels)
-
     def _actor(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Action(size=actions.size(spec.action_space)), withheld=self.critic_only)
+        head = heads.Action(size=actions.size(spec.action_space))
+        return models.build(self, spec, head, part="actor", withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Value())
+        return models.build(self, spec, heads.Value(), part="critic")
 
 
 class TD3(DDPG):

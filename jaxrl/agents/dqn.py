@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, schedules, targets
-from jaxrl.agents import models, off_policy, settings, support
+from jaxrl.agents import batches, models, off_policy, recurrence, settings, support
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Best, EpsilonGreedy, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
@@ -16,7 +16,7 @@ from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import Activation, Module
-from jaxrl.replay import Transitions
+from jaxrl.replay import Sequences, Transitions
 from jaxrl.replay.samplers import Sampler, Uniform
 from jaxrl.schedules import Scheduled, value_at
 
@@ -53,6 +53,13 @@ class DQN(Record):
     target_period: int = 100
     huber_delta: Scalar | None = None
 
+    memory: settings.Cell | None = static(default=None)
+    memory_size: int = static(default=64)
+    feed_action: bool = static(default=False)
+    feed_reward: bool = static(default=False)
+    sequence_length: int = static(default=16)
+    burn_in: int = static(default=4)
+
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
@@ -86,32 +93,28 @@ class DQN(Record):
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Greedy, or epsilon-greedy at the progress of the latest update."""
         exploring = EpsilonGreedy(epsilon=value_at(self.epsilon, learner.progress), masked=masks.present(learner.spec))
-        return NetworkPolicy(
-            model=self._model(learner.spec),
-            params=learner.critic.params,
-            obs_stats=learner.normalizers.obs_stats,
-            rule=exploring if explore else Best(),
-        )
+        network = self._model(learner.spec), learner.critic.params
+        return recurrence.policy(self, learner, exploring if explore else Best(), network)
 
     def q_values(self, learner: Learner, obs: PyTree) -> Array:
-        """[..., A] the value of each action; -inf for one that is not allowed."""
-        q_values = self._model(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
-        return models.masked(learner.spec, obs, q_values)
+        """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
+        obs, inputs = recurrence.inputs_of(self, learner, obs)
+        return models.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The value of the greedy action."""
         return self.q_values(learner, obs).max(-1)
 
     def update(
-        self, key: Key, learner: Learner, batch: Transitions, *, progress: Scalar = 0.0
+        self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
     ) -> tuple[Learner, UpdateOutput]:
         """One gradient step, and a target sync if one is due."""
-        model, batch = self._model(learner.spec), off_policy.prepare(learner, batch)
-        next_target_q = model.run(learner.target, batch.next_obs)
-        next_q = model.run(learner.critic.params, batch.next_obs) if self.double else next_target_q
+        model, batch = self._model(learner.spec), batches.prepare(self, learner, batch)
+        next_target_q = model.run(learner.target, batch.next_inputs)
+        next_q = model.run(learner.critic.params, batch.next_inputs) if self.double else next_target_q
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            q_values = model.run(params, batch.obs)
+            q_values = model.run(params, batch.inputs)
             td = losses.double_dqn(
                 q_values=q_values,
                 actions=batch.actions,
@@ -122,7 +125,7 @@ class DQN(Record):
                 huber_delta=self.huber_delta,
             )
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
-            return off_policy.weighted_mean(batch, td.loss) + term, (td.td_error, q_values, extra)
+            return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
         (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critic.params)
         rate = value_at(self.learning_rate, progress)
@@ -135,11 +138,14 @@ class DQN(Record):
         learner = learner.replace(critic=critic, target=target, target_phase=phase, progress=jnp.float32(progress))
         metrics = {
             "loss": loss,
-            "q_value": q_values.mean(),
+            "q_value": batch.mean(q_values.mean(-1)),
             "grad_norm": grad_norm,
             "epsilon": jnp.float32(value_at(self.epsilon, progress)),
         }
-        return learner, UpdateOutput(metrics=with_extra_metrics(metrics, critic=extra), priorities=jnp.abs(td_error))
+        return learner, UpdateOutput(
+            metrics=with_extra_metrics(metrics, critic=extra), priorities=batch.priorities(td_error)
+        )
 
     def _model(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.QValues(actions=actions.choices(spec.action_space), dueling=self.dueling))
+        head = heads.QValues(actions=actions.choices(spec.action_space), dueling=self.dueling)
+        return models.build(self, spec, head, part="critic")

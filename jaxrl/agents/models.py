@@ -7,14 +7,19 @@ import jax.numpy as jnp
 
 from jaxrl.agents.settings import Settings
 from jaxrl.core import masks, names, spaces
+from jaxrl.core.actions import feature_size
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.distributions import Categorical, Product
+from jaxrl.networks.cells import CELLS
 from jaxrl.networks.model import Model
+from jaxrl.networks.recurrent import RecurrentModel
 from jaxrl.networks.torsos import MLP
 
 
-def build(agent: Settings, spec: Spec, head: Any, *, orthogonal: bool = False, withheld: tuple[str, ...] = ()) -> Model:
+def build(
+    agent: Settings, spec: Spec, head: Any, *, part: str, orthogonal: bool = False, withheld: tuple[str, ...] = ()
+) -> Model:
     """The agent's torso under `head`, blind to the `withheld` keys of the observations."""
     mlp = MLP(hidden=agent.hidden, activation=agent.activation, orthogonal=orthogonal)
     if withheld:
@@ -24,7 +29,12 @@ def build(agent: Settings, spec: Spec, head: Any, *, orthogonal: bool = False, w
         if not spaces.innermost(seen)[0] or any(key.split(".")[0] == masks.KEY for key in withheld):
             raise ValueError(f"critic_only is {withheld}, but the actor needs some keys, and any {masks.KEY}.")
         spec = Spec(observation_space=seen, action_space=spec.action_space, num_envs=spec.num_envs)
-    return Model(spec=spec, head=head, mlp=mlp, network=agent.network, withheld=withheld)
+    fields: dict[str, Any] = {"spec": spec, "head": head, "mlp": mlp, "network": agent.network, "withheld": withheld}
+    if (memory := getattr(agent, "memory", None)) is None:
+        return Model(**fields)
+    cell = CELLS[memory](size=agent.memory_size) if isinstance(memory, str) else memory
+    previous_size = agent.feed_action * feature_size(spec.action_space) + agent.feed_reward
+    return RecurrentModel(**fields, cell=cell, part=part, previous_size=previous_size)
 
 
 def masked(spec: Spec, obs: PyTree, output: Any) -> Any:
@@ -51,6 +61,6 @@ def init_critics(key: Key, model: Model, count: int, *, action_size: int | None)
     return tuple(model.init_params(key, action_size=action_size) for key in jax.random.split(key, count))
 
 
-def run_critics(model: Model, critics: tuple[PyTree, ...], obs: PyTree, actions: Array | None = None) -> Array:
+def run_critics(model: Model, critics: tuple[PyTree, ...], inputs: PyTree, actions: Array | None = None) -> Array:
     """Every critic's output, [N, B, ...]. They are written out, which is faster on a CPU than `vmap`."""
-    return jnp.stack([model.run(params, obs, actions) for params in critics])
+    return jnp.stack([model.run(params, inputs, actions, member=i) for i, params in enumerate(critics)])

@@ -1,20 +1,27 @@
 """The iteration that DQN, DDPG, TD3 and SAC share: store the rollout, then sample and update."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents import recurrence
 from jaxrl.agents.normalizers import update_normalizers, without_running_returns
 from jaxrl.agents.settings import Settings
-from jaxrl.core import actions, checks, memory, spaces
+from jaxrl.core import memory, spaces
+from jaxrl.core.arrays import select
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, Scalar
-from jaxrl.replay import TransitionBuffer, Transitions
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl.replay import SequenceBuffer, TransitionBuffer
 from jaxrl.replay.base import BufferState
+from jaxrl.replay.steps import StepBuffer
 from jaxrl.schedules import Scheduled
+
+# From a buffer's state, the sampled ids and what `update` reported, to the new state.
+WriteBack: TypeAlias = Callable[[BufferState, Array, Any], BufferState]
 
 
 class State(Record):
@@ -22,32 +29,44 @@ class State(Record):
     replay: BufferState
 
 
-def buffer(agent: Settings) -> TransitionBuffer:
-    return TransitionBuffer(capacity=agent.buffer_size, sampler=agent.sampler, n_step=agent.n_step, gamma=agent.gamma)
+def buffer(agent: Settings) -> StepBuffer:
+    common = {"capacity": agent.buffer_size, "sampler": agent.sampler}
+    if agent.memory is None:
+        return TransitionBuffer(**common, n_step=agent.n_step, gamma=agent.gamma)
+    # Windows that do not overlap replay every step equally often, an episode's last as well.
+    return SequenceBuffer(**common, length=agent.sequence_length, stride=agent.sequence_length, burn_in=agent.burn_in)
 
 
 def init(agent: Settings, key: Key, spec: Spec) -> State:
     """A new learner and an empty buffer."""
     learner = agent.init_learner(key, spec)
+    start = agent.memory and jax.tree.map(lambda x: x[0], recurrence.blank_start(agent, learner, 1))
+    return State(learner=learner, replay=empty(buffer(agent), spec, agent.rollout_length, memory=start))
 
-    def empty() -> BufferState:
+
+def empty(replay: StepBuffer, spec: Spec, rollout_length: int, **examples: PyTree) -> BufferState:
+    """A buffer's first state, provided that its size suits the rollouts and the device."""
+    stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
+
+    def build() -> BufferState:
         obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
-        stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
-        return buffer(agent).init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes)
+        return replay.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
 
-    form = jax.eval_shape(empty)
-    if agent.buffer_size < (needed := (1 + form.storage.stacks.depth) * agent.rollout_length * spec.num_envs):
+    form = jax.eval_shape(build)
+    needed = replay.rows_needed(rollout_length, frames=form.storage.rows.stacks.depth) * spec.num_envs
+    if replay.capacity < needed:
         raise ValueError(
-            f"buffer_size is {agent.buffer_size}, but {spec.num_envs} environments with rollout_length "
-            f"{agent.rollout_length} need at least {needed}."
+            f"buffer_size is {replay.capacity}, but {spec.num_envs} environments with rollout_length "
+            f"{rollout_length} need at least {needed}."
         )
-    memory.check_fits(f"a buffer_size of {agent.buffer_size:,}", memory.size_of(form))
-    return State(learner=learner, replay=empty())
+    memory.check_fits(f"a buffer_size of {replay.capacity:,}", memory.size_of(form))
+    return build()
 
 
 def store(agent: Settings, state: State, rollout: Rollout) -> State:
     """Take a rollout into the buffer and the normalisers, without learning from it."""
-    replay = buffer(agent).add(state.replay, rollout)
+    kept = rollout if agent.memory is None else rollout.replace(memory=recurrence.starts_of(agent, rollout))
+    replay = buffer(agent).add(state.replay, kept)
     return State(learner=update_normalizers(agent, state.learner, rollout), replay=replay)
 
 
@@ -58,38 +77,33 @@ def end_episodes(agent: Settings, state: State) -> State:
 
 def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
     """Store the rollout, then take `updates` gradient steps. The metrics are their means."""
-    replay = buffer(agent)
+    return replayed(agent, key, buffer(agent), store(agent, state, rollout), progress)
 
-    def step(state: State, keys: Key) -> tuple[State, Metrics]:
-        sample = replay.sample(keys[0], state.replay, agent.batch_size, progress=progress)
+
+def replayed(
+    agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar, write_back: WriteBack | None = None
+) -> tuple[Any, Metrics]:
+    """Sample, update and set priorities, `updates` times."""
+    has_windows = isinstance(replay, SequenceBuffer)
+
+    def step(state: Any, keys: Key) -> tuple[Any, Metrics]:
+        count = windows_per_batch(agent) if has_windows else agent.batch_size
+        sample = replay.sample(keys[0], state.replay, count, progress=progress)
         learner, out = agent.update(keys[1], state.learner, sample.data, progress=progress)
-        updated = replay.update_priorities(state.replay, sample.ids, out.priorities)
-        return State(learner=learner, replay=updated), out.metrics
+        stored, metrics = replay.update_priorities(state.replay, sample.ids, out.priorities), out.metrics
+        if has_windows:  # The first may not be whole yet.
+            idle = state.learner, dict.fromkeys(metrics, 0.0)
+            learner, metrics = select(sample.valid.any(), (learner, metrics), idle)
+        return state.replace(
+            learner=learner, replay=write_back(stored, sample.ids, out) if write_back else stored
+        ), metrics
 
-    state, metrics = jax.lax.scan(step, store(agent, state, rollout), jax.random.split(key, (agent.updates, 2)))
+    state, metrics = jax.lax.scan(step, state, jax.random.split(key, (agent.updates, 2)))
     return state, jax.tree.map(jnp.mean, metrics)
 
 
-def prepare(learner: Any, batch: Transitions) -> Transitions:
-    """The batch as the networks see it: normalised, and with actions in network units."""
-    if not isinstance(batch, Transitions):
-        raise TypeError(f"batch must be a jaxrl.replay.Transitions, but is a {type(batch).__name__}.")
-    weights = jnp.ones(jnp.shape(batch.rewards)) if batch.weights is None else batch.weights
-    rewards, discounts, weights = checks.same_shape(rewards=batch.rewards, discounts=batch.discounts, weights=weights)
-    return batch.replace(
-        obs=learner.normalizers.obs(batch.obs),
-        actions=actions.from_env(learner.spec.action_space, batch.actions),
-        rewards=learner.normalizers.rewards(rewards),
-        discounts=discounts,
-        next_obs=learner.normalizers.obs(batch.next_obs),
-        weights=weights,
-    )
-
-
-def weighted_mean(batch: Transitions, loss: Array) -> Array:
-    """The mean over the batch of a [B] loss, or the sum of those means for [N, B], one row per critic."""
-    weights = jnp.asarray(batch.weights)
-    return (weights * loss).sum() / weights.size
+def windows_per_batch(agent: Settings) -> int:
+    return -(-agent.batch_size // agent.sequence_length)
 
 
 def actor_learning_rate(agent: Settings) -> Scheduled:

@@ -101,12 +101,15 @@ class NetworkPolicy(Record):
         self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
         """Act on a batch of observations. The memory starts afresh where `first` is true."""
-        decision = self.rule.choose(key, memory, self._output(obs), first)
-        return decision.replace(action=actions.to_env(self.spec.action_space, decision.action))
+        return self._decide(key, memory, obs, self._output(obs), first)
+
+    def at_random(self) -> Any:
+        """The policy of the warm-up. It takes and gives this one's memory."""
+        return RandomPolicy(spec=self.spec)
 
     def __call__(self, obs: PyTree) -> PyTree:
         """The greedy action for one observation or a batch, in the environment's units; as NumPy outside `jit`."""
-        if jax.tree.leaves(self.rule.init(self.spec, 1)):
+        if self._has_memory():
             raise TypeError("this policy has memory; use memory = policy.init_memory(key, num_envs) and policy.act.")
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obs)):
             return self._greedy(self.model.conform(obs)[0])[0]
@@ -128,18 +131,36 @@ class NetworkPolicy(Record):
         flags["the network's output"] = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(output)]).any()
         return actions.to_env(self.spec.action_space, self.rule.greedy(output)), flags
 
+    def _decide(
+        self, key: Key, memory: PyTree, obs: PyTree, output: Any, first: Array | None, *, at_random: bool = False
+    ) -> Decision:
+        if at_random:
+            return RandomPolicy(spec=self.spec).act(key, memory, obs)
+        decision = self.rule.choose(key, memory, output, first)
+        return decision.replace(action=actions.to_env(self.spec.action_space, decision.action))
+
+    def _has_memory(self) -> bool:
+        return bool(jax.tree.leaves(self.rule.init(self.spec, 1)))
+
     def _output(self, obs: PyTree) -> Any:
-        obs, stats = self.model.conform(obs)[0], self.obs_stats
-        if stats is not None:
-            mean, variance = (spaces.without(moment, self.model.withheld) for moment in (stats.mean, stats.variance))
-            stats = stats.replace(mean=mean, variance=variance)
-        output = self.model.run(self.params, standardized(stats, obs))
+        obs = seen_by(self.model, self.obs_stats, obs)
+        return self._masked(obs, self.model.run(self.params, obs))
+
+    def _masked(self, obs: PyTree, output: Any) -> Any:
         # With several heads on one torso, the policy's is the first.
         return models.masked(self.spec, obs, output[0] if isinstance(output, tuple) else output)
 
 
+def seen_by(model: Model, stats: normalize.Stats | None, obs: PyTree) -> PyTree:
+    """The part of the observations that a model takes, standardised."""
+    if stats is not None:
+        mean, variance = (spaces.without(moment, model.withheld) for moment in (stats.mean, stats.variance))
+        stats = stats.replace(mean=mean, variance=variance)
+    return standardized(stats, model.conform(obs)[0])
+
+
 class RandomPolicy(Record):
-    """Uniformly random actions, among those that are allowed."""
+    """Uniformly random actions, among those that are allowed. It passes any memory on."""
 
     spec: Spec = static()
 
@@ -147,8 +168,8 @@ class RandomPolicy(Record):
         return None
 
     def act(
-        self, key: Key, memory: None, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
+        self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
         space, batch_size = self.spec.action_space, jnp.shape(jax.tree.leaves(obs)[0])[0]
         drawn = actions.uniform(key, space, batch_size, masks.allowed(self.spec, obs))
-        return Decision(action=actions.to_env(space, drawn))
+        return Decision(action=actions.to_env(space, drawn), memory=memory)

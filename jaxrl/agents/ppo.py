@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, replay, returns
-from jaxrl.agents import models, settings, support
+from jaxrl.agents import models, recurrence, settings, support
 from jaxrl.agents.normalizers import Normalizers, update_normalizers, without_running_returns
 from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, extra_term, with_extra_metrics
@@ -22,7 +22,7 @@ from jaxrl.schedules import Scheduled, value_at
 
 
 class PPOBatch(Record):
-    """A batch for PPO's update, as `PPO.make_batch` builds it. Every leaf is [B, ...].
+    """A batch for PPO's update, as `PPO.make_batch` builds it. Every leaf is [B, ...], or with memory [T, B, ...].
 
     Attributes:
         obs: As the environment gave them.
@@ -33,6 +33,7 @@ class PPOBatch(Record):
         targets: For the critic.
         distribution: The policy that acted. Only the KL penalty needs it.
         valid: False for examples to ignore; `None` if there are none.
+        memory: What recurrent networks need of the time before each sequence and step; `None` without memory.
     """
 
     obs: PyTree
@@ -43,6 +44,7 @@ class PPOBatch(Record):
     targets: Array
     distribution: Distribution | None = None
     valid: Array | None = None
+    memory: PyTree = None
 
 
 class Learner(Record):
@@ -75,6 +77,12 @@ class PPO(Record):
     value_coef: Scalar = 0.5
     normalize_advantages: bool = static(default=True)
 
+    memory: settings.Cell | None = static(default=None)
+    memory_size: int = static(default=64)
+    feed_action: bool = static(default=False)
+    feed_reward: bool = static(default=False)
+    sequence_length: int = static(default=16)
+
     shared_network: bool = static(default=False)
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="tanh")
@@ -106,25 +114,24 @@ class PPO(Record):
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Draws from the actor's distribution, or takes its greedy action."""
-        return NetworkPolicy(
-            model=self._models(learner.spec)["actor"],
-            params=learner.networks.params["actor"],
-            obs_stats=learner.normalizers.obs_stats,
-            rule=Draw() if explore else Mode(),
+        parts, params = self._models(learner.spec), learner.networks.params
+        critics = (parts["critic"], (params["critic"],)) if explore and "critic" in parts else None
+        return recurrence.policy(
+            self, learner, Draw() if explore else Mode(), (parts["actor"], params["actor"]), critics
         )
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
-        """The critic's prediction."""
-        return self._forward(learner.spec, learner.networks.params, learner.normalizers.obs(obs))[1]
+        """The critic's prediction. With memory, pass a `Rollout`."""
+        return self._forward(learner.spec, learner.networks.params, *recurrence.inputs_of(self, learner, obs))[1]
 
     def learn(self, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
         data = self.make_batch(state.learner, rollout)
-        size, remainder = divmod(len(data.targets), self.minibatches)
+        *time, count = data.targets.shape
+        size, remainder = divmod(count, self.minibatches)
         if remainder:
-            raise ValueError(
-                f"minibatches ({self.minibatches}) must divide num_envs * rollout_length ({len(data.targets)})."
-            )
+            whole = "num_envs * rollout_length" + " / sequence_length" * len(time)
+            raise ValueError(f"minibatches ({self.minibatches}) must divide {whole} ({count}).")
 
         def step(carry: tuple[Learner, Array], batch: PPOBatch) -> tuple[tuple[Learner, Array], PyTree]:
             learner, going = carry
@@ -137,7 +144,7 @@ class PPO(Record):
             return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
 
         def epoch(carry: tuple[Learner, Array], key: Key) -> tuple[tuple[Learner, Array], PyTree]:
-            return jax.lax.scan(step, carry, replay.minibatches(key, data, size))
+            return jax.lax.scan(step, carry, replay.minibatches(key, data, size, axis=len(time)))
 
         begin = (state.learner, jnp.bool(True))
         (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
@@ -154,7 +161,10 @@ class PPO(Record):
         return State(learner=without_running_returns(state.learner))
 
     def make_batch(self, learner: Learner, rollout: Rollout) -> PPOBatch:
-        """Estimate the advantages in a rollout of `policy(learner, explore=True)`, and flatten it to [T * B, ...]."""
+        """Estimate the advantages in a rollout of `policy(learner, explore=True)`.
+
+        The batch is flattened to [T * B, ...], or with memory cut into sequences, which may span episodes.
+        """
         rollout.checked_shape()
         if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
             raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
@@ -162,11 +172,16 @@ class PPO(Record):
             # Filler steps may hold anything, and a NaN would get past a mask in the gradient.
             rollout = select(rollout.valid, rollout, _first_valid(rollout)).replace(valid=rollout.valid)
             rollout = rollout.replace(truncated=rollout.truncated | ~jnp.roll(rollout.valid, -1, axis=0))
-        values = self.value(learner, rollout.obs)
+        part = "actor" if self.shared_network else "critic"
+        critic, params = self._models(learner.spec)[part], learner.networks.params[part]
+        values, next_values = (
+            self.value(learner, rollout),
+            recurrence.run_on_successors(self, learner, critic, params, rollout),
+        )
         advantages = returns.gae(
             rewards=learner.normalizers.rewards(rollout.rewards),
             values=values,
-            next_values=self.value(learner, rollout.next_obs),
+            next_values=next_values[1] if self.shared_network else next_values,
             terminated=rollout.terminated,
             truncated=rollout.truncated,
             gamma=self.gamma,
@@ -182,7 +197,9 @@ class PPO(Record):
             distribution=rollout.extras.get("distribution"),
             valid=rollout.valid,
         )
-        return merge_axes(batch, 2)
+        if self.memory is None:
+            return merge_axes(batch, 2)
+        return recurrence.cut(self, batch).replace(memory=recurrence.cut_memory(self, rollout))
 
     def update(
         self, key: Key, learner: Learner, batch: PPOBatch, *, progress: Scalar = 0.0
@@ -192,6 +209,8 @@ class PPO(Record):
             raise TypeError(f"batch must be a jaxrl.agents.PPOBatch, but is a {type(batch).__name__}.")
         if self.kl_coef is not None and batch.distribution is None:
             raise ValueError("kl_coef needs batch.distribution, the policy that acted.")
+        if (self.memory is None) != (batch.memory is None):
+            raise ValueError("batch.memory is for agents with memory, and they need it; use make_batch.")
         batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
         if self.normalize_advantages:
             centred = batch.advantages - masked_mean(batch.advantages, batch.valid)
@@ -203,7 +222,9 @@ class PPO(Record):
         return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 
     def _objective(self, params: PyTree, learner: Learner, batch: PPOBatch, progress: Scalar) -> tuple[Array, Metrics]:
-        distribution, values = self._forward(learner.spec, params, batch.obs)
+        distribution, values = self._forward(
+            learner.spec, params, batch.obs, recurrence.resumed(batch.obs, batch.memory)
+        )
         log_probs = distribution.log_prob(batch.actions)
         clip, value_clip = (None if c is None else value_at(c, progress) for c in (self.clip, self.value_clip))
         ratio = {"log_probs": log_probs, "old_log_probs": batch.log_probs}
@@ -240,24 +261,25 @@ class PPO(Record):
     def _adapt_kl(self, learner: Learner, data: PPOBatch, target: Scalar) -> Learner:
         """Move the penalty's weight by how far the policy has come over the whole iteration."""
         assert data.distribution is not None
-        now, _ = self._forward(learner.spec, learner.networks.params, learner.normalizers.obs(data.obs))
+        obs = learner.normalizers.obs(data.obs)
+        now, _ = self._forward(learner.spec, learner.networks.params, obs, recurrence.resumed(obs, data.memory))
         kl = masked_mean(data.distribution.kl(now), data.valid)
         factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
         # Bounded, because a weight that has underflowed to 0 could never grow again.
         return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
 
-    def _forward(self, spec: Spec, params: PyTree, obs: PyTree) -> tuple[Distribution, Array]:
-        outputs = {part: model.run(params[part], obs) for part, model in self._models(spec).items()}
+    def _forward(self, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
+        outputs = {part: model.run(params[part], inputs) for part, model in self._models(spec).items()}
         distribution, values = outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
         return models.masked(spec, obs, distribution), values
 
     def _models(self, spec: Spec) -> dict[str, Model]:
         actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
         if self.shared_network:
-            return {"actor": models.build(self, spec, (actor, critic), orthogonal=True)}
+            return {"actor": models.build(self, spec, (actor, critic), part="actor", orthogonal=True)}
         return {
-            "actor": models.build(self, spec, actor, orthogonal=True, withheld=self.critic_only),
-            "critic": models.build(self, spec, critic, orthogonal=True),
+            "actor": models.build(self, spec, actor, part="actor", orthogonal=True, withheld=self.critic_only),
+            "critic": models.build(self, spec, critic, part="critic", orthogonal=True),
         }
 
 

@@ -8,7 +8,8 @@ import optax
 from gymnasium.spaces import Discrete
 
 from jaxrl import losses, targets
-from jaxrl.agents import models, off_policy, settings, support
+from jaxrl.agents import batches, models, off_policy, recurrence, settings, support
+from jaxrl.agents.batches import Batch
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
@@ -20,7 +21,7 @@ from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import Activation, Module
-from jaxrl.replay import Transitions
+from jaxrl.replay import Sequences, Transitions
 from jaxrl.replay.samplers import Sampler, Uniform
 from jaxrl.schedules import Scheduled, value_at
 
@@ -61,6 +62,13 @@ class SAC(Record):
     target_period: int = 1
     huber_delta: Scalar | None = None
 
+    memory: settings.Cell | None = static(default=None)
+    memory_size: int = static(default=64)
+    feed_action: bool = static(default=False)
+    feed_reward: bool = static(default=False)
+    sequence_length: int = static(default=16)
+    burn_in: int = static(default=4)
+
     hidden: tuple[int, ...] = static(default=(256, 256))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
@@ -98,27 +106,28 @@ class SAC(Record):
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Draws from the actor's distribution, or takes its greedy action."""
-        return NetworkPolicy(
-            model=self._actor(learner.spec),
-            params=learner.actor.params,
-            obs_stats=learner.normalizers.obs_stats,
-            rule=Draw() if explore else Mode(),
-        )
+        actor = self._actor(learner.spec), learner.actor.params
+        if not explore:
+            return recurrence.policy(self, learner, Mode(), actor)
+        return recurrence.policy(self, learner, Draw(), actor, (self._critic(learner.spec), learner.critics.params))
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
-        """The least of the critics' values of the greedy action. It includes the entropy bonus of later steps."""
-        obs, critic = learner.normalizers.obs(obs), self._critic(learner.spec)
-        action = self._distribution(learner.spec, learner.actor.params, obs).mode()
+        """The least of the critics' values of the greedy action, with the entropy bonus of later steps.
+
+        With memory, pass a `Rollout`.
+        """
+        (obs, inputs), critic = recurrence.inputs_of(self, learner, obs), self._critic(learner.spec)
+        action = self._distribution(learner.spec, learner.actor.params, obs, inputs).mode()
         if _is_discrete(learner.spec):
-            return pick(models.run_critics(critic, learner.critics.params, obs).min(0), action)
-        return models.run_critics(critic, learner.critics.params, obs, action).min(0)
+            return pick(models.run_critics(critic, learner.critics.params, inputs).min(0), action)
+        return models.run_critics(critic, learner.critics.params, inputs, action).min(0)
 
     def update(
-        self, key: Key, learner: Learner, batch: Transitions, *, progress: Scalar = 0.0
+        self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
     ) -> tuple[Learner, UpdateOutput]:
         """One gradient step each of the critics, the actor and the temperature, and a target sync if one is due."""
         critic_key, actor_key = jax.random.split(key)
-        batch = off_policy.prepare(learner, batch)
+        batch = batches.prepare(self, learner, batch)
         learner, td_error, critic_metrics, critic_extra = self._update_critics(critic_key, learner, batch, progress)
         learner, actor_metrics, actor_extra = self._update_actor(actor_key, learner, batch, progress)
 
@@ -127,14 +136,16 @@ class SAC(Record):
             online=learner.critics.params, target=learner.target, tau=self.tau, step=phase, period=self.target_period
         )
         metrics = with_extra_metrics(critic_metrics | actor_metrics, actor=actor_extra, critic=critic_extra)
-        output = UpdateOutput(metrics=metrics, priorities=jnp.abs(td_error).mean(0))
+        output = UpdateOutput(metrics=metrics, priorities=batch.priorities(td_error))
         return learner.replace(target=target, target_phase=phase), output
 
     def _update_critics(
-        self, key: Key, learner: Learner, batch: Transitions, progress: Scalar
+        self, key: Key, learner: Learner, batch: Batch, progress: Scalar
     ) -> tuple[Learner, Array, Metrics, Metrics]:
         discrete = _is_discrete(learner.spec)
-        following = self._try_actor(key, learner.spec, learner.actor.params, learner.target, batch.next_obs)
+        following = self._try_actor(
+            key, learner.spec, learner.actor.params, learner.target, batch.next_obs, batch.next_inputs
+        )
         backup: dict[str, Any] = {
             "rewards": batch.rewards,
             "discounts": batch.discounts,
@@ -146,32 +157,36 @@ class SAC(Record):
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
             if discrete:
-                q_values = models.run_critics(self._critic(learner.spec), params, batch.obs)
+                q_values = models.run_critics(self._critic(learner.spec), params, batch.inputs)
                 td = losses.sac_discrete_critic(q_values=q_values, actions=batch.actions, **backup)
             else:
-                q_values = models.run_critics(self._critic(learner.spec), params, batch.obs, batch.actions)
+                q_values = models.run_critics(self._critic(learner.spec), params, batch.inputs, batch.actions)
                 td = losses.sac_critic(q_values=q_values, **backup)
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
-            return off_policy.weighted_mean(batch, td.loss) + term, (td.td_error, q_values, extra)
+            return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
         (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critics.params)
         rate = value_at(self.learning_rate, progress)
         critics, grad_norm = learner.critics.step(grads, self.optimizer, rate, self.max_grad_norm)
-        metrics = {"critic_loss": loss, "q_value": q_values.mean(), "critic_grad_norm": grad_norm}
+        metrics = {
+            "critic_loss": loss,
+            "q_value": batch.mean(q_values.mean(-1) if discrete else q_values),
+            "critic_grad_norm": grad_norm,
+        }
         return learner.replace(critics=critics), td_error, metrics, extra
 
     def _update_actor(
-        self, key: Key, learner: Learner, batch: Transitions, progress: Scalar
+        self, key: Key, learner: Learner, batch: Batch, progress: Scalar
     ) -> tuple[Learner, Metrics, Metrics]:
         discrete, alpha = _is_discrete(learner.spec), self._alpha(learner)
         actor_loss = losses.sac_discrete_actor if discrete else losses.sac_actor
         alpha_loss = losses.sac_discrete_alpha if discrete else losses.sac_alpha
 
         def objective(params: PyTree) -> tuple[Array, tuple[dict[str, Any], Metrics]]:
-            tried = self._try_actor(key, learner.spec, params, learner.critics.params, batch.obs)
+            tried = self._try_actor(key, learner.spec, params, learner.critics.params, batch.obs, batch.inputs)
             loss = actor_loss(q_values=tried["q_values"], log_probs=tried["log_probs"], alpha=alpha)
             term, extra = extra_term(self, "actor", params, batch, **tried)
-            return off_policy.weighted_mean(batch, loss) + term, (tried, extra)
+            return batch.weighted_mean(loss) + term, (tried, extra)
 
         (loss, (tried, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)
         rate = value_at(off_policy.actor_learning_rate(self), progress)
@@ -180,7 +195,7 @@ class SAC(Record):
         def alpha_objective(log_alpha: Array) -> Array:
             target = self._target_entropy(learner.spec, batch)
             each = alpha_loss(log_alpha=log_alpha, log_probs=tried["log_probs"], target_entropy=target)
-            return off_policy.weighted_mean(batch, each)
+            return batch.weighted_mean(each)
 
         log_alpha = learner.log_alpha
         if self.learn_alpha:
@@ -188,25 +203,27 @@ class SAC(Record):
             log_alpha, _ = log_alpha.step(slope, optax.adam, value_at(self.learning_rate, progress), None)
 
         entropy = tried["distribution"].entropy() if discrete else -tried["log_probs"]
-        metrics = {"actor_loss": loss, "actor_grad_norm": grad_norm, "entropy": entropy.mean(), "alpha": alpha}
+        metrics = {"actor_loss": loss, "actor_grad_norm": grad_norm, "entropy": batch.mean(entropy), "alpha": alpha}
         return learner.replace(actor=actor, log_alpha=log_alpha), metrics, extra
 
-    def _try_actor(self, key: Key, spec: Spec, actor: PyTree, critics: PyTree, obs: PyTree) -> dict[str, Any]:
+    def _try_actor(
+        self, key: Key, spec: Spec, actor: PyTree, critics: PyTree, obs: PyTree, inputs: PyTree
+    ) -> dict[str, Any]:
         """The log-probabilities and Q-values of every discrete action, or of one drawn continuous action."""
-        distribution = self._distribution(spec, actor, obs)
+        distribution = self._distribution(spec, actor, obs, inputs)
         drawn, log_probs = (
             (None, distribution.log_probs()) if _is_discrete(spec) else distribution.sample_and_log_prob(key)
         )
-        q_values = models.run_critics(self._critic(spec), critics, obs, drawn)
+        q_values = models.run_critics(self._critic(spec), critics, inputs, drawn)
         return {"distribution": distribution, "actions": drawn, "log_probs": log_probs, "q_values": q_values}
 
     def _alpha(self, learner: Learner) -> Array:
         return jnp.exp(learner.log_alpha.params) if self.learn_alpha else jnp.float32(self.alpha)
 
-    def _distribution(self, spec: Spec, actor: PyTree, obs: PyTree) -> Any:
-        return models.masked(spec, obs, self._actor(spec).run(actor, obs))
+    def _distribution(self, spec: Spec, actor: PyTree, obs: PyTree, inputs: PyTree) -> Any:
+        return models.masked(spec, obs, self._actor(spec).run(actor, inputs))
 
-    def _target_entropy(self, spec: Spec, batch: Transitions) -> Scalar:
+    def _target_entropy(self, spec: Spec, batch: Batch) -> Scalar:
         if self.target_entropy is not None:
             return self.target_entropy
         if not _is_discrete(spec):
@@ -220,12 +237,12 @@ class SAC(Record):
     def _actor(self, spec: Spec) -> Model:
         discrete, size = _is_discrete(spec), actions.size(spec.action_space)
         head = heads.ActionDistribution(spec=spec) if discrete else heads.SquashedNormal(size=size)
-        return models.build(self, spec, head, withheld=self.critic_only)
+        return models.build(self, spec, head, part="actor", withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
         if _is_discrete(spec):
-            return models.build(self, spec, heads.QValues(actions=actions.choices(spec.action_space)))
-        return models.build(self, spec, heads.Value())
+            return models.build(self, spec, heads.QValues(actions=actions.choices(spec.action_space)), part="critic")
+        return models.build(self, spec, heads.Value(), part="critic")
 
 
 def _is_discrete(spec: Spec) -> bool:

@@ -11,12 +11,14 @@ import optax
 
 from jaxrl import schedules
 from jaxrl.core import checks, names
+from jaxrl.networks.cells import CELLS
 from jaxrl.networks.torsos import ACTIVATIONS, Module
 from jaxrl.replay import samplers
 
 # An agent, to the shared functions that read its settings by these names.
 Settings: TypeAlias = Any
 Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
+Cell: TypeAlias = str | Module
 Check: TypeAlias = Callable[[str, Any], Any]
 
 
@@ -33,6 +35,10 @@ def check(agent: Settings) -> None:
     for field in dataclasses.fields(agent):
         if field.name in SETTINGS:
             object.__setattr__(agent, field.name, SETTINGS[field.name].check(field.name, getattr(agent, field.name)))
+    if getattr(agent, "memory", "") is None and (agent.feed_action or agent.feed_reward):
+        raise ValueError("feed_action and feed_reward are inputs of the memory; set memory, such as 'gru'.")
+    if getattr(agent, "memory", None) is not None and getattr(agent, "n_step", 1) > agent.sequence_length:
+        raise ValueError(f"n_step is {agent.n_step}, but returns stop at sequence_length, {agent.sequence_length}.")
 
 
 def optional(inner: Check) -> Check:
@@ -63,6 +69,22 @@ def _activation(name: str, value: Any) -> Any:
     if not callable(value):
         names.look_up(name, value, ACTIVATIONS)
     return value
+
+
+def _cell(name: str, value: Any) -> Any:
+    if isinstance(value, str):
+        names.look_up(name, value, CELLS)
+        return value
+    expected = "'gru', 'lstm', or an instance of a linen cell, such as nn.GRUCell(64)"
+    return _such_that(lambda x: isinstance(x, Module) and hasattr(x, "initialize_carry"), expected)(name, value)
+
+
+def _one_of(*choices: str) -> Check:
+    return lambda name, value: names.look_up(name, value, {choice: choice for choice in choices})
+
+
+def _validation_share(name: str, value: Any) -> float:
+    return float(checks.number(name, value, low=0.0, high=0.9))
 
 
 def _period(name: str, value: Any) -> Any:
@@ -97,6 +119,13 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "normalize_observations": (_flag, "Standardise floating-point observations by their running moments."),
     "normalize_rewards": (_flag, "Divide rewards by the running deviation of the discounted return."),
     "extra_loss": (optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
+    # Memory.
+    "memory": (optional(_cell), f"A recurrent cell for each network: {' or '.join(CELLS)}."),
+    "memory_size": (_count, "The units of a built-in cell, or of what MemoryDDPG writes."),
+    "feed_action": (_flag, "Give the memory the previous action."),
+    "feed_reward": (_flag, "Give the memory the previous reward."),
+    "sequence_length": (_count, "With memory, the steps that a gradient goes back through."),
+    "burn_in": (partial(_count, minimum=0), "With memory, steps replayed before a sequence to renew its stored state."),
     # All with an actor.
     "critic_only": (_keys, "Keys of a Dict observation that the actor does not see; a.b is the key b within a."),
     # PPO.
@@ -114,7 +143,7 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "shared_network": (_flag, "Put the policy and value heads on one torso."),
     # Off-policy agents.
     "buffer_size": (_count, "Rows of replay: one per step, and per episode one more for each stacked frame."),
-    "batch_size": (_count, "Transitions per gradient step."),
+    "batch_size": (_count, "Transitions per gradient step; with memory, rounded up to whole sequences."),
     "warmup_steps": (partial(_count, minimum=0), "Environment steps of random actions before learning."),
     "updates": (_count, "Gradient steps per iteration."),
     "n_step": (_count, "Rewards summed before bootstrapping."),
@@ -137,5 +166,22 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "alpha": (_positive, "The temperature, or its first value if it is learned."),
     "learn_alpha": (_flag, "Adapt the temperature to meet the target entropy."),
     "target_entropy": (optional(checks.number), "None is -(action size), or half the most for discrete actions."),
+    # MemoryDDPG.
+    "writer_learning_rate": (_scheduled, "The writer's step size, or a schedule of it."),
+    "writer_l2_coef": (optional(_not_negative), "As l2_coef, for the writer."),
+    "shared_optimizer": (_flag, "Train the writer with the action head's optimiser, rate and l2_coef."),
+    "write_noise": (_scheduled, "The scale of the exploration noise on writes, which run from -1 to 1."),
+    "actor_loss": (_one_of("policy", "both"), "What the action head minimises: policy is -Q; both adds the writer's."),
+    "writer_loss": (
+        _one_of("policy", "bellman", "both"),
+        "What the writer minimises: policy is -Q; bellman is the Bellman error and the saved gradient; or both.",
+    ),
+    "bellman_coef": (_not_negative, "The weight of that Bellman error."),
+    "write_back": (_flag, "Store the unrolled policy's writes in place of the old ones."),
+    "saved_gradients": (_flag, "Store the gradient at each memory, and go on from it at the end of a window."),
+    "last_step_only": (_flag, "In -Q, let the gradient through the critic's memory at a window's last step only."),
+    "stored_first_memory": (_flag, "Unroll from a window's stored memory, and not from zeros."),
+    "refresh_period": (optional(_count), "Iterations in which all stored memories are written anew."),
+    "validation_share": (_validation_share, "The share of episodes that are held out, for the validation losses."),
 }
 SETTINGS = {name: Setting(check=check, help=help) for name, (check, help) in _TABLE.items()}

@@ -11,6 +11,7 @@ from jaxrl.core.spaces import Spec
 _SERVES: dict[str, Callable[[Space], bool]] = {
     "DDPG": is_bounded_box,
     "DQN": lambda space: isinstance(space, Discrete),
+    "MemoryDDPG": is_bounded_box,
     "PPO": lambda space: True,
     "SAC": lambda space: isinstance(space, Discrete) or is_bounded_box(space),
     "TD3": is_bounded_box,

@@ -95,6 +95,14 @@ class Trainable(Record):
         return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=state), norm
 
 
+def kernel_penalty(params: PyTree, l2_coef: Scalar | None) -> Scalar:
+    """Half the coefficient times the squared kernels. Biases are left alone."""
+    if l2_coef is None:
+        return 0.0
+    kernels = [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1].key == "kernel"]
+    return 0.5 * l2_coef * sum(jnp.square(kernel).sum() for kernel in kernels)
+
+
 def tick(phase: Array, period: int | Array) -> Array:
     """Count one gradient step round a period. The result is 0 when the period is up, and never overflows."""
     return jnp.where(phase + 1 >= period, 0, phase + 1)

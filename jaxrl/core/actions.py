@@ -53,6 +53,24 @@ def from_env(space: Space, actions: PyTree) -> PyTree:
     return spaces.map_leaves(convert, space, spaces.conform("actions", space, actions)[0])
 
 
+def features(space: Space, actions: PyTree) -> Array:
+    """An environment's actions as one `[..., feature_size]` input for a network: choices are one-hot."""
+
+    def encode(leaf: Any, action: Any) -> list[Array]:
+        if isinstance(leaf, Discrete):
+            return [jax.nn.one_hot(action, int(leaf.n))]
+        if isinstance(leaf, MultiDiscrete):
+            return [jax.nn.one_hot(part, int(n)) for part, n in zip(action, leaf.nvec.ravel(), strict=True)]
+        return [action]
+
+    parts = jax.tree.leaves(spaces.map_leaves(encode, space, from_env(space, actions)))
+    return jnp.concatenate([part.astype(jnp.float32) for part in parts], axis=-1)
+
+
+def feature_size(space: Space) -> int:
+    return jax.eval_shape(lambda: features(space, spaces.zeros(space))).shape[0]
+
+
 def uniform(key: Key, space: Space, batch_size: int, allowed: PyTree = None) -> PyTree:
     """Uniformly random actions in network units, among those that `masks.allowed` gave."""
     leaves, structure = spaces.innermost(space)

@@ -61,7 +61,10 @@ class Decision(Record):
 
 
 class Policy(Protocol):
-    """A pytree of all that acting needs, and nothing else."""
+    """A pytree of all that acting needs, and nothing else.
+
+    One whose memory must follow the warm-up's random actions also has `at_random()`, which gives the policy for that.
+    """
 
     def init_memory(self, key: Key, num_envs: int) -> PyTree:
         """What the policy carries from step to step, such as a noise process; `None` if nothing."""

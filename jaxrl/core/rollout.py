@@ -43,6 +43,11 @@ class Rollout(Record):
         """Where an episode stops, for either reason."""
         return jnp.logical_or(self.terminated, self.truncated)
 
+    @property
+    def episode_ids(self) -> Array:
+        """For each step, how many of its environment's episodes have ended before it in this rollout."""
+        return self.ended.cumsum(0) - self.ended
+
     def checked_shape(self) -> tuple[int, ...]:
         """`(T, B)`, provided that all fields agree on it."""
         shape = checks.leading_axes("rollout", self, axes=2)

@@ -7,25 +7,29 @@ from jaxrl.envs.acrobot import Acrobot
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.adapters.gymnax import from_gymnax
-from jaxrl.envs.cartpole import CartPole
+from jaxrl.envs.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.gridworld import GridWorld
+from jaxrl.envs.high_low import HighLow
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.masking import ObserveActionMask
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
-from jaxrl.envs.pendulum import Pendulum
+from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.registry import make, tasks
 from jaxrl.envs.vector import VectorEnv, from_jax
 
 __all__ = [
     "Acrobot",
     "CartPole",
+    "CartPoleNoVel",
     "Environment",
     "GridWorld",
+    "HighLow",
     "HostEnv",
     "MountainCar",
     "MountainCarContinuous",
     "ObserveActionMask",
     "Pendulum",
+    "PendulumNoVel",
     "StackedBox",
     "Step",
     "VectorEnv",

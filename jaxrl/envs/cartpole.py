@@ -32,7 +32,7 @@ class CartPole(Record):
 
     def reset(self, key: Key) -> tuple[Array, Array]:
         state = jax.random.uniform(key, (4,), minval=-0.05, maxval=0.05)
-        return state, state
+        return state, self._observe(state)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
         _, velocity, angle, spin = state
@@ -44,7 +44,19 @@ class CartPole(Record):
         acceleration = push - share * self.half_length * spin_rate * cos
         state = state + self.dt * jnp.stack([velocity, acceleration, spin, spin_rate])
         fell = (jnp.abs(state[0]) > _MAX_POSITION) | (jnp.abs(state[2]) > _MAX_ANGLE)
-        return state, Step(obs=state, reward=1.0, terminated=fell)
+        return state, Step(obs=self._observe(state), reward=1.0, terminated=fell)
 
     def render(self, state: Array) -> np.ndarray:
         return rendering.as_in_gymnasium("CartPole-v1", state)
+
+    def _observe(self, state: Array) -> Array:
+        return state
+
+
+class CartPoleNoVel(CartPole):
+    """CartPole with the velocities hidden: the observation is (position, angle)."""
+
+    observation_space = symmetric_box(2 * _MAX_POSITION, 2 * _MAX_ANGLE)
+
+    def _observe(self, state: Array) -> Array:
+        return state[::2]

@@ -27,7 +27,7 @@ class Pendulum(Record):
 
     def reset(self, key: Key) -> tuple[Array, Array]:
         state = jax.random.uniform(key, (2,), minval=-1.0, maxval=1.0) * jnp.array([jnp.pi, 1.0])
-        return state, _observe(state)
+        return state, self._observe(state)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
         angle, spin = state
@@ -36,11 +36,19 @@ class Pendulum(Record):
         spin_rate = 3 * (self.gravity * jnp.sin(angle) / 2 + torque / (self.mass * self.length)) / self.length
         spin = jnp.clip(spin + self.dt * spin_rate, -_MAX_SPIN, _MAX_SPIN)
         state = jnp.stack([angle + self.dt * spin, spin])
-        return state, Step(obs=_observe(state), reward=-cost)
+        return state, Step(obs=self._observe(state), reward=-cost)
 
     def render(self, state: Array) -> np.ndarray:
         return rendering.as_in_gymnasium("Pendulum-v1", state)
 
+    def _observe(self, state: Array) -> Array:
+        return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
 
-def _observe(state: Array) -> Array:
-    return jnp.stack([jnp.cos(state[0]), jnp.sin(state[0]), state[1]])
+
+class PendulumNoVel(Pendulum):
+    """Pendulum with the velocity hidden: the observation is the angle's cosine and sine."""
+
+    observation_space = symmetric_box(1.0, 1.0)
+
+    def _observe(self, state: Array) -> Array:
+        return super()._observe(state)[:2]

@@ -8,26 +8,30 @@ from gymnasium import registry
 from jaxrl.core import checks, names
 from jaxrl.envs.acrobot import Acrobot
 from jaxrl.envs.adapters import brax, envpool, gymnasium, gymnax, playground
-from jaxrl.envs.cartpole import CartPole
+from jaxrl.envs.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.gridworld import GridWorld
+from jaxrl.envs.high_low import HighLow
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.origin import Origin
-from jaxrl.envs.pendulum import Pendulum
+from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.vector import VectorEnv, from_jax
 
 Env: TypeAlias = VectorEnv | HostEnv
 
 # Each task with its time limit.
-_TASKS: dict[str, tuple[Any, int]] = {
+_TASKS: dict[str, tuple[Any, int | None]] = {
     "Acrobot-v1": (Acrobot(), 500),
     "CartPole-v1": (CartPole(), 500),
+    "CartPoleNoVel-v1": (CartPoleNoVel(), 500),
     "GridWorld-2x2-v0": (GridWorld(map="2x2"), 100),
     "GridWorld-4room-v0": (GridWorld(map="4-room"), 100),
     "GridWorld-v0": (GridWorld(), 100),
+    "HighLow-v0": (HighLow(), None),
     "MountainCar-v0": (MountainCar(), 200),
     "MountainCarContinuous-v0": (MountainCarContinuous(), 999),
     "Pendulum-v1": (Pendulum(), 200),
+    "PendulumNoVel-v1": (PendulumNoVel(), 200),
 }
 
 

@@ -6,6 +6,7 @@ advantages and old values get no gradient. `discounts` is gamma**steps, or 0 aft
 
 from jaxrl.losses.deterministic import ddpg_actor, ddpg_critic
 from jaxrl.losses.likelihood import negative_log_likelihood
+from jaxrl.losses.memory_states import memory_bellman, memory_saved_gradient
 from jaxrl.losses.proximal import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
 from jaxrl.losses.q_learning import double_dqn, dqn, dueling_q
 from jaxrl.losses.soft import (
@@ -26,6 +27,8 @@ __all__ = [
     "double_dqn",
     "dqn",
     "dueling_q",
+    "memory_bellman",
+    "memory_saved_gradient",
     "negative_log_likelihood",
     "ppo_clip",
     "ppo_kl_penalty",

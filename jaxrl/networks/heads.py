@@ -12,6 +12,7 @@ from jaxrl.core import actions, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
 from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
+from jaxrl.networks.cells import GRU
 from jaxrl.networks.torsos import dense
 
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
@@ -47,6 +48,17 @@ class Action(nn.Module):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         return jnp.tanh(dense(self.size, gain=None)(features))
+
+
+class Write(nn.Module):
+    """The next memory, [B, M] in (-1, 1), from features that end with the present one."""
+
+    size: int
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        inputs, memory = features[:, : -self.size], features[:, -self.size :]
+        return GRU(size=self.size)(memory, dense(GRU.gates * self.size, gain=None)(inputs))[0]
 
 
 class SquashedNormal(nn.Module):

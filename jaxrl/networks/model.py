@@ -29,10 +29,9 @@ class Model(nn.Module):
 
     @nn.compact
     def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
-        if self.network is None:
-            x = Encoder(spec=self.spec, name="encoder")(obs)
-        else:
-            x = _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
+        return self.conclude(self._features(obs), actions)
+
+    def conclude(self, x: Array, actions: Array | None = None) -> PyTree:
         if actions is not None:
             x = self.mlp(jnp.concatenate([x, actions], axis=-1))
         elif self.network is None:
@@ -59,15 +58,24 @@ class Model(nn.Module):
         return params
 
     @nn.nowrap
-    def run(self, params: PyTree, obs: PyTree, actions: Array | None = None) -> PyTree:
-        """The outputs for inputs with any batch axes. The modules themselves see exactly one."""
-        obs, batch_shape = self.conform(obs)
-        return over_one_batch_axis(lambda *inputs: self.apply({"params": params}, *inputs), batch_shape, obs, actions)
+    def run(self, params: PyTree, inputs: PyTree, actions: Array | None = None, *, member: int = 0) -> PyTree:
+        """The outputs for observations with any batch axes. The modules themselves see exactly one.
+
+        `member` says which of several critics this is, which matters only with memory.
+        """
+        obs, batch_shape = self.conform(inputs)
+        return over_one_batch_axis(lambda *given: self.apply({"params": params}, *given), batch_shape, obs, actions)
 
     @nn.nowrap
     def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """What this model sees of observations, and their batch shape."""
         return spaces.conform("obs", self.spec.observation_space, spaces.without(obs, self.withheld))
+
+    @nn.nowrap
+    def _features(self, obs: PyTree) -> Array:
+        if self.network is None:
+            return Encoder(spec=self.spec, name="encoder")(obs)
+        return _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
 
 
 def _checked_features(features: object, *, batch_size: int) -> Array:

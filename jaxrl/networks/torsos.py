@@ -24,11 +24,13 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def dense(features: int, *, gain: float | None) -> nn.Module:
+def dense(features: int, *, gain: float | None, name: str | None = None) -> nn.Module:
     """A linear layer that starts orthogonal with this `gain`, or for `None` uniform within 1 / sqrt(inputs)."""
     uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     kernel_init = uniform if gain is None else nn.initializers.orthogonal(gain)
-    return nn.Dense(features, kernel_init=kernel_init, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel))
+    return nn.Dense(
+        features, kernel_init=kernel_init, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel), name=name
+    )
 
 
 class MLP(nn.Module):

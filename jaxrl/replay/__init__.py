@@ -7,8 +7,27 @@ the arrays in place. Storage and sampling are separate parts, so every buffer ta
 from jaxrl.replay import sum_tree
 from jaxrl.replay.base import Sample
 from jaxrl.replay.items import Buffer
+from jaxrl.replay.reservoir import ReservoirBuffer
 from jaxrl.replay.samplers import Prioritized, Uniform
+from jaxrl.replay.sequences import EpisodeBuffer, SequenceBuffer, Sequences
 from jaxrl.replay.shuffling import minibatches
 from jaxrl.replay.transitions import TransitionBuffer, Transitions
+from jaxrl.replay.views import Padded, pad_sequences, view
 
-__all__ = ["Buffer", "Prioritized", "Sample", "TransitionBuffer", "Transitions", "Uniform", "minibatches", "sum_tree"]
+__all__ = [
+    "Buffer",
+    "EpisodeBuffer",
+    "Padded",
+    "Prioritized",
+    "ReservoirBuffer",
+    "Sample",
+    "SequenceBuffer",
+    "Sequences",
+    "TransitionBuffer",
+    "Transitions",
+    "Uniform",
+    "minibatches",
+    "pad_sequences",
+    "sum_tree",
+    "view",
+]

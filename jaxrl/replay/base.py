@@ -9,7 +9,6 @@ from jaxrl.core import checks
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
 from jaxrl.replay import samplers
-from jaxrl.replay.ring import Ring
 from jaxrl.replay.samplers import Sampler, Uniform
 
 
@@ -33,7 +32,7 @@ class BufferState(Record):
     """A buffer's contents. The layout is private."""
 
     storage: PyTree
-    ring: Ring
+    ring: Any  # A `Ring`, or what has its methods for samplers and ids.
     sampler: Any
 
 
@@ -76,7 +75,7 @@ class BaseBuffer(Record):
         """How many priorities were dropped for being negative, NaN, or too large to be summed in float32."""
         return self.sampler.rejected(state.sampler)
 
-    def _empty(self, storage: PyTree, ring: Ring) -> BufferState:
+    def _empty(self, storage: PyTree, ring: Any) -> BufferState:
         return BufferState(storage=storage, ring=ring, sampler=self.sampler.init(ring.capacity))
 
     def _read(self, state: BufferState, slots: Array, weights: Array) -> PyTree:

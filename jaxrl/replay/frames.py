@@ -59,13 +59,18 @@ class Stacks(Record):
         return self._map(put, columns, obs, next_obs)
 
     def read(self, columns: PyTree, rows_at: RowsAt) -> PyTree:
-        """`[B, ...]` observations."""
+        """Observations, with the batch axes of the rows."""
 
         def get(name: str, axis: int | None, depth: int, column: Array) -> Array:
-            frames = storage.read(column, rows_at(range(1 - depth, 1)))
-            return frames[0] if axis is None else jnp.moveaxis(frames, 0, axis + 1)
+            rows = rows_at(range(1 - depth, 1))
+            frames = storage.read(column, rows)
+            return frames[0] if axis is None else jnp.moveaxis(frames, 0, axis + rows.ndim - 1)
 
         return self._map(get, columns)
+
+    def stacked(self, obs: PyTree) -> PyTree:
+        """For each leaf, whether it is a stack."""
+        return self._map(lambda name, axis, depth, leaf: axis is not None, obs)
 
     def _map(self, function: Callable[..., Any], tree: PyTree, *others: PyTree) -> PyTree:
         layouts = zip(self.axes, self.depths, strict=True)

@@ -8,7 +8,12 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array
 
 # Half of int32's range, so that adding two serial numbers cannot overflow.
-_ID_RANGE = 2**30
+ID_RANGE = 2**30
+
+
+def check_capacity(capacity: int) -> None:
+    if capacity > ID_RANGE // 2:
+        raise ValueError(f"capacity is {capacity}, but a buffer holds at most {ID_RANGE // 2} items.")
 
 
 class Ring(Record):
@@ -24,8 +29,7 @@ class Ring(Record):
 
     @classmethod
     def empty(cls, *, lanes: int, length: int) -> Self:
-        if lanes * length > _ID_RANGE // 2:
-            raise ValueError(f"capacity is {lanes * length}, but a buffer holds at most {_ID_RANGE // 2} items.")
+        check_capacity(lanes * length)
         return cls(oldest=jnp.zeros(lanes, jnp.int32), sizes=jnp.zeros(lanes, jnp.int32), length=length)
 
     @property
@@ -35,7 +39,7 @@ class Ring(Record):
     @property
     def period(self) -> int:
         """Where serial numbers wrap."""
-        return _ID_RANGE // self.capacity * self.length
+        return ID_RANGE // self.capacity * self.length
 
     def size(self) -> Array:
         return self.sizes.sum(-1)

@@ -11,16 +11,20 @@ _ROUNDS = 8
 _SORT_UP_TO = 64  # A Feistel network on very few bits mixes poorly, and sorting so few costs nothing.
 
 
-def minibatches(key: Key, data: PyTree, batch_size: int, *, drop_remainder: bool = False) -> PyTree:
+def minibatches(key: Key, data: PyTree, batch_size: int, *, axis: int = 0, drop_remainder: bool = False) -> PyTree:
     """One shuffled epoch: leaves [N, ...] become [N / batch_size, batch_size, ...], ready for `lax.scan`.
 
-    Only the first axis is shuffled, so data laid out as [N, T, ...] gives whole sequences. If `batch_size` does
-    not divide N that is an error, unless `drop_remainder` allows a random few to sit the epoch out.
+    Only one axis is shuffled, so `axis=1` turns sequences [T, N, ...] into [N / batch_size, T, batch_size, ...]. If
+    `batch_size` does not divide N that is an error, unless `drop_remainder` allows a random few to sit the epoch out.
 
     Example:
         >>> minibatches(jax.random.key(0), {"x": jnp.zeros((6, 4))}, batch_size=3)["x"].shape
         (2, 3, 4)
     """
+    if checks.count("axis", axis, minimum=0):
+        in_front = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), data)
+        batches = minibatches(key, in_front, batch_size, drop_remainder=drop_remainder)
+        return jax.tree.map(lambda x: jnp.moveaxis(x, 1, axis + 1), batches)
     (size,) = checks.leading_axes("data", data)
     batches, remainder = divmod(size, checks.count("batch_size", batch_size))
     if batches == 0:

@@ -12,13 +12,8 @@ from jaxrl.training.state import RunState
 
 
 def state(agent: Any, env: Env) -> RunState:
-    def build() -> RunState:
-        reset = env.reset if isinstance(env, VectorEnv) else lambda key: None
-        state, key = iteration.initial(jax.random.key(0), agent, env.spec, 1.0, reset)
-        memory = iteration.fresh_memory(key, agent, state.learner, env.num_envs)
-        return state.replace(collector=state.collector.replace(memory=memory))
-
-    return jax.eval_shape(build)
+    reset = env.reset if isinstance(env, VectorEnv) else lambda key: None
+    return jax.eval_shape(lambda: iteration.initial(jax.random.key(0), agent, env.spec, 1.0, reset))
 
 
 def policy(agent: Any, spec: Spec) -> Any:

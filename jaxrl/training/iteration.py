@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.policies import RandomPolicy
 from jaxrl.core import checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import Agent
+from jaxrl.core.protocols import Agent, Policy
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -39,24 +40,27 @@ class Row(Record):
         return dict(zip(self.metrics, table[:, 1:].T, strict=True))
 
 
-def initial(
-    key: Key, agent: Agent, spec: Spec, horizon: Scalar, reset: Callable[[Key], PyTree]
-) -> tuple[RunState, Key]:
-    """A run before its warm-up, and the key for `fresh_memory`, which follows that."""
+def initial(key: Key, agent: Agent, spec: Spec, horizon: Scalar, reset: Callable[[Key], PyTree]) -> RunState:
+    """A run before its warm-up."""
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
-    state = RunState(
+    agent_state = strongly_typed(agent.init(agent_key, spec))
+    memory = agent.policy(agent_state.learner, explore=True).init_memory(memory_key, spec.num_envs)
+    return RunState(
         key=key,
-        agent=strongly_typed(agent.init(agent_key, spec)),
-        collector=Collector(episodes=reset(reset_key), memory=None),
+        agent=agent_state,
+        collector=Collector(episodes=reset(reset_key), memory=strongly_typed(memory)),
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
     )
-    return state, memory_key
 
 
-def fresh_memory(key: Key, agent: Agent, learner: Any, num_envs: int) -> PyTree:
-    return strongly_typed(agent.policy(learner, explore=True).init_memory(key, num_envs))
+def collecting_policy(agent: Agent, learner: Any, spec: Spec, *, learns: bool) -> Policy:
+    """The exploring policy, or during the warm-up a random one."""
+    policy: Any = agent.policy(learner, explore=True)
+    if learns:
+        return policy
+    return policy.at_random() if hasattr(policy, "at_random") else RandomPolicy(spec=spec)
 
 
 def collect_key(key: Key) -> Key:

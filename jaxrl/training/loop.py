@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.policies import RandomPolicy
 from jaxrl.core import checks
 from jaxrl.core.protocols import Agent
 from jaxrl.core.types import Array, Key, Metrics
@@ -70,11 +69,10 @@ def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
 
 @functools.partial(jax.jit, static_argnames="warmup")
 def _start(key: Key, agent: Any, env: VectorEnv, horizon: float, warmup: int) -> RunState:
-    state, memory_key = iteration.initial(key, agent, env.spec, horizon, env.reset)
+    state = iteration.initial(key, agent, env.spec, horizon, env.reset)
     if warmup:
         state, _ = _repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
-    memory = iteration.fresh_memory(memory_key, agent, state.learner, env.num_envs)
-    return state.replace(collector=state.collector.replace(memory=memory))
+    return state
 
 
 @functools.partial(jax.jit, static_argnames="iterations")
@@ -91,7 +89,7 @@ def advance(
 
 
 def _iterate(agent: Agent, env: VectorEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
-    policy = agent.policy(state.learner, explore=True) if learns else RandomPolicy(spec=env.spec)
+    policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=learns)
     key = iteration.collect_key(state.key)
     collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)
     return iteration.absorb(

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.agents.policies import RandomPolicy
 from jaxrl.core import soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
@@ -41,9 +40,8 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
             state, run.state = donating(_with_episodes_ended)(agent, run.state), None
             driver = _Host(state, agent, env, episodes)
         else:
-            state, memory_key = _initial(key, agent, env.spec, float(run.plan.steps))
-            driver = _Host(state, agent, env, episodes)
-            driver.warm_up(loop.warmup_iterations(agent, env, run.plan.steps), memory_key)
+            driver = _Host(_initial(key, agent, env.spec, float(run.plan.steps)), agent, env, episodes)
+            driver.warm_up(loop.warmup_iterations(agent, env, run.plan.steps))
         yield driver
 
 
@@ -53,11 +51,9 @@ class _Host(SingleDriver):
         self._agent, self._env, self._episodes = agent, env, episodes
         self._rows: list[Row] = []
 
-    def warm_up(self, iterations: int, memory_key: Key) -> None:
+    def warm_up(self, iterations: int) -> None:
         for _ in range(iterations):
             self._iterate(learns=False)
-        memory = _fresh_memory(memory_key, self._agent, self._state.learner, self._env.num_envs)
-        self._state = self._state.replace(collector=self._state.collector.replace(memory=memory))
 
     def advance(self, iterations: int) -> None:
         for _ in range(iterations):
@@ -114,11 +110,11 @@ class _Collecting(Record):
         return self._policy().act(key, memory, obs, **context)
 
     def _policy(self) -> Any:
-        return self.agent.policy(self.learner, explore=True) if self.learns else RandomPolicy(spec=self.spec)
+        return iteration.collecting_policy(self.agent, self.learner, self.spec, learns=self.learns)
 
 
 @jax.jit
-def _initial(key: Key, agent: Agent, spec: Spec, horizon: float) -> tuple[RunState, Key]:
+def _initial(key: Key, agent: Agent, spec: Spec, horizon: float) -> RunState:
     return iteration.initial(key, agent, spec, horizon, lambda key: None)
 
 
@@ -129,5 +125,4 @@ def _absorb(
 
 
 _collect_key = jax.jit(iteration.collect_key)
-_fresh_memory = jax.jit(iteration.fresh_memory, static_argnums=3)
 _weight_fault = jax.jit(iteration.weight_fault)

@@ -1,0 +1,53 @@
+"""The built-in recurrent cells.
+
+They take inputs that are already projected to `gates * size`, since that product can be done for all steps at once.
+"""
+
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax.numpy as jnp
+
+from jaxrl.core.types import Array, Key
+from jaxrl.networks.torsos import dense
+
+
+class GRU(nn.Module):
+    """A gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+
+    size: int
+    gates: ClassVar[int] = 3
+
+    @nn.compact
+    def __call__(self, state: Array, projected: Array) -> tuple[Array, Array]:
+        reset_in, keep_in, new_in = jnp.split(projected, 3, axis=-1)
+        reset, keep, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
+        candidate = jnp.tanh(new_in + nn.sigmoid(reset_in + reset) * new)
+        state = candidate + nn.sigmoid(keep_in + keep) * (state - candidate)
+        return state, state
+
+    @nn.nowrap
+    def initialize_carry(self, key: Key, input_shape: tuple[int, ...]) -> Array:
+        return jnp.zeros((*input_shape[:-1], self.size), jnp.float32)
+
+
+class LSTM(nn.Module):
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997), with 1 added to the forget gate."""
+
+    size: int
+    gates: ClassVar[int] = 4
+
+    @nn.compact
+    def __call__(self, state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
+        admit, keep, new, show = jnp.split(projected + dense(4 * self.size, gain=1.0)(state[1]), 4, axis=-1)
+        cell = nn.sigmoid(keep + 1.0) * state[0] + nn.sigmoid(admit) * jnp.tanh(new)
+        output = nn.sigmoid(show) * jnp.tanh(cell)
+        return (cell, output), output
+
+    @nn.nowrap
+    def initialize_carry(self, key: Key, input_shape: tuple[int, ...]) -> tuple[Array, Array]:
+        shape = (*input_shape[:-1], self.size)
+        return jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32)
+
+
+CELLS: dict[str, Any] = {"gru": GRU, "lstm": LSTM}

@@ -1,0 +1,126 @@
+"""A model with a recurrent cell between its features and its head."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import spaces
+from jaxrl.core.arrays import merge_axes, over_one_batch_axis, select
+from jaxrl.core.record import Record, static
+from jaxrl.core.types import Array, PyTree
+from jaxrl.networks.cells import GRU, LSTM
+from jaxrl.networks.model import Model
+from jaxrl.networks.torsos import dense
+
+
+class History(Record):
+    """What a recurrent model is given in place of observations: `T` steps of `B` environments.
+
+    Attributes:
+        obs: [T, B, ...]
+        previous: [T, B, P] what the cell is told of the step before. P may be 0.
+        first: [T, B] where the memory starts afresh.
+        states: [B, ...] as the first step began: for each part of the agent, a tuple with one for each network.
+        skipped: [burn_in, B] steps of the burn-in that leave the memory as it is.
+        at: [T', B] the steps after the burn-in, counted from 0, that outputs are wanted for; `None` for all.
+        burn_in: How many steps only warm the memory up. They get no gradient.
+    """
+
+    obs: PyTree
+    previous: Array
+    first: Array
+    states: dict[str, tuple[PyTree, ...]]
+    skipped: Array | None = None
+    at: Array | None = None
+    burn_in: int = static(default=0)
+
+
+class RecurrentModel(Model):
+    """`Model`, with the cell's output joined to the features. The cell is given the features and `previous`."""
+
+    cell: Any = None
+    part: str = "actor"
+    previous_size: int = 0
+
+    def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
+        features, inputs = self.embed(obs, jnp.zeros((len(jax.tree.leaves(obs)[0]), self.previous_size)))
+        _, outputs = self.remember(self._blank(inputs.shape), inputs)
+        return self.conclude(jnp.concatenate([outputs, features], axis=-1), actions)
+
+    @nn.compact
+    def embed(self, obs: PyTree, previous: Array) -> tuple[Array, Array]:
+        features = self._features(obs)
+        inputs = jnp.concatenate([features, previous], axis=-1)
+        if isinstance(self.cell, GRU | LSTM):
+            inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection")(inputs)
+        return features, inputs
+
+    def remember(self, state: PyTree, inputs: Array) -> tuple[PyTree, Array]:
+        after, outputs = self.cell(state, inputs)
+        if jnp.ndim(outputs) != 2:
+            raise ValueError(f"memory must map [B, D] inputs to [B, H] outputs, but gave shape {jnp.shape(outputs)}.")
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), after, state), outputs
+
+    @nn.nowrap
+    def initial_state(self, batch_size: int) -> PyTree:
+        """The memory at the start of an episode."""
+        example = spaces.zeros(self.spec.observation_space, (1,)), jnp.zeros((1, self.previous_size))
+        (_, inputs), _ = jax.eval_shape(lambda: self.init_with_output(jax.random.key(0), *example, method="embed"))
+        return self._blank((batch_size, inputs.shape[-1]))
+
+    @nn.nowrap
+    def recall(self, params: PyTree, history: History, member: int = 0) -> tuple[Array, PyTree]:
+        """For each step after the burn-in, what the head is given and the state that the step leaves."""
+        state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
+        if history.burn_in:
+            early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))
+            _, states = self._unroll(jax.lax.stop_gradient(params), state, early, history.skipped)
+            state = jax.tree.map(lambda x: x[-1], states)
+        return self._unroll(params, state, steps, None)
+
+    @nn.nowrap
+    def finish(self, params: PyTree, recalled: Array, actions: Array | None = None) -> PyTree:
+        """The head's outputs on what `recall` gave."""
+
+        def conclude(*inputs: Array) -> PyTree:
+            return self.apply({"params": params}, *inputs, method="conclude")
+
+        return over_one_batch_axis(conclude, recalled.shape[:-1], recalled, actions)
+
+    @nn.nowrap
+    def run(self, params: PyTree, inputs: History, actions: Array | None = None, *, member: int = 0) -> PyTree:
+        recalled, _ = self.recall(params, inputs, member)
+        if inputs.at is not None:
+            recalled = jnp.take_along_axis(recalled, inputs.at[..., None], axis=0)
+        return self.finish(params, recalled, actions)
+
+    @nn.nowrap
+    def _blank(self, input_shape: tuple[int, ...]) -> PyTree:
+        state = self.cell.initialize_carry(jax.random.key(0), (1, input_shape[-1]))
+        return jax.tree.map(lambda x: jnp.repeat(x, input_shape[0], axis=0), state)
+
+    @nn.nowrap
+    def _unroll(self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None) -> tuple[Array, PyTree]:
+        obs, previous, first = steps
+
+        def call(method: str) -> Any:
+            return lambda *arguments: self.apply({"params": params}, *arguments, method=method)
+
+        def step(state: PyTree, given: PyTree) -> tuple[PyTree, PyTree]:
+            inputs, is_first, is_skipped = given
+            after, outputs = call("remember")(select(is_first, self._blank(inputs.shape), state), inputs)
+            after = after if is_skipped is None else select(is_skipped, state, after)
+            return after, (outputs, after)
+
+        features, inputs = over_one_batch_axis(call("embed"), first.shape, self.conform(obs)[0], previous)
+        if len(first) == 1:  # As in acting. A loop would cost more than its body.
+            outputs, states = jax.tree.map(lambda x: x[None], step(state, merge_axes((inputs, first, skipped), 2))[1])
+        else:
+            _, (outputs, states) = jax.lax.scan(step, state, (inputs, first, skipped))
+        return jnp.concatenate([outputs, features], axis=-1), states
+
+
+def _split(time: int) -> tuple[slice, slice]:
+    return slice(time), slice(time, None)
