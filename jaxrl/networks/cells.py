@@ -13,7 +13,11 @@ from jaxrl.networks.torsos import dense
 
 
 class GRU(nn.Module):
-    """A gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product."""
+    """A gated recurrent unit (Cho et al., 2014), with the reset gate applied after the product.
+
+    Its units begin with time constants from 2 to about 20 steps (after Tallec and Ollivier, 2018). With all at 2,
+    nothing is left of an observation, or of its gradient, some twenty steps on.
+    """
 
     size: int
     gates: ClassVar[int] = 3
@@ -23,7 +27,7 @@ class GRU(nn.Module):
         reset_in, keep_in, new_in = jnp.split(projected, 3, axis=-1)
         reset, keep, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
         candidate = jnp.tanh(new_in + nn.sigmoid(reset_in + reset) * new)
-        state = candidate + nn.sigmoid(keep_in + keep) * (state - candidate)
+        state = candidate + nn.sigmoid(keep_in + keep + jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32)) * (state - candidate)
         return state, state
 
     @nn.nowrap

@@ -76,7 +76,8 @@ class RecurrentModel(Model):
         state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
         if history.burn_in:
             early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))
-            _, states = self._unroll(jax.lax.stop_gradient(params), state, early, history.skipped)
+            fixed, state, early = jax.lax.stop_gradient((params, state, early))
+            _, states = self._unroll(fixed, state, early, history.skipped)
             state = jax.tree.map(lambda x: x[-1], states)
         return self._unroll(params, state, steps, None)
 

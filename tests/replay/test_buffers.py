@@ -1,5 +1,7 @@
 """The contract of every buffer with every sampler, and what is special to the item buffer."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -52,7 +54,15 @@ class Steps:
         return sample.data.obs
 
 
-KINDS = pytest.mark.parametrize("kind", [Items, Steps])
+class Windows(Steps):
+    make = functools.partial(replay.SequenceBuffer, length=1)
+
+    @staticmethod
+    def numbers(sample):
+        return sample.data.obs[0]
+
+
+KINDS = pytest.mark.parametrize("kind", [Items, Steps, Windows])
 SAMPLERS = pytest.mark.parametrize("sampler", [replay.Uniform(), EXACT], ids=["uniform", "prioritized"])
 add = jax.jit(lambda kind, buffer, state, numbers: kind.add(buffer, state, numbers), static_argnums=0)
 draw = jax.jit(lambda buffer, state: buffer.sample(KEY, state, batch_size=8000))

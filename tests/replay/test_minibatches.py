@@ -45,3 +45,10 @@ def test_a_remainder_is_dropped_only_on_request():
 def test_leaves_of_different_lengths_are_named():
     with pytest.raises(ValueError, match=r"data\['b'\] has shape \(3,\) but data\['a'\] has \(4,\)"):
         replay.minibatches(KEY, {"a": np.zeros(4), "b": np.zeros(3)}, batch_size=1)
+
+
+def test_time_first_sequences_stay_whole():
+    data = np.arange(6) + 10 * np.arange(3)[:, None]
+    batches = replay.minibatches(KEY, data, 2, axis=1)
+    assert batches.shape == (3, 3, 2)
+    assert sorted(batches.swapaxes(1, 2).reshape(6, 3).tolist()) == data.T.tolist()
