@@ -82,7 +82,11 @@ def outputs_in_update(agent, learner, batch):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"memory": "gru"}, {"memory": "lstm", "shared_network": True}, {"memory": nn.OptimizedLSTMCell(5), "kl_coef": 1.0}],
+    [
+        {"memory": "gru"},
+        {"memory": "lstm", "shared_network": True},
+        {"memory": nn.OptimizedLSTMCell(5), "kl_coef": 1.0},
+    ],
     ids=["gru", "lstm", "own"],
 )
 def test_ppo_replays_the_log_probabilities_of_acting_across_episode_ends(settings):
@@ -101,7 +105,9 @@ def test_ppo_replays_the_log_probabilities_of_acting_across_episode_ends(setting
 
     # Which means something only if the memory matters, and is cleared.
     for name, wrong in (("first", False), ("states", 0.0), ("previous", 0.0)):
-        memory = batch.memory | {name: jax.tree.map(functools.partial(jnp.full_like, fill_value=wrong), batch.memory[name])}
+        memory = batch.memory | {
+            name: jax.tree.map(functools.partial(jnp.full_like, fill_value=wrong), batch.memory[name])
+        }
         assert approx_kl(agent, learner, batch.replace(memory=memory)) > 1e-5
 
 
@@ -195,7 +201,9 @@ def test_a_built_in_cell_follows_its_equations(kind):
     kernel, bias = rng.normal(size=(2, 2 * kind.gates)), rng.normal(size=2 * kind.gates)
     ours = cell.apply({"params": {"Dense_0": {"kernel": kernel, "bias": bias}}}, h if kind is GRU else (c, h), x)[1]
     a, b = np.split(x, kind.gates, 1), np.split(h @ kernel + bias, kind.gates, 1)
-    gate = [1 / (1 + np.exp(-(a[i] + b[i] + (i == 1) * np.array([0, 3] if kind is GRU else 1)))) for i in range(kind.gates)]
+    gate = [
+        1 / (1 + np.exp(-(a[i] + b[i] + (i == 1) * np.array([0, 3] if kind is GRU else 1)))) for i in range(kind.gates)
+    ]
     if kind is GRU:
         close(ours, gate[1] * h + (1 - gate[1]) * np.tanh(a[2] + gate[0] * b[2]))
     else:

@@ -62,7 +62,9 @@ def by_hand(weights, nudges, *, zero_first=False, last_only=False):
         j -= q(learner.critic.params, obs[t], seen, action, write).sum() / 6
         goal = batch.rewards[t] + 0.5 * q(learner.target["critic"], obs[t + 1], write, *target.step(obs[t + 1], write))
         taken = batch.actions[t] / 2 - 1
-        b += 10 * ((q(learner.critic.params, obs[t], memory, taken, write) - jax.lax.stop_gradient(goal)) ** 2).sum() / 6
+        b += (
+            10 * ((q(learner.critic.params, obs[t], memory, taken, write) - jax.lax.stop_gradient(goal)) ** 2).sum() / 6
+        )
         memory = write
     return jnp.stack([j, b, (write * batch.obs["gradient"][3]).sum() / 6])
 
@@ -96,7 +98,9 @@ def test_each_part_follows_the_gradient_of_its_own_losses_and_the_critic_of_none
     after, out = jax.jit(agent.update)(KEY, learner, batch)
     at_weights, at_memories = slopes(**options)
     for part, shares, rate in (("actor", actor, 1.0), ("writer", writer, 1.0 if agent.shared_optimizer else 0.5)):
-        for new, old, slope in zip(*map(jax.tree.leaves, (after.weights[part], learner.weights[part], at_weights[part])), strict=True):
+        for new, old, slope in zip(
+            *map(jax.tree.leaves, (after.weights[part], learner.weights[part], at_weights[part])), strict=True
+        ):
             close(new, old - rate * np.tensordot(shares, slope, 1), 1e-4)
     close(out.gradients, 6 * np.tensordot(writer, at_memories, 1), 1e-4)
     assert all(leaf[1].any() for leaf in jax.tree.leaves(at_weights))

@@ -1,0 +1,47 @@
+"""What the learning benchmarks share: training a preset over seeds, and a table whose targets set the exit status."""
+
+import argparse
+import sys
+
+import numpy as np
+
+import jaxrl
+
+SEEDS = range(5)  # Presets are tuned on others.
+EPISODES = 100
+
+
+def score(policy, env):
+    return jaxrl.evaluate(policy, env, episodes=EPISODES, seed=1000).mean_return
+
+
+def preset_scores(algorithm, task, **overrides):
+    """The steps, and for each seed the final greedy policy's mean return."""
+    config = jaxrl.presets.load(algorithm, task, overrides=overrides)
+    steps = config.options["steps"]
+    results = (jaxrl.train(config.agent, config.env, steps=steps, seed=seed, progress=False) for seed in SEEDS)
+    return steps, np.array([score(result.policy, config.env) for result in results])
+
+
+def summary(scores, digits=0):
+    """The median and the range."""
+    median, low, high = (f"{value:.{digits}f}" for value in (np.median(scores), np.min(scores), np.max(scores)))
+    return f"{median} ({low} to {high})"
+
+
+def interval(scores):
+    """Student's 95% interval of the mean of five seeds."""
+    half = 2.776 * np.std(scores, ddof=1) / np.sqrt(len(scores))
+    return np.mean(scores) - half, np.mean(scores) + half
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def main(description, parts):
+    """Run the chosen parts. Each gives the targets that it missed."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    if missed := [target for name in parser.parse_args().only for target in parts[name]()]:
+        sys.exit(f"Missed: {'; '.join(missed)}.")
