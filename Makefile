@@ -26,11 +26,11 @@ lint: .venv/installed
 bench: .venv/installed .venv-rejax/installed
 	$(BIN)/python benchmarks/speed.py --peer-python .venv-rejax/bin/python
 
-.venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,export,plot,tensorboard,video]'
+.venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,data,export,plot,tensorboard,video]'
 .venv/installed: pyproject.toml constraints.txt
 
-.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,envpool,mujoco]'
-.venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt
+.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco]' -r tests/extras/host/peers.txt
+.venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt tests/extras/host/peers.txt
 
 .venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,gymnax,playground]'
 .venv-jax/installed: pyproject.toml tests/extras/jax/constraints.txt

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl import (
         agents,
+        data,
         distributions,
         envs,
         exploration,
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
         presets,
         replay,
         returns,
+        rewards,
         schedules,
         targets,
         training,
     )
-    from jaxrl.agents import DDPG, DQN, PPO, SAC, TD3, MemoryDDPG
+    from jaxrl.agents import BC, DDPG, DQN, MARWIL, PPO, SAC, TD3, MemoryDDPG
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
     from jaxrl.core.spaces import Spec
@@ -35,18 +37,21 @@ if TYPE_CHECKING:
         load,
         load_policy,
         plot,
-        record,
+        record_video,
         run,
         start,
         sweep,
         train,
+        train_offline,
     )
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "BC",
     "DDPG",
     "DQN",
+    "MARWIL",
     "PPO",
     "SAC",
     "TD3",
@@ -57,6 +62,7 @@ __all__ = [
     "StopTraining",
     "TrainingError",
     "agents",
+    "data",
     "distributions",
     "envs",
     "evaluate",
@@ -70,9 +76,10 @@ __all__ = [
     "normalize",
     "plot",
     "presets",
-    "record",
+    "record_video",
     "replay",
     "returns",
+    "rewards",
     "run",
     "schedules",
     "start",
@@ -80,12 +87,13 @@ __all__ = [
     "sweep",
     "targets",
     "train",
+    "train_offline",
     "training",
 ]
 
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
-    "agents": ("DDPG", "DQN", "MemoryDDPG", "PPO", "SAC", "TD3"),
+    "agents": ("BC", "DDPG", "DQN", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),
     "core.spaces": ("Spec",),
@@ -98,7 +106,8 @@ _HOMES = {
         "load",
         "load_policy",
         "plot",
-        "record",
+        "record_video",
+        "train_offline",
         "run",
         "start",
         "sweep",

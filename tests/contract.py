@@ -12,7 +12,7 @@ import jaxrl
 from jaxrl import replay
 from jaxrl.agents import off_policy
 from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.host.env import seeds_from
 from tests.helpers import KEY
 

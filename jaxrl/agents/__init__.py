@@ -2,6 +2,7 @@
 
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.marwil import BC, MARWIL
 from jaxrl.agents.memory_ddpg import MemoryDDPG, MemoryOutput
 from jaxrl.agents.normalizers import update_normalizers
 from jaxrl.agents.ppo import PPO, PPOBatch
@@ -10,8 +11,10 @@ from jaxrl.agents.updating import LossContext, UpdateOutput
 from jaxrl.core.protocols import Agent, Decision, Policy
 
 __all__ = [
+    "BC",
     "DDPG",
     "DQN",
+    "MARWIL",
     "PPO",
     "SAC",
     "TD3",
@@ -26,4 +29,6 @@ __all__ = [
     "update_normalizers",
 ]
 
+# Those that `train` runs, and with those of `train_offline` alone, all.
 ALGORITHMS = {agent.__name__.lower(): agent for agent in (DDPG, DQN, MemoryDDPG, PPO, SAC, TD3)}
+AGENTS = ALGORITHMS | {"bc": BC, "marwil": MARWIL}

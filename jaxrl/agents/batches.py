@@ -50,7 +50,7 @@ class Batch(Transitions):
 
 
 def prepare(agent: Settings, learner: Any, batch: Transitions | Sequences) -> Batch:
-    kind = Transitions if agent.memory is None else Sequences
+    kind = Transitions if getattr(agent, "memory", None) is None else Sequences
     if not isinstance(batch, kind):
         raise TypeError(f"batch must be a jaxrl.replay.{kind.__name__}, but is a {type(batch).__name__}.")
     if isinstance(batch, Transitions):
@@ -114,6 +114,8 @@ def _history(agent: Settings, learner: Any, batch: Sequences) -> History:
     """Of all T + 1 observations. Sequences without a stored memory begin with a blank one."""
     mask, after = jnp.asarray(batch.mask, bool), recurrence.after_steps(agent, learner.spec, batch)
     start = recurrence.blank_start(agent, learner, mask.shape[1]) if batch.memory is None else batch.memory
+    if not isinstance(start, dict) or start.keys() != {"states", "previous"}:
+        raise TypeError("batch.memory must come from rollouts that have been through agent.with_memories.")
     follows = jnp.concatenate([jnp.zeros_like(mask[:1]), mask])
     first = jnp.concatenate([jnp.asarray(batch.first, bool), jnp.zeros_like(mask[:1])])
     return History(

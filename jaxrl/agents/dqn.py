@@ -73,6 +73,8 @@ class DQN(Record):
     store = off_policy.store
     learn = off_policy.learn
     end_episodes = off_policy.end_episodes
+    with_memories = off_policy.with_memories
+    sample = off_policy.sample
 
     def __post_init__(self) -> None:
         settings.check(self)

@@ -115,7 +115,8 @@ class MemoryDDPG(Record):
     store = memory_states.store
     learn = memory_states.learn
     end_episodes = memory_states.end_episodes
-    with_memories = staticmethod(memory_states.with_memories)
+    with_memories = memory_states.with_memories
+    sample = memory_states.sample
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -149,7 +150,7 @@ class MemoryDDPG(Record):
         """[T, B] the critic's value of the greedy action and write, with the memories in a rollout of the policy."""
         if not isinstance(rollout, Rollout):
             raise TypeError("with memory, an observation has no value alone; pass a Rollout of the exploring policy.")
-        memory = memory_states.with_memories(rollout).obs["memory"]
+        memory = self.with_memories(rollout).obs["memory"]
         return self._greedy_value(learner, learner.weights, learner.normalizers.obs(rollout.obs), memory)
 
     def update(

@@ -21,7 +21,7 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.networks.model import Model
-from jaxrl.replay import SequenceBuffer, Uniform
+from jaxrl.replay import SequenceBuffer, Sequences, Uniform
 from jaxrl.replay.base import BufferState
 
 _EPISODES_COUNTED = 10_000
@@ -46,7 +46,9 @@ class WritingPolicy(NetworkPolicy):
         written = memory["written"] if first is None else jnp.where(jnp.asarray(first)[:, None], 0.0, memory["written"])
         action, write = self.step(obs, written)
         if self.write_noise is not None:
-            write = jnp.clip(write + self.write_noise * jax.random.normal(write_key, write.shape), -1.0, 1.0)
+            write = jnp.clip(
+                write + self.write_noise * jax.random.normal(write_key, write.shape, write.dtype), -1.0, 1.0
+            )
         decision = self._decide(act_key, memory["noise"], obs, action, first, at_random=self.is_random)
         return decision.replace(memory={"written": write, "noise": decision.memory}, extras=write)
 
@@ -70,8 +72,11 @@ class State(Record):
     refresh_phase: Array
 
 
-def with_memories(rollout: Rollout) -> Rollout:
-    """A rollout of the exploring policy, as replay stores it."""
+def with_memories(agent: Settings, rollout: Rollout) -> Rollout:
+    """A rollout of the exploring policy, as replay stores it. Recorded steps, which have no memory, get zeros."""
+    if rollout.memory is None:
+        blank = jnp.zeros((*rollout.rewards.shape, agent.memory_size), jnp.float32)
+        rollout = rollout.replace(memory={"written": blank}, extras=blank)
     if not isinstance(rollout.memory, dict) or rollout.first is None or rollout.extras is None:
         raise ValueError("a rollout needs first, and the memory and extras of MemoryDDPG's exploring policy.")
     first, zeros = jnp.asarray(rollout.first, jnp.uint8), jnp.zeros_like(rollout.extras)
@@ -99,7 +104,10 @@ def init(agent: Settings, key: Key, spec: Spec) -> State:
 
 def store(agent: Settings, state: State, rollout: Rollout) -> State:
     """Take a rollout into the buffers and the normalisers, without learning from it."""
-    stored, state = with_memories(rollout), state.replace(learner=update_normalizers(agent, state.learner, rollout))
+    stored, state = (
+        with_memories(agent, rollout),
+        state.replace(learner=update_normalizers(agent, state.learner, rollout)),
+    )
     if state.held_out is None:
         return state.replace(replay=_buffer(agent).add(state.replay, stored))
     valid = jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
@@ -149,6 +157,11 @@ def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: S
     return state, metrics | {f"validation_{name}": value for name, value in measured.items()}
 
 
+def sample(agent: Settings, key: Key, state: State) -> Sequences:
+    """A batch for `update`, from the state's replay."""
+    return off_policy.draw(agent, key, _buffer(agent), state, 0.0).data
+
+
 def _refreshed(agent: Settings, state: State) -> State:
     """Each iteration does its share, which needs no conditional and so no copy of the buffer."""
     policy = agent.policy(state.learner, explore=False)
@@ -157,8 +170,13 @@ def _refreshed(agent: Settings, state: State) -> State:
         _, write = policy.step(state.learner.normalizers.obs(before["obs"]), before["memory"])
         return {"memory": jnp.where(now["first"][:, None], 0.0, write)}
 
-    replay = _buffer(agent).rewrite(state.replay, rewritten, part=state.refresh_phase, parts=agent.refresh_period)
-    return state.replace(replay=replay, refresh_phase=(state.refresh_phase + 1) % agent.refresh_period)
+    share = {"part": state.refresh_phase, "parts": agent.refresh_period}
+    replay, held_out = (
+        each and _buffer(agent).rewrite(each, rewritten, **share) for each in (state.replay, state.held_out)
+    )
+    return state.replace(
+        replay=replay, held_out=held_out, refresh_phase=(state.refresh_phase + 1) % agent.refresh_period
+    )
 
 
 def _buffer(agent: Settings) -> SequenceBuffer:

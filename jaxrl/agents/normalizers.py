@@ -26,10 +26,11 @@ class Normalizers(Record):
         example = spaces.zeros(spec.observation_space)
         if masks.present(spec):  # Only floating-point leaves are standardised, and a mask must not be.
             example[masks.KEY] = jax.tree.map(lambda flags: flags != 0, example[masks.KEY])
+        scales_rewards = getattr(agent, "normalize_rewards", False)
         return cls(
             obs_stats=normalize.init(example) if agent.normalize_observations else None,
-            return_stats=normalize.init(0.0) if agent.normalize_rewards else None,
-            running_returns=jnp.zeros(spec.num_envs, jnp.float32) if agent.normalize_rewards else None,
+            return_stats=normalize.init(0.0) if scales_rewards else None,
+            running_returns=jnp.zeros(spec.num_envs, jnp.float32) if scales_rewards else None,
         )
 
     def obs(self, obs: PyTree) -> PyTree:

@@ -15,7 +15,7 @@ from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
-from jaxrl.replay import SequenceBuffer, TransitionBuffer
+from jaxrl.replay import Sample, SequenceBuffer, TransitionBuffer
 from jaxrl.replay.base import BufferState
 from jaxrl.replay.steps import StepBuffer
 from jaxrl.schedules import Scheduled
@@ -53,7 +53,7 @@ def empty(replay: StepBuffer, spec: Spec, rollout_length: int, **examples: PyTre
         return replay.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
 
     form = jax.eval_shape(build)
-    needed = replay.rows_needed(rollout_length, frames=form.storage.rows.stacks.depth) * spec.num_envs
+    needed = replay.rows_needed(rollout_length, frames=spaces.stack_depth(spec.observation_space)) * spec.num_envs
     if replay.capacity < needed:
         raise ValueError(
             f"buffer_size is {replay.capacity}, but {spec.num_envs} environments with rollout_length "
@@ -63,9 +63,20 @@ def empty(replay: StepBuffer, spec: Spec, rollout_length: int, **examples: PyTre
     return build()
 
 
+def with_memories(agent: Settings, rollout: Rollout) -> Rollout:
+    """A rollout of the exploring policy, with the `memory` that `update` needs of replayed sequences."""
+    return rollout if agent.memory is None else rollout.replace(memory=recurrence.starts_of(agent, rollout))
+
+
 def store(agent: Settings, state: State, rollout: Rollout) -> State:
     """Take a rollout into the buffer and the normalisers, without learning from it."""
-    kept = rollout if agent.memory is None else rollout.replace(memory=recurrence.starts_of(agent, rollout))
+    if agent.memory is not None and rollout.memory is None:  # Recorded steps. They rely on the burn-in.
+        blank = recurrence.blank_start(agent, state.learner, rollout.rewards.shape[1])
+        kept = rollout.replace(
+            memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (len(rollout.rewards), *x.shape)), blank)
+        )
+    else:
+        kept = with_memories(agent, rollout)
     replay = buffer(agent).add(state.replay, kept)
     return State(learner=update_normalizers(agent, state.learner, rollout), replay=replay)
 
@@ -84,14 +95,12 @@ def replayed(
     agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar, write_back: WriteBack | None = None
 ) -> tuple[Any, Metrics]:
     """Sample, update and set priorities, `updates` times."""
-    has_windows = isinstance(replay, SequenceBuffer)
 
     def step(state: Any, keys: Key) -> tuple[Any, Metrics]:
-        count = windows_per_batch(agent) if has_windows else agent.batch_size
-        sample = replay.sample(keys[0], state.replay, count, progress=progress)
+        sample = draw(agent, keys[0], replay, state, progress)
         learner, out = agent.update(keys[1], state.learner, sample.data, progress=progress)
         stored, metrics = replay.update_priorities(state.replay, sample.ids, out.priorities), out.metrics
-        if has_windows:  # The first may not be whole yet.
+        if isinstance(replay, SequenceBuffer):  # The first may not be whole yet.
             idle = state.learner, dict.fromkeys(metrics, 0.0)
             learner, metrics = select(sample.valid.any(), (learner, metrics), idle)
         return state.replace(
@@ -100,6 +109,16 @@ def replayed(
 
     state, metrics = jax.lax.scan(step, state, jax.random.split(key, (agent.updates, 2)))
     return state, jax.tree.map(jnp.mean, metrics)
+
+
+def sample(agent: Settings, key: Key, state: State) -> Any:
+    """A batch for `update`, from the state's replay."""
+    return draw(agent, key, buffer(agent), state, 0.0).data
+
+
+def draw(agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar) -> Sample:
+    count = windows_per_batch(agent) if isinstance(replay, SequenceBuffer) else agent.batch_size
+    return replay.sample(key, state.replay, count, progress=progress)
 
 
 def windows_per_batch(agent: Settings) -> int:

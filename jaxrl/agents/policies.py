@@ -10,8 +10,9 @@ import numpy as np
 from jaxrl import exploration, normalize
 from jaxrl.agents import models
 from jaxrl.agents.normalizers import standardized
-from jaxrl.core import actions, masks, soundness, spaces, tidying
+from jaxrl.core import actions, soundness, spaces, tidying
 from jaxrl.core.protocols import Decision
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree, Scalar
@@ -157,19 +158,3 @@ def seen_by(model: Model, stats: normalize.Stats | None, obs: PyTree) -> PyTree:
         mean, variance = (spaces.without(moment, model.withheld) for moment in (stats.mean, stats.variance))
         stats = stats.replace(mean=mean, variance=variance)
     return standardized(stats, model.conform(obs)[0])
-
-
-class RandomPolicy(Record):
-    """Uniformly random actions, among those that are allowed. It passes any memory on."""
-
-    spec: Spec = static()
-
-    def init_memory(self, key: Key, num_envs: int) -> None:
-        return None
-
-    def act(
-        self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
-    ) -> Decision:
-        space, batch_size = self.spec.action_space, jnp.shape(jax.tree.leaves(obs)[0])[0]
-        drawn = actions.uniform(key, space, batch_size, masks.allowed(self.spec, obs))
-        return Decision(action=actions.to_env(space, drawn), memory=memory)

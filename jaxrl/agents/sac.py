@@ -83,6 +83,8 @@ class SAC(Record):
     store = off_policy.store
     learn = off_policy.learn
     end_episodes = off_policy.end_episodes
+    with_memories = off_policy.with_memories
+    sample = off_policy.sample
 
     def __post_init__(self) -> None:
         settings.check(self)

@@ -166,6 +166,10 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "alpha": (_positive, "The temperature, or its first value if it is learned."),
     "learn_alpha": (_flag, "Adapt the temperature to meet the target entropy."),
     "target_entropy": (optional(checks.number), "None is -(action size), or half the most for discrete actions."),
+    # MARWIL.
+    "beta": (_scheduled, "How much advantages count; 0 is behaviour cloning."),
+    "max_weight": (_positive, "The most that one action counts."),
+    "scale_rate": (partial(_share, above=True), "How far the advantages' mean square moves to each batch's."),
     # MemoryDDPG.
     "writer_learning_rate": (_scheduled, "The writer's step size, or a schedule of it."),
     "writer_l2_coef": (optional(_not_negative), "As l2_coef, for the writer."),

@@ -24,11 +24,11 @@ def agents_for(action_space: Space) -> list[str]:
 
 
 def check(agent: object, spec: Spec) -> None:
-    """Refuse an action space that the agent cannot serve, and say which agents can."""
+    """Refuse an action space that the agent cannot serve, and say which can. One that is not listed serves all."""
     if not isinstance(spec, Spec):
         raise TypeError(f"spec must be a jaxrl.Spec, such as env.spec, but is a {type(spec).__name__}.")
-    name = next(cls.__name__ for cls in type(agent).__mro__ if cls.__name__ in _SERVES)
+    name = next((cls.__name__ for cls in type(agent).__mro__ if cls.__name__ in _SERVES), None)
     able = agents_for(spec.action_space)
-    if name not in able:
+    if name is not None and name not in able:
         choice = " or ".join(filter(None, [", ".join(able[:-1]), able[-1]]))
         raise ValueError(f"{name} cannot act in {spec.action_space}; use {choice}.")

@@ -15,6 +15,7 @@ from jaxrl.core import names
 
 _COMMANDS = {
     "train": "Train an agent on a task: jaxrl train ppo CartPole-v1",
+    "train-offline": "Train on recorded episodes: jaxrl train-offline bc episodes.npz",
     "sweep": "Train seeds x settings: jaxrl sweep ppo CartPole-v1 --grid gamma=0.9,0.99",
     "eval": "Evaluate or record a saved run's policy: jaxrl eval runs/a",
     "plot": "Draw the learning curves of saved runs: jaxrl plot runs",
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command in ("-h", "--help"):
             print("usage: jaxrl COMMAND ...\n\nFunctional reinforcement learning in JAX.\n")
-            print(*(f"  {name:<7}{summary}" for name, summary in _COMMANDS.items()), sep="\n")
+            print(*(f"  {name:<15}{summary}" for name, summary in _COMMANDS.items()), sep="\n")
             print("\nEach command has its own --help.")
         elif command == "--version":
             print(f"jaxrl {__version__}")
@@ -52,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(command: str, arguments: Sequence[str]) -> int:
-    module = importlib.import_module(f"jaxrl.cli.{command}_command")
+    module = importlib.import_module(f"jaxrl.cli.{command.replace('-', '_')}_command")
     from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
     from jaxrl.training import TrainingError
 

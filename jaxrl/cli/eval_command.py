@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     policy, seed = training.load_policy(given["folder"], best=given["best"]), values.read("seed", given["seed"])
     if given["video"]:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
-        training.record(policy, env, given["video"], seed=seed)
+        training.record_video(policy, env, given["video"], seed=seed)
     score = training.evaluate(policy, env, episodes=values.read("episodes", given["episodes"]), seed=seed)
 
     if given["json"]:

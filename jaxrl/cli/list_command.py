@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl import envs, presets
-from jaxrl.agents import support
+from jaxrl.agents import AGENTS, support
 from jaxrl.cli.parsing import Parser
 from jaxrl.envs.registry import BACKENDS
 
@@ -11,7 +11,8 @@ from jaxrl.envs.registry import BACKENDS
 def main(arguments: Sequence[str]) -> int:
     Parser(prog="jaxrl list", description="Show the algorithms, the tasks and the presets.").parse(arguments)
     tuned = presets.names()
-    print(f"Algorithms: {' '.join(tuned)}\n\nTasks, with the algorithms that can act in them (* has a preset):")
+    print(f"Algorithms: {' '.join(tuned)}\nOffline only: {' '.join(name for name in AGENTS if name not in tuned)}")
+    print("\nTasks, with the algorithms that can act in them (* has a preset):")
     width = max(map(len, envs.tasks()))
     for task in envs.tasks():
         able = [name.lower() for name in support.agents_for(envs.make(task).action_space)]

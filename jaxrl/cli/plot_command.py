@@ -13,7 +13,7 @@ in a band of its 95 percent interval."""
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(prog="jaxrl plot", description=_DESCRIPTION)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, sweeps, or folders that hold some.")
-    parser.add_argument("--metric", default="episode_return", help="A column of metrics.csv. [episode_return]")
+    parser.add_argument("--metric", help="A column of metrics.csv. [episode_return; offline, a loss]")
     parser.add_argument("--out", default="curves.png", metavar="FILE", help="A .png, .svg or .pdf file. [curves.png]")
     given = parser.parse(arguments)
     figure = extras.load("matplotlib.figure", extra="plot").Figure(figsize=(7, 4), layout="constrained")

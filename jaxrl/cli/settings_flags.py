@@ -1,35 +1,40 @@
-"""The arguments that `jaxrl train` and `jaxrl sweep` share."""
+"""The arguments that the commands which train share."""
 
 import argparse
 from collections.abc import Sequence
 from typing import Any
 
 from jaxrl import presets
-from jaxrl.agents import ALGORITHMS, values
+from jaxrl.agents import AGENTS, values
 from jaxrl.cli.parsing import Parser
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
+_TASK = ("task", "A name from jaxrl list, a Gymnasium id, or a task of --backend.")
 _LISTS = ("hidden", "critic_only")
 
 
 def config_from(given: dict[str, Any], out: str | None) -> presets.Config:
     """Take the command's own arguments out of `given` first."""
     algorithm, task, file = (given.pop(name) for name in ("algorithm", "task", "config"))
-    given |= {name: ",".join(word.strip(",") for word in given[name]) for name in _LISTS if name in given}
-    if out is None:  # A saved run's settings may have an interval.
-        given.setdefault("checkpoint_every", None)
-    return presets.load(algorithm, task, file=file, overrides=given)
+    return presets.load(algorithm, task, file=file, overrides=overrides_in(given, out))
 
 
-def parser_for(command: str, summary: str, arguments: Sequence[str]) -> Parser:
+def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
+    lists = {name: ",".join(word.strip(",") for word in given[name]) for name in _LISTS if name in given}
+    return ({"checkpoint_every": None} if out is None else {}) | given | lists  # A saved run's settings may have one.
+
+
+def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: tuple[str, str] = _TASK) -> Parser:
     """The flags depend on the algorithm, which is the first argument."""
     parser = Parser(
-        prog=f"jaxrl {command}", usage="%(prog)s ALGORITHM TASK [flags]", description=f"{summary} {_DESCRIPTION}"
+        prog=f"jaxrl {command}",
+        usage=f"%(prog)s ALGORITHM {source[0].upper()} [flags]",
+        description=f"{summary} {_DESCRIPTION}",
     )
-    parser.add_argument("algorithm", help=f"One of {', '.join(ALGORITHMS)}. Name one before --help to see its flags.")
-    parser.add_argument("task", help="A name from jaxrl list, a Gymnasium id, or a task of --backend.")
+    parser.add_argument("algorithm", help=f"One of {', '.join(AGENTS)}. Name one before --help to see its flags.")
+    parser.add_argument(source[0], help=source[1])
     parser.add_argument("--config", metavar="FILE", help="A TOML or JSON file of settings.")
     parser.add_argument("--out", metavar="DIR", help="A folder to save in. The same command again resumes from it.")
     parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
@@ -39,7 +44,7 @@ def parser_for(command: str, summary: str, arguments: Sequence[str]) -> Parser:
         if arguments[0].startswith("-"):
             parser.error("the algorithm comes first, before any flag")
         known = settings_of(arguments[0].lower())
-        defaults |= vars(ALGORITHMS[arguments[0].lower()]())
+        defaults |= vars(AGENTS[arguments[0].lower()]())
 
     group = parser.add_argument_group("settings, with their defaults where there is no preset")
     for name, setting in known.items():

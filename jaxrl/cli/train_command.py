@@ -4,8 +4,10 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from typing import Any
 
-from jaxrl import training
+from jaxrl import data, training
+from jaxrl.cli.parsing import Parser
 from jaxrl.cli.settings_flags import config_from, parser_for
 from jaxrl.training.saving.files import TENSORBOARD
 
@@ -13,20 +15,22 @@ from jaxrl.training.saving.files import TENSORBOARD
 def main(arguments: Sequence[str]) -> int:
     began = time.perf_counter()
     parser = parser_for("train", "Train an agent, then evaluate its greedy policy.", arguments)
-    parser.add_argument("--tensorboard", action="store_true", help="Write event files into the --out folder.")
+    parser.add_argument(
+        "--prefill", metavar="DATA", help="Recorded episodes to start an off-policy agent's replay with."
+    )
+    add_logging(parser)
     given = parser.parse(arguments)
-    task, (out, progress, tensorboard) = given["task"], (given.pop(name) for name in ("out", "progress", "tensorboard"))
-    if tensorboard and out is None:
-        parser.error("--tensorboard needs --out")
-    loggers = [training.TensorBoard(os.path.join(out, TENSORBOARD))] if tensorboard else []
+    loggers = loggers_for(parser, given)
+    task, (out, progress, prefill) = given["task"], (given.pop(name) for name in ("out", "progress", "prefill"))
     config = config_from(given, out)
     result = training.train(
         config.agent,
         config.env,
         **config.options,
+        prefill=prefill and data.load(prefill, max_episode_steps=getattr(config.env, "max_episode_steps", None)),
         out=out,
         progress=progress,
-        callbacks=[_print_evaluation],
+        callbacks=[print_evaluation],
         loggers=loggers,
     )
 
@@ -39,6 +43,19 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _print_evaluation(report: training.Report) -> None:
+def add_logging(parser: Parser) -> None:
+    parser.add_argument("--tensorboard", action="store_true", help="Write event files into the --out folder.")
+
+
+def loggers_for(parser: Parser, given: dict[str, Any]) -> list[training.Logger]:
+    """Takes the flag out of `given`."""
+    if not given.pop("tensorboard"):
+        return []
+    if given["out"] is None:
+        parser.error("--tensorboard needs --out")
+    return [training.TensorBoard(os.path.join(given["out"], TENSORBOARD))]
+
+
+def print_evaluation(report: training.Report) -> None:
     if not math.isnan(score := report.metrics.get("eval_return", math.nan)):
         print(f"step {report.step:,}: evaluation return {score:.1f}", flush=True)

@@ -45,8 +45,9 @@ class Rollout(Record):
 
     @property
     def episode_ids(self) -> Array:
-        """For each step, how many of its environment's episodes have ended before it in this rollout."""
-        return self.ended.cumsum(0) - self.ended
+        """Numbers that count up at each new episode of an environment. A filler step has one to itself."""
+        is_last = self.ended if self.valid is None else self.ended | ~self.valid | ~jnp.roll(self.valid, -1, axis=0)
+        return is_last.cumsum(0) - is_last
 
     def checked_shape(self) -> tuple[int, ...]:
         """`(T, B)`, provided that all fields agree on it."""

@@ -37,6 +37,11 @@ def of_decisions(spec: Spec, obs: PyTree, actions: PyTree) -> Flags:
     return of_observations(spec, obs, 1, acted_on=True) + of_numbers("action", actions, 1)
 
 
+def any_in(tree: PyTree) -> Array:
+    """Whether any number in the pytree is not finite."""
+    return jnp.array([flag for _, flag in of_numbers("", tree, 0)], bool).any()
+
+
 def first_raised(flags: Flags, where: Array) -> Array:
     """The place in `flags` of the first one that is set for any of these examples; -1 if none is."""
     raised = jnp.array([False, *((flag & where).any() for _, flag in flags)])

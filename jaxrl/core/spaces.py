@@ -168,6 +168,11 @@ def stack_axis(space: Space) -> int | None:
     return space.axis if isinstance(space, StackedBox) else None
 
 
+def stack_depth(space: Space) -> int:
+    """The most frames that a part of the space stacks; 1 if none does."""
+    return max(1 if (axis := stack_axis(leaf)) is None else leaf.shape[axis] for _, leaf in innermost(space)[0])
+
+
 def without(value: Any, keys: Sequence[str]) -> Any:
     """A `Dict` space, or a value of one, less those of the keys that it has. "a.b" is the key b within a."""
     if not keys or not isinstance(value, Mapping):

@@ -14,6 +14,7 @@ from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.masking import ObserveActionMask
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
+from jaxrl.envs.point_mass import PointMass
 from jaxrl.envs.registry import make, tasks
 from jaxrl.envs.vector import VectorEnv, from_jax
 
@@ -30,6 +31,7 @@ __all__ = [
     "ObserveActionMask",
     "Pendulum",
     "PendulumNoVel",
+    "PointMass",
     "StackedBox",
     "Step",
     "VectorEnv",

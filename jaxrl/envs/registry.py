@@ -15,6 +15,7 @@ from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.origin import Origin
 from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
+from jaxrl.envs.point_mass import PointMass
 from jaxrl.envs.vector import VectorEnv, from_jax
 
 Env: TypeAlias = VectorEnv | HostEnv
@@ -32,6 +33,7 @@ _TASKS: dict[str, tuple[Any, int | None]] = {
     "MountainCarContinuous-v0": (MountainCarContinuous(), 999),
     "Pendulum-v1": (Pendulum(), 200),
     "PendulumNoVel-v1": (PendulumNoVel(), 200),
+    "PointMass-v0": (PointMass(), 100),
 }
 
 

@@ -41,7 +41,7 @@ def frame_stack(env: VectorEnv, frames: int) -> VectorEnv:
     stacked: Any = _stacked_space(space, frames)
     if masks.present(env.spec):
         stacked[masks.KEY] = space[masks.KEY]  # type: ignore[index]
-    return _wrapped(env, _FrameStack, stacked, frames=frames)
+    return wrapped(env, _FrameStack, stacked, frames=frames)
 
 
 def time_feature(env: VectorEnv) -> VectorEnv:
@@ -58,7 +58,7 @@ def time_feature(env: VectorEnv) -> VectorEnv:
         raise ValueError(f"the observation has a key {_TIME!r} already.")
     else:
         timed = Dict((dict(space) if isinstance(space, Dict) else {"obs": space}) | {_TIME: left})
-    return _wrapped(env, _TimeFeature, timed, limit=env.max_episode_steps)
+    return wrapped(env, _TimeFeature, timed, limit=env.max_episode_steps)
 
 
 def action_repeat(env: VectorEnv, repeats: int) -> VectorEnv:
@@ -69,8 +69,8 @@ def action_repeat(env: VectorEnv, repeats: int) -> VectorEnv:
     repeats, limit = checks.count("repeats", repeats), _checked(env).max_episode_steps
     # A stack now moves on by several frames a step.
     space = _map_space(lambda leaf: leaf if spaces.stack_axis(leaf) is None else _box(leaf), env.observation_space)
-    wrapped = _wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)
-    return wrapped.replace(max_episode_steps=None if limit is None else -(-limit // repeats))
+    repeating = wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)
+    return repeating.replace(max_episode_steps=None if limit is None else -(-limit // repeats))
 
 
 def transform_observation(
@@ -84,15 +84,15 @@ def transform_observation(
     """
     example = spaces.zeros(_checked(env).observation_space)
     space = _widest_space(jax.eval_shape(function, example)) if space is None else space
-    return _wrapped(env, _TransformObservation, space, function=function)
+    return wrapped(env, _TransformObservation, space, function=function)
 
 
 def transform_reward(env: VectorEnv, function: Callable[[Array], Array]) -> VectorEnv:
     """Learn from `function(reward)`. The returns that are reported stay those of the task."""
-    return _wrapped(_checked(env), _TransformReward, env.observation_space, function=function)
+    return wrapped(_checked(env), _TransformReward, env.observation_space, function=function)
 
 
-class _Wrapper(HasSpec, Record):
+class Wrapper(HasSpec, Record):
     inner: Environment
     spec: Spec = static()
 
@@ -107,7 +107,7 @@ class _Wrapper(HasSpec, Record):
         return rendering.draw(self.inner, state[0] if has_own_state else state)
 
 
-class _FrameStack(_Wrapper):
+class _FrameStack(Wrapper):
     frames: int = static()
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
@@ -124,7 +124,7 @@ class _FrameStack(_Wrapper):
         return stack | {masks.KEY: obs[masks.KEY]} if masks.present(self.spec) else stack
 
 
-class _TimeFeature(_Wrapper):
+class _TimeFeature(Wrapper):
     limit: int = static()
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
@@ -142,7 +142,7 @@ class _TimeFeature(_Wrapper):
         return (obs if isinstance(obs, dict) else {"obs": obs}) | {_TIME: left}
 
 
-class _ActionRepeat(_Wrapper):
+class _ActionRepeat(Wrapper):
     repeats: int = static()
     limit: int | None = static()
 
@@ -167,7 +167,7 @@ class _ActionRepeat(_Wrapper):
         return jax.lax.scan(again, (state, nothing), jax.random.split(key, self.repeats))[0]
 
 
-class _TransformObservation(_Wrapper):
+class _TransformObservation(Wrapper):
     function: Callable[[PyTree], PyTree] = static()
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
@@ -179,7 +179,7 @@ class _TransformObservation(_Wrapper):
         return state, step.replace(obs=self.function(step.obs))
 
 
-class _TransformReward(_Wrapper):
+class _TransformReward(Wrapper):
     function: Callable[[Any], Array] = static()
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
@@ -196,7 +196,7 @@ def _checked(env: VectorEnv) -> VectorEnv:
     return env
 
 
-def _wrapped(env: VectorEnv, wrapper: Any, space: Space, **fields: Any) -> VectorEnv:
+def wrapped(env: VectorEnv, wrapper: Any, space: Space, **fields: Any) -> VectorEnv:
     task = wrapper(inner=env.task, spec=Spec(observation_space=space, action_space=env.action_space), **fields)
     return vector.from_jax(task, num_envs=env.num_envs, max_episode_steps=env.max_episode_steps)
 

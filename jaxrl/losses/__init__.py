@@ -4,7 +4,9 @@
 advantages and old values get no gradient. `discounts` is gamma**steps, or 0 after termination.
 """
 
+from jaxrl.losses.comparisons import preference
 from jaxrl.losses.deterministic import ddpg_actor, ddpg_critic
+from jaxrl.losses.imitation import marwil_policy, marwil_value
 from jaxrl.losses.likelihood import negative_log_likelihood
 from jaxrl.losses.memory_states import memory_bellman, memory_saved_gradient
 from jaxrl.losses.proximal import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
@@ -27,12 +29,15 @@ __all__ = [
     "double_dqn",
     "dqn",
     "dueling_q",
+    "marwil_policy",
+    "marwil_value",
     "memory_bellman",
     "memory_saved_gradient",
     "negative_log_likelihood",
     "ppo_clip",
     "ppo_kl_penalty",
     "ppo_value",
+    "preference",
     "sac_actor",
     "sac_alpha",
     "sac_critic",

@@ -99,7 +99,8 @@ class RecurrentModel(Model):
 
     @nn.nowrap
     def _blank(self, input_shape: tuple[int, ...]) -> PyTree:
-        state = self.cell.initialize_carry(jax.random.key(0), (1, input_shape[-1]))
+        cell = self.cell.bind({}) if self.cell.scope is None else self.cell  # It may need what its `setup` makes.
+        state = cell.initialize_carry(jax.random.key(0), (1, input_shape[-1]))
         return jax.tree.map(lambda x: jnp.repeat(x, input_shape[0], axis=0), state)
 
     @nn.nowrap

@@ -11,7 +11,7 @@ from importlib import resources
 from typing import Any
 
 from jaxrl import envs
-from jaxrl.agents import ALGORITHMS, settings, support, values
+from jaxrl.agents import AGENTS, ALGORITHMS, settings, support, values
 from jaxrl.agents.settings import Setting, optional
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
@@ -24,14 +24,14 @@ def _backend(name: str, value: Any) -> str:
     return value
 
 
-_ENV_SETTINGS = {
+ENV_SETTINGS = {
     "num_envs": Setting(check=checks.count, help="Environments stepped side by side."),
     "backend": Setting(check=optional(_backend), help=f"One of {', '.join(BACKENDS)}; none tries the first two."),
     "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
     "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
     "task_settings": Setting(check=values.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
 }
-RUN_SETTINGS = _ENV_SETTINGS | {
+RUN_SETTINGS = ENV_SETTINGS | {
     "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
     "seed": Setting(check=checks.seed, help="The seed of the whole run."),
     "log_every": Setting(check=optional(checks.count), help="Steps between rows of the history."),
@@ -70,8 +70,8 @@ def load(
     """
     chosen = chosen_settings(algorithm.lower(), task, file=file, overrides=overrides)
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
-    agent = ALGORITHMS[algorithm.lower()](**chosen)
-    of_env = {name: options.pop(name) for name in _ENV_SETTINGS}
+    agent = AGENTS[algorithm.lower()](**chosen)
+    of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     env = envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
     support.check(agent, env.spec)
     return Config(agent=agent, env=env, options=options)
@@ -107,7 +107,7 @@ def names() -> dict[str, list[str]]:
 
 def settings_of(algorithm: str) -> dict[str, Setting]:
     """All that can be set for a run of this algorithm."""
-    fields = dataclasses.fields(look_up("algorithm", algorithm, ALGORITHMS))
+    fields = dataclasses.fields(look_up("algorithm", algorithm, AGENTS))
     return RUN_SETTINGS | {field.name: settings.SETTINGS[field.name] for field in fields}
 
 
@@ -116,4 +116,5 @@ def _converted(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str,
 
 
 def _presets(algorithm: str) -> dict[str, dict[str, Any]]:
-    return tomllib.loads(resources.files("jaxrl.presets").joinpath(f"{algorithm}.toml").read_text(encoding="utf-8"))
+    file = resources.files("jaxrl.presets").joinpath(f"{algorithm}.toml")
+    return tomllib.loads(file.read_text(encoding="utf-8")) if algorithm in ALGORITHMS else {}

@@ -73,7 +73,7 @@ class Rows(Record):
         """The rows with the valid steps added; and for each step, its position and its episode's age after it."""
         ended = rollout.ended & valid
         widths = (valid + self.stacks.depth * ended).astype(jnp.int32)
-        positions = self.cursors + widths.cumsum(0) - widths
+        positions = self.cursors + widths.cumsum(0, jnp.int32) - widths
         counts = self.ages + valid.cumsum(0, jnp.int32)
         finished = jax.lax.cummax(jnp.where(ended, counts, 0))
         given = {
@@ -86,7 +86,7 @@ class Rows(Record):
         rows = self.replace(
             obs=self.stacks.write(self.obs, self.around(self.lanes, positions, valid), rollout.obs, rollout.next_obs),
             steps=storage.write("rollout", self.steps, self.at(self.lanes, positions, valid), given),
-            cursors=(self.cursors + widths.sum(0)) % self.lane_rows,
+            cursors=(self.cursors + widths.sum(0, jnp.int32)) % self.lane_rows,
             ages=counts[-1] - finished[-1],
         )
         return rows, positions, counts - jnp.concatenate([jnp.zeros_like(finished[:1]), finished[:-1]])

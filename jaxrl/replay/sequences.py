@@ -81,7 +81,8 @@ class _WindowBuffer(StepBuffer):
     def write(self, state: BufferState, ids: ArrayLike, field: str, values: PyTree, *, shift: int = 0) -> BufferState:
         """Put [T, B, ...] values where `read` would find them. Of a dict, give only the keys to change.
 
-        Where items overlap, one of their values is kept. The flags and stacked frames cannot be changed.
+        Where items overlap, one of their values is kept. The flags and stacked frames cannot be changed. The next
+        `add` stores a running episode's newest observation again, which undoes a write to it.
         """
         rows = state.storage.rows
         names.look_up("field to write", field, dict.fromkeys({"obs", *rows.steps} - {"terminated", "truncated"}))
@@ -94,14 +95,17 @@ class _WindowBuffer(StepBuffer):
         """Go through the stored observations in order, and change each by `function(the one before, itself)`.
 
         The function is given a batch, and gives the values as `write` takes them. What comes before an episode's first
-        observation is not of that episode, so store a flag to leave those alone. To spread the work, call this with
-        each `part` from 0 to `parts` - 1 in turn.
+        observation is not of that episode, so store a flag to leave those alone.
+
+        To spread the work, call this with each `part` from 0 to `parts` - 1 in turn. The passes then go round the ring
+        from a fixed row, so one episode in each environment is begun in one pass and finished in the next.
         """
         rows = state.storage.rows
         count = -(-rows.lane_rows // checks.count("parts", parts))
+        origin = (rows.cursors + 1) * (parts == 1)
 
         def step(obs: PyTree, position: Array) -> tuple[PyTree, None]:
-            now, at = rows.replace(obs=obs), jnp.full_like(rows.cursors, position)
+            now, at = rows.replace(obs=obs), origin + position
             values = function(now.observations(now.lanes, at - 1), now.observations(now.lanes, at))
             follows = (now.behind(now.lanes, at) < now.length) & (position < now.lane_rows)
             return _put(now, "obs", now.at(now.lanes, at, follows), values).obs, None

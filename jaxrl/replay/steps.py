@@ -106,7 +106,10 @@ class StepBuffer(BaseBuffer):
         """The state with these rows and `[T, B]` new items, less the items that have been overwritten."""
         ring, old = state.ring, state.storage
         counted = enters.astype(jnp.int32)
-        added, slots = counted.sum(0), jnp.where(enters, ring.slots(ring.sizes + counted.cumsum(0) - counted), -1)
+        added, slots = (
+            counted.sum(0, jnp.int32),
+            jnp.where(enters, ring.slots(ring.sizes + counted.cumsum(0) - counted), -1),
+        )
         index = storage.write("index", old.index, jnp.where(enters, slots, ring.capacity), entries)
 
         # Reading the index only after writing it lets XLA update it in place. Items that lost their slots are gone.

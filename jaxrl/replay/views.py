@@ -72,12 +72,19 @@ def view(
 
 
 def pad_sequences(
-    data: PyTree, *, episode_ids: ArrayLike, max_length: int, memory: PyTree = None, count: int | None = None
+    data: PyTree,
+    *,
+    episode_ids: ArrayLike,
+    max_length: int,
+    memory: PyTree = None,
+    valid: ArrayLike | None = None,
+    count: int | None = None,
 ) -> Padded:
     """Cut the data where an episode ends and after each `max_length` steps of one, environment by environment.
 
     Args:
         memory: The recurrent state that each step began with.
+        valid: A rollout's. Sequences that begin with a filler step are left out.
         count: How many sequences to give. By default as many as there are, which cannot be known inside `jit`; there
             it is one for each step.
 
@@ -86,15 +93,17 @@ def pad_sequences(
         [[0, 1, 0], [2, 3, 4], [5, 0, 0]]
     """
     max_length = checks.count("max_length", max_length)
-    first, last, time = _bounds({"data": data, "memory": memory}, episode_ids)
+    first, last, time = _bounds({"data": data, "memory": memory, "valid": valid}, episode_ids)
 
     def in_line(leaf: ArrayLike) -> Array:
         array = jnp.moveaxis(jnp.asarray(leaf), 0, first.ndim - 1)
         return array.reshape(first.size, *array.shape[first.ndim :])
 
     begins, sizes = in_line((time - first) % max_length == 0), in_line(jnp.minimum(last - time + 1, max_length))
+    if valid is not None:
+        begins &= in_line(valid).astype(bool)
     if count is None:
-        count = begins.size if isinstance(begins, jax.core.Tracer) else int(begins.sum())
+        count = begins.size if isinstance(begins, jax.core.Tracer) else max(int(begins.sum()), 1)
     (starts,) = jnp.nonzero(begins, size=checks.count("count", count), fill_value=-1)
     lengths = jnp.where(starts >= 0, sizes[starts], 0)
     steps = jnp.arange(max_length)[:, None]

@@ -7,11 +7,12 @@ from jaxrl.training.faults import TrainingError
 from jaxrl.training.loading import load, load_policy, plot
 from jaxrl.training.loggers import Logger, TensorBoard
 from jaxrl.training.loop import run, start
+from jaxrl.training.offline import train_offline
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.state import RunState
 from jaxrl.training.sweep_results import SweepResult
 from jaxrl.training.sweeps import sweep
-from jaxrl.training.videos import record
+from jaxrl.training.videos import record_video
 
 __all__ = [
     "Evaluation",
@@ -28,9 +29,10 @@ __all__ = [
     "load",
     "load_policy",
     "plot",
-    "record",
+    "record_video",
     "run",
     "start",
     "sweep",
     "train",
+    "train_offline",
 ]

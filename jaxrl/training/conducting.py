@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
-from jaxrl.training import loop
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.runs import Run
@@ -56,7 +55,7 @@ class _Leg:
     def go(self, *, until: int) -> None:
         first = next(iter(self._cohort.values()))
         plan = first.plan
-        warm = first.stride * loop.warmup_iterations(first.agent, plan.env, plan.steps)
+        warm = first.rounded(min(getattr(first.agent, "warmup_steps", 0), plan.steps))
         if first.step == 0 and warm == first.total:
             warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=4)
         for run in self._cohort.values():
@@ -73,7 +72,7 @@ class _Leg:
                 self.save()
                 due_checkpoint = plan.next_checkpoint(first.step)
             due = min(plan.next_row(first.step), due_checkpoint, until)
-            self._advance(loop.iterations_for(first.agent, plan.env, due - first.step))
+            self._advance(first.rounded(due - first.step) // first.stride)
 
     def save(self) -> None:
         began, self.is_saving = time.monotonic(), True

@@ -9,21 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, soundness, spaces
+from jaxrl.core import checks, soundness
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs import registry
 from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import HostEnv, opened, seeds_from
+from jaxrl.envs.playing import MOST_AT_ONCE, check_policy, key_from, step_cap
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import Episodes, VectorEnv
-from jaxrl.training import faults
-
-_MOST_AT_ONCE = 128
-_STEP_CAP = 100_000
-_any_in = jax.jit(faults.any_in)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,28 +56,13 @@ def evaluate(
     """
     check_policy(policy, env)
     episodes = checks.count("episodes", episodes)
-    default_cap = getattr(env, "max_episode_steps", None) or _STEP_CAP
-    cap = checks.count("max_steps", default_cap if max_steps is None else max_steps)
+    cap = step_cap(env, max_steps)
     rounds: Any = _host_rounds if isinstance(env, HostEnv) else _compiled_rounds
     played = list(rounds(key_from(seed), policy, env, episodes, cap))
     returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
     if capped.any():
         warnings.warn(f"{capped.sum()} of {episodes} episodes were stopped at max_steps={cap}.", stacklevel=2)
     return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
-
-
-def check_policy(policy: Any, env: Env) -> None:
-    registry.check(env)
-    if not hasattr(policy, "act"):
-        raise TypeError(f"policy must have init_memory and act, as result.policy does, but is {type(policy).__name__}.")
-    if hasattr(policy, "spec") and not spaces.are_alike(policy.spec.action_space, env.action_space):
-        raise ValueError(f"the policy acts in {policy.spec.action_space}, but the environment in {env.action_space}.")
-    if _any_in(policy):
-        raise soundness.Unsound("a policy weight")
-
-
-def key_from(seed: int) -> Key:
-    return jax.random.key(np.uint32(checks.seed("seed", seed)))
 
 
 def _host_rounds(key: Key, policy: Policy, env: HostEnv, episodes: int, cap: int) -> Iterator[tuple[np.ndarray, ...]]:
@@ -103,7 +83,7 @@ def _host_rounds(key: Key, policy: Policy, env: HostEnv, episodes: int, cap: int
 
 
 def _compiled_rounds(key: Key, policy: Policy, env: VectorEnv, episodes: int, cap: int) -> Iterator[tuple[Array, ...]]:
-    rounds = -(-episodes // _MOST_AT_ONCE)
+    rounds = -(-episodes // MOST_AT_ONCE)
     width = -(-episodes // rounds)
     env = env.resized(width)
     for round_key in jax.random.split(key, rounds):

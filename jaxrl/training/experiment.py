@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.registry import Env
 from jaxrl.training import loop, signals
-from jaxrl.training.conducting import conduct
+from jaxrl.training.conducting import Driving, conduct
 from jaxrl.training.drivers import compiled, host
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.loggers import Logger
@@ -23,6 +24,7 @@ def train(
     *,
     steps: int,
     seed: int = 0,
+    prefill: Any = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -33,10 +35,11 @@ def train(
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
 ) -> Result:
-    """Train an agent. Nothing but the agent, the environment, `steps` and `seed` affects what it learns.
+    """Train an agent. Nothing but the agent, the environment, `steps`, `seed` and `prefill` affects what it learns.
 
     Args:
         steps: Environment steps over all instances, rounded up to a whole iteration. So are the intervals.
+        prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
         out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
@@ -59,21 +62,20 @@ def train(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         checkpoint_every=checkpoint_every,
+        prefill=prefill,
         agent=agent,
         has_folder=out is not None,
     )
-    if callable(callbacks) or not all(map(callable, callbacks := list(callbacks))):
-        raise TypeError(f"callbacks must be a list of functions, but is {callbacks!r}.")
-    methods = ("open", "log", "close")
-    if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
-        raise TypeError("loggers must be a list of objects with the methods open, log and close.")
-
     run = Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers)
-    driving = host.driving if isinstance(env, HostEnv) else compiled.driving
+    return finish(run, host.driving if isinstance(env, HostEnv) else compiled.driving, progress)
+
+
+def finish(run: Run, driving: Driving, progress: bool) -> Result:
+    """Take one run to its end, with a bar."""
     with (
-        signals.deferred(enabled=out is not None) as held,
+        signals.deferred(enabled=run.folder is not None) as held,
         run.opened(),
-        progress_bar(type(agent).__name__, run.total, enabled=progress and not run.is_finished) as show,
+        progress_bar(type(run.agent).__name__, run.total, enabled=progress and not run.is_finished) as show,
     ):
         try:
             conduct([run], driving, held, lambda: show(run.step, run.history.recent_return()))

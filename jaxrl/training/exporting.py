@@ -10,9 +10,9 @@ import jax.numpy as jnp
 
 from jaxrl.core import extras, spaces
 from jaxrl.core.arrays import select
+from jaxrl.core.files import replacing
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
-from jaxrl.training.saving import files
 
 
 def export(
@@ -65,5 +65,5 @@ def export(
     context = batched((tuple(memory), jnp.zeros(1, bool), jnp.zeros(1, jnp.float32)))
     arguments = (obs, *context, jax.ShapeDtypeStruct((), jnp.uint32)) if memory else (obs,)
     exported = jax.export.export(jax.jit(with_memory if memory else without_memory), platforms=platforms)(*arguments)
-    with files.replacing(Path(path).expanduser(), "wb") as file:
+    with replacing(Path(path).expanduser(), "wb") as file:
         file.write(exported.serialize())

@@ -12,7 +12,7 @@ from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array
 
 _NAME_BYTES = 128
 
@@ -80,8 +80,3 @@ def first_in(spec: Spec, rollout: Rollout) -> Array:
         bad &= rollout.valid[:, None]
     positions = jnp.arange(bad.shape[0] * bad.shape[1], dtype=jnp.int32).reshape(len(bad), -1, 1)
     return jnp.where(bad, positions, positions.size).min()
-
-
-def any_in(tree: PyTree) -> Array:
-    """Whether any number in the pytree is not finite."""
-    return jnp.array([flag for _, flag in soundness.of_numbers("", tree, 0)], bool).any()

@@ -11,9 +11,11 @@ from jaxrl.training import iteration
 from jaxrl.training.state import RunState
 
 
-def state(agent: Any, env: Env) -> RunState:
+def state(agent: Any, env: Env | Spec) -> RunState:
+    """An offline run has only a `Spec`."""
+    spec = env if isinstance(env, Spec) else env.spec
     reset = env.reset if isinstance(env, VectorEnv) else lambda key: None
-    return jax.eval_shape(lambda: iteration.initial(jax.random.key(0), agent, env.spec, 1.0, reset))
+    return jax.eval_shape(lambda: iteration.initial(jax.random.key(0), agent, spec, 1.0, reset))
 
 
 def policy(agent: Any, spec: Spec) -> Any:

@@ -43,8 +43,8 @@ class History:
 
     def add(self, metrics: dict[str, np.ndarray]) -> None:
         """Take in `[iterations]` arrays, as `run` gives them."""
-        episodes = metrics["episodes"].astype(np.float64)
-        self._iterations += len(episodes)
+        episodes = metrics.get("episodes", np.zeros(0)).astype(np.float64)  # An offline run has none.
+        self._iterations += len(metrics["step"])
         for name, values in metrics.items():
             terms = (values * episodes)[episodes > 0] if name in _PER_EPISODE else values
             # One by one, so that the sum does not depend on where the chunks end.
@@ -58,6 +58,7 @@ class History:
         """A row of all that was added since the last."""
         episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
         episodes["episodes"] = int(self._sums.get("episodes", 0))
+        episodes = {} if self._sums and "episodes" not in self._sums else episodes
         own = sorted(self._sums.keys() - {"step", *episodes})
         return {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
 
@@ -70,7 +71,9 @@ class History:
         return {name: np.array([row.get(name, math.nan) for row in self._rows]) for name in names}
 
     def _episode_mean(self, name: str) -> float:
-        return self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last[name]
+        return (
+            self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last.get(name, math.nan)
+        )
 
     def _append(self, row: Entry) -> None:
         if self._appended == _MOST_ROWS * self._group:
@@ -85,7 +88,7 @@ class History:
 
 def _merged(early: Entry, late: Entry, share: float) -> Entry:
     """One row for both. `share` is the later one's in the agent's metrics; a NaN gives way to a number."""
-    episodes = early["episodes"] + late["episodes"]
+    episodes = early.get("episodes", 0) + late.get("episodes", 0)
     shares = dict.fromkeys(_PER_EPISODE, late["episodes"] / episodes if episodes else 1.0) | {"eval_return": 1.0}
 
     def mean(name: str) -> float:
@@ -94,4 +97,5 @@ def _merged(early: Entry, late: Entry, share: float) -> Entry:
             return second if math.isnan(first) else first
         return (1 - weight) * first + weight * second
 
-    return {name: mean(name) for name in early | late} | {"step": late["step"], "episodes": episodes}
+    counts = {"step": late["step"], "episodes": episodes}
+    return {name: counts[name] if name in counts else mean(name) for name in early | late}

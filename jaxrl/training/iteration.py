@@ -1,16 +1,16 @@
 """The parts of an iteration that do not depend on where the environment runs."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.policies import RandomPolicy
-from jaxrl.core import checks
+from jaxrl.core import checks, soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import Agent, Policy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -35,6 +35,21 @@ class Row(Record):
     watched: tuple[str, ...] = static()
     shape: tuple[int, ...] = static()
 
+    @classmethod
+    def of(
+        cls, metrics: Metrics, own: Metrics, *, position: Array | int, watched: tuple[str, ...], shape: tuple[int, ...]
+    ) -> Self:
+        """From the agent's metrics and the loop's."""
+        if taken := sorted(metrics.keys() & _RESERVED):
+            raise ValueError(f"the agent reports {taken[0]!r}, which is one of the loop's own metrics; rename it.")
+        checks.scalars(**metrics)
+        # Losses first: of the metrics that turn NaN together, they are the cause.
+        metrics = (
+            dict(sorted(metrics.items(), key=lambda item: ("loss" not in item[0], "actor" in item[0], item[0]))) | own
+        )
+        values = jnp.array([position, *metrics.values()], jnp.float32)
+        return cls(values=values, metrics=tuple(metrics), watched=watched, shape=shape)
+
     def columns(self, table: Any) -> Metrics:
         """The metrics in a table of such vectors."""
         return dict(zip(self.metrics, table[:, 1:].T, strict=True))
@@ -52,6 +67,15 @@ def initial(key: Key, agent: Agent, spec: Spec, horizon: Scalar, reset: Callable
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
+    )
+
+
+def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState:
+    """The state with `[N, T, B, ...]` recorded rollouts stored."""
+    if rollouts is None:
+        return state
+    return state.replace(
+        agent=jax.lax.scan(lambda now, rollout: (agent.store(now, rollout), None), state.agent, rollouts)[0]
     )
 
 
@@ -73,25 +97,16 @@ def absorb(
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
-    progress = jnp.minimum(state.count.approximate() / state.horizon, 1.0)
     if learns:
-        agent_state, metrics = agent.learn(learn_key, state.agent, rollout, progress)
+        agent_state, metrics = agent.learn(learn_key, state.agent, rollout, state.progress)
     else:
         agent_state, metrics = agent.store(state.agent, rollout), {}
     count = state.count.add(rollout.rewards.size)
-
-    if taken := sorted(metrics.keys() & _RESERVED):
-        raise ValueError(f"the agent reports {taken[0]!r}, which is one of the loop's own metrics; rename it.")
-    checks.scalars(**metrics)
-    # Losses first: of the metrics that turn NaN together, they are the cause.
-    metrics = dict(sorted(metrics.items(), key=lambda item: ("loss" not in item[0], "actor" in item[0], item[0])))
-    metrics |= episode_metrics | {"step": count.approximate()}
-    row = Row(
-        values=jnp.array([faults.first_in(spec, rollout), *metrics.values()], jnp.float32),
-        metrics=tuple(metrics),
-        watched=tuple(name for name, _ in faults.watched(spec, rollout)),
-        shape=rollout.rewards.shape,
+    watched, own = (
+        tuple(name for name, _ in faults.watched(spec, rollout)),
+        episode_metrics | {"step": count.approximate()},
     )
+    row = Row.of(metrics, own, position=faults.first_in(spec, rollout), watched=watched, shape=rollout.rewards.shape)
     return state.replace(key=key, agent=agent_state, count=count), row
 
 
@@ -111,4 +126,4 @@ def first_fault(fault: Fault, begin: Counter, form: Row, table: Array, iteration
 
 def weight_fault(agent: Agent, learner: Any, fault: Fault, count: Counter) -> Fault:
     """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
-    return fault.note(["a policy weight"], 0, count, found=faults.any_in(agent.policy(learner, explore=False)))
+    return fault.note(["a policy weight"], 0, count, found=soundness.any_in(agent.policy(learner, explore=False)))

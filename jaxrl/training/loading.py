@@ -31,7 +31,9 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
     if (run.path / sweep_folder.SWEEP).exists():
         return _load_sweep(run.path, agent, env, custom)
     saved = run.settings()
-    agent, env = settings.agent_from(saved, run.path, agent, custom), settings.env_from(saved, run.path, env)
+    agent = settings.agent_from(saved, run.path, agent, custom)
+    if "offline" not in saved["record"] or env is not None or settings.can_make(saved):
+        env = settings.env_from(saved, run.path, env)
     result = _result(run, saved, agent, env, with_state=True)
     if result.policy is None:
         raise ValueError(f"{run.path} has no checkpoint yet.")
@@ -50,15 +52,14 @@ def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: An
     )
 
 
-def plot(
-    *sources: Result | SweepResult | str | os.PathLike[str], metric: str = "episode_return", ax: Any = None
-) -> Any:
+def plot(*sources: Result | SweepResult | str | os.PathLike[str], metric: str | None = None, ax: Any = None) -> Any:
     """Draw learning curves, and return Matplotlib's axes.
 
     Runs that differ only in their seeds make one line, their interquartile mean, in a band of its 95% interval.
 
     Args:
         sources: Results, or folders. A folder stands for every run within it.
+        metric: A column of the history; by default the training return, or for an offline run its first loss.
     """
     curves: list[plots.Curve] = []
     folders: dict[Path, RunFolder] = {}
@@ -84,9 +85,11 @@ def _runs_in(folder: Path) -> Iterable[Path]:
     return itertools.chain.from_iterable(map(_runs_in, inner))
 
 
-def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Env, *, with_state: bool) -> Result:
-    form = forms.policy(agent, env.spec)
-    if checkpoint := run.latest(forms.state(agent, env)) if with_state else None:
+def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with_state: bool) -> Result:
+    is_offline = "offline" in saved["record"]
+    spec = settings.spec_from(saved) if is_offline else env.spec
+    form = forms.policy(agent, spec)
+    if checkpoint := run.latest(forms.state(agent, spec if is_offline else env)) if with_state else None:
         state = checkpoint.state
         latest, history = (
             SavedPolicy(policy=agent.policy(state.learner, explore=False), step=state.steps),

@@ -7,9 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.agents.marwil import BC
+from jaxrl.core import checks, spaces
 from jaxrl.core.protocols import Agent
+from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics
+from jaxrl.data.conforming import conformed
+from jaxrl.data.episodes import as_dataset
+from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
 from jaxrl.envs.collecting import collect
 from jaxrl.envs.registry import Env
@@ -19,15 +24,16 @@ from jaxrl.training.iteration import Row
 from jaxrl.training.state import RunState
 
 
-def start(key: Key, agent: Agent, env: VectorEnv, *, steps: int) -> RunState:
+def start(key: Key, agent: Agent, env: VectorEnv, *, steps: int, prefill: Any = None) -> RunState:
     """Set up a run, and do the agent's warm-up of random actions.
 
     Args:
         steps: The horizon: schedules see progress 1 after this many environment steps, the warm-up included.
+        prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
     """
     registry.check(env, compiled=True)
     steps = checked_steps(agent, env, steps)
-    return _start(key, agent, env, float(steps), warmup_iterations(agent, env, steps))
+    return _start(key, agent, env, float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill))
 
 
 def run(agent: Agent, env: VectorEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
@@ -52,10 +58,30 @@ def run(agent: Agent, env: VectorEnv, state: RunState, *, iterations: int) -> tu
 
 def checked_steps(agent: Agent, env: Env, steps: int) -> int:
     """`steps` as an int, provided that the agent and the environment are what they should be."""
+    if isinstance(agent, BC):
+        raise TypeError(
+            f"{type(agent).__name__} learns from recorded episodes; use train_offline, or jaxrl train-offline."
+        )
     if isinstance(agent, type) or not hasattr(agent, "learn"):
         raise TypeError(f"agent must be an instance, such as jaxrl.PPO(), but is {agent!r}.")
     registry.check(env)
     return checks.count("steps", steps)
+
+
+def recorded(agent: Any, env: Env, prefill: Any) -> Rollout | None:
+    """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
+    if prefill is None:
+        return None
+    if not hasattr(agent, "store"):
+        raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
+    if not (data := as_dataset("prefill", prefill)).has_rewards:
+        raise ValueError("prefill needs rewards, and these episodes have none.")
+    rollouts: Any = as_rollouts(conformed(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length)
+    widths = rollouts.valid * (1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated))
+    needed = int(widths.sum((0, 1)).max()) * env.num_envs
+    if needed > (size := getattr(agent, "buffer_size", needed)):
+        raise ValueError(f"prefill needs a buffer_size of {needed:,}, but it is {size:,}; raise it, or pass less.")
+    return rollouts
 
 
 def iterations_for(agent: Agent, env: Env, steps: int) -> int:
@@ -68,10 +94,10 @@ def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
 
 
 @functools.partial(jax.jit, static_argnames="warmup")
-def _start(key: Key, agent: Any, env: VectorEnv, horizon: float, warmup: int) -> RunState:
-    state = iteration.initial(key, agent, env.spec, horizon, env.reset)
+def _start(key: Key, agent: Any, env: VectorEnv, horizon: float, warmup: int, prefill: Rollout | None) -> RunState:
+    state = iteration.prefilled(agent, iteration.initial(key, agent, env.spec, horizon, env.reset), prefill)
     if warmup:
-        state, _ = _repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
+        state, _ = repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
     return state
 
 
@@ -84,7 +110,7 @@ def advance(
     agent: Agent, env: VectorEnv, state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
     """`run`, with room for `rows` rows of metrics. `iterations` may be traced, so one program serves every length."""
-    state, metrics = _repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
+    state, metrics = repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
     return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
 
 
@@ -97,7 +123,7 @@ def _iterate(agent: Agent, env: VectorEnv, state: RunState, *, learns: bool) -> 
     )
 
 
-def _repeat(
+def repeat(
     once: Callable[[RunState], tuple[RunState, Row]], state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
     once = jax.jit(once, inline=True)  # So that asking for its shapes and running it share one trace.

@@ -1,25 +1,33 @@
 """How long a run is, and what happens between its chunks."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from jaxrl.core import checks, spaces
+from jaxrl.data.conforming import fingerprint
+from jaxrl.data.episodes import as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import shares_instances
-from jaxrl.envs.registry import Env
+from jaxrl.training import forms
+from jaxrl.training.saving import settings
+from jaxrl.training.state import RunState
+
+_OPTIONS = ("steps", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Plan:
-    """The arguments that `train` and `sweep` share, checked."""
+    """The arguments that `train`, `train_offline` and `sweep` share, checked."""
 
-    env: Env
+    env: Any
     eval_env: Any
     steps: int
     log_every: int | None
     eval_every: int | None
     eval_episodes: int
     checkpoint_every: int | None
+    prefill: Any = None
     agent: dataclasses.InitVar[Any]
     has_folder: dataclasses.InitVar[bool]
 
@@ -29,6 +37,8 @@ class Plan:
         for name, value in self.options().items():
             if value is not None or not name.endswith("_every"):
                 object.__setattr__(self, name, checks.count(name, value))
+        if self.env is None:
+            return
         if self.eval_env is None:
             object.__setattr__(self, "eval_env", self.env)
         registry.check(self.eval_env)
@@ -41,7 +51,25 @@ class Plan:
             raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
 
     def options(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.endswith("env")}
+        return {name: getattr(self, name) for name in _OPTIONS}
+
+    def stride(self, agent: Any) -> int:
+        """The steps in an iteration."""
+        return agent.rollout_length * self.env.num_envs
+
+    def form(self, agent: Any) -> RunState:
+        return forms.state(agent, self.env)
+
+    def table(self, agent: Any, seed: int) -> dict[str, Any]:
+        """The settings that a folder keeps."""
+        table = settings.table(agent, self.env, seed=seed, **self.options())
+        if self.prefill is not None:
+            table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))
+        return table
+
+    def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
+        """From a function that gives the learner, and the progress, to further columns of a row."""
+        return lambda learner, progress: {}
 
     def next_row(self, last_row: int) -> int:
         """The step at which a row is due. Each evaluation makes one too."""

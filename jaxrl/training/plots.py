@@ -23,10 +23,13 @@ class Curve:
     history: dict[str, np.ndarray]
 
 
-def draw(curves: Sequence[Curve], metric: str, ax: Any = None) -> Any:
+def draw(curves: Sequence[Curve], metric: str | None, ax: Any = None) -> Any:
     """A line for each group of runs that differ only in their seeds: the interquartile mean, in its 95% interval."""
     ticker = extras.load("matplotlib.ticker", extra="plot")
-    names.look_up("metric", metric, {name: None for curve in curves for name in curve.history})
+    columns = {name: None for curve in curves for name in curve.history}
+    is_offline = all("offline" in curve.settings["record"] for curve in curves)
+    metric = metric or next((name for name in columns if is_offline and "loss" in name), "episode_return")
+    names.look_up("metric", metric, columns)
     groups: dict[str, list[Curve]] = defaultdict(list)
     for curve in curves:
         if np.isnan(curve.history.get(metric, np.nan)).all() and "diverged" not in curve.settings["record"]:
@@ -50,7 +53,11 @@ def draw(curves: Sequence[Curve], metric: str, ax: Any = None) -> Any:
             ax.fill_between(steps, *statistics.interval(scores), color=line.get_color(), alpha=0.2, linewidth=0)
 
     tasks = {str(essence.get("task", "")) for essence in essences}
-    ax.set(xlabel="environment steps", ylabel=metric.replace("_", " "), title=tasks.pop() if len(tasks) == 1 else "")
+    ax.set(
+        xlabel="gradient steps" if is_offline else "environment steps",
+        ylabel=metric.replace("_", " "),
+        title=tasks.pop() if len(tasks) == 1 else "",
+    )
     ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     ax.grid(alpha=0.3)
     ax.legend(fontsize="small")
@@ -61,7 +68,7 @@ def _essence(curve: Curve) -> dict[str, Any]:
     essence = {name: value for name, value in curve.settings.items() if name not in _INCIDENTAL}
     record = curve.settings["record"]
     own = () if "task" in essence else ("environment", "factory")
-    return essence | {name: record.get(name) for name in ("horizon", *own)}
+    return essence | {name: record.get(name) for name in ("horizon", "prefill", *own)}
 
 
 def _labels(essences: list[dict[str, Any]]) -> list[str]:

@@ -37,7 +37,7 @@ class Result:
     """A run, as far as it has come.
 
     Attributes:
-        steps: The environment steps that were taken.
+        steps: The environment steps that were taken; offline, the gradient steps.
         policy: The greedy policy. Call it on an observation, or pass it to `evaluate`.
         best_policy: The greedy policy that did best in evaluation; `None` without `eval_every`.
         history: Arrays of equal length, by name. Each row covers the steps since the one before: `step`; how many
@@ -58,7 +58,7 @@ class Result:
     settings: dict[str, Any]
     folder: Path | None
 
-    def plot(self, metric: str = "episode_return", *, ax: Any = None) -> Any:
+    def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """Draw a column of the history against the steps, and return Matplotlib's axes."""
         return plots.draw([plots.Curve(settings=self.settings, history=self.history)], metric, ax)
 
@@ -70,7 +70,8 @@ class Result:
 
     def _summary(self) -> list[tuple[str, str]]:
         lines = [("agent", type(self.agent).__name__), ("task", self.settings.get("task", "your own"))]
-        lines += [("steps", f"{self.steps:,}"), ("episodes", f"{np.sum(self.history.get('episodes', 0)):,}")]
+        lines += [("steps", f"{self.steps:,}")]
+        lines += [("episodes", f"{self.history['episodes'].sum():,}")] if "episodes" in self.history else []
         for label, name in (("training", "episode_return"), ("evaluation", "eval_return")):
             column = self.history.get(name, np.array([]))
             if len(known := column[~np.isnan(column)]):

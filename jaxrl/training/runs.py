@@ -14,14 +14,12 @@ import jax
 from jaxrl.agents.updating import copy
 from jaxrl.core import checks
 from jaxrl.core.soundness import Unsound
-from jaxrl.training import forms, loop
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.history import History
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result, StopTraining
-from jaxrl.training.saving import settings
 from jaxrl.training.saving.folder import Checkpoint, RunFolder, SavedPolicy
 from jaxrl.training.state import RunState
 
@@ -48,11 +46,16 @@ class Run:
         loggers: Sequence[Logger] = (),
         is_member: bool = False,
     ) -> None:
+        if callable(callbacks) or not all(map(callable, callbacks := list(callbacks))):
+            raise TypeError(f"callbacks must be a list of functions, but is {callbacks!r}.")
+        methods = ("open", "log", "close")
+        if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
+            raise TypeError("loggers must be a list of objects with the methods open, log and close.")
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
         self.folder = None if out is None else RunFolder(out)
         self._callbacks, self._loggers, self._is_member = callbacks, loggers, is_member
-        self.stride = agent.rollout_length * plan.env.num_envs
-        self.total = self.stride * loop.iterations_for(agent, plan.env, plan.steps)
+        self.stride = plan.stride(agent)
+        self.total = self.rounded(plan.steps)
         self.step, self.horizon, self.history = 0, plan.steps, History()
         self.state: RunState | None = None
         self.error: TrainingError | None = None
@@ -67,14 +70,22 @@ class Run:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        return settings.table(self.agent, self.plan.env, seed=self.seed, **self.plan.options())
+        return self.plan.table(self.agent, self.seed)
+
+    @functools.cached_property
+    def _measure(self) -> Callable[[Any, float], dict[str, float]]:
+        return self.plan.measurer(self.agent)
+
+    def rounded(self, steps: int) -> int:
+        """Up to whole iterations."""
+        return -(-steps // self.stride) * self.stride
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
             if self.folder is not None:
-                form = forms.state(self.agent, self.plan.env)
+                form = self.plan.form(self.agent)
                 self._resume(
                     self.folder, stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member)), form
                 )
@@ -85,7 +96,7 @@ class Run:
 
     def close_row(self, learner: Callable[[], Any]) -> bool:
         """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop."""
-        plan, measured = self.plan, {}
+        plan, measured = self.plan, self._measure(learner, min(self.step / self.horizon, 1.0))
         if plan.eval_every is not None:
             is_due = self.step >= plan.next_evaluation(int(self.history.last["step"]))
             measured["eval_return"] = self._evaluate(learner()) if is_due else math.nan

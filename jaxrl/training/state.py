@@ -33,6 +33,11 @@ class RunState(Record):
         return self.count.exact()
 
     @property
+    def progress(self) -> Array:
+        """From 0 to 1, as schedules see it."""
+        return jnp.minimum(self.count.approximate() / self.horizon, 1.0)
+
+    @property
     def diverged(self) -> Array:
         """Whether any quantity has become NaN or infinite."""
         return self.fault.found

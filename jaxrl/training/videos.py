@@ -11,20 +11,21 @@ import jax
 import numpy as np
 
 from jaxrl.core import checks, extras, names
+from jaxrl.core.files import replacing
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs import registry, rendering
 from jaxrl.envs.adapters import atari
 from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import HostEnv, opened, seeds_from
+from jaxrl.envs.playing import check_policy, key_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import VectorEnv
-from jaxrl.training.evaluation import Playing, check_policy, key_from
-from jaxrl.training.saving import files
+from jaxrl.training.evaluation import Playing
 
 _CODECS = {".gif": None, ".mp4": "libx264", ".webm": "libvpx-vp9"}
 
 
-def record(
+def record_video(
     policy: Any,
     env: Env,
     path: str | os.PathLike[str],
@@ -47,7 +48,7 @@ def record(
     play: Any = _host_frames if isinstance(env, HostEnv) else _jax_frames
     with (
         contextlib.closing(play(key_from(seed), policy, env, render)) as all_frames,
-        files.replacing(file, "wb") as out,
+        replacing(file, "wb") as out,
     ):
         frames = map(_checked, itertools.islice(all_frames, checks.count("max_steps", max_steps) + 1))
         if codec:

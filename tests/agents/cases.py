@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import replay, schedules
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
 from tests.helpers import KEY, Probe
 

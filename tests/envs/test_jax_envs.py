@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Text
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect
 from tests.helpers import KEY, Count, close

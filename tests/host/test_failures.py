@@ -18,8 +18,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
 from jaxrl.cli import main
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import StackedBox, from_gymnasium
 from tests.contract import Recorder
 from tests.host import python_envs

@@ -11,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
 from jaxrl import exploration
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import ObserveActionMask, from_gymnasium
 from tests import contract
 from tests.agents.cases import init_learner

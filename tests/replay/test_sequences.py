@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from tests.agents.cases import rollout_of
 from tests.helpers import close
 from tests.replay.test_transitions import add, draw, simulate
@@ -116,7 +116,7 @@ def test_it_holds_what_lists_would(buffer, seed, adds, end_chance):
         found.add((int(data.mask[:, b].argmax()), int(data.memory[b]), *real))
     assert found == expected
     assert buffer.size(state) == len(expected)
-    assert not (data.rewards[~data.mask].any() or data.terminated[~data.mask].any() or data.first[~data.mask].any())
+    assert not any(column[~data.mask].any() for column in (data.rewards, data.terminated, data.first))
     assert (data.obs["n"] >= 0).all()
 
 

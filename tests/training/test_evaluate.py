@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_jax
 from tests.helpers import Count, close
 

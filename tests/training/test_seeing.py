@@ -13,7 +13,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.training import TensorBoard, plots
 from jaxrl.training.history import History
 from tests.helpers import Count, close, stop_at
@@ -103,7 +103,7 @@ def no_screen(monkeypatch):
 @pytest.mark.parametrize("suffix", [".gif", ".mp4", ".webm"])
 def test_an_episode_is_recorded_frame_by_frame(tmp_path, suffix):
     env, path = jaxrl.envs.from_jax(Count(ends_at=4)), tmp_path / f"episode{suffix}"
-    jaxrl.record(
+    jaxrl.record_video(
         RandomPolicy(spec=env.spec), env, path, render=lambda state: np.full((15, 21, 3), 50 * state, np.uint8)
     )
     with av.open(path) as video:
@@ -132,7 +132,7 @@ def test_a_built_in_task_looks_as_gymnasiums_does(name):
 )
 def test_environments_draw_themselves(tmp_path, make, size):
     env = make()
-    jaxrl.record(RandomPolicy(spec=env.spec), env, tmp_path / "a.gif", max_steps=7)
+    jaxrl.record_video(RandomPolicy(spec=env.spec), env, tmp_path / "a.gif", max_steps=7)
     with Image.open(tmp_path / "a.gif") as image:
         assert image.size == size
         assert 1 < image.n_frames <= 8
@@ -145,10 +145,10 @@ def test_recording_says_what_is_missing_and_leaves_no_file(tmp_path, monkeypatch
         (jaxrl.envs.from_gymnasium(Counter), "a.mp4", "render_mode='rgb_array'"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
-            jaxrl.record(RandomPolicy(spec=env.spec), env, tmp_path / name)
+            jaxrl.record_video(RandomPolicy(spec=env.spec), env, tmp_path / name)
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ModuleNotFoundError, match=r"\.\[video\]"):
-        jaxrl.record(RandomPolicy(spec=ENV.spec), ENV, tmp_path / "a.mp4")
+        jaxrl.record_video(RandomPolicy(spec=ENV.spec), ENV, tmp_path / "a.mp4")
     assert list(tmp_path.iterdir()) == []
 
 

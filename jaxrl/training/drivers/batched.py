@@ -13,10 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxrl.core import memory, spaces
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.types import Key, PyTree
+from jaxrl.envs.playing import key_from
 from jaxrl.training import forms, loop
 from jaxrl.training.compiling import donating
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
-from jaxrl.training.evaluation import key_from
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.runs import Run
 from jaxrl.training.state import RunState

@@ -1,16 +1,17 @@
 """One run on a JAX environment, in compiled chunks."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl.core.arrays import strongly_typed
+from jaxrl.envs.playing import key_from
 from jaxrl.training import loop
 from jaxrl.training.compiling import donating
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver, SingleDriver
-from jaxrl.training.evaluation import key_from
 from jaxrl.training.runs import Run
 from jaxrl.training.state import RunState
 
@@ -19,21 +20,25 @@ from jaxrl.training.state import RunState
 def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     agent, env = strongly_typed((run.agent, run.plan.env))
-    state, run.state = run.state or loop.start(key_from(run.seed), agent, env, steps=run.plan.steps), None
+    state, run.state = (
+        run.state or loop.start(key_from(run.seed), agent, env, steps=run.plan.steps, prefill=run.plan.prefill),
+        None,
+    )
     state.fault.raise_if_found()
-    yield _Compiled(state, agent, env)
+    yield Compiled(state, loop.advance, agent, env)
 
 
-class _Compiled(SingleDriver):
-    def __init__(self, state: RunState, agent: Any, env: Any) -> None:
+class Compiled(SingleDriver):
+    """`advance(agent, source, state, iterations, rows)` is the program, and the source an environment or data."""
+
+    def __init__(self, state: RunState, advance: Callable[..., Any], agent: Any, source: Any) -> None:
         super().__init__(state)
-        self._agent, self._env = agent, env
+        self._advance = functools.partial(donating(advance, "rows"), agent, source)
         self._metrics: dict[str, np.ndarray] = {}
 
     def advance(self, iterations: int) -> None:
         self.is_sound = False
-        advance = donating(loop.advance, "rows")
-        self._state, metrics = advance(self._agent, self._env, self._state, iterations, MOST_ITERATIONS)
+        self._state, metrics = self._advance(self._state, iterations, MOST_ITERATIONS)
         self._state.fault.raise_if_found()
         self._metrics = {name: np.asarray(values)[None, :iterations] for name, values in metrics.items()}
         self.is_sound = True

@@ -18,10 +18,10 @@ from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host import collecting
 from jaxrl.envs.host.env import HostEnv, opened, seeds_from
 from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.envs.playing import key_from
 from jaxrl.training import iteration, loop
 from jaxrl.training.compiling import donating
 from jaxrl.training.drivers.base import Driver, SingleDriver
-from jaxrl.training.evaluation import key_from
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.iteration import EPISODE_METRICS, Row
 from jaxrl.training.runs import Run
@@ -40,7 +40,8 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
             state, run.state = donating(_with_episodes_ended)(agent, run.state), None
             driver = _Host(state, agent, env, episodes)
         else:
-            driver = _Host(_initial(key, agent, env.spec, float(run.plan.steps)), agent, env, episodes)
+            prefill = loop.recorded(agent, env, run.plan.prefill)
+            driver = _Host(_initial(key, agent, env.spec, float(run.plan.steps), prefill), agent, env, episodes)
             driver.warm_up(loop.warmup_iterations(agent, env, run.plan.steps))
         yield driver
 
@@ -114,8 +115,8 @@ class _Collecting(Record):
 
 
 @jax.jit
-def _initial(key: Key, agent: Agent, spec: Spec, horizon: float) -> RunState:
-    return iteration.initial(key, agent, spec, horizon, lambda key: None)
+def _initial(key: Key, agent: Agent, spec: Spec, horizon: float, prefill: Rollout | None) -> RunState:
+    return iteration.prefilled(agent, iteration.initial(key, agent, spec, horizon, lambda key: None), prefill)
 
 
 def _absorb(

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core.files import UNFINISHED, sync
 from jaxrl.core.types import Array
 from jaxrl.training.saving import files
 from jaxrl.training.saving.files import Damaged
@@ -27,7 +28,7 @@ _MANIFEST = "manifest.json"
 
 def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> None:
     """Store the arrays, and notes that JSON can hold."""
-    draft = folder.with_name(folder.name + files.UNFINISHED)
+    draft = folder.with_name(folder.name + UNFINISHED)
     shutil.rmtree(draft, ignore_errors=True)
     try:
         draft.mkdir(parents=True)
@@ -45,9 +46,9 @@ def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> N
         manifest = {"arrays": forms, "parts": listing, "notes": notes}
         files.write_document(draft / _MANIFEST, manifest | {"checksum": zlib.crc32(json.dumps(manifest).encode())})
         for path in draft.rglob("*"):
-            files.sync(path)
+            sync(path)
         draft.rename(folder)
-        files.sync(folder.parent)
+        sync(folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -1,49 +1,22 @@
-"""Writing files so that a crash leaves either the old one or the new one, and keeping other processes out."""
+"""The documents of a folder, and keeping other processes out of it."""
 
 import contextlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import filelock
 
+from jaxrl.core.files import UNFINISHED, replacing
+
 FORMAT = 1
-UNFINISHED = ".unfinished"
 TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
 
 
 class Damaged(ValueError):
     """Something stored cannot be read as it was written."""
-
-
-@contextlib.contextmanager
-def replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    """A file that takes the place of `path` once it is complete and on the disk."""
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder; give a file's name.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + UNFINISHED)
-    try:
-        with open(draft, mode, **({} if "b" in mode else {"encoding": "utf-8", "newline": ""})) as file:  # type: ignore[call-overload]
-            yield file
-        sync(draft)
-        draft.replace(path)
-        sync(path.parent)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 def write_document(path: Path, document: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core.files import UNFINISHED, replacing, sync
 from jaxrl.core.types import PyTree
 from jaxrl.training.history import Entry, History
 from jaxrl.training.saving import archive, files, metrics, naming, settings
@@ -141,7 +142,7 @@ class RunFolder:
         for later in (later for later in self.checkpoint_steps() if later > step):
             shutil.rmtree(aside := self._checkpoints / f"{later}.damaged", ignore_errors=True)
             (self._checkpoints / str(later)).rename(aside)
-        for leftover in self._checkpoints.glob(f"*{files.UNFINISHED}"):
+        for leftover in self._checkpoints.glob(f"*{UNFINISHED}"):
             shutil.rmtree(leftover)
         metrics.cut(self._metrics, step)
 
@@ -150,15 +151,15 @@ class RunFolder:
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._metrics.exists():
-            files.sync(self._metrics)
+            sync(self._metrics)
         notes = {"history": checkpoint.history.unfinished(), "horizon": checkpoint.horizon}
         archive.write(self._checkpoints / str(checkpoint.state.steps), naming.flatten(checkpoint.state), notes)
         for step in self.checkpoint_steps()[_CHECKPOINTS_KEPT:]:
             # Renamed first, so that a crash leaves no half of a checkpoint.
             old = self._checkpoints / str(step)
-            shutil.rmtree(old.rename(old.with_name(old.name + files.UNFINISHED)))
+            shutil.rmtree(old.rename(old.with_name(old.name + UNFINISHED)))
 
     def write_policy(self, name: str, saved: SavedPolicy) -> None:
         arrays: dict[str, Any] = {key: np.array(array) for key, array in naming.flatten(saved.policy).items()}
-        with files.replacing(self.path / f"{name}.npz", "wb") as file:
+        with replacing(self.path / f"{name}.npz", "wb") as file:
             np.savez(file, **arrays, step=saved.step, score=saved.score)

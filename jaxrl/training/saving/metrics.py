@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from jaxrl.core.files import replacing
 from jaxrl.training.history import COUNTS, Entry
-from jaxrl.training.saving import files
 from jaxrl.training.saving.files import Damaged
 
 
@@ -47,7 +47,7 @@ def cut(path: Path, step: int) -> None:
 
 
 def _write(path: Path, header: list[str], rows: Iterable[Entry]) -> None:
-    with files.replacing(path) as file:
+    with replacing(path) as file:
         file.write(_line(header))
         file.writelines(_line(row.get(name, math.nan) for name in header) for row in rows)
 

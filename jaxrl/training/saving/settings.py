@@ -10,7 +10,7 @@ import platform
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from jaxrl.agents import ALGORITHMS, values
+from jaxrl.agents import AGENTS, values
 from jaxrl.agents.settings import SETTINGS
 from jaxrl.core import names
 from jaxrl.core.spaces import Spec
@@ -27,8 +27,8 @@ _ORIGIN = ("task", "backend", "max_episode_steps", "task_settings")
 _SHAPE_A_POLICY = ("network", "activation", "memory")
 
 
-def table(agent: Any, env: Env, **options: Any) -> Table:
-    """`options` are the seed, the steps and the intervals."""
+def table(agent: Any, env: Env | Spec, **options: Any) -> Table:
+    """`options` are the seed, the steps and the intervals. An offline run may have only a `Spec`."""
     of_env = _of_env(env)
     record = {"horizon": options["steps"], "versions": dict(_versions())} | of_env.pop("record")
     return _of_agent(agent) | of_env | options | {"record": record}
@@ -47,8 +47,10 @@ def written(name: str, value: Any) -> Any:
 
 
 def check_same(saved: Table, given: Table, folder: object) -> None:
-    """Refuse another agent, environment or seed. The steps, the intervals and the processes may differ."""
+    """Refuse another agent, environment, seed or data. The steps, the intervals and the processes may differ."""
     found = _agent_differences(saved, given) + _env_differences(saved, given)
+    for name, label in (("offline", "data"), ("prefill", "prefill")):
+        found += differences(saved["record"].get(name), given["record"].get(name), label)
     _refuse(found + list(differences(saved["seed"], given["seed"], "seed")), folder)
 
 
@@ -60,7 +62,7 @@ def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any],
     if agent is None:
         if _is_custom(saved["algorithm"]):
             raise ValueError(f"{folder} was trained with an agent of your own; pass it as agent=.")
-        kind = names.look_up("algorithm", saved["algorithm"], ALGORITHMS)
+        kind = names.look_up("algorithm", saved["algorithm"], AGENTS)
         fields = {field.name: field for field in dataclasses.fields(kind)}
         for name in custom:
             names.look_up("setting", name, fields)
@@ -106,7 +108,7 @@ def make(saved: Table) -> Env:
 
 def spec_from(saved: Table) -> Spec:
     spaces = {name: read_space(saved["record"][name]) for name in ("observation_space", "action_space")}
-    return Spec(**spaces, num_envs=saved["num_envs"])
+    return Spec(**spaces, num_envs=1 if "offline" in saved["record"] else saved["num_envs"])
 
 
 @functools.cache
@@ -119,15 +121,17 @@ def _versions() -> dict[str, str]:
 
 
 def _of_agent(agent: Any) -> Table:
-    if type(agent) not in ALGORITHMS.values():
+    if type(agent) not in AGENTS.values():
         return {"algorithm": {"custom": describe(agent)}}
     settings = {field.name: written(field.name, getattr(agent, field.name)) for field in dataclasses.fields(agent)}
     return {"algorithm": type(agent).__name__.lower()} | settings
 
 
-def _of_env(env: Env) -> Table:
-    what = env._kind if isinstance(env, HostEnv) else {"task": env.task, "max_episode_steps": env.max_episode_steps}
+def _of_env(env: Env | Spec) -> Table:
     spaces = {"observation_space": write_space(env.observation_space), "action_space": write_space(env.action_space)}
+    if isinstance(env, Spec):
+        return {"num_envs": env.num_envs, "record": spaces | {"environment": None}}
+    what = env._kind if isinstance(env, HostEnv) else {"task": env.task, "max_episode_steps": env.max_episode_steps}
     found: Table = {"num_envs": env.num_envs, "record": spaces | {"environment": describe(what)}}
     if (origin := env._origin) is None:
         if numbers := numbers_held(getattr(env, "_factory", None)):
@@ -142,7 +146,7 @@ def _agent_differences(saved: Table, given: Table) -> list[str]:
     if saved["algorithm"] != given["algorithm"] or _is_custom(saved["algorithm"]):
         return list(differences(saved["algorithm"], given["algorithm"], "algorithm"))
     # A setting that is newer than the run had its default there.
-    saved = _of_agent(ALGORITHMS[saved["algorithm"]]()) | saved
+    saved = _of_agent(AGENTS[saved["algorithm"]]()) | saved
     return [text for name in SETTINGS for text in differences(saved.get(name), given.get(name), name)]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
 from jaxrl.cli import main
+from jaxrl.core.random_policy import RandomPolicy
 from tests import contract
 
 gymnasium.register_envs(ale_py)

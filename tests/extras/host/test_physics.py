@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from tests import contract
 
 

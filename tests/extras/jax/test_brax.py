@@ -6,7 +6,7 @@ import mujoco_playground
 import pytest
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from tests import contract
 
 

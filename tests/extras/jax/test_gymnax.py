@@ -6,7 +6,7 @@ import pytest
 from gymnax.wrappers import FlattenObservationWrapper
 
 import jaxrl
-from jaxrl.agents.policies import RandomPolicy
+from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
 from tests import contract
 from tests.helpers import KEY

@@ -1,0 +1,50 @@
+"""`jaxrl train-offline`."""
+
+from collections.abc import Sequence
+
+from jaxrl import data, envs, training
+from jaxrl.agents import AGENTS, values
+from jaxrl.cli.settings_flags import overrides_in, parser_for
+from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
+from jaxrl.presets.config import ENV_SETTINGS, RUN_SETTINGS, chosen_settings
+
+_SUMMARY = "Train bc, marwil or an off-policy agent on recorded episodes. --steps counts gradient steps."
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = parser_for(
+        "train-offline", _SUMMARY, arguments, source=("data", "A file, a folder or a glob of episodes.")
+    )
+    parser.add_argument("--task", help="An environment for the spaces, and to evaluate in.")
+    parser.add_argument("--validation", default="0.1", metavar="X", help="A share to hold out, or other data. [0.1]")
+    parser.add_argument("--policy-id", metavar="NAME", help="Of multi-agent RLlib batches, the one policy to read.")
+    parser.add_argument(
+        "--max-bytes", default=str(data.files.MAX_BYTES), metavar="N", help="The most that files may expand to."
+    )
+    add_logging(parser)
+    given = parser.parse(arguments)
+    loggers = loggers_for(parser, given)
+    own = ("algorithm", "config", "data", "task", "validation", "policy_id", "max_bytes", "out", "progress")
+    algorithm, file, path, task, held, policy_id, max_bytes, out, progress = (given.pop(name) for name in own)
+
+    # With no task's name there is no preset: those are tuned for learning online.
+    chosen = chosen_settings(algorithm.lower(), "", file=file, overrides=overrides_in(given, out))
+    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    of_env = {name: options.pop(name) for name in ENV_SETTINGS}
+    env = task and envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
+    limit = of_env["max_episode_steps"] or getattr(env, "max_episode_steps", None)
+    reading = {"max_episode_steps": limit, "policy_id": policy_id, "max_bytes": values.read("max_bytes", max_bytes)}
+    try:
+        validation = None if held.lower() == "none" else float(held)
+    except ValueError:
+        validation = data.load(held, **reading)  # type: ignore[assignment]
+
+    agent, episodes = AGENTS[algorithm.lower()](**chosen), data.load(path, **reading)
+    options |= {"out": out, "progress": progress, "callbacks": [print_evaluation], "loggers": loggers}
+    result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
+    found = [f"{name} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
+    if env:
+        score = training.evaluate(result.policy, env, episodes=options["eval_episodes"], seed=options["seed"])
+        found.append(f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes")
+    print(f"{type(agent).__name__} on {episodes}, after {result.steps:,} steps: {', '.join(found)}.")
+    return 0

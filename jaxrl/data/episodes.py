@@ -1,0 +1,234 @@
+"""Episodes, and data sets of them."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, overload
+
+import jax
+import numpy as np
+
+from jaxrl.core import checks, spaces
+from jaxrl.core.spaces import Spec
+from jaxrl.core.steps import Steps, as_arrays, as_flags
+from jaxrl.core.types import PyTree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Episode:
+    """T actions, at least one, and the T + 1 observations round them. All numbers must be finite, but those of `info`.
+
+    Attributes:
+        obs: [T + 1, ...] Dicts and tuples nest, as in a space.
+        actions: [T, ...] in the environment's units.
+        rewards: [T], or `None`.
+        terminated: [T] false but for the last step. One flag, for that step, is accepted too.
+        truncated: The same. An episode that is given neither flag was cut off, so this is set.
+        info: [T, ...] or, with the reset's first, [T + 1, ...]; or `None`.
+
+    Example:
+        >>> Episode(obs=[0, 1, 2], actions=[1, 1], rewards=[0.0, 5.0], terminated=True)
+        Episode(2 steps, return 5, terminated)
+    """
+
+    obs: PyTree
+    actions: PyTree
+    rewards: Any = None
+    terminated: Any = False
+    truncated: Any = False
+    info: PyTree = None
+
+    def __post_init__(self) -> None:
+        fields = {name: jax.tree.map(np.asarray, as_arrays(name, value)) for name, value in vars(self).items()}
+        (length,), (seen,) = (checks.leading_axes(name, fields[name]) for name in ("actions", "obs"))
+        if length == 0 or seen != length + 1:
+            raise ValueError(f"an episode has T >= 1 actions and T + 1 observations, but has {length} and {seen}.")
+        for name in ("terminated", "truncated"):
+            flags = as_flags(name, fields[name])
+            fields[name] = flags = np.append(np.zeros(length - 1, bool), flags) if flags.ndim == 0 else flags
+            if flags[:-1].any():
+                raise ValueError(f"{name} is set at step {flags.argmax()}, before the episode's last.")
+        for name in ("rewards", "terminated", "truncated"):
+            if fields[name] is not None and np.shape(fields[name]) != (length,):
+                raise ValueError(f"{name} has shape {np.shape(fields[name])}, but there are {length} actions.")
+        fields["truncated"][-1] |= not fields["terminated"][-1]
+        if fields["rewards"] is not None and fields["rewards"].dtype.kind != "f":
+            fields["rewards"] = fields["rewards"].astype(np.float32)
+        for name in ("obs", "actions", "rewards"):
+            check_finite(name, fields[name])
+        for path, leaf in jax.tree.leaves_with_path(fields["info"]):
+            if leaf.shape[:1] not in ((length,), (length + 1,)):
+                raise ValueError(
+                    f"{checks.leaf_name('info', path)} has shape {leaf.shape}, but there are {length} actions."
+                )
+        vars(self).update(fields)
+
+    def __len__(self) -> int:
+        return len(self.terminated)
+
+    def __repr__(self) -> str:
+        total = "no rewards" if self.rewards is None else f"return {self.rewards.sum():.4g}"
+        return f"Episode({len(self)} steps, {total}, {'terminated' if self.terminated[-1] else 'truncated'})"
+
+
+class Dataset(Sequence[Episode]):
+    """A sequence of episodes with the same shapes. A slice, or a list of indices, is a `Dataset` too.
+
+    Attributes:
+        spec: The spaces that they come from, if those are known.
+
+    Example:
+        >>> data = Dataset([Episode(obs=[0, 1, 2], actions=[0, 0]), Episode(obs=[10, 11], actions=[0])])
+        >>> data.flatten().obs.tolist(), data.flatten().next_obs.tolist()
+        ([0, 1, 10], [1, 2, 11])
+    """
+
+    def __init__(self, episodes: Iterable[Episode], *, spec: Spec | None = None) -> None:
+        self._episodes = tuple(episodes)
+        if spec is not None and not isinstance(spec, Spec):
+            raise TypeError(f"spec must be a jaxrl.Spec, such as env.spec, but is a {type(spec).__name__}.")
+        self.spec = spec and Spec(observation_space=spec.observation_space, action_space=spec.action_space)
+        first = None
+        for index, episode in enumerate(self._episodes):
+            if not isinstance(episode, Episode):
+                raise TypeError(f"a data set holds jaxrl.data.Episode, but item {index} is a {type(episode).__name__}.")
+            form = form_of(episode.obs, episode.actions, episode.rewards)
+            if form != (first := first or form):
+                raise ValueError(f"episode {index} has the shapes {form}, but the first has {first}.")
+
+    @classmethod
+    def from_steps(cls, steps: Steps, *, spec: Spec | None = None) -> Self:
+        """Steps in their order, cut after each flag and wherever `obs` is not the `next_obs` before it."""
+        return cls(map(episode_of, runs_in(jax.tree.map(np.asarray, steps))), spec=spec)
+
+    def __len__(self) -> int:
+        return len(self._episodes)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self._episodes)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Dataset": ...
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, slice) and np.ndim(index) == 0:
+            return self._episodes[index]
+        return Dataset((self._episodes[place] for place in np.arange(len(self))[index]), spec=self.spec)
+
+    def __repr__(self) -> str:
+        total = f", mean return {self.returns.mean():.4g}" if self.has_rewards else ""
+        return f"Dataset({len(self):,} episodes, {self.lengths.sum():,} steps{total})"
+
+    @property
+    def has_rewards(self) -> bool:
+        return bool(self) and self[0].rewards is not None
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.array([len(episode) for episode in self], int)
+
+    @property
+    def returns(self) -> np.ndarray:
+        """Each episode's undiscounted return."""
+        if self and not self.has_rewards:
+            raise ValueError("these episodes have no rewards.")
+        return np.array([episode.rewards.sum(dtype=np.float64) for episode in self])
+
+    def flatten(self) -> Steps:
+        """All steps, in order. Of `info` it keeps what every episode has."""
+        if not self:
+            raise ValueError("the data set has no episodes.")
+        fields = {
+            name: joined([getattr(e, name) for e in self]) for name in ("actions", "rewards", "terminated", "truncated")
+        }
+        obs, next_obs = (joined([rows(e.obs, span) for e in self]) for span in (slice(-1), slice(1, None)))
+        return Steps(
+            obs=obs, next_obs=next_obs, info=shared([rows(e.info, slice(-len(e), None)) for e in self]), **fields
+        )
+
+    def shuffled(self, *, seed: int = 0) -> "Dataset":
+        return self[np.random.default_rng(checks.seed("seed", seed)).permutation(len(self))]
+
+    def split(self, validation: float = 0.2, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Random episodes for training, and this share of them for validation. Each side gets at least one."""
+        if not 0 < checks.number("validation", validation) < 1 or len(self) < 2:
+            raise ValueError(
+                f"a split needs a share between 0 and 1 and two episodes, but has {validation} and {len(self)}."
+            )
+        mixed, held = self.shuffled(seed=seed), min(max(round(validation * len(self)), 1), len(self) - 1)
+        return mixed[held:], mixed[:held]
+
+
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Several `Dataset`s as one, or several `Steps`."""
+    if (parts := list(parts)) and all(isinstance(part, Steps) for part in parts):
+        for index, part in enumerate(parts):
+            if (form := form_of(part.obs, part.actions, part.rewards)) != form_of(
+                parts[0].obs, parts[0].actions, parts[0].rewards
+            ):
+                raise ValueError(f"part {index} has the shapes {form}, unlike the first.")
+        return joined([part.replace(info=None) for part in parts]).replace(info=shared([part.info for part in parts]))
+    if not parts or not all(isinstance(part, Dataset) for part in parts):
+        raise TypeError("concatenate takes a list of data sets, or a list of Steps.")
+    specs = [part.spec for part in parts if part.spec is not None]
+    for name in ("observation_space", "action_space"):
+        for spec in specs:
+            if not spaces.are_alike(ours := getattr(spec, name), theirs := getattr(specs[0], name)):
+                raise ValueError(f"one data set's {name} is {theirs}, but another's is {ours}.")
+    return Dataset((episode for part in parts for episode in part), spec=specs[0] if specs else None)
+
+
+def as_dataset(name: str, data: Any) -> Dataset:
+    """`data`, provided that it holds episodes."""
+    if not isinstance(data, Sequence) or isinstance(data, str):
+        fix = "jaxrl.data.Dataset.from_steps(steps)" if isinstance(data, Steps) else "jaxrl.data.load(path)"
+        raise TypeError(f"{name} must be episodes, such as {fix}, but is a {type(data).__name__}.")
+    if not data:
+        raise ValueError(f"{name} has no episodes.")
+    return data if isinstance(data, Dataset) else Dataset(data)
+
+
+def check_finite(name: str, tree: PyTree) -> None:
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+            row = np.argwhere(~np.isfinite(leaf))[0, 0]
+            raise ValueError(f"{checks.leaf_name(name, path)} is NaN or infinite in row {row}.")
+
+
+def form_of(obs: PyTree, actions: PyTree, rewards: Any) -> dict[str, Any]:
+    return jax.tree.map(lambda leaf: list(leaf.shape[1:]), {"obs": obs, "actions": actions, "rewards": rewards})
+
+
+def rows(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def joined(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
+
+
+def shared(infos: Sequence[PyTree]) -> PyTree:
+    """`joined`, less whatever is missing from one of them or changes its shape; `None` if that is everything."""
+    if all(isinstance(info, dict) for info in infos):
+        parts = {key: shared([info.get(key) for info in infos]) for key in infos[0]}
+        return {key: part for key, part in parts.items() if part is not None} or None
+    forms = [jax.tree.map(lambda leaf: leaf.shape[1:], info) for info in infos]
+    return joined(infos) if forms.count(forms[0]) == len(forms) else None
+
+
+def follows(next_obs: PyTree, obs: PyTree) -> np.ndarray:
+    """For each row, whether the two are the same observation."""
+    pairs = zip(jax.tree.leaves(next_obs), jax.tree.leaves(obs), strict=True)
+    return np.all([(a == b).all(tuple(range(1, a.ndim))) for a, b in pairs], axis=0)
+
+
+def runs_in(steps: Steps, cuts: Any = False) -> list[Steps]:
+    """The stretches of steps that follow each other. `cuts` are true after those of the first B - 1 that end one."""
+    is_linked = follows(rows(steps.next_obs, slice(-1)), rows(steps.obs, slice(1, None)))
+    stops = [*np.flatnonzero((steps.terminated | steps.truncated)[:-1] | ~is_linked | cuts) + 1, len(steps)]
+    return [steps[start:stop] for start, stop in zip([0, *stops], stops, strict=False) if stop > start]
+
+
+def episode_of(run: Steps) -> Episode:
+    fields = {name: getattr(run, name) for name in ("actions", "rewards", "terminated", "truncated", "info")}
+    return Episode(obs=joined([run.obs, rows(run.next_obs, slice(-1, None))]), **fields)

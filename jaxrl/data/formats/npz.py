@@ -1,0 +1,77 @@
+"""NumPy archives: our own, and those with a row for each step under the usual column names.
+
+Ours has the episodes end to end. "lengths", "terminated" and "truncated" have a row for each episode; "obs" T + 1;
+"actions", "rewards" and "info" T. Nested parts are named as in "obs/arm". "jaxrl" is JSON: the format and the spaces.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core import checks, files
+from jaxrl.core.types import PyTree
+from jaxrl.data.episodes import Dataset, Episode, joined, rows, shared
+from jaxrl.data.formats import space_text
+from jaxrl.data.formats.reading import Options, as_groups, blamed, flat_episodes, from_groups
+
+FORMAT = 1
+_HEADER = "jaxrl"
+
+
+def read(path: Path, options: Options) -> Dataset:
+    groups: dict[str, Any] = {}
+    with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+        options.spend(sum(member.file_size for member in archive.zip.infolist()))
+        for name in archive:
+            *parents, last = name.split("/")
+            group = groups
+            for parent in parents:
+                group = group.setdefault(parent, {})
+            with blamed(path, f"column {name!r}"):
+                group[last] = archive[name]
+    table = from_groups(groups)
+    if _HEADER not in table:
+        return Dataset(flat_episodes(table, table.get("infos"), options, path))
+    header = json.loads(str(table[_HEADER]))
+    if header["format"] != FORMAT:
+        raise ValueError(f"it has the format {header['format']!r}, but this jaxrl reads up to {FORMAT}; upgrade jaxrl.")
+    return Dataset(_episodes(path, table), spec=space_text.read(header))
+
+
+def write(path: Path, data: Dataset) -> None:
+    table = {name: joined([getattr(episode, name) for episode in data]) for name in ("obs", "actions", "rewards")}
+    table |= {name: np.array([getattr(e, name)[-1] for e in data]) for name in ("terminated", "truncated")}
+    table |= {"lengths": data.lengths, "info": shared([rows(e.info, slice(-len(e), None)) for e in data])}
+    table[_HEADER] = np.array(json.dumps({"format": FORMAT} | (space_text.write(data.spec) if data.spec else {})))
+    arrays = dict(_named("", as_groups(table)))
+    with files.replacing(path, "wb") as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _named(prefix: str, groups: dict[str, PyTree]) -> Iterator[tuple[str, Any]]:
+    for name, part in groups.items():
+        yield from _named(f"{prefix}{name}/", part) if isinstance(part, dict) else [(prefix + name, part)]
+
+
+def _episodes(path: Path, table: dict[str, PyTree]) -> Iterator[Episode]:
+    lengths, start = table["lengths"].tolist(), 0
+    sizes = dict.fromkeys(("actions", "rewards", "info"), sum(lengths)) | dict.fromkeys(
+        ("terminated", "truncated"), len(lengths)
+    )
+    for name, size in (sizes | {"obs": sum(lengths) + len(lengths)}).items():
+        if name in table and (found := checks.leading_axes(name, table[name])[0]) != size:
+            raise ValueError(f"column {name!r} has {found} rows, but the episodes' lengths need {size}.")
+    for index, length in enumerate(lengths):
+        with blamed(path, f"episode {index}"):
+            episode = Episode(
+                obs=rows(table["obs"], slice(start + index, start + index + length + 1)),
+                **{
+                    name: rows(table.get(name), slice(start, start + length)) for name in ("actions", "rewards", "info")
+                },
+                **{name: table[name][index] for name in ("terminated", "truncated")},
+            )
+        yield episode
+        start += length

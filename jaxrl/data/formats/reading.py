@@ -1,0 +1,170 @@
+"""What the readers share: errors that name their place, a limit on sizes, and columns of steps."""
+
+import contextlib
+import dataclasses
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import checks
+from jaxrl.core.steps import Steps, as_arrays, as_flags
+from jaxrl.core.types import PyTree
+from jaxrl.data.episodes import Episode, check_finite, episode_of, rows, runs_in
+
+# What libraries call each column. "dones" is one flag for both kinds of end.
+NAMES = {
+    "obs": ("obs", "observations"),
+    "actions": ("actions", "acts"),
+    "next_obs": ("new_obs", "next_obs", "next_observations"),
+    "rewards": ("rewards", "rews"),
+    "terminated": ("terminateds", "terminated", "terminations", "terminals"),
+    "truncated": ("truncateds", "truncated", "truncations", "timeouts"),
+    "dones": ("dones",),
+}
+_TUPLE = "_index_"
+_FAULTS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    OSError,
+    EOFError,
+    RuntimeError,
+    MemoryError,
+)
+
+
+class DataError(ValueError):
+    """A file cannot be read as episodes."""
+
+
+@contextlib.contextmanager
+def blamed(*place: object) -> Iterator[None]:
+    """Whatever goes wrong in here is the file's fault, and says where."""
+    try:
+        yield
+    except DataError:
+        raise
+    except (*_FAULTS, zipfile.BadZipFile, zlib.error) as error:
+        problem = f"{error} is missing." if type(error) is KeyError else str(error) or repr(error)
+        raise DataError(f"{', '.join(map(str, place))}: {problem}") from None
+
+
+@dataclasses.dataclass(kw_only=True)
+class Options:
+    """`load`'s arguments, and the bytes that it has read."""
+
+    limit: int | None
+    policy_id: str | None
+    max_bytes: int
+    spent: int = 0
+
+    def spend(self, size: int) -> None:
+        """Call this before making room for `size` bytes."""
+        self.spent += int(size)
+        if self.spent > self.max_bytes:
+            raise ValueError(f"the data expand beyond max_bytes, {self.max_bytes:,}; raise it if you trust them.")
+
+
+def columns_of(table: Mapping[str, Any]) -> dict[str, PyTree]:
+    """The table's columns of steps under our names, checked. Errors use the table's names."""
+    found = {ours: next((name for name in known if name in table), None) for ours, known in NAMES.items()}
+    columns, size = {}, None
+    for ours, name in found.items():
+        if name is None:
+            if ours in ("obs", "actions"):
+                raise ValueError(f"column {NAMES[ours][0]!r} is missing; there are {sorted(table)[:20]}.")
+            continue
+        label = f"column {name!r}"
+        column = as_arrays(label, table[name])
+        (length,) = checks.leading_axes(label, column)
+        if length != (size := length if size is None else size):
+            raise ValueError(f"{label} has {length} rows, but column {found['obs']!r} has {size}.")
+        if ours not in ("obs", "actions", "next_obs"):
+            if not isinstance(column, np.ndarray) or column.shape not in ((length,), (length, 1)):
+                raise ValueError(f"{label} must have one number in each row.")
+            column = column.ravel() if ours == "rewards" else as_flags(label, column.ravel())
+        check_finite(label, column)
+        columns[ours] = column
+    if not columns.keys() & {"terminated", "truncated", "dones"}:
+        raise ValueError("column 'terminateds', 'terminals' or 'dones' is missing, so episodes cannot be told apart.")
+    return columns
+
+
+def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, source: object) -> list[Episode]:
+    """From columns with a row for each step, as D4RL has them."""
+    columns = columns_of(table)
+    has_successors, is_vague = "next_obs" in columns, "truncated" not in columns
+    dones = columns.pop("dones", None)
+    columns.setdefault("terminated", dones if is_vague or dones is None else dones & ~columns["truncated"])
+    size = len(jax.tree.leaves(columns["obs"])[0])
+    columns.setdefault("next_obs", rows(columns["obs"], np.minimum(np.arange(size) + 1, size - 1)))
+    episodes = []
+    for run in runs_in(Steps(**columns, info=fitting(info, (size,)))):
+        most = options.limit if is_vague and options.limit else len(run)
+        for start in range(0, len(run), most):
+            piece = run[start : start + most]
+            piece = as_truncated(piece) if is_vague and len(piece) == options.limit else piece
+            if not has_successors and piece.terminated[-1]:
+                piece = piece.replace(next_obs=rows(piece.obs, np.minimum(np.arange(len(piece)) + 1, len(piece) - 1)))
+            elif not has_successors:  # The last observation can only be the successor of the step before.
+                piece = piece[:-1]
+            episodes += [episode_of(piece)] if len(piece) else []
+    if is_vague:
+        warn_of_limit(episodes, options, source)
+    return episodes
+
+
+def as_truncated(run: Steps) -> Steps:
+    """The run, with its end taken for a time limit."""
+    return run.replace(terminated=np.zeros(len(run), bool), truncated=np.arange(len(run)) == len(run) - 1)
+
+
+def warn_of_limit(episodes: list[Episode], options: Options, source: object) -> None:
+    """For files with one flag. Several episodes that end at the greatest length suggest a time limit."""
+    lengths = [len(episode) for episode in episodes if episode.terminated[-1]]
+    if options.limit is None and lengths and (count := lengths.count(longest := max(lengths))) > 1:
+        warnings.warn(
+            f"{source} does not tell time limits from endings, and {count} episodes end at step {longest}; if that is "
+            f"the limit, pass max_episode_steps={longest}.",
+            stacklevel=5,
+        )
+
+
+def fitting(info: PyTree, lengths: tuple[int, ...]) -> PyTree:
+    """The numeric columns of an info that have one of these lengths; `None` if there are none."""
+    if isinstance(info, dict):
+        parts = {key: fitting(part, lengths) for key, part in info.items()}
+        return {key: part for key, part in parts.items() if part is not None} or None
+    if isinstance(info, tuple):
+        return tuple(fitting(part, lengths) for part in info)
+    is_column = isinstance(info, np.ndarray) and info.dtype.kind in "biuf" and info.ndim > 0
+    return info if is_column and len(info) in lengths else None
+
+
+def as_groups(tree: PyTree) -> PyTree:
+    """Nested dicts only, with a tuple's parts named as Minari names them."""
+    if isinstance(tree, tuple):
+        tree = {f"{_TUPLE}{index}": part for index, part in enumerate(tree)}
+    if not isinstance(tree, dict):
+        return tree
+    if odd := [key for key in tree if not isinstance(key, str) or "/" in key or key in ("", ".")]:
+        raise ValueError(f"the key {odd[0]!r} cannot be a name in a file; use text without a slash.")
+    return {key: as_groups(part) for key, part in tree.items() if part is not None}
+
+
+def from_groups(groups: PyTree) -> PyTree:
+    """The inverse of `as_groups`."""
+    if not isinstance(groups, dict):
+        return groups
+    parts, as_tuple = (
+        {key: from_groups(part) for key, part in groups.items()},
+        [f"{_TUPLE}{i}" for i in range(len(groups))],
+    )
+    return tuple(parts[key] for key in as_tuple) if parts and parts.keys() == set(as_tuple) else parts

@@ -1,0 +1,215 @@
+"""RLlib's JSON lines. Each line is a batch, with several episodes or a part of one."""
+
+import codecs
+import contextlib
+import dataclasses
+import json
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import files
+from jaxrl.core.steps import Steps, as_arrays
+from jaxrl.core.types import PyTree
+from jaxrl.data.episodes import Dataset, Episode, concatenate, episode_of, follows, form_of, rows, runs_in
+from jaxrl.data.formats import packed
+from jaxrl.data.formats.reading import (
+    NAMES,
+    DataError,
+    Options,
+    as_truncated,
+    blamed,
+    columns_of,
+    fitting,
+    warn_of_limit,
+)
+
+_STEPS = {name for known in NAMES.values() for name in known}
+_PLACES = ("eps_id", "agent_index", "t")
+_IGNORED = {"type", "infos", "unroll_id", "prev_actions", "prev_rewards"}
+_LINE_BYTES = 2**24
+
+
+@dataclasses.dataclass
+class _Chain:
+    """The pieces of one episode."""
+
+    pieces: list[Steps]
+    is_vague: bool  # Its flag may be a time limit.
+    length: int = 0
+
+
+def read(paths: list[Path], options: Options) -> Dataset:
+    chains: list[_Chain] = []
+    running: dict[Any, _Chain] = {}
+    first_form: dict[str, Any] = {}
+    policies: set[Any] = set()
+    for place, policy, table in _batches(paths):
+        policies.add(policy)
+        if policy is not None and options.policy_id not in (None, policy):
+            continue
+        with blamed(*place):
+            steps, places, is_vague = _steps(place, table, options)
+            if not len(steps):
+                continue
+            form = form_of(steps.obs, steps.actions, steps.rewards)
+            if odd := [name for name in form if form[name] != (first_form := first_form or form)[name]]:
+                advice = "; choose one policy with policy_id=" * (len(policies) > 1)
+                raise ValueError(
+                    f"column {odd[0]!r} has rows like {form[odd[0]]}, but had {first_form[odd[0]]}{advice}."
+                )
+
+        cuts = (np.diff(places["eps_id"]) != 0) | (np.diff(places["agent_index"]) != 0) | (places["t"][1:] == 0)
+        start = 0
+        for piece in runs_in(steps, cuts):
+            key, begins = (policy, places["eps_id"][start], places["agent_index"][start]), places["t"][start] == 0
+            chain = running.pop(key, None)
+            if chain is None or begins or not follows(chain.pieces[-1][-1:].next_obs, piece[:1].obs)[0]:
+                chains.append(chain := _Chain(pieces=[], is_vague=is_vague))
+            start += len(piece)
+            chain.pieces.append(piece)
+            chain.length = max(chain.length + len(piece), places["t"][start - 1] + 1)
+            if not piece.terminated[-1] and not piece.truncated[-1]:
+                running[key] = chain
+
+    if options.policy_id is not None and policies - {None} and options.policy_id not in policies:
+        raise DataError(f"{paths[0]}: there is no policy {options.policy_id!r}, only {sorted(policies - {None})}.")
+    episodes = [_episode(chain, options) for chain in chains]
+    warn_of_limit([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
+    return Dataset(episodes)
+
+
+def write(path: Path, data: Dataset) -> None:
+    """An episode to a line, or to several if it is large. Observations are compressed, as RLlib's are."""
+    with files.replacing(path) as file:
+        for index in range(len(data)):
+            whole = data[index : index + 1].flatten()
+            length = max(_LINE_BYTES * len(whole) // sum(leaf.nbytes for leaf in jax.tree.leaves(whole)), 1)
+            for start in range(0, len(whole), length):
+                file.write(json.dumps(_line(whole[start : start + length], index, start)) + "\n")
+
+
+def _line(steps: Steps, index: int, start: int) -> dict[str, Any]:
+    size = len(steps)
+    line = {"type": "SampleBatch", "obs": packed.pack(steps.obs), "new_obs": packed.pack(steps.next_obs)}
+    columns = {"actions": steps.actions, "rewards": steps.rewards, "terminateds": steps.terminated}
+    columns |= {"truncateds": steps.truncated, "eps_id": np.full(size, index), "t": start + np.arange(size)}
+    for name, column in columns.items():
+        if column is not None:
+            line[name] = column.tolist() if isinstance(column, np.ndarray) else packed.pack(column)
+    if isinstance(steps.info, dict):
+        line["infos"] = [jax.tree.map(lambda leaf: leaf.tolist(), rows(steps.info, t)) for t in range(size)]  # type: ignore[assignment]
+    return line
+
+
+def _batches(paths: list[Path]) -> Iterator[tuple[tuple[Any, ...], str | None, dict[str, Any]]]:
+    """For each policy's batch in each line: its place, the policy and its columns."""
+    for path in paths:
+        for place, line in _lines(path):
+            with blamed(*place):
+                if not isinstance(line, dict) or line.get("type") not in ("SampleBatch", "MultiAgentBatch"):
+                    raise ValueError("column 'type' must be SampleBatch or MultiAgentBatch.")
+                tables = {None: line} if line["type"] == "SampleBatch" else dict(line["policy_batches"].items())
+            for policy, table in tables.items():
+                yield place if policy is None else (*place, f"policy {policy!r}"), policy, table
+
+
+def _lines(path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    with blamed(path):
+        with open(path, "rb") as raw:
+            is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        # A byte that is not text then fails, or not, within its own line.
+        with open(path, encoding="utf-16" if is_wide else "utf-8", errors="replace") as file:
+            for number, text in enumerate(file, 1):
+                if not (stripped := text.strip("\ufeff \t\n")):
+                    continue
+                try:
+                    line = json.loads(stripped)
+                except (json.JSONDecodeError, RecursionError) as error:
+                    is_cut = (
+                        isinstance(error, json.JSONDecodeError) and stripped.startswith("{") and not text.endswith("\n")
+                    )
+                    if is_cut and number > 1:
+                        warnings.warn(
+                            f"{path}, line {number}: the last line is cut off, so it is left out.", stacklevel=5
+                        )
+                        return
+                    problem = (
+                        "it is cut off" if is_cut else f"it is not a line of JSON ({getattr(error, 'msg', error)})"
+                    )
+                    raise DataError(f"{path}, line {number}: {problem}.") from None
+                yield (path, f"line {number}"), line
+
+
+def _steps(place: tuple[Any, ...], table: dict[str, Any], options: Options) -> tuple[Steps, dict[str, Any], bool]:
+    """The steps, where they belong, and whether their flag may be a time limit."""
+    decoded, others = {}, {}
+    for name, value in table.items():
+        if name in _STEPS or name in _PLACES:
+            with blamed(*place, f"column {name!r}"):
+                decoded[name] = packed.unpack(value, options) if isinstance(value, str) else value
+        elif name not in _IGNORED and isinstance(value, list):
+            others[name] = value
+    if "new_obs" not in decoded:
+        raise ValueError("column 'new_obs' is missing.")
+    # JSON writes a tuple of columns as a list, which shows in its length.
+    size = next((len(decoded[name]) for name in ("terminateds", "dones") if isinstance(decoded.get(name), list)), 0)
+    for name in ("obs", "new_obs", "actions"):
+        parts = decoded.get(name)
+        if (
+            isinstance(parts, list)
+            and 0 < len(parts) != size
+            and all(isinstance(p, list) and len(p) == size for p in parts)
+        ):
+            decoded[name] = tuple(parts)
+
+    columns = columns_of(decoded)
+    size, dones = len(jax.tree.leaves(columns["obs"])[0]), columns.pop("dones", None)
+    info = fitting({name: _column(value) for name, value in others.items()} | _infos(table.get("infos")), (size,))
+    if is_vague := "truncated" not in columns:
+        ended, infos = columns.get("terminated", dones), table.get("infos")
+        says_so = (
+            [isinstance(row, dict) and row.get("TimeLimit.truncated") is True for row in infos]
+            if isinstance(infos, list)
+            else []
+        )
+        columns["truncated"] = ended & np.array(says_so if len(says_so) == size else False, bool)
+        columns["terminated"] = ended & ~columns["truncated"]
+    elif "terminated" not in columns and dones is not None:
+        columns["terminated"] = dones & ~columns["truncated"]
+    return Steps(**columns, info=info), {name: _places(name, decoded.get(name), size) for name in _PLACES}, is_vague
+
+
+def _places(name: str, values: Any, size: int) -> np.ndarray:
+    if values is None:
+        return np.full(size, -1)
+    if not isinstance(values, list | np.ndarray) or len(values) != size:
+        raise ValueError(f"column {name!r} must have {size} rows, as column 'obs' has.")
+    if name == "t":
+        return as_arrays("column 't'", values).reshape(size)
+    # Ids may be text, or too large for an array. They need only be equal across lines.
+    return np.array([hash(str(value)) >> 1 for value in values], np.int64)
+
+
+def _column(values: list[Any]) -> PyTree:
+    with contextlib.suppress(ValueError):
+        return as_arrays("", values)
+    return None
+
+
+def _infos(infos: Any) -> dict[str, PyTree]:
+    """The keys that every step has."""
+    if not isinstance(infos, list) or not infos or not all(isinstance(row, dict) for row in infos):
+        return {}
+    columns = {key: [row[key] for row in infos] for key in infos[0] if all(key in row for row in infos)}
+    return {key: _infos(values) or _column(values) for key, values in columns.items()}
+
+
+def _episode(chain: _Chain, options: Options) -> Episode:
+    run = chain.pieces[0] if len(chain.pieces) == 1 else concatenate(chain.pieces)
+    chain.pieces.clear()
+    return episode_of(as_truncated(run) if chain.is_vague and options.limit and chain.length >= options.limit else run)

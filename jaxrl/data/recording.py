@@ -1,0 +1,137 @@
+"""Playing episodes, and keeping them."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.core import checks, spaces, tidying
+from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.core.types import Key, PyTree
+from jaxrl.data.episodes import Dataset, Episode, rows
+from jaxrl.envs import playing, registry
+from jaxrl.envs.host.collecting import Actor
+from jaxrl.envs.host.env import HostEnv, opened, seeds_from
+from jaxrl.envs.host.pool import Outcome
+from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import VectorEnv
+
+
+def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: int | None = None) -> Dataset:
+    """Play `episodes` episodes, as `evaluate` does, and keep them. Only JAX environments give an `info`.
+
+    Args:
+        policy: An agent's; or any Python function from one observation to an action; or `None` for random actions.
+        max_steps: Cuts off an episode that has not ended by then. The default is that of `evaluate`, with a warning.
+
+    Example:
+        >>> import jaxrl
+        >>> record(lambda obs: 2, jaxrl.make("GridWorld-2x2-v0", max_episode_steps=3), episodes=2)
+        Dataset(2 episodes, 6 steps, mean return -0.3)
+    """
+    registry.check(env)
+    policy = RandomPolicy(spec=env.spec) if policy is None else policy
+    if hasattr(policy, "act") or not callable(policy):
+        playing.check_policy(policy, env)
+    count, cap = checks.count("episodes", episodes), playing.step_cap(env, max_steps)
+    seeds_key, key = jax.random.split(playing.key_from(seed))
+    seeds = seeds_from(seeds_key, count + max(env.num_envs, playing.MOST_AT_ONCE))
+    found: list[Episode] = []
+    capped = 0
+    with _opened(env, count, seeds[0]) as now:
+        for done in range(0, count, now.size):
+            now.reset(seeds[done : done + now.size])
+            played, running = _round(now, _actor(jax.random.fold_in(key, done), policy, now), count - done, cap)
+            found, capped = found + played, capped + running
+    if capped and max_steps is None:
+        warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=2)
+    return Dataset(found, spec=env.spec)
+
+
+def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int) -> tuple[list[Episode], int]:
+    """One episode from each instance, and how many of them were cut off."""
+    running, lengths = np.arange(now.size) < wanted, np.zeros(now.size, int)
+    obs = [now.obs]
+    steps: list[dict[str, PyTree]] = []
+    while running.any() and len(steps) < cap:
+        actions = act(running)
+        outcome = now.step(actions)
+        obs.append(now.tree(outcome.next_obs))
+        steps.append({name: getattr(outcome, name) for name in ("rewards", "terminated", "truncated")})
+        steps[-1] |= {"actions": actions, "info": getattr(now, "info", None)}
+        lengths += running
+        running = running & ~outcome.terminated & ~outcome.truncated
+    seen, taken = (jax.tree.map(lambda *each: np.stack(each), *column) for column in (obs, steps))
+
+    def episode(env: int, length: int) -> Episode:
+        own = {"obs": rows(seen, (slice(length + 1), env))} | rows(taken, (slice(length), env))
+        return Episode(**jax.tree.map(np.array, own))  # Copies, so that the padding is not kept alive.
+
+    return [episode(env, length) for env, length in enumerate(lengths[:wanted])], int(running.sum())
+
+
+def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
+    """From the instances whose episodes are running, to actions for all."""
+    if hasattr(policy, "act"):
+        act_key, memory_key = jax.random.split(key)
+        actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size))
+        return lambda running: actor.act(now, running).action
+    space = now.spec.action_space
+
+    def chosen(obs: PyTree) -> list[np.ndarray]:
+        parts = spaces.unpack("action", space, policy(obs))
+        return [
+            tidying.in_dtype(name, leaf, tidying.copied(name, part, leaf.shape, leaf)) for name, leaf, part in parts
+        ]
+
+    def act(running: np.ndarray) -> PyTree:
+        each = {env: chosen(rows(now.obs, env)) for env in np.flatnonzero(running).tolist()}
+        spare = next(iter(each.values()))
+        columns = zip(*(each.get(env, spare) for env in range(now.size)), strict=True)
+        return spaces.innermost(space)[1].unflatten(map(np.stack, columns))
+
+    return act
+
+
+@contextlib.contextmanager
+def _opened(env: Env, episodes: int, seed: int) -> Iterator[Any]:
+    if isinstance(env, HostEnv):
+        with opened(env, size=min(episodes, env.num_envs), seed=seed) as now:
+            yield now
+    else:
+        yield _JaxEpisodes(env.resized(min(episodes, playing.MOST_AT_ONCE)))
+
+
+class _JaxEpisodes:
+    """As much of `HostEpisodes` as a round needs, for a JAX environment. Nothing is reset within a round."""
+
+    def __init__(self, env: VectorEnv) -> None:
+        self._env, self.spec, self.size, self.is_live = env, env.spec, env.num_envs, np.ones(env.num_envs, bool)
+        self.tree = spaces.innermost(env.observation_space)[1].unflatten
+
+    def reset(self, seeds: list[int]) -> None:
+        self._key, self._episodes = _reset(self._env, seeds[0])
+        self.obs, self.first = jax.device_get(self._episodes.obs), np.ones(self.size, bool)
+        self.last_rewards = np.zeros(self.size, np.float32)
+
+    def step(self, actions: PyTree) -> Outcome:
+        self._key, self._episodes, step = _step(self._env, self._key, self._episodes, actions)
+        step = jax.device_get(step)
+        self.obs, self.info, self.first, self.last_rewards = step.obs, step.info, ~self.is_live, step.reward
+        leaves, flags = jax.tree.leaves(step.obs), {"terminated": step.terminated, "truncated": step.truncated}
+        return Outcome(obs=leaves, next_obs=leaves, rewards=step.reward, valid=self.is_live, **flags)
+
+
+@jax.jit
+def _reset(env: VectorEnv, seed: int) -> tuple[Key, Any]:
+    key, reset_key = jax.random.split(jax.random.key(seed))
+    return key, env.reset(reset_key)
+
+
+@jax.jit
+def _step(env: VectorEnv, key: Key, episodes: Any, actions: PyTree) -> tuple[Key, Any, Any]:
+    key, step_key = jax.random.split(key)
+    return key, *env.step(step_key, episodes, actions)

@@ -1,0 +1,35 @@
+"""MARWIL (Wang et al., 2018): imitation that favours the actions which did better than expected."""
+
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from jaxrl.core import checks
+from jaxrl.core.types import Array, ArrayLike, Scalar
+
+
+def marwil_policy(
+    *, log_probs: ArrayLike, advantages: ArrayLike, beta: Scalar, scale: Scalar = 1.0, max_weight: Scalar = 20.0
+) -> Array:
+    """-min(exp(beta A / scale), max_weight) log pi. With beta = 0 this is behaviour cloning.
+
+    Gradients flow through `log_probs` only.
+
+    Args:
+        log_probs: [B] of the recorded actions.
+        advantages: [B] each return less the critic's value.
+        scale: The root mean square of the advantages, so that beta does not depend on the rewards' units.
+
+    Example:
+        >>> float(marwil_policy(log_probs=-2.0, advantages=100.0, beta=1.0, max_weight=4.0))
+        8.0
+    """
+    checks.scalars(beta=beta, scale=scale, max_weight=max_weight)
+    checks.number("scale", scale, low=0.0, above=True)
+    log_pi, gain = checks.same_shape(log_probs=log_probs, advantages=advantages)
+    return -stop_gradient(jnp.minimum(jnp.exp(beta * gain / scale), max_weight)) * log_pi
+
+
+def marwil_value(*, values: ArrayLike, returns: ArrayLike) -> Array:
+    """Half the squared advantage, (returns - values)^2 / 2. Gradients flow through `values` only."""
+    v, goal = checks.same_shape(values=values, returns=returns)
+    return 0.5 * jnp.square(stop_gradient(goal) - v)

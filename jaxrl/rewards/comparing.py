@@ -1,0 +1,77 @@
+"""Any distance, with an error bar or between all pairs."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxrl.core import checks, extras
+from jaxrl.core.steps import Steps
+from jaxrl.data.episodes import as_dataset
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Interval:
+    """`estimate` is the distance on all of the data."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+def bootstrap(
+    distance: Callable[[Any], Any], data: Any, *, resamples: int = 200, confidence: float = 0.95, seed: int = 0
+) -> Interval:
+    """The percentile interval of `distance(data)`, from drawing the steps, or the episodes, again with replacement.
+
+    Steps of one episode are not independent. For an honest interval on rollouts, pass the episodes, and flatten them
+    within `distance`.
+    """
+    data = data if isinstance(data, Steps) else as_dataset("data", data)
+    tail = (1 - checks.number("confidence", confidence, low=0.0, high=1.0, above=True)) / 2
+    rng, estimate = np.random.default_rng(checks.seed("seed", seed)), float(distance(data))
+    found = [
+        float(distance(data[rng.integers(len(data), size=len(data))]))
+        for _ in range(checks.count("resamples", resamples, minimum=2))
+    ]
+    low, high = np.quantile(found, [tail, 1 - tail]).tolist()
+    return Interval(estimate=estimate, low=low, high=high)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class DistanceMatrix:
+    """`values[i, j]` is the distance from `names[i]` to `names[j]`."""
+
+    names: tuple[str, ...]
+    values: np.ndarray
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw a heat map, and return Matplotlib's axes."""
+        if ax is None:
+            _, ax = extras.load("matplotlib.pyplot", extra="plot").subplots(layout="constrained")
+        top = max(self.values.max(), 1.0)
+        ax.figure.colorbar(ax.imshow(self.values, vmin=0.0, vmax=top, cmap="viridis"), ax=ax, label="distance")
+        ax.set_xticks(range(len(self.names)), self.names, rotation=45, ha="right")
+        ax.set_yticks(range(len(self.names)), self.names)
+        ax.set(xlabel="to", ylabel="from")
+        for (row, column), value in np.ndenumerate(self.values):
+            ax.text(
+                column, row, f"{value:.2f}", ha="center", va="center", color="white" if value < top / 2 else "black"
+            )
+        return ax
+
+
+def distance_matrix(rewards: Mapping[str, Any], distance: Callable[[Any, Any], Any]) -> DistanceMatrix:
+    """`distance(a, b)` for every ordered pair of the named rewards, since NPEC is not symmetric."""
+    if not isinstance(rewards, Mapping) or not rewards:
+        raise TypeError("rewards must be a dict from names to rewards.")
+
+    def between(source: str, target: str) -> float:
+        try:
+            return float(distance(rewards[source], rewards[target]))
+        except ValueError as error:
+            raise ValueError(f"from {source!r} to {target!r}: {error}") from None
+
+    values = np.array([[between(source, target) for target in rewards] for source in rewards])
+    return DistanceMatrix(names=tuple(map(str, rewards)), values=values)

@@ -1,0 +1,131 @@
+"""A reward on every combination of states, actions and successors, in blocks that keep to a memory budget."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import merge_axes
+from jaxrl.core.memory import size_of
+from jaxrl.core.steps import Steps, as_arrays
+from jaxrl.core.types import Array, PyTree
+from jaxrl.rewards.functions import Reward, as_pytree, bare, rewards_of
+
+MAX_BYTES = 2**27
+_CPU_BLOCK_BYTES = 2**24  # Larger blocks fall out of the cache, and are slower.
+
+
+def mesh(reward: Reward, *, obs: PyTree, actions: PyTree, next_obs: PyTree, max_bytes: int = MAX_BYTES) -> Array:
+    """[N, A, M] rewards, from N observations, A actions and M successors. No step is terminated.
+
+    Args:
+        max_bytes: For the working memory and the result together.
+
+    Example:
+        >>> mesh(lambda s: s.obs + s.actions * s.next_obs, obs=[0, 100], actions=[1, 2], next_obs=[3]).tolist()
+        [[[3.0], [6.0]], [[103.0], [106.0]]]
+    """
+    parts = {
+        name: as_arrays(name, part) for name, part in {"obs": obs, "actions": actions, "next_obs": next_obs}.items()
+    }
+    shape = tuple(
+        checks.count(f"the length of {name}", checks.leading_axes(name, part)[0]) for name, part in parts.items()
+    )
+    # The result is there twice, before and after its padding is cut.
+    if (room := checks.count("max_bytes", max_bytes) - 8 * math.prod(shape)) <= 0:
+        raise ValueError(
+            f"a mesh of {shape} needs over {8 * math.prod(shape):,} bytes; raise max_bytes, or use mean_rewards."
+        )
+    reward = as_pytree("reward", reward)
+    return _mesh(
+        reward, parts, shape, min(_block(reward, Steps(**_rows(parts, jnp.zeros(1, int))), room), math.prod(shape))
+    )
+
+
+def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int = MAX_BYTES) -> Array:
+    """[N] for each observation x, the mean of R(x, A, S') over the samples' paired actions and successors.
+
+    Args:
+        max_bytes: For the working memory.
+    """
+    reward, obs, samples = as_pytree("reward", reward), as_arrays("obs", obs), bare(samples)
+    (count,) = checks.leading_axes("obs", obs)
+    pairs = _block(reward, samples[:1].replace(obs=_rows(obs, slice(1))), checks.count("max_bytes", max_bytes))
+    columns = _even(len(samples), pairs)
+    return _means(reward, obs, samples, _even(count, pairs // columns), columns)
+
+
+def evaluated(reward: Reward, steps: Steps, max_bytes: int = MAX_BYTES) -> Array:
+    """[B] the reward of each step."""
+    reward, steps = as_pytree("reward", reward), bare(steps)
+    return _evaluated(reward, steps, _even(len(steps), _block(reward, steps[:1], checks.count("max_bytes", max_bytes))))
+
+
+def _block(reward: Reward, example: Steps, max_bytes: int) -> int:
+    """How many steps fit, if nothing that the function computes for them is ever freed or fused."""
+
+    def footprint(size: int) -> int:
+        batch = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape[1:]), leaf.dtype), example)
+        traced = jax.make_jaxpr(functools.partial(rewards_of, reward))(batch)
+        return size_of(traced.in_avals) + _bytes_in(traced.jaxpr)
+
+    each = (footprint(14) - footprint(7)) // 7 + 32  # With the indices that pick the step.
+    if each > max_bytes:
+        raise ValueError(f"one step may take {each:,} bytes, but max_bytes leaves {max_bytes:,}; raise it.")
+    return max(min(max_bytes, _CPU_BLOCK_BYTES) // each, 1) if jax.default_backend() == "cpu" else max_bytes // each
+
+
+def _bytes_in(jaxpr: Any) -> int:
+    results = [result.aval for step in jaxpr.eqns for result in step.outvars if hasattr(result.aval, "shape")]
+    return size_of(results) + sum(_bytes_in(inner) for step in jaxpr.eqns for inner in jaxprs_in_params(step.params))
+
+
+def _even(count: int, most: int) -> int:
+    """The block size, up to `most`, that wastes the least on padding."""
+    return -(-count // -(-count // most))
+
+
+def _rows(tree: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def _in_blocks(function: Any, count: int, size: int) -> Array:
+    """`function(indices)` for all of range(count). The last block repeats the last index."""
+    starts = jnp.arange(0, count, size)
+    return jax.lax.map(lambda start: function(jnp.minimum(start + jnp.arange(size), count - 1)), starts).ravel()[:count]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _evaluated(reward: Reward, steps: Steps, size: int) -> Array:
+    return _in_blocks(lambda index: rewards_of(reward, steps[index]), len(steps), size)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size: int) -> Array:
+    def block(index: Array) -> Array:
+        places = zip(("obs", "actions", "next_obs"), jnp.unravel_index(index, shape), strict=True)
+        return rewards_of(reward, Steps(**{name: _rows(parts[name], place) for name, place in places}))
+
+    return _in_blocks(block, math.prod(shape), size).reshape(shape)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _means(reward: Reward, obs: PyTree, samples: Steps, height: int, width: int) -> Array:
+    def spread(tree: PyTree, axis: int) -> PyTree:
+        wide = jax.tree.map(lambda x: jnp.broadcast_to(jnp.expand_dims(x, axis), (height, width, *x.shape[1:])), tree)
+        return merge_axes(wide, 2)
+
+    def block(rows: Array) -> Array:
+        def add(total: Array, start: Array) -> tuple[Array, None]:
+            columns = start + jnp.arange(width)
+            pairs = spread(samples[jnp.minimum(columns, len(samples) - 1)], 0).replace(obs=spread(_rows(obs, rows), 1))
+            values = rewards_of(reward, pairs).reshape(height, width)
+            return total + jnp.where(columns < len(samples), values, 0.0).sum(1), None
+
+        return jax.lax.scan(add, jnp.zeros(height, jnp.float32), jnp.arange(0, len(samples), width))[0] / len(samples)
+
+    return _in_blocks(block, len(jax.tree.leaves(obs)[0]), height)

@@ -1,0 +1,139 @@
+"""`train_offline`."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.spaces import Spec
+from jaxrl.core.steps import Steps
+from jaxrl.data.conforming import conformed, fingerprint, spec_of
+from jaxrl.data.episodes import Dataset, as_dataset
+from jaxrl.envs import registry
+from jaxrl.envs.playing import key_from
+from jaxrl.envs.registry import Env
+from jaxrl.training import forms, rehearsing
+from jaxrl.training.drivers.base import Driver
+from jaxrl.training.drivers.compiled import Compiled
+from jaxrl.training.experiment import finish
+from jaxrl.training.loggers import Logger
+from jaxrl.training.plan import Plan
+from jaxrl.training.results import Report, Result
+from jaxrl.training.runs import Run
+from jaxrl.training.saving import settings
+from jaxrl.training.state import RunState
+
+
+def train_offline(
+    agent: Any,
+    data: Any,
+    *,
+    steps: int,
+    validation: Any = 0.1,
+    env: Env | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    log_every: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    checkpoint_every: int | None = None,
+    callbacks: Sequence[Callable[[Report], object]] = (),
+    loggers: Sequence[Logger] = (),
+) -> Result:
+    """Train `BC`, `MARWIL` or an off-policy agent on recorded episodes. The other arguments are those of `train`.
+
+    An off-policy agent's `buffer_size`, `warmup_steps` and `rollout_length` are set to suit the data.
+
+    Args:
+        steps: Gradient steps. So are the intervals, and the history's `step`.
+        validation: The share of the episodes to hold out, rounded down; or other episodes; or `None`. Each row of the
+            history then has the agent's losses on them, as `validation_...`.
+        env: For `eval_every`, and for the spaces. Nothing is learned from it.
+    """
+    if (
+        isinstance(agent, type)
+        or not (rehearsing.has_replay(agent) or hasattr(agent, "make_batch"))
+        or hasattr(agent, "epochs")
+    ):
+        raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
+    data, held = _split(as_dataset("data", data), validation, checks.seed("seed", seed))
+    if rehearsing.has_replay(agent) and not all(part.has_rewards for part in (data, held) if part):
+        raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
+    if env is not None:
+        registry.check(env)
+    elif eval_every is not None:
+        raise ValueError("eval_every needs env, an environment to evaluate in.")
+    given = spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec
+    spec = Spec(observation_space=given.observation_space, action_space=given.action_space)
+    agent = rehearsing.sized(agent, data, spec)
+    plan = OfflinePlan(
+        env=env,
+        eval_env=env,
+        spec=spec,
+        data=data,
+        held=held,
+        steps=checks.count("steps", steps),
+        log_every=log_every,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        checkpoint_every=checkpoint_every,
+        agent=agent,
+        has_folder=out is not None,
+    )
+    return finish(Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers), _driving, progress)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OfflinePlan(Plan):
+    spec: Spec
+    data: Dataset
+    held: Dataset | None
+
+    def stride(self, agent: Any) -> int:
+        return rehearsing.stride(agent)
+
+    def form(self, agent: Any) -> RunState:
+        return forms.state(agent, self.spec)
+
+    def table(self, agent: Any, seed: int) -> dict[str, Any]:
+        table = settings.table(agent, self.env or self.spec, seed=seed, **self.options())
+        table["record"] |= {"offline": fingerprint(self.data)}
+        return table
+
+    def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
+        if self.held is None:
+            return super().measurer(agent)
+        agent, source = rehearsing.held_out(agent, self.spec, self.held, self.conformed(self.held))
+        validate = functools.partial(rehearsing.validate, strongly_typed(agent), source=source)
+        return lambda learner, progress: {k: float(v) for k, v in validate(learner(), progress=progress).items()}
+
+    def conformed(self, data: Dataset) -> Steps:
+        return conformed(data.flatten().replace(info=None), self.spec)
+
+
+@contextlib.contextmanager
+def _driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+    (run,) = runs
+    plan: Any = run.plan
+    agent, steps = strongly_typed(run.agent), plan.conformed(plan.data)
+    table = rehearsing.table(agent, steps)
+    state, run.state = (
+        run.state or rehearsing.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps)),
+        None,
+    )
+    del steps
+    yield Compiled(state, rehearsing.advance, agent, table)
+
+
+def _split(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset | None]:
+    if validation is not None and not isinstance(validation, int | float):
+        return data, as_dataset("validation", validation)
+    if checks.number("validation", validation or 0, low=0.0, high=1.0) == 1:
+        raise ValueError("validation must be below 1, or nothing is left to train on.")
+    held = int((validation or 0) * len(data) + 1e-9)
+    return data.split(held / len(data), seed=seed) if held else (data, None)
