@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-kills test-extras lint bench
+.PHONY: demo test test-learning test-kills test-extras lint bench
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2
+
+test-learning: .venv/installed
+	$(BIN)/pytest -q -n 2 tests/learning
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills

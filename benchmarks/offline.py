@@ -38,7 +38,9 @@ def learning():
         poor = data.record(lambda obs, rng=rng: int(rng.random() < 0.8), env, episodes=500, seed=seed)
         mixed = data.concatenate([good, poor])
         print(f"seed {seed}: good {good}, poor {poor}", flush=True)
-        for name, agent, episodes in zip(found, (jaxrl.BC(), jaxrl.BC(), jaxrl.MARWIL()), (good, mixed, mixed), strict=True):
+        for name, agent, episodes in zip(
+            found, (jaxrl.BC(), jaxrl.BC(), jaxrl.MARWIL()), (good, mixed, mixed), strict=True
+        ):
             result = jaxrl.train_offline(agent, episodes, steps=UPDATES, validation=None, seed=seed, progress=False)
             found[name].append(score(result.policy, env))
     row("Agent, episodes", "Return", "95% interval of the mean")
@@ -62,7 +64,9 @@ def files():
                 began = time.perf_counter()
                 data.save(path := Path(folder, f"{count}{suffix}"), episodes[:count])
                 written = time.perf_counter() - began
-                figures.append([written, *map(float, subprocess.check_output([sys.executable, "-c", READ, tiny, path]).split())])
+                figures.append(
+                    [written, *map(float, subprocess.check_output([sys.executable, "-c", READ, tiny, path]).split())]
+                )
         small, large = np.array(figures)
         row(label, *(f"{a:.{digits}f} / {b:.{digits}f}" for a, b, digits in zip(small, large, (2, 2, 0), strict=True)))
         if (large > 20 * np.maximum(small, [0.05, 0.05, 2])).any():

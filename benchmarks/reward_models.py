@@ -47,7 +47,9 @@ def numpy_epic(steps):
 
     def canonical(reward):
         now, after = (
-            np.concatenate([reward(block[:, None], steps.actions, steps.next_obs).mean(1) for block in np.split(obs, 64)])
+            np.concatenate(
+                [reward(block[:, None], steps.actions, steps.next_obs).mean(1) for block in np.split(obs, 64)]
+            )
             for obs in (steps.obs, steps.next_obs)
         )
         return reward(steps.obs, steps.actions, steps.next_obs) + GAMMA * after - now
@@ -90,7 +92,9 @@ def epic():
     Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
     before, distance, with_network = megabytes("VmRSS"), float(ours()), timed(lambda: ours(model))[0]
     grown = megabytes("VmHWM") - before
-    print(f"sparse to shaped: {distance:.1e} (NumPy {numpy_epic(steps):.1e}); dense to shaped: {ours(task.dense_reward):.3f}")
+    print(
+        f"sparse to shaped: {distance:.1e} (NumPy {numpy_epic(steps):.1e}); dense to shaped: {ours(task.dense_reward):.3f}"
+    )
     print(f"with a network: {with_network:.1f} s. The process grew by {grown:.0f} MB, compiling included.")
 
     row("Work", "jaxrl, s", "NumPy, s", "Ratio")

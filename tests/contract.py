@@ -26,7 +26,7 @@ class Recorder(jaxrl.Record):
     """Acts at random, and fills the buffer as the off-policy agents do."""
 
     rollout_length, buffer_size, sampler, n_step, gamma = 5, 2000, replay.Uniform(), 1, 0.5
-    normalize_observations = normalize_rewards = False
+    normalize_observations, normalize_rewards, memory = False, False, None
     init, end_episodes = off_policy.init, off_policy.end_episodes
 
     def init_learner(self, key, spec):

@@ -76,8 +76,12 @@ def recorded(agent: Any, env: Env, prefill: Any) -> Rollout | None:
         raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
     if not (data := as_dataset("prefill", prefill)).has_rewards:
         raise ValueError("prefill needs rewards, and these episodes have none.")
-    rollouts: Any = as_rollouts(conformed(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length)
-    widths = rollouts.valid * (1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated))
+    rollouts: Any = as_rollouts(
+        conformed(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length
+    )
+    widths = rollouts.valid * (
+        1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated)
+    )
     needed = int(widths.sum((0, 1)).max()) * env.num_envs
     if needed > (size := getattr(agent, "buffer_size", needed)):
         raise ValueError(f"prefill needs a buffer_size of {needed:,}, but it is {size:,}; raise it, or pass less.")

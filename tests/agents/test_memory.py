@@ -45,6 +45,20 @@ class Drift(jaxrl.Record):
         return time + 1, Step(obs=obs, reward=obs[0] + action.sum(), truncated=time + 1 >= self.limit, **ends)
 
 
+class Stacked(nn.RNNCellBase):
+    def setup(self):
+        self.cells = nn.OptimizedLSTMCell(5), nn.SimpleCell(3)
+
+    def __call__(self, states, x):
+        first, x = self.cells[0](states[0], x)
+        second, x = self.cells[1](states[1], x)
+        return (first, second), x
+
+    @nn.nowrap
+    def initialize_carry(self, key, shape):
+        return tuple(cell.initialize_carry(key, shape) for cell in self.cells)
+
+
 def drift(**fields):
     return from_jax(Drift(**fields), num_envs=4)
 
@@ -85,7 +99,7 @@ def outputs_in_update(agent, learner, batch):
     [
         {"memory": "gru"},
         {"memory": "lstm", "shared_network": True},
-        {"memory": nn.OptimizedLSTMCell(5), "kl_coef": 1.0},
+        {"memory": Stacked(), "kl_coef": 1.0},
     ],
     ids=["gru", "lstm", "own"],
 )
@@ -213,6 +227,27 @@ def test_a_built_in_cell_follows_its_equations(kind):
 def test_the_previous_action_is_one_hot_or_in_network_units():
     space = Dict(a=Box(0.0, 4.0, (1,)), b=Discrete(3, start=5), c=MultiDiscrete([2, 2]))
     assert actions.features(space, {"a": [3.0], "b": 6, "c": [1, 0]}).tolist() == [0.5, 0, 1, 0, 0, 1, 1, 0]
+
+
+def test_a_buffer_of_ones_own_feeds_an_update_once_the_rollout_has_its_memories():
+    agent, env, buffer = jaxrl.DQN(**REPLAY), drift(discrete=True), replay.SequenceBuffer(capacity=200, length=4)
+
+    def loss(convert):
+        learner = agent.init_learner(KEY, env.spec)
+        rollout = convert(played(agent, learner, env)[0])
+        one = jax.tree.map(lambda x: x[0, 0], rollout)
+        state = buffer.add(buffer.init(obs=one.obs, action=one.actions, memory=one.memory, num_envs=4), rollout)
+        return agent.update(KEY, learner, buffer.sample(KEY, state, batch_size=5).data)[1].priorities
+
+    assert jax.eval_shape(lambda: loss(agent.with_memories)).shape == (5,)
+    with pytest.raises(TypeError, match="with_memories"):
+        jax.eval_shape(lambda: loss(lambda rollout: rollout))
+
+
+@pytest.mark.parametrize("agent", [jaxrl.SAC(), jaxrl.TD3(memory="lstm"), jaxrl.MemoryDDPG(), jaxrl.PPO(memory="gru")])
+def test_the_loop_traces_in_64_bit_mode(agent):
+    with jax.enable_x64():
+        assert jax.eval_shape(lambda: run_once(agent))[1]["step"].shape == (1,)
 
 
 def test_nothing_is_learned_before_the_first_window_is_whole():

@@ -113,7 +113,7 @@ def test_normalisers_follow_the_valid_steps_only():
 @pytest.mark.parametrize(
     ("agent", "space", "able"),
     [
-        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "DDPG, PPO, SAC or TD3"),
+        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "DDPG, MemoryDDPG, PPO, SAC or TD3"),
         (jaxrl.TD3(), Discrete(2), "DQN, PPO or SAC"),
         (jaxrl.SAC(), Box(-np.inf, np.inf, (1,)), "PPO"),
     ],

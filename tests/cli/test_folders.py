@@ -11,7 +11,7 @@ from PIL import Image
 import jaxrl as library
 from jaxrl.agents import ALGORITHMS
 from tests.cli.test_commands import jaxrl
-from tests.helpers import assert_identical, close, contents
+from tests.helpers import KEY, assert_identical, close, contents
 from tests.saving.test_formats import FORMATS
 
 FLAGS = "--steps 100 --num-envs 1 --hidden 4 --warmup-steps 10 --buffer-size 50 --batch-size 4 --eval-episodes 10"
@@ -26,10 +26,13 @@ def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
     status, out, _ = jaxrl(capsys, f"eval {folder} --episodes 3 --seed 5 --json")
     close(json.loads(out)["mean_return"], library.evaluate(result.policy, result.env, episodes=3, seed=5).mean_return)
     assert (status, jaxrl(capsys, f"export {folder} --best --out {tmp_path / 'new' / 'p.jax'}")[0]) == (0, 0)
-    obs = np.float32(json.loads((FORMATS[-1] / "expected.json").read_text())[algorithm]["obs"])
-    close(
-        jax.export.deserialize(bytearray((tmp_path / "new" / "p.jax").read_bytes())).call(obs), result.best_policy(obs)
-    )
+    call, policy = jax.export.deserialize(bytearray((tmp_path / "new" / "p.jax").read_bytes())).call, result.best_policy
+    obs = np.random.default_rng(0).uniform(-1, 1, (4, *result.env.observation_space.shape)).astype("f")
+    if (memory := policy.init_memory(KEY, 4)) is None:
+        close(call(obs), policy(obs))
+    else:
+        context = tuple(jax.tree.leaves(memory)), np.ones(4, bool), np.zeros(4, "f"), np.uint32(0)
+        close(call(obs, *context)[0], policy.act(KEY, memory, obs).action)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

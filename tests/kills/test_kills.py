@@ -23,6 +23,7 @@ TASKS = {
     "sac": f"Pendulum-v1 {REPLAY}",
     "td3": f"Pendulum-v1 {REPLAY}",
     "ddpg": f"Pendulum-v1 {REPLAY} --noise ornstein_uhlenbeck",
+    "memoryddpg": f"Pendulum-v1 {REPLAY.removesuffix('--n-step 2')} --sequence-length 4 --memory-size 2",
 }
 
 

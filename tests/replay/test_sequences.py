@@ -188,6 +188,11 @@ class TestReadingAndWriting:
             state = self.buffer.rewrite(state, running_sum, part=part, parts=parts)
         assert self.read(state, [0, 2, 4, 5], "m", shift=1) == [[0, 1], [3, 6], [10, 15], [10, 21]]
 
+    def test_rewriting_begins_at_the_oldest_row_of_a_ring_that_has_wrapped(self):
+        buffer = replay.SequenceBuffer(capacity=8, length=1)
+        state = buffer.rewrite(filled(buffer, range(12)), lambda before, now: before + 10)
+        assert buffer.read(state, np.arange(4, 12), "obs", shift=1)[0].tolist() == [list(range(14, 94, 10))]
+
     def test_bad_requests_are_named(self):
         state, ids, values = self.state(), np.array([0]), np.zeros((2, 1), "f")
         with pytest.raises(ValueError, match="did you mean 'rewards'"):

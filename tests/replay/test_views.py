@@ -31,6 +31,14 @@ def test_a_rollouts_episode_ids_change_after_either_flag():
     assert rollout.episode_ids.ravel().tolist() == [0, 1, 1, 2]
 
 
+def test_a_filler_step_is_in_no_view_and_no_sequence():
+    obs, valid = np.array([[5], [6], [7], [5], [6]]), np.array([[1], [1], [0], [1], [1]], bool)
+    flags = {"terminated": obs == 6, "truncated": obs < 0, "valid": valid}
+    ids = jaxrl.Rollout(obs=obs, actions=obs, rewards=obs, next_obs=obs, **flags).episode_ids
+    assert replay.view(obs, -1, episode_ids=ids).ravel().tolist() == [0, 5, 0, 0, 5]
+    assert replay.pad_sequences(obs, episode_ids=ids, max_length=3, valid=valid).data.T.tolist() == [[5, 6, 0]] * 2
+
+
 def test_padding_cuts_at_episode_changes_and_at_the_maximum():
     data = {"x": np.arange(1, 7)}
     padded = replay.pad_sequences(data, episode_ids=[1, 1, 5, 5, 5, 5], max_length=3, memory=10 * data["x"])

@@ -11,16 +11,22 @@ import jaxrl
 from jaxrl.agents import ALGORITHMS
 from jaxrl.training.saving import files
 from tests.helpers import close
+from tests.saving.write_format import OFFLINE, RUNS, behaviour
 
 FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [*dict.fromkeys(ALGORITHMS) | RUNS | OFFLINE])
 def test_a_saved_run_acts_as_it_did(folder, algorithm):
     expected = json.loads((folder / "expected.json").read_text())[algorithm]
-    result, obs = jaxrl.load(folder / algorithm), np.array(expected["obs"])
+    result = jaxrl.load(folder / algorithm)
     assert (result.steps, result.history["step"].tolist()) == (64, [32, 64])
+    if "behaviour" in expected:
+        for policy in (result.policy, jaxrl.load_policy(folder / algorithm)):
+            close(behaviour(result, policy), expected["behaviour"], 1e-4)
+        return
+    obs = np.array(expected["obs"])
     close(result.agent.value(result.state.learner, obs), np.array(expected["values"]), 1e-4)
     for policy in (result.policy, jaxrl.load_policy(folder / algorithm)):
         close(policy(obs), np.array(expected["actions"]), 1e-4)

@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import jaxrl
@@ -13,6 +14,7 @@ from jaxrl.training.saving import files
 
 SMALL = {"hidden": (4,), "normalize_observations": True, "normalize_rewards": True}
 REPLAY = SMALL | {"warmup_steps": 8, "buffer_size": 24, "batch_size": 4, "n_step": 2}
+MEMORY = {"memory_size": 2, "sequence_length": 2, "feed_action": True, "feed_reward": True}
 RUNS = {
     "ppo": (
         jaxrl.PPO(**SMALL, rollout_length=4, learning_rate=jaxrl.schedules.Linear(start=0.01, end=0)),
@@ -22,15 +24,45 @@ RUNS = {
     "sac": (jaxrl.SAC(**REPLAY), "Pendulum-v1"),
     "ddpg": (jaxrl.DDPG(**REPLAY, noise=jaxrl.exploration.OrnsteinUhlenbeck()), "MountainCarContinuous-v0"),
     "td3": (jaxrl.TD3(**REPLAY), "Pendulum-v1"),
+    "memoryddpg": (
+        jaxrl.MemoryDDPG(**SMALL, warmup_steps=8, buffer_size=24, batch_size=4, memory_size=2, sequence_length=2),
+        "Pendulum-v1",
+    ),
+    "ppo-lstm": (jaxrl.PPO(**SMALL, **MEMORY, memory="lstm", rollout_length=4), "CartPole-v1"),
+    "sac-gru": (jaxrl.SAC(**REPLAY, **MEMORY, memory="gru", burn_in=1), "Pendulum-v1"),
 }
+OFFLINE = {"marwil": (jaxrl.MARWIL(**SMALL, batch_size=4), "CartPole-v1")}
+
+
+def has_memory(result):
+    return bool(jax.tree.leaves(result.policy.init_memory(jax.random.key(0), 1)))
+
+
+def behaviour(result, policy):
+    """Of a policy with memory: what it carries and does along fixed observations."""
+    obs = np.random.default_rng(0).uniform(-1, 1, (3, 1, *result.env.observation_space.shape)).astype("f")
+    key, seen = jax.random.key(0), []
+    memory, act = policy.init_memory(key, 1), jax.jit(policy.act)
+    for each in obs:
+        decision = act(key, memory, each, last_reward=np.ones(1, "f"))
+        memory = decision.memory
+        seen += [number for leaf in jax.tree.leaves((decision.action, memory)) for number in leaf.ravel().tolist()]
+    return seen
 
 
 def main():
     folder, expected = Path(__file__).with_name("formats") / str(files.FORMAT), {}
     folder.mkdir(parents=True)
-    for name, (agent, task) in RUNS.items():
+    for name, (agent, task) in (RUNS | OFFLINE).items():
         env = jaxrl.make(task, num_envs=2, max_episode_steps=12)
-        result = jaxrl.train(agent, env, steps=64, log_every=32, eval_every=32, out=folder / name)
+        options = {"steps": 64, "log_every": 32, "eval_every": 32, "out": folder / name}
+        if name in OFFLINE:
+            result = jaxrl.train_offline(agent, jaxrl.data.record(None, env, episodes=10), env=env, **options)
+        else:
+            result = jaxrl.train(agent, env, **options)
+        if has_memory(result):
+            expected[name] = {"behaviour": behaviour(result, result.policy)}
+            continue
         obs = np.random.default_rng(0).uniform(-1, 1, (4, *env.observation_space.shape)).round(2)
         values = agent.value(result.state.learner, obs)
         expected[name] = {"obs": obs.tolist(), "actions": result.policy(obs).tolist(), "values": values.tolist()}

@@ -112,7 +112,7 @@ def test_an_episode_is_recorded_frame_by_frame(tmp_path, suffix):
 
 
 @pytest.mark.usefixtures("no_screen")
-@pytest.mark.parametrize("name", [name for name in jaxrl.envs.tasks() if "Grid" not in name])
+@pytest.mark.parametrize("name", [name for name in jaxrl.envs.tasks() if name in gymnasium.registry])
 def test_a_built_in_task_looks_as_gymnasiums_does(name):
     twin = gymnasium.make(name, render_mode="rgb_array").unwrapped
     twin.reset(seed=1)

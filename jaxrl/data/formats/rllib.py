@@ -156,16 +156,10 @@ def _steps(place: tuple[Any, ...], table: dict[str, Any], options: Options) -> t
             others[name] = value
     if "new_obs" not in decoded:
         raise ValueError("column 'new_obs' is missing.")
-    # JSON writes a tuple of columns as a list, which shows in its length.
     size = next((len(decoded[name]) for name in ("terminateds", "dones") if isinstance(decoded.get(name), list)), 0)
-    for name in ("obs", "new_obs", "actions"):
-        parts = decoded.get(name)
-        if (
-            isinstance(parts, list)
-            and 0 < len(parts) != size
-            and all(isinstance(p, list) and len(p) == size for p in parts)
-        ):
-            decoded[name] = tuple(parts)
+    for name in decoded.keys() & {"obs", "new_obs", "actions"}:
+        nested = _with_tuples(decoded[name], size)
+        decoded[name] = decoded[name] if nested is None else nested
 
     columns = columns_of(decoded)
     size, dones = len(jax.tree.leaves(columns["obs"])[0]), columns.pop("dones", None)
@@ -182,6 +176,18 @@ def _steps(place: tuple[Any, ...], table: dict[str, Any], options: Options) -> t
     elif "terminated" not in columns and dones is not None:
         columns["terminated"] = dones & ~columns["truncated"]
     return Steps(**columns, info=info), {name: _places(name, decoded.get(name), size) for name in _PLACES}, is_vague
+
+
+def _with_tuples(value: Any, size: int) -> PyTree:
+    """Columns of `size` rows, or `None` if it is not that. JSON writes a tuple of them as a list."""
+    if isinstance(value, list) and len(value) == size and (column := _column(value)) is not None:
+        return column
+    if not isinstance(value, list | dict) or not value:
+        return None
+    parts = [_with_tuples(part, size) for part in (value.values() if isinstance(value, dict) else value)]
+    if any(part is None for part in parts):
+        return None
+    return dict(zip(value, parts, strict=True)) if isinstance(value, dict) else tuple(parts)
 
 
 def _places(name: str, values: Any, size: int) -> np.ndarray:
