@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-learning test-kills test-extras lint bench
+.PHONY: demo test test-learning test-kills test-scale test-extras lint bench
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
@@ -14,6 +15,10 @@ test-learning: .venv/installed
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills
+
+# Ray and jax.distributed open ports, so these tests run where there is no network but loopback.
+test-scale: .venv-host/installed
+	$(LOOPBACK_ONLY) .venv-host/bin/pytest -q -n 2 tests/scale
 
 # gymnax needs an older Gymnasium, so the vector environments are tested on that one too.
 test-extras: .venv-host/installed .venv-jax/installed
@@ -32,7 +37,7 @@ bench: .venv/installed .venv-rejax/installed
 .venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,data,export,plot,tensorboard,video]'
 .venv/installed: pyproject.toml constraints.txt
 
-.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco]' -r tests/extras/host/peers.txt
+.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco,ray]' -r tests/extras/host/peers.txt
 .venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt tests/extras/host/peers.txt
 
 .venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,gymnax,playground]'

@@ -92,10 +92,10 @@ def epic():
     Path("/proc/self/clear_refs").write_text("5")  # Starts the peak afresh.
     before, distance, with_network = megabytes("VmRSS"), float(ours()), timed(lambda: ours(model))[0]
     grown = megabytes("VmHWM") - before
-    print(
-        f"sparse to shaped: {distance:.1e} (NumPy {numpy_epic(steps):.1e}); dense to shaped: {ours(task.dense_reward):.3f}"
-    )
-    print(f"with a network: {with_network:.1f} s. The process grew by {grown:.0f} MB, compiling included.")
+    print(f"sparse to shaped: {distance:.1e} (NumPy {numpy_epic(steps):.1e})")
+    print(f"dense to shaped: {ours(task.dense_reward):.3f}")
+    print(f"with a network: {with_network:.1f} s")
+    print(f"the process grew by {grown:.0f} MB, compiling included.")
 
     row("Work", "jaxrl, s", "NumPy, s", "Ratio")
     cases = {

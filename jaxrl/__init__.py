@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         targets,
         training,
     )
-    from jaxrl.agents import BC, DDPG, DQN, MARWIL, PPO, SAC, TD3, MemoryDDPG
+    from jaxrl.agents import APPO, BC, DDPG, DQN, MARWIL, PPO, SAC, TD3, MemoryDDPG
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
     from jaxrl.core.spaces import Spec
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "APPO",
     "BC",
     "DDPG",
     "DQN",
@@ -93,7 +94,7 @@ __all__ = [
 
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
-    "agents": ("BC", "DDPG", "DQN", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
+    "agents": ("APPO", "BC", "DDPG", "DQN", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),
     "core.spaces": ("Spec",),

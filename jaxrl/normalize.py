@@ -9,7 +9,7 @@ Example:
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import checks, shards
 from jaxrl.core.arrays import select
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
@@ -47,13 +47,14 @@ def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Sta
     keep = jnp.ones(shape, bool) if mask is None else jnp.asarray(mask, bool)
     if keep.shape != shape:
         raise ValueError(f"mask has shape {keep.shape} but the batch has the leading axes {shape}.")
-    added = keep.sum().astype(jnp.float32)
+    added = shards.total(keep.sum().astype(jnp.float32))
     count = stats.count + added
     # A share, not a sum: once float32 can no longer count, this goes on as a very slow moving average.
     share = added / jnp.maximum(count, 1.0)
 
     def average(values: Array) -> Array:
-        return select(keep, values, jnp.zeros_like(values)).sum(tuple(range(len(shape)))) / jnp.maximum(added, 1.0)
+        total = select(keep, values, jnp.zeros_like(values)).sum(tuple(range(len(shape))))
+        return shards.total(total) / jnp.maximum(added, 1.0)
 
     def merge_mean(mean: Array, values: Array) -> Array:
         return mean + share * (average(values.astype(mean.dtype)) - mean)

@@ -1,5 +1,6 @@
 """The algorithms. Each is an immutable pytree of settings that owns no environment and no loop."""
 
+from jaxrl.agents.appo import APPO
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.marwil import BC, MARWIL
@@ -11,6 +12,7 @@ from jaxrl.agents.updating import LossContext, UpdateOutput
 from jaxrl.core.protocols import Agent, Decision, Policy
 
 __all__ = [
+    "APPO",
     "BC",
     "DDPG",
     "DQN",
@@ -30,5 +32,5 @@ __all__ = [
 ]
 
 # Those that `train` runs, and with those of `train_offline` alone, all.
-ALGORITHMS = {agent.__name__.lower(): agent for agent in (DDPG, DQN, MemoryDDPG, PPO, SAC, TD3)}
+ALGORITHMS = {agent.__name__.lower(): agent for agent in (APPO, DDPG, DQN, MemoryDDPG, PPO, SAC, TD3)}
 AGENTS = ALGORITHMS | {"bc": BC, "marwil": MARWIL}

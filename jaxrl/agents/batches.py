@@ -9,7 +9,7 @@ from jaxrl import returns
 from jaxrl.agents import recurrence
 from jaxrl.agents.settings import Settings
 from jaxrl.core import actions, checks
-from jaxrl.core.arrays import masked_mean
+from jaxrl.core.arrays import counted, masked_mean
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.recurrent import History
 from jaxrl.replay import Sequences, Transitions
@@ -33,7 +33,7 @@ class Batch(Transitions):
     def weighted_mean(self, loss: Array) -> Array:
         """The mean of a loss for each example, or the sum of such means over a first axis of critics."""
         weights = jnp.asarray(self.weights)
-        return (weights * loss).sum() / (weights.size if self.mask is None else jnp.maximum(self.mask.sum(), 1))
+        return (weights * loss).sum() / (weights.size if self.mask is None else counted(self.mask))
 
     def mean(self, values: Array) -> Array:
         """Over the real examples, of `[N, ...]` values or with no first axis."""

@@ -19,7 +19,7 @@ from jaxrl.agents.updating import (
     tick,
     with_extra_metrics,
 )
-from jaxrl.core import actions
+from jaxrl.core import actions, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
@@ -90,6 +90,8 @@ class DDPG(Record):
     end_episodes = off_policy.end_episodes
     with_memories = off_policy.with_memories
     sample = off_policy.sample
+    on_each = off_policy.on_each
+    is_off_policy = True
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -148,7 +150,9 @@ class DDPG(Record):
         critic = self._critic(learner.spec)
         next_actions = self._actor(learner.spec).run(learner.target["actor"], batch.next_inputs)
         if self.target_noise is not None:
-            noise = self.target_noise * jax.random.normal(key, next_actions.shape)
+            noise = self.target_noise * shards.drawn(
+                lambda like: jax.random.normal(key, like.shape), next_actions, axis=-2
+            )
             noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
             next_actions = jnp.clip(next_actions + noise, -1.0, 1.0)
         next_q = models.run_critics(critic, learner.target["critics"], batch.next_inputs, next_actions)
@@ -187,7 +191,7 @@ class DDPG(Record):
             (loss, extra), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)
             rate = value_at(off_policy.actor_learning_rate(self), progress)
             actor, grad_norm = learner.actor.step(grads, self.optimizer, rate, self.max_grad_norm)
-            return actor, {"actor_loss": loss, "actor_grad_norm": grad_norm}, extra
+            return actor, {"actor_loss": shards.mean(loss), "actor_grad_norm": grad_norm}, extra
 
         def wait() -> tuple[Trainable, Metrics, Metrics]:
             # A zero gradient would not do: the optimiser's momentum would still move the actor.

@@ -75,6 +75,8 @@ class DQN(Record):
     end_episodes = off_policy.end_episodes
     with_memories = off_policy.with_memories
     sample = off_policy.sample
+    on_each = off_policy.on_each
+    is_off_policy = True
 
     def __post_init__(self) -> None:
         settings.check(self)

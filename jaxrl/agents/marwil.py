@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl import losses, returns
+from jaxrl import losses, normalize, returns
 from jaxrl.agents import batches, models, settings, support
 from jaxrl.agents.batches import Batch
 from jaxrl.agents.normalizers import Normalizers
@@ -144,7 +144,11 @@ class MARWIL(BC):
         self, key: Key, learner: Any, batch: Transitions, *, progress: Scalar = 0.0
     ) -> tuple[Learner, UpdateOutput]:
         """One gradient step each of the critic and the actor."""
-        critic, batch = self._critic(learner.spec), batches.prepare(self, learner, batch)
+        critic, given, batch = self._critic(learner.spec), batch, batches.prepare(self, learner, batch)
+        if self.normalize_rewards:  # The usual clip suits one reward, but would level whole returns.
+            batch = batch.replace(
+                rewards=normalize.scale(learner.normalizers.return_stats, jnp.asarray(given.rewards), clip=None)
+            )
         targets = batch.rewards + batch.discounts * critic.run(learner.critic.params, batch.next_obs)
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:

@@ -24,6 +24,7 @@ from jaxrl.agents.updating import (
     with_extra_metrics,
 )
 from jaxrl.core import actions
+from jaxrl.core.arrays import counted
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -117,6 +118,8 @@ class MemoryDDPG(Record):
     end_episodes = memory_states.end_episodes
     with_memories = memory_states.with_memories
     sample = memory_states.sample
+    on_each = off_policy.on_each
+    is_off_policy = True
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -180,7 +183,7 @@ class MemoryDDPG(Record):
             online=learner.weights, target=learner.target, tau=self.tau, step=phase, period=self.target_period
         )
         # Saved as the gradient of one window's summed loss, so that it does not depend on the rest of its batch.
-        share = jnp.asarray(steps.weights)[..., None] / jnp.maximum(jnp.asarray(steps.mask).sum(), 1)
+        share = jnp.asarray(steps.weights)[..., None] / counted(jnp.asarray(steps.mask))
         return learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress)), MemoryOutput(
             metrics=with_extra_metrics(metrics | measured | norms, actor=actor_extra, critic=critic_extra),
             priorities=steps.priorities(td_error),

@@ -153,7 +153,7 @@ def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: S
         state = state.replace(
             held_out=_held_out(agent).write(state.held_out, sample.ids, "obs", {"memory": writes}, shift=1)
         )
-    measured = select(sample.valid.any(), measured, dict.fromkeys(measured, 0.0))
+    measured = select(off_policy.is_ready(sample), measured, dict.fromkeys(measured, 0.0))
     return state, metrics | {f"validation_{name}": value for name, value in measured.items()}
 
 

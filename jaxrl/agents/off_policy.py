@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxrl.agents import recurrence
 from jaxrl.agents.normalizers import update_normalizers, without_running_returns
 from jaxrl.agents.settings import Settings
-from jaxrl.core import memory, spaces
+from jaxrl.core import memory, shards, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
@@ -102,7 +102,7 @@ def replayed(
         stored, metrics = replay.update_priorities(state.replay, sample.ids, out.priorities), out.metrics
         if isinstance(replay, SequenceBuffer):  # The first may not be whole yet.
             idle = state.learner, dict.fromkeys(metrics, 0.0)
-            learner, metrics = select(sample.valid.any(), (learner, metrics), idle)
+            learner, metrics = select(is_ready(sample), (learner, metrics), idle)
         return state.replace(
             learner=learner, replay=write_back(stored, sample.ids, out) if write_back else stored
         ), metrics
@@ -118,7 +118,22 @@ def sample(agent: Settings, key: Key, state: State) -> Any:
 
 def draw(agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar) -> Sample:
     count = windows_per_batch(agent) if isinstance(replay, SequenceBuffer) else agent.batch_size
-    return replay.sample(key, state.replay, count, progress=progress)
+    return replay.sample(shards.own(key), state.replay, count, progress=progress)
+
+
+def is_ready(sample: Sample) -> Array:
+    """Whether every device had something to draw."""
+    return ~shards.anywhere(~sample.valid.any())
+
+
+def on_each(agent: Settings, devices: int) -> Any:
+    """The agent that each of several devices runs, with its share of the batch and of the buffer."""
+    length = 1 if getattr(agent, "memory", "") is None else agent.sequence_length
+    share, remainder = divmod(count := -(-agent.batch_size // length), devices)
+    if remainder:
+        what = "batch_size" if length == 1 else "the windows in a batch, batch_size / sequence_length"
+        raise ValueError(f"the {devices} devices must divide {what}, {count}.")
+    return agent.replace(batch_size=share * length, buffer_size=-(-agent.buffer_size // devices))
 
 
 def windows_per_batch(agent: Settings) -> int:

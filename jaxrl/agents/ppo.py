@@ -5,18 +5,17 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, replay, returns
-from jaxrl.agents import models, recurrence, settings, support
-from jaxrl.agents.normalizers import Normalizers, update_normalizers, without_running_returns
-from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl.agents import on_policy, recurrence, settings
+from jaxrl.agents.normalizers import update_normalizers
+from jaxrl.agents.on_policy import Learner, State
+from jaxrl.agents.updating import ExtraLoss, UpdateOutput, with_extra_metrics
+from jaxrl.core import shards
 from jaxrl.core.arrays import masked_mean, merge_axes, select
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Distribution
-from jaxrl.networks import heads
-from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import Activation, Module
 from jaxrl.schedules import Scheduled, value_at
 
@@ -45,17 +44,6 @@ class PPOBatch(Record):
     distribution: Distribution | None = None
     valid: Array | None = None
     memory: PyTree = None
-
-
-class Learner(Record):
-    spec: Spec = static()
-    networks: Trainable  # By part: "actor", and "critic" unless the actor's network has both heads.
-    normalizers: Normalizers
-    kl_scale: Array
-
-
-class State(Record):
-    learner: Learner
 
 
 class PPO(Record):
@@ -94,35 +82,15 @@ class PPO(Record):
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
+    init = on_policy.init
+    init_learner = on_policy.init_learner
+    policy = on_policy.policy
+    value = on_policy.value
+    end_episodes = on_policy.end_episodes
+    on_each = on_policy.on_each
+
     def __post_init__(self) -> None:
         settings.check(self)
-        if self.shared_network and self.critic_only:
-            raise ValueError("critic_only needs separate networks; turn shared_network off.")
-
-    def init(self, key: Key, spec: Spec) -> State:
-        """A new learner; PPO keeps nothing else."""
-        return State(learner=self.init_learner(key, spec))
-
-    def init_learner(self, key: Key, spec: Spec) -> Learner:
-        """The weights, the optimiser and the normalisers."""
-        support.check(self, spec)
-        parts = self._models(spec)
-        keys = jax.random.split(key, len(parts))
-        params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
-        networks = Trainable.init(params, self.optimizer)
-        return Learner(spec=spec, networks=networks, normalizers=Normalizers.init(self, spec), kl_scale=jnp.float32(1))
-
-    def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
-        """Draws from the actor's distribution, or takes its greedy action."""
-        parts, params = self._models(learner.spec), learner.networks.params
-        critics = (parts["critic"], (params["critic"],)) if explore and "critic" in parts else None
-        return recurrence.policy(
-            self, learner, Draw() if explore else Mode(), (parts["actor"], params["actor"]), critics
-        )
-
-    def value(self, learner: Learner, obs: PyTree) -> Array:
-        """The critic's prediction. With memory, pass a `Rollout`."""
-        return self._forward(learner.spec, learner.networks.params, *recurrence.inputs_of(self, learner, obs))[1]
 
     def learn(self, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
@@ -138,13 +106,13 @@ class PPO(Record):
             updated, out = self.update(key, learner, batch, progress=progress)
             if self.target_kl is None and batch.valid is None:
                 return (updated, going), (out.metrics, going, going)
-            is_seen = going & (batch.valid is None or batch.valid.any())
+            is_seen = going & (batch.valid is None or shards.anywhere(batch.valid.any()))
             if self.target_kl is not None:
-                going &= ~(out.metrics["approx_kl"] > 1.5 * self.target_kl)
+                going &= ~(shards.mean(out.metrics["approx_kl"]) > 1.5 * self.target_kl)
             return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
 
         def epoch(carry: tuple[Learner, Array], key: Key) -> tuple[tuple[Learner, Array], PyTree]:
-            return jax.lax.scan(step, carry, replay.minibatches(key, data, size, axis=len(time)))
+            return jax.lax.scan(step, carry, replay.minibatches(shards.own(key), data, size, axis=len(time)))
 
         begin = (state.learner, jnp.bool(True))
         (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
@@ -156,32 +124,17 @@ class PPO(Record):
         # Only now: the updates must see observations as the policy saw them, or the ratios would not start at 1.
         return State(learner=update_normalizers(self, learner, rollout)), with_extra_metrics(own, update=metrics)
 
-    def end_episodes(self, state: State) -> State:
-        """Take the running episodes as cut short, since the next rollout begins new ones."""
-        return State(learner=without_running_returns(state.learner))
-
     def make_batch(self, learner: Learner, rollout: Rollout) -> PPOBatch:
         """Estimate the advantages in a rollout of `policy(learner, explore=True)`.
 
         The batch is flattened to [T * B, ...], or with memory cut into sequences, which may span episodes.
         """
-        rollout.checked_shape()
-        if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
-            raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
-        if rollout.valid is not None:
-            # Filler steps may hold anything, and a NaN would get past a mask in the gradient.
-            rollout = select(rollout.valid, rollout, _first_valid(rollout)).replace(valid=rollout.valid)
-            rollout = rollout.replace(truncated=rollout.truncated | ~jnp.roll(rollout.valid, -1, axis=0))
-        part = "actor" if self.shared_network else "critic"
-        critic, params = self._models(learner.spec)[part], learner.networks.params[part]
-        values, next_values = (
-            self.value(learner, rollout),
-            recurrence.run_on_successors(self, learner, critic, params, rollout),
-        )
+        rollout = on_policy.cleaned(rollout)
+        values = self.value(learner, rollout)
         advantages = returns.gae(
             rewards=learner.normalizers.rewards(rollout.rewards),
             values=values,
-            next_values=next_values[1] if self.shared_network else next_values,
+            next_values=on_policy.next_values(self, learner, rollout),
             terminated=rollout.terminated,
             truncated=rollout.truncated,
             gamma=self.gamma,
@@ -213,18 +166,13 @@ class PPO(Record):
             raise ValueError("batch.memory is for agents with memory, and they need it; use make_batch.")
         batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
         if self.normalize_advantages:
-            centred = batch.advantages - masked_mean(batch.advantages, batch.valid)
-            batch = batch.replace(advantages=centred / (jnp.sqrt(masked_mean(centred**2, batch.valid)) + 1e-8))
-        grads, metrics = jax.grad(self._objective, has_aux=True)(learner.networks.params, learner, batch, progress)
-        rate = value_at(self.learning_rate, progress)
-        networks, grad_norm = learner.networks.step(grads, self.optimizer, rate, self.max_grad_norm)
-        metrics = with_extra_metrics({"grad_norm": grad_norm}, update=metrics)
-        return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
+            batch = batch.replace(advantages=on_policy.standardized(batch.advantages, batch.valid))
+        return on_policy.descended(
+            self, learner, lambda params: self._objective(params, learner, batch, progress), progress
+        )
 
     def _objective(self, params: PyTree, learner: Learner, batch: PPOBatch, progress: Scalar) -> tuple[Array, Metrics]:
-        distribution, values = self._forward(
-            learner.spec, params, batch.obs, recurrence.resumed(batch.obs, batch.memory)
-        )
+        distribution, values = self._forward(learner.spec, params, batch)
         log_probs = distribution.log_prob(batch.actions)
         clip, value_clip = (None if c is None else value_at(c, progress) for c in (self.clip, self.value_clip))
         ratio = {"log_probs": log_probs, "old_log_probs": batch.log_probs}
@@ -246,52 +194,26 @@ class PPO(Record):
                 **ratio, advantages=batch.advantages, kl=kl, kl_coef=kl_coef, clip=clip
             )
             each |= {"kl": kl, "kl_coef": jnp.full_like(kl, kl_coef)}
-        means = {name: masked_mean(values, batch.valid) for name, values in each.items()}
-
-        actor_term, actor_extra = extra_term(
-            self, "actor", params["actor"], batch, distribution=distribution, log_probs=log_probs
-        )
-        critic_term, critic_extra = extra_term(
-            self, "critic", params.get("critic", params["actor"]), batch, values=values
-        )
-        bonus = value_at(self.entropy_coef, progress) * means["entropy"]
-        loss = means["policy_loss"] + self.value_coef * means["value_loss"] - bonus + actor_term + critic_term
-        return loss, with_extra_metrics(means | {"loss": loss}, actor=actor_extra, critic=critic_extra)
+        outputs = {"distribution": distribution, "log_probs": log_probs, "values": values}
+        return on_policy.total_loss(self, params, batch, each, outputs, progress)
 
     def _adapt_kl(self, learner: Learner, data: PPOBatch, target: Scalar) -> Learner:
         """Move the penalty's weight by how far the policy has come over the whole iteration."""
         assert data.distribution is not None
-        obs = learner.normalizers.obs(data.obs)
-        now, _ = self._forward(learner.spec, learner.networks.params, obs, recurrence.resumed(obs, data.memory))
-        kl = masked_mean(data.distribution.kl(now), data.valid)
-        factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
-        # Bounded, because a weight that has underflowed to 0 could never grow again.
-        return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
+        now, _ = self._forward(
+            learner.spec, learner.networks.params, data.replace(obs=learner.normalizers.obs(data.obs))
+        )
+        return on_policy.with_adapted_kl(learner, masked_mean(data.distribution.kl(now), data.valid), target)
 
-    def _forward(self, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
-        outputs = {part: model.run(params[part], inputs) for part, model in self._models(spec).items()}
-        distribution, values = outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
-        return models.masked(spec, obs, distribution), values
-
-    def _models(self, spec: Spec) -> dict[str, Model]:
-        actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
-        if self.shared_network:
-            return {"actor": models.build(self, spec, (actor, critic), part="actor", orthogonal=True)}
-        return {
-            "actor": models.build(self, spec, actor, part="actor", orthogonal=True, withheld=self.critic_only),
-            "critic": models.build(self, spec, critic, part="critic", orthogonal=True),
-        }
-
-
-def _first_valid(rollout: Rollout) -> Rollout:
-    """A rollout that repeats this one's first valid step throughout."""
-    index = jnp.asarray(rollout.valid).ravel().argmax()
-    return jax.tree.map(lambda x: jnp.broadcast_to(merge_axes(x, 2)[index], x.shape), rollout)
+    def _forward(self, spec: Spec, params: PyTree, batch: PPOBatch) -> tuple[Distribution, Array]:
+        return on_policy.forward(self, spec, params, batch.obs, recurrence.resumed(batch.obs, batch.memory))
 
 
 def _explained_variance(data: PPOBatch) -> Array:
     """The share of the targets' variance that the critic predicted; 0 if they do not vary."""
-    unexplained, total = (
-        masked_mean(jnp.square(x - masked_mean(x, data.valid)), data.valid) for x in (data.advantages, data.targets)
-    )
+
+    def mean(values: Array) -> Array:
+        return shards.mean(masked_mean(values, data.valid))
+
+    unexplained, total = (mean(jnp.square(x - mean(x))) for x in (data.advantages, data.targets))
     return jnp.where(total > 1e-12, 1.0 - unexplained / jnp.maximum(total, 1e-12), 0.0)

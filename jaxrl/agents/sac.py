@@ -13,7 +13,7 @@ from jaxrl.agents.batches import Batch
 from jaxrl.agents.normalizers import Normalizers
 from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
 from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
-from jaxrl.core import actions, masks
+from jaxrl.core import actions, masks, shards
 from jaxrl.core.arrays import pick
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -85,6 +85,8 @@ class SAC(Record):
     end_episodes = off_policy.end_episodes
     with_memories = off_policy.with_memories
     sample = off_policy.sample
+    on_each = off_policy.on_each
+    is_off_policy = True
 
     def __post_init__(self) -> None:
         settings.check(self)
@@ -213,9 +215,11 @@ class SAC(Record):
     ) -> dict[str, Any]:
         """The log-probabilities and Q-values of every discrete action, or of one drawn continuous action."""
         distribution = self._distribution(spec, actor, obs, inputs)
-        drawn, log_probs = (
-            (None, distribution.log_probs()) if _is_discrete(spec) else distribution.sample_and_log_prob(key)
-        )
+        if _is_discrete(spec):
+            drawn, log_probs = None, distribution.log_probs()
+        else:
+            axis = distribution.loc.ndim - 2
+            drawn, log_probs = shards.drawn(lambda whole: whole.sample_and_log_prob(key), distribution, axis=axis)
         q_values = models.run_critics(self._critic(spec), critics, inputs, drawn)
         return {"distribution": distribution, "actions": drawn, "log_probs": log_probs, "q_values": q_values}
 
@@ -234,7 +238,8 @@ class SAC(Record):
             return 0.5 * jnp.log(actions.choices(spec.action_space))
         # Counting forbidden actions could put the target out of reach, and the temperature would grow for ever.
         each = 0.5 * jnp.log(masks.allowed(spec, batch.obs).sum(-1))
-        return jnp.average(each, weights=jnp.asarray(batch.weights) + 1e-12)
+        weights = jnp.asarray(batch.weights) + 1e-12
+        return shards.total((weights * each).sum()) / shards.total(weights.sum())
 
     def _actor(self, spec: Spec) -> Model:
         discrete, size = _is_discrete(spec), actions.size(spec.action_space)

@@ -35,9 +35,13 @@ def check(agent: Settings) -> None:
     for field in dataclasses.fields(agent):
         if field.name in SETTINGS:
             object.__setattr__(agent, field.name, SETTINGS[field.name].check(field.name, getattr(agent, field.name)))
+    if getattr(agent, "shared_network", False) and agent.critic_only:
+        raise ValueError("critic_only needs separate networks; turn shared_network off.")
     if getattr(agent, "memory", "") is None and (agent.feed_action or agent.feed_reward):
         raise ValueError("feed_action and feed_reward are inputs of the memory; set memory, such as 'gru'.")
-    if getattr(agent, "memory", None) is not None and getattr(agent, "n_step", 1) > agent.sequence_length:
+    if getattr(agent, "memory", None) is not None and getattr(agent, "n_step", 1) > getattr(
+        agent, "sequence_length", 1
+    ):
         raise ValueError(f"n_step is {agent.n_step}, but returns stop at sequence_length, {agent.sequence_length}.")
 
 
@@ -141,6 +145,9 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "value_coef": (_not_negative, "The weight of the value loss."),
     "normalize_advantages": (_flag, "Standardise the advantages within each minibatch."),
     "shared_network": (_flag, "Put the policy and value heads on one torso."),
+    # APPO.
+    "max_ratio": (_positive, "The bound on behaviour / target in the surrogate's ratio."),
+    "max_rho": (_positive, "The bound on target / behaviour in V-trace's errors."),
     # Off-policy agents.
     "buffer_size": (_count, "Rows of replay: one per step, and per episode one more for each stacked frame."),
     "batch_size": (_count, "Transitions per gradient step; with memory, rounded up to whole sequences."),

@@ -9,6 +9,7 @@ from jaxrl.core.actions import is_bounded_box
 from jaxrl.core.spaces import Spec
 
 _SERVES: dict[str, Callable[[Space], bool]] = {
+    "APPO": lambda space: True,
     "DDPG": is_bounded_box,
     "DQN": lambda space: isinstance(space, Discrete),
     "MemoryDDPG": is_bounded_box,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.settings import Optimizer, Settings
-from jaxrl.core import checks
+from jaxrl.core import checks, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Metrics, PyTree, Scalar
 
@@ -85,6 +85,7 @@ class Trainable(Record):
     ) -> tuple[Self, Array]:
         """Apply the gradients, and return their norm from before clipping too."""
         checks.scalars(learning_rate=learning_rate, max_grad_norm=max_grad_norm)
+        grads = shards.mean(grads)
         norm = optax.tree.norm(grads)
         if max_grad_norm is not None:
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)

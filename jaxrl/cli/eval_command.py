@@ -43,6 +43,8 @@ def _environment(folder: str, task: str | None, backend: str | None) -> Env:
     saved = RunFolder(folder).settings()
     if task not in (None, saved.get("task")):
         return make(str(task), backend=backend, num_envs=saved["num_envs"])
+    if "offline" in saved["record"] and saved["record"]["environment"] is None:
+        raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
     # A name that the user has typed again may import a module.
     if not settings.can_make(saved | {"task": ""} if task else saved):
         raise ValueError(f"{folder} was trained on your own environment, or an id that imports a module; give --task.")

@@ -1,13 +1,17 @@
 """The arguments that the commands which train share."""
 
 import argparse
+import contextlib
+import os
 from collections.abc import Sequence
 from typing import Any
+
+import jax
 
 from jaxrl import presets
 from jaxrl.agents import AGENTS, values
 from jaxrl.cli.parsing import Parser
-from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
+from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
@@ -24,6 +28,18 @@ def config_from(given: dict[str, Any], out: str | None) -> presets.Config:
 def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
     lists = {name: ",".join(word.strip(",") for word in given[name]) for name in _LISTS if name in given}
     return ({"checkpoint_every": None} if out is None else {}) | given | lists  # A saved run's settings may have one.
+
+
+def refuse_scale(parser: Parser, options: dict[str, Any]) -> None:
+    for name in options.keys() & SCALE_SETTINGS:
+        parser.error(f"{name} is a setting of jaxrl train only")
+
+
+def make_cpu_devices(count: int) -> None:
+    """Unless the user has chosen a number, or JAX has started already."""
+    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)
 
 
 def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: tuple[str, str] = _TASK) -> Parser:
@@ -48,7 +64,7 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
 
     group = parser.add_argument_group("settings, with their defaults where there is no preset")
     for name, setting in known.items():
-        if name in values.PYTHON_ONLY:
+        if name in values.PYTHON_ONLY or (name in SCALE_SETTINGS and command != "train"):
             continue
         flag, text = name.replace("_", "-"), f"{setting.help} [{values.write(defaults[name])}]"
         if isinstance(defaults[name], bool):

@@ -1,19 +1,16 @@
 """`jaxrl sweep`."""
 
-import contextlib
 import os
 from collections.abc import Sequence
 
-import jax
-
 from jaxrl import training
 from jaxrl.agents import values
-from jaxrl.cli.settings_flags import config_from, parser_for
+from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for, refuse_scale
 from jaxrl.core import checks
 
 
 def main(arguments: Sequence[str]) -> int:
-    _make_a_device_for_each_core()
+    make_cpu_devices((len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1)
     parser = parser_for("sweep", "Train seeds x settings, and compare their final policies.", arguments)
     parser.add_argument("--seeds", default="8", metavar="N", help="How many seeds, counted from --seed. [8]")
     grid_help = "Values to try, such as learning_rate=1e-4,1e-3 or 'hidden=[64,64],[256]'."
@@ -28,6 +25,7 @@ def main(arguments: Sequence[str]) -> int:
             parser.error(f"--grid takes each setting once, as NAME=VALUES, but got {entry!r}")
         grid[name] = values.read_list(name, text)
     config = config_from(given, out)
+    refuse_scale(parser, config.options)
     first = config.options.pop("seed")
     seeds = range(first, first + checks.count("seeds", values.read("seeds", seeds)))
     result = training.sweep(
@@ -35,11 +33,3 @@ def main(arguments: Sequence[str]) -> int:
     )
     print(result)
     return int(result.diverged.all())
-
-
-def _make_a_device_for_each_core() -> None:
-    """Unless the user has chosen a number, or JAX has started already."""
-    if jax.config.values["jax_num_cpu_devices"] < 0 and "device_count" not in os.environ.get("XLA_FLAGS", ""):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        with contextlib.suppress(RuntimeError):
-            jax.config.update("jax_num_cpu_devices", cores or 1)

@@ -2,14 +2,20 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+
 from jaxrl import data, training
 from jaxrl.cli.parsing import Parser
-from jaxrl.cli.settings_flags import config_from, parser_for
+from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for
+from jaxrl.presets.config import chosen_settings
 from jaxrl.training.saving.files import TENSORBOARD
+
+_DISTRIBUTED = "Be one process of several: auto on SLURM or a TPU pod, or else HOST:PORT,PROCESSES,INDEX."
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,10 +24,12 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--prefill", metavar="DATA", help="Recorded episodes to start an off-policy agent's replay with."
     )
+    parser.add_argument("--distributed", metavar="X", help=_DISTRIBUTED)
     add_logging(parser)
     given = parser.parse(arguments)
     loggers = loggers_for(parser, given)
     task, (out, progress, prefill) = given["task"], (given.pop(name) for name in ("out", "progress", "prefill"))
+    _set_devices_up(parser, given)
     config = config_from(given, out)
     result = training.train(
         config.agent,
@@ -34,6 +42,8 @@ def main(arguments: Sequence[str]) -> int:
         loggers=loggers,
     )
 
+    if jax.process_index():
+        return 0
     episodes, seed = config.options["eval_episodes"], config.options["seed"]
     score = training.evaluate(result.policy, config.env, episodes=episodes, seed=seed)
     print(
@@ -41,6 +51,25 @@ def main(arguments: Sequence[str]) -> int:
         f"after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
     )
     return 0
+
+
+def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
+    """This must come before the environment is made, which starts JAX."""
+    if (where := given.pop("distributed")) is None:
+        own = {name: value for name, value in given.items() if name == "devices"}
+        if count := chosen_settings(given["algorithm"].lower(), given["task"], file=given["config"], overrides=own)[
+            "devices"
+        ]:
+            make_cpu_devices(count)
+        return
+    if where == "auto":
+        jax.distributed.initialize()
+    elif (parts := re.fullmatch(r"([^,]+:\d+),(\d+),(\d+)", where)) and int(parts[3]) < int(parts[2]):
+        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": parts[1]}
+        jax.distributed.initialize(parts[1], int(parts[2]), int(parts[3]), **options)
+    else:
+        parser.error(f"--distributed takes auto, or HOST:PORT,PROCESSES,INDEX with INDEX from 0, but got {where!r}")
+    given.setdefault("devices", jax.device_count())
 
 
 def add_logging(parser: Parser) -> None:

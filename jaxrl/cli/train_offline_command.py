@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from jaxrl import data, envs, training
 from jaxrl.agents import AGENTS, values
-from jaxrl.cli.settings_flags import overrides_in, parser_for
+from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
 from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
-from jaxrl.presets.config import ENV_SETTINGS, RUN_SETTINGS, chosen_settings
+from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
 
 _SUMMARY = "Train bc, marwil or an off-policy agent on recorded episodes. --steps counts gradient steps."
 
@@ -29,7 +29,8 @@ def main(arguments: Sequence[str]) -> int:
 
     # With no task's name there is no preset: those are tuned for learning online.
     chosen = chosen_settings(algorithm.lower(), "", file=file, overrides=overrides_in(given, out))
-    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    options = taken_options(chosen)
+    refuse_scale(parser, options)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     env = task and envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
     limit = of_env["max_episode_steps"] or getattr(env, "max_episode_steps", None)

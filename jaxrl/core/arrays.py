@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import shards
 from jaxrl.core.types import Array, ArrayLike, PyTree
 
 
@@ -29,10 +30,18 @@ def weighted(weights: Array, values: Array) -> Array:
 
 
 def masked_mean(values: Array, mask: Array | None) -> Array:
-    """The mean of the values where `mask` is true; 0 if there are none."""
+    """The mean of the values where `mask` is true; 0 if there are none.
+
+    With several devices it is this one's part: their mean is that over all of the values.
+    """
     if mask is None:
         return values.mean()
-    return jnp.where(mask, values, 0.0).sum() / jnp.maximum(mask.sum(), 1)
+    return jnp.where(mask, values, 0.0).sum() / counted(mask)
+
+
+def counted(mask: Array) -> Array:
+    """How many flags are true, but at least 1; with several devices, an even share of that."""
+    return jnp.maximum(shards.total(mask.sum()), 1) / shards.count()
 
 
 def select(condition: ArrayLike, on_true: PyTree, on_false: PyTree) -> PyTree:

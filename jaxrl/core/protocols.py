@@ -85,6 +85,9 @@ class Agent(Protocol):
     An agent that wants random experience before it learns also has a static `warmup_steps`, and a method
     `store(state, rollout) -> state` that takes a rollout in without learning from it. One whose state follows
     episodes from rollout to rollout has `end_episodes(state) -> state`, for when Python environments start anew.
+
+    To run on several devices it has `on_each(devices)`, the agent that each of them runs, and passes what it learns
+    from through `core.shards`. If it can learn from an older policy's rollouts, `is_off_policy` is true.
     """
 
     @property

@@ -67,6 +67,10 @@ class Spec:
     def num_envs(self) -> int:
         return self._num_envs
 
+    def resized(self, num_envs: int) -> "Spec":
+        """The same spaces, for another number of environments."""
+        return Spec(observation_space=self.observation_space, action_space=self.action_space, num_envs=num_envs)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spec) and self._identity == other._identity
 

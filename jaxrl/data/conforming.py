@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, flatdim, unflatten
 
 from jaxrl.core import spaces, tidying
 from jaxrl.core.spaces import Spec
@@ -20,7 +20,9 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
     """Steps in the spaces' shapes and dtypes. Actions beyond their bounds are clipped, as an environment would."""
 
     def fitted(name: str, space: Space, value: PyTree) -> PyTree:
-        leaves = []
+        leaves, is_flat = [], isinstance(value, np.ndarray) and value.shape[1:] == (flatdim(space),) != space.shape
+        if is_flat and name != "actions" and flatdim(space) > 1:  # As RLlib stores them, with categories one-hot.
+            value = jax.tree.map(lambda *each: np.stack(each), *(_plain(unflatten(space, row)) for row in value))
         for where, leaf, part in spaces.unpack(f"the data's {name}", space, value):
             array = tidying.in_dtype(where, leaf, tidying.copied(where, part, (len(steps), *leaf.shape), leaf))
             if name == "actions" and isinstance(leaf, Box):
@@ -37,6 +39,12 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
         if (axis := spaces.stack_axis(space)) is not None:
             tidying.check_slides(name, axis, now, after, np.ones(len(steps), bool))
     return steps.replace(obs=obs, next_obs=next_obs, actions=fitted("actions", spec.action_space, steps.actions))
+
+
+def _plain(value: Any) -> PyTree:
+    if isinstance(value, dict):
+        return {key: _plain(part) for key, part in value.items()}
+    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 def spec_of(data: Dataset) -> Spec:

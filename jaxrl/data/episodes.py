@@ -1,6 +1,7 @@
 """Episodes, and data sets of them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self, overload
 
@@ -86,7 +87,7 @@ class Dataset(Sequence[Episode]):
         self._episodes = tuple(episodes)
         if spec is not None and not isinstance(spec, Spec):
             raise TypeError(f"spec must be a jaxrl.Spec, such as env.spec, but is a {type(spec).__name__}.")
-        self.spec = spec and Spec(observation_space=spec.observation_space, action_space=spec.action_space)
+        self.spec = spec and spec.resized(1)
         first = None
         for index, episode in enumerate(self._episodes):
             if not isinstance(episode, Episode):
@@ -111,7 +112,9 @@ class Dataset(Sequence[Episode]):
     @overload
     def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Dataset": ...
     def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice) and np.ndim(index) == 0:
+        if isinstance(index, slice):
+            return Dataset(self._episodes[index], spec=self.spec)
+        if np.ndim(index) == 0:
             return self._episodes[index]
         return Dataset((self._episodes[place] for place in np.arange(len(self))[index]), spec=self.spec)
 
@@ -218,15 +221,23 @@ def shared(infos: Sequence[PyTree]) -> PyTree:
 
 def follows(next_obs: PyTree, obs: PyTree) -> np.ndarray:
     """For each row, whether the two are the same observation."""
-    pairs = zip(jax.tree.leaves(next_obs), jax.tree.leaves(obs), strict=True)
-    return np.all([(a == b).all(tuple(range(1, a.ndim))) for a, b in pairs], axis=0)
+
+    def equal(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if a.dtype != b.dtype and a.dtype.kind == b.dtype.kind == "f":
+            a, b = (x.astype(min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)) for x in (a, b))
+        return np.all(a == b, tuple(range(1, a.ndim)))
+
+    return np.all(jax.tree.leaves(jax.tree.map(equal, next_obs, obs)), axis=0)
+
+
+def run_ends(steps: Steps, cuts: Any = False) -> np.ndarray:
+    """Where each stretch of steps that follow each other stops. `cuts` adds places, as [B - 1] flags."""
+    is_linked = follows(rows(steps.next_obs, slice(-1)), rows(steps.obs, slice(1, None)))
+    return np.append(np.flatnonzero((steps.terminated | steps.truncated)[:-1] | ~is_linked | cuts) + 1, len(steps))
 
 
 def runs_in(steps: Steps, cuts: Any = False) -> list[Steps]:
-    """The stretches of steps that follow each other. `cuts` are true after those of the first B - 1 that end one."""
-    is_linked = follows(rows(steps.next_obs, slice(-1)), rows(steps.obs, slice(1, None)))
-    stops = [*np.flatnonzero((steps.terminated | steps.truncated)[:-1] | ~is_linked | cuts) + 1, len(steps)]
-    return [steps[start:stop] for start, stop in zip([0, *stops], stops, strict=False) if stop > start]
+    return [steps[start:stop] for start, stop in itertools.pairwise([0, *run_ends(steps, cuts)]) if stop > start]
 
 
 def episode_of(run: Steps) -> Episode:

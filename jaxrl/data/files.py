@@ -14,6 +14,11 @@ from jaxrl.data.formats.reading import DataError, Options, blamed
 MAX_BYTES = 16 * 2**30
 _WRITERS = {"minari": minari.write, "npz": npz.write, "rllib": rllib.write}
 _SUFFIXES = {".npz": "npz", ".json": "rllib", ".jsonl": "rllib", "": "minari"}
+_UNREAD = {
+    b"PAR1": "Parquet, which is read only within a Minari data set",
+    b"\x1f\x8b": "compressed with gzip; unpack it first",
+    b"\x80": "a pickle, which could run code, so it is not read",
+}
 _IN_A_FOLDER = (".json", ".jsonl", ".npz", ".h5", ".hdf5")
 
 
@@ -49,6 +54,8 @@ def load(
                 parts.append(hdf5.read_flat(source, options))
             elif start == b"PK\x03\x04":
                 parts.append(npz.read(source, options))
+            elif kind := next((kind for magic, kind in _UNREAD.items() if start.startswith(magic)), None):
+                raise ValueError(f"it is {kind}.")
             else:
                 lines.append(source)
     if lines:  # Together, since an episode may go on in the next file.

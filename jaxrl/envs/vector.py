@@ -43,8 +43,7 @@ class VectorEnv(HasSpec, Record):
 
     def resized(self, num_envs: int) -> "VectorEnv":
         """The same task, with another number of instances."""
-        spec = Spec(observation_space=self.observation_space, action_space=self.action_space, num_envs=num_envs)
-        return self.replace(spec=spec)
+        return self.replace(spec=self.spec.resized(num_envs))
 
     def reset(self, key: Key) -> Episodes:
         """Begin an episode in every instance."""

@@ -4,6 +4,7 @@
 advantages and old values get no gradient. `discounts` is gamma**steps, or 0 after termination.
 """
 
+from jaxrl.losses.asynchronous import appo_clip
 from jaxrl.losses.comparisons import preference
 from jaxrl.losses.deterministic import ddpg_actor, ddpg_critic
 from jaxrl.losses.imitation import marwil_policy, marwil_value
@@ -23,6 +24,7 @@ from jaxrl.losses.temporal_difference import TDLoss
 
 __all__ = [
     "TDLoss",
+    "appo_clip",
     "approx_kl",
     "ddpg_actor",
     "ddpg_critic",

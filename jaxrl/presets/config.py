@@ -39,6 +39,17 @@ RUN_SETTINGS = ENV_SETTINGS | {
     "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
     "checkpoint_every": Setting(check=optional(checks.count), help="Steps between checkpoints; none is each minute."),
 }
+# Only `train` has these, and a config's options leave out those that are not set.
+SCALE_SETTINGS = {
+    "devices": Setting(check=optional(checks.count), help="Devices to share the environments and replay among."),
+    "workers": Setting(
+        check=optional(partial(checks.count, minimum=0)), help="Ray actors to share the environments among."
+    ),
+    "max_policy_lag": Setting(
+        check=optional(partial(checks.count, minimum=0)), help="Iterations that workers may run ahead."
+    ),
+}
+RUN_SETTINGS |= SCALE_SETTINGS
 _NOT_SETTINGS = ("format", "algorithm", "task", "record")  # What else a run saves with its settings.
 RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "steps": 100_000,
@@ -69,7 +80,7 @@ def load(
         (5000, 0.9)
     """
     chosen = chosen_settings(algorithm.lower(), task, file=file, overrides=overrides)
-    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    options = taken_options(chosen)
     agent = AGENTS[algorithm.lower()](**chosen)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     env = envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
@@ -98,6 +109,12 @@ def chosen_settings(
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
     return chosen | _converted(known, overrides or {})
+
+
+def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Take the run's settings out of what `chosen_settings` gave, which leaves the agent's."""
+    options = {name: chosen.pop(name) for name in RUN_SETTINGS}
+    return {name: value for name, value in options.items() if value is not None or name not in SCALE_SETTINGS}
 
 
 def names() -> dict[str, list[str]]:

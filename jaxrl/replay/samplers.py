@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import schedules
-from jaxrl.core import checks
+from jaxrl.core import checks, shards
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -79,11 +79,14 @@ class Prioritized(Record):
             raise ValueError("beta is a schedule, so sample needs progress=, from 0 to 1 over the run.")
         beta = schedules.value_at(self.beta, 0.0 if progress is None else progress)
         # Independent draws: stratified ones would come sorted by slot, which biases any part of a batch.
-        slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * sum_tree.total(state.masses))
+        total = sum_tree.total(state.masses)
+        slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * total)
         masses = sum_tree.get(state.masses, slots)
         # The slots depend on this read, so that it surely precedes their update and XLA need not copy the tree.
         slots, masses = jnp.where(masses > 0, slots, -1), jnp.where(masses > 0, masses, 1.0)
-        return slots, (masses.min() / masses) ** beta
+        # Each of several devices draws as many items, whatever the total of its own tree.
+        chances = masses if shards.count() == 1 else masses / jnp.maximum(total, masses.max())
+        return slots, (shards.least(chances.min()) / chances) ** beta
 
     def update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:
         """Set priorities. A slot of -1 is skipped."""

@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.core import checks, extras
 from jaxrl.core.steps import Steps
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import as_dataset, run_ends
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,16 +26,21 @@ def bootstrap(
 ) -> Interval:
     """The percentile interval of `distance(data)`, from drawing the steps, or the episodes, again with replacement.
 
-    Steps of one episode are not independent. For an honest interval on rollouts, pass the episodes, and flatten them
-    within `distance`.
+    Steps that follow each other, as in `dataset.flatten()`, are not independent. They are drawn together, until there
+    are as many as before.
     """
     data = data if isinstance(data, Steps) else as_dataset("data", data)
     tail = (1 - checks.number("confidence", confidence, low=0.0, high=1.0, above=True)) / 2
     rng, estimate = np.random.default_rng(checks.seed("seed", seed)), float(distance(data))
-    found = [
-        float(distance(data[rng.integers(len(data), size=len(data))]))
-        for _ in range(checks.count("resamples", resamples, minimum=2))
-    ]
+    ends = run_ends(jax.tree.map(np.asarray, data)) if isinstance(data, Steps) else np.arange(1, len(data) + 1)
+    sizes = np.diff(ends, prepend=0)
+
+    def resampled() -> Any:
+        picks = rng.integers(len(ends), size=len(data))
+        picks = picks[: np.searchsorted(sizes[picks].cumsum(), len(data)) + 1]
+        return data[np.repeat(ends[picks] - sizes[picks].cumsum(), sizes[picks])[: len(data)] + np.arange(len(data))]
+
+    found = [float(distance(resampled())) for _ in range(checks.count("resamples", resamples, minimum=2))]
     low, high = np.quantile(found, [tail, 1 - tail]).tolist()
     return Interval(estimate=estimate, low=low, high=high)
 

@@ -94,7 +94,10 @@ def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = 
     """Episode return correlation: the Pearson distance of the two rewards' discounted returns on these episodes."""
     data, gamma = as_dataset("episodes", episodes), checked_gamma(gamma)
     steps, which = data.flatten(), np.repeat(np.arange(len(data)), data.lengths)
-    discounts = gamma ** jnp.asarray(np.concatenate([np.arange(length) for length in data.lengths]))
+    # Padded to a power of 2, so that resampled episodes share a compilation.
+    padding = (0, 2 ** (len(steps) - 1).bit_length() - len(steps))
+    steps, which = steps[np.pad(np.arange(len(steps)), padding)], np.pad(which, padding, constant_values=len(data))
+    discounts = gamma ** jnp.asarray(np.pad(np.concatenate([np.arange(length) for length in data.lengths]), padding))
 
     def returns(reward: Reward) -> tuple[Array, Array]:
         terms = discounts * evaluated(reward, steps, max_bytes)

@@ -16,23 +16,29 @@ Reward: TypeAlias = Callable[[Steps], Array]
 
 
 class Function(Record):
-    """A plain function as a pytree with no leaves."""
+    """A plain function as a pytree with no leaves. Only those with the same `version` share a compilation."""
 
     function: Callable[..., Any] = static()
+    version: Any = static(default=None)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 
 
-def as_pytree(name: str, function: Any) -> Any:
-    """What can be an argument of `jit`. A record is one already, so new weights compile nothing."""
+def as_pytree(name: str, function: Any, *, is_watched: bool = False) -> Any:
+    """What can be an argument of `jit`. A record is one already, so new weights compile nothing.
+
+    A function may read a global or an attribute that has changed since it was compiled. So it compiles again, unless
+    it `is_watched` for such changes.
+    """
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"{name} must be a function, but is {function!r:.60}.")
     if isinstance(function, Record):
         return function
     if inspect.isroutine(function):
-        return Function(function=function)
-    # Other objects may change between calls, or, like a bound linen module, refuse to be hashed.
+        is_fixed = is_watched or isinstance(getattr(function, "__self__", None), Record)
+        return Function(function=function, version=None if is_fixed else object())
+    # Other objects, such as a bound linen module, may refuse to be hashed.
     return Function(function=lambda *arguments: function(*arguments))
 
 

@@ -2,10 +2,12 @@
 
 import functools
 import math
+import zlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import jaxprs_in_params
 
 from jaxrl.core import checks
@@ -40,10 +42,9 @@ def mesh(reward: Reward, *, obs: PyTree, actions: PyTree, next_obs: PyTree, max_
         raise ValueError(
             f"a mesh of {shape} needs over {8 * math.prod(shape):,} bytes; raise max_bytes, or use mean_rewards."
         )
-    reward = as_pytree("reward", reward)
-    return _mesh(
-        reward, parts, shape, min(_block(reward, Steps(**_rows(parts, jnp.zeros(1, int))), room), math.prod(shape))
-    )
+    reward = as_pytree("reward", reward, is_watched=True)
+    size, trace = _block(reward, Steps(**_rows(parts, jnp.zeros(1, int))), room)
+    return _mesh(reward, parts, shape, min(size, math.prod(shape)), trace)
 
 
 def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int = MAX_BYTES) -> Array:
@@ -52,31 +53,38 @@ def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int 
     Args:
         max_bytes: For the working memory.
     """
-    reward, obs, samples = as_pytree("reward", reward), as_arrays("obs", obs), bare(samples)
+    reward, obs, samples = as_pytree("reward", reward, is_watched=True), as_arrays("obs", obs), bare(samples)
     (count,) = checks.leading_axes("obs", obs)
-    pairs = _block(reward, samples[:1].replace(obs=_rows(obs, slice(1))), checks.count("max_bytes", max_bytes))
+    pairs, trace = _block(reward, samples[:1].replace(obs=_rows(obs, slice(1))), checks.count("max_bytes", max_bytes))
     columns = _even(len(samples), pairs)
-    return _means(reward, obs, samples, _even(count, pairs // columns), columns)
+    return _means(reward, obs, samples, _even(count, pairs // columns), columns, trace)
 
 
 def evaluated(reward: Reward, steps: Steps, max_bytes: int = MAX_BYTES) -> Array:
     """[B] the reward of each step."""
-    reward, steps = as_pytree("reward", reward), bare(steps)
-    return _evaluated(reward, steps, _even(len(steps), _block(reward, steps[:1], checks.count("max_bytes", max_bytes))))
+    reward, steps = as_pytree("reward", reward, is_watched=True), bare(steps)
+    size, trace = _block(reward, steps[:1], checks.count("max_bytes", max_bytes))
+    return _evaluated(reward, steps, _even(len(steps), size), trace)
 
 
-def _block(reward: Reward, example: Steps, max_bytes: int) -> int:
-    """How many steps fit, if nothing that the function computes for them is ever freed or fused."""
+def _block(reward: Reward, example: Steps, max_bytes: int) -> tuple[int, Any]:
+    """How many steps fit, if nothing that the function computes for them is ever freed or fused.
 
-    def footprint(size: int) -> int:
+    Also what it computes just now, as a key for the compiled programs: a plain function may read a global.
+    """
+
+    def traced(size: int) -> Any:
         batch = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape[1:]), leaf.dtype), example)
-        traced = jax.make_jaxpr(functools.partial(rewards_of, reward))(batch)
-        return size_of(traced.in_avals) + _bytes_in(traced.jaxpr)
+        return jax.make_jaxpr(lambda *given: rewards_of(*given))(reward, batch)
 
-    each = (footprint(14) - footprint(7)) // 7 + 32  # With the indices that pick the step.
+    small, large = traced(7), traced(14)
+    before, after = (size_of(each.in_avals) + _bytes_in(each.jaxpr) for each in (small, large))
+    each = (after - before) // 7 + 32  # With the indices that pick the step.
+    held = [object() if isinstance(x, jax.core.Tracer) else zlib.crc32(np.asarray(x).tobytes()) for x in small.consts]
     if each > max_bytes:
         raise ValueError(f"one step may take {each:,} bytes, but max_bytes leaves {max_bytes:,}; raise it.")
-    return max(min(max_bytes, _CPU_BLOCK_BYTES) // each, 1) if jax.default_backend() == "cpu" else max_bytes // each
+    room = min(max_bytes, max(_CPU_BLOCK_BYTES, each)) if jax.default_backend() == "cpu" else max_bytes
+    return room // each, (str(small), *held)
 
 
 def _bytes_in(jaxpr: Any) -> int:
@@ -99,13 +107,13 @@ def _in_blocks(function: Any, count: int, size: int) -> Array:
     return jax.lax.map(lambda start: function(jnp.minimum(start + jnp.arange(size), count - 1)), starts).ravel()[:count]
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _evaluated(reward: Reward, steps: Steps, size: int) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _evaluated(reward: Reward, steps: Steps, size: int, trace: Any) -> Array:
     return _in_blocks(lambda index: rewards_of(reward, steps[index]), len(steps), size)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size: int) -> Array:
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size: int, trace: Any) -> Array:
     def block(index: Array) -> Array:
         places = zip(("obs", "actions", "next_obs"), jnp.unravel_index(index, shape), strict=True)
         return rewards_of(reward, Steps(**{name: _rows(parts[name], place) for name, place in places}))
@@ -113,8 +121,8 @@ def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size
     return _in_blocks(block, math.prod(shape), size).reshape(shape)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
-def _means(reward: Reward, obs: PyTree, samples: Steps, height: int, width: int) -> Array:
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _means(reward: Reward, obs: PyTree, samples: Steps, height: int, width: int, trace: Any) -> Array:
     def spread(tree: PyTree, axis: int) -> PyTree:
         wide = jax.tree.map(lambda x: jnp.broadcast_to(jnp.expand_dims(x, axis), (height, width, *x.shape[1:])), tree)
         return merge_axes(wide, 2)

@@ -30,8 +30,8 @@ def with_reward(env: Env, reward: Reward) -> Any:
         return wrappers.wrapped(env, _WithReward, env.observation_space, reward=reward)
 
     @contextlib.contextmanager
-    def opener(size: int, seed: int) -> Iterator[Pool]:
-        with env._opener(size, seed) as pool:
+    def opener(size: int, seed: int, first: int) -> Iterator[Pool]:
+        with env._opener(size, seed, first) as pool:
             yield _RewardedPool(pool, env.spec, reward)
 
     kind = {"inner": env._kind, "made": env._origin, "reward": reward}

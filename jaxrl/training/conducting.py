@@ -35,7 +35,7 @@ def conduct(runs: Sequence[Run], driving: Driving, signals: Signals, show: Calla
             except BaseException as error:
                 # After an error of the environment's or a callback's, the state is as good as ever.
                 is_hopeless = signals.is_urgent or leg.is_saving or isinstance(error, TrainingError)
-                if driver.is_sound and not is_hopeless:
+                if driver.is_sound and not is_hopeless and not runs[0].hosts.are_several:
                     leg.save()
                 raise
             leg.save()
@@ -65,10 +65,17 @@ class _Leg:
         due_checkpoint = plan.next_checkpoint(first.step)
         while self._cohort:
             first = next(iter(self._cohort.values()))
-            self._close_rows(warm)
-            if first.step >= until or not self._cohort or self.was_stopped or self._signals.received:
+            with first.hosts.together():
+                self._close_rows(warm)
+            # Each process has its own clock and signals, but all must do the same.
+            is_late: int = plan.checkpoint_every is None and time.monotonic() > self._save_by
+            stops, received, is_late, self._pace = first.hosts.most(
+                self.was_stopped, self._signals.received or 0, is_late, self._pace
+            )
+            self.was_stopped, self._signals.received = bool(stops), self._signals.received or received or None
+            if first.step >= until or not self._cohort or stops or received:
                 return
-            if first.step >= due_checkpoint or (plan.checkpoint_every is None and time.monotonic() > self._save_by):
+            if first.step >= due_checkpoint or is_late:
                 self.save()
                 due_checkpoint = plan.next_checkpoint(first.step)
             due = min(plan.next_row(first.step), due_checkpoint, until)

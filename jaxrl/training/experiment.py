@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxrl.agents import APPO
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import HostEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training import loop, signals
+from jaxrl.training import loop, sharding, signals
 from jaxrl.training.conducting import Driving, conduct
-from jaxrl.training.drivers import compiled, host
+from jaxrl.training.drivers import compiled, host, sharded
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.loggers import Logger
 from jaxrl.training.plan import Plan
@@ -25,6 +26,9 @@ def train(
     steps: int,
     seed: int = 0,
     prefill: Any = None,
+    devices: int | Sequence[Any] | None = None,
+    workers: int = 0,
+    max_policy_lag: int | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -35,11 +39,16 @@ def train(
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
 ) -> Result:
-    """Train an agent. Nothing but the agent, the environment, `steps`, `seed` and `prefill` affects what it learns.
+    """Train an agent. `out`, and the arguments after it, do not affect what it learns.
 
     Args:
         steps: Environment steps over all instances, rounded up to a whole iteration. So are the intervals.
         prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
+        devices: A count or a list of JAX devices to share the environments and replay among. After
+            `jax.distributed.initialize`, every process makes this call, and only process 0 logs and saves.
+        workers: How many Ray actors to share the environments among.
+        max_policy_lag: By how many iterations the workers may run ahead. At 0 they wait for each update. The default
+            is 1 for APPO, and otherwise 0.
         out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
@@ -63,19 +72,26 @@ def train(
         eval_episodes=eval_episodes,
         checkpoint_every=checkpoint_every,
         prefill=prefill,
+        mesh=sharding.mesh_of(devices),
+        workers=workers,
+        max_policy_lag=int(bool(workers) and isinstance(agent, APPO)) if max_policy_lag is None else max_policy_lag,
         agent=agent,
         has_folder=out is not None,
     )
     run = Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers)
-    return finish(run, host.driving if isinstance(env, HostEnv) else compiled.driving, progress)
+    if plan.workers or isinstance(env, HostEnv):
+        return finish(run, host.driving, progress)
+    return finish(run, sharded.driving if plan.mesh else compiled.driving, progress)
 
 
 def finish(run: Run, driving: Driving, progress: bool) -> Result:
     """Take one run to its end, with a bar."""
     with (
-        signals.deferred(enabled=run.folder is not None) as held,
+        signals.deferred(enabled=run.keeps_checkpoints) as held,
         run.opened(),
-        progress_bar(type(run.agent).__name__, run.total, enabled=progress and not run.is_finished) as show,
+        progress_bar(
+            type(run.agent).__name__, run.total, enabled=progress and run.hosts.is_leader and not run.is_finished
+        ) as show,
     ):
         try:
             conduct([run], driving, held, lambda: show(run.step, run.history.recent_return()))

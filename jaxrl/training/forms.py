@@ -18,11 +18,11 @@ def state(agent: Any, env: Env | Spec) -> RunState:
     return jax.eval_shape(lambda: iteration.initial(jax.random.key(0), agent, spec, 1.0, reset))
 
 
-def policy(agent: Any, spec: Spec) -> Any:
-    def build() -> Any:
-        # A buffer is not needed, and might not fit on this machine.
-        key = jax.random.key(0)
-        learner = agent.init_learner(key, spec) if hasattr(agent, "init_learner") else agent.init(key, spec).learner
-        return agent.policy(learner, explore=False)
+def learner(agent: Any, spec: Spec) -> Any:
+    """Call this under `jax.eval_shape`. It leaves the buffer out if it can, which might not fit on this machine."""
+    key = jax.random.key(0)
+    return agent.init_learner(key, spec) if hasattr(agent, "init_learner") else agent.init(key, spec).learner
 
-    return jax.eval_shape(build)
+
+def policy(agent: Any, spec: Spec) -> Any:
+    return jax.eval_shape(lambda: agent.policy(learner(agent, spec), explore=False))

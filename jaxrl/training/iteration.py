@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, soundness
+from jaxrl.core import checks, shards, soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import Agent, Policy
@@ -59,11 +59,11 @@ def initial(key: Key, agent: Agent, spec: Spec, horizon: Scalar, reset: Callable
     """A run before its warm-up."""
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
     agent_state = strongly_typed(agent.init(agent_key, spec))
-    memory = agent.policy(agent_state.learner, explore=True).init_memory(memory_key, spec.num_envs)
+    memory = agent.policy(agent_state.learner, explore=True).init_memory(shards.own(memory_key), spec.num_envs)
     return RunState(
         key=key,
         agent=agent_state,
-        collector=Collector(episodes=reset(reset_key), memory=strongly_typed(memory)),
+        collector=Collector(episodes=reset(shards.own(reset_key)), memory=strongly_typed(memory)),
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
@@ -89,7 +89,7 @@ def collecting_policy(agent: Agent, learner: Any, spec: Spec, *, learns: bool) -
 
 def collect_key(key: Key) -> Key:
     """The part of the run's key that `absorb` leaves for collecting."""
-    return jax.random.split(key, 3)[1]
+    return shards.own(jax.random.split(key, 3)[1])
 
 
 def absorb(
@@ -101,13 +101,26 @@ def absorb(
         agent_state, metrics = agent.learn(learn_key, state.agent, rollout, state.progress)
     else:
         agent_state, metrics = agent.store(state.agent, rollout), {}
-    count = state.count.add(rollout.rewards.size)
-    watched, own = (
-        tuple(name for name, _ in faults.watched(spec, rollout)),
-        episode_metrics | {"step": count.approximate()},
+    length, num_envs = len(rollout.rewards), rollout.rewards.shape[1] * shards.count()
+    count = state.count.add(length * num_envs)
+    row = Row.of(
+        shards.mean(metrics),
+        _over_devices(episode_metrics) | {"step": count.approximate()},
+        position=shards.least(faults.first_in(spec, rollout)),
+        watched=tuple(name for name, _ in faults.watched(spec, rollout)),
+        shape=(length, num_envs),
     )
-    row = Row.of(metrics, own, position=faults.first_in(spec, rollout), watched=watched, shape=rollout.rewards.shape)
     return state.replace(key=key, agent=agent_state, count=count), row
+
+
+def _over_devices(metrics: Metrics) -> Metrics:
+    if shards.count() == 1:
+        return metrics
+    count = metrics["episodes"]
+    sums = shards.total(
+        {name: jnp.where(count > 0, count * metrics[name], 0.0) for name in EPISODE_METRICS[1:]} | {"episodes": count}
+    )
+    return {name: sums[name] / (1 if name == "episodes" else sums["episodes"]) for name in EPISODE_METRICS}
 
 
 def first_fault(fault: Fault, begin: Counter, form: Row, table: Array, iterations: int | Array) -> Fault:

@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxrl.agents import values
 from jaxrl.envs.registry import Env
-from jaxrl.training import forms, plots
+from jaxrl.training import forms, plots, sharding
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.results import Result
 from jaxrl.training.saving import settings, sweep_folder
@@ -89,7 +89,7 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
     is_offline = "offline" in saved["record"]
     spec = settings.spec_from(saved) if is_offline else env.spec
     form = forms.policy(agent, spec)
-    if checkpoint := run.latest(forms.state(agent, spec if is_offline else env)) if with_state else None:
+    if checkpoint := run.latest(_form(saved, agent, spec if is_offline else env)) if with_state else None:
         state = checkpoint.state
         latest, history = (
             SavedPolicy(policy=agent.policy(state.learner, explore=False), step=state.steps),
@@ -109,6 +109,10 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
         settings=saved,
         folder=run.path,
     )
+
+
+def _form(saved: dict[str, Any], agent: Any, env: Any) -> Any:
+    return sharding.form(agent, env, saved["devices"]) if "devices" in saved else forms.state(agent, env)
 
 
 def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:

@@ -11,6 +11,7 @@ from jaxrl.agents.marwil import BC
 from jaxrl.core import checks, spaces
 from jaxrl.core.protocols import Agent
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics
 from jaxrl.data.conforming import conformed
 from jaxrl.data.episodes import as_dataset
@@ -33,7 +34,7 @@ def start(key: Key, agent: Agent, env: VectorEnv, *, steps: int, prefill: Any = 
     """
     registry.check(env, compiled=True)
     steps = checked_steps(agent, env, steps)
-    return _start(key, agent, env, float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill))
+    return begun(key, agent, env, float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill))
 
 
 def run(agent: Agent, env: VectorEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
@@ -98,8 +99,10 @@ def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
 
 
 @functools.partial(jax.jit, static_argnames="warmup")
-def _start(key: Key, agent: Any, env: VectorEnv, horizon: float, warmup: int, prefill: Rollout | None) -> RunState:
-    state = iteration.prefilled(agent, iteration.initial(key, agent, env.spec, horizon, env.reset), prefill)
+def begun(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: Rollout | None) -> RunState:
+    """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
+    spec, reset = (env, lambda key: None) if isinstance(env, Spec) else (env.spec, env.reset)
+    state = iteration.prefilled(agent, iteration.initial(key, agent, spec, horizon, reset), prefill)
     if warmup:
         state, _ = repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
     return state

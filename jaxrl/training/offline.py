@@ -17,6 +17,7 @@ from jaxrl.envs import registry
 from jaxrl.envs.playing import key_from
 from jaxrl.envs.registry import Env
 from jaxrl.training import forms, rehearsing
+from jaxrl.training.compiling import donating
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
 from jaxrl.training.experiment import finish
@@ -68,8 +69,7 @@ def train_offline(
         registry.check(env)
     elif eval_every is not None:
         raise ValueError("eval_every needs env, an environment to evaluate in.")
-    given = spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec
-    spec = Spec(observation_space=given.observation_space, action_space=given.action_space)
+    spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     agent = rehearsing.sized(agent, data, spec)
     plan = OfflinePlan(
         env=env,
@@ -127,7 +127,7 @@ def _driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
         None,
     )
     del steps
-    yield Compiled(state, rehearsing.advance, agent, table)
+    yield Compiled(state, functools.partial(donating(rehearsing.advance, "rows"), agent, table))
 
 
 def _split(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset | None]:

@@ -8,8 +8,8 @@ from jaxrl.core import checks, spaces
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import as_dataset
 from jaxrl.envs import registry
-from jaxrl.envs.host.env import shares_instances
-from jaxrl.training import forms
+from jaxrl.envs.host.env import HostEnv, shares_instances
+from jaxrl.training import forms, sharding
 from jaxrl.training.saving import settings
 from jaxrl.training.state import RunState
 
@@ -28,6 +28,9 @@ class Plan:
     eval_episodes: int
     checkpoint_every: int | None
     prefill: Any = None
+    mesh: Any = None
+    workers: int = 0
+    max_policy_lag: int = 0
     agent: dataclasses.InitVar[Any]
     has_folder: dataclasses.InitVar[bool]
 
@@ -39,6 +42,7 @@ class Plan:
                 object.__setattr__(self, name, checks.count(name, value))
         if self.env is None:
             return
+        self._check_scale(agent)
         if self.eval_env is None:
             object.__setattr__(self, "eval_env", self.env)
         registry.check(self.eval_env)
@@ -50,6 +54,24 @@ class Plan:
         if self.eval_every is not None and shares_instances(self.env, self.eval_env):
             raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
 
+    def _check_scale(self, agent: Any) -> None:
+        for name in ("workers", "max_policy_lag"):
+            object.__setattr__(self, name, checks.count(name, getattr(self, name), minimum=0))
+        if self.mesh is not None:
+            sharding.share_of(agent, self.env.spec, self.mesh.size)
+        if self.has_several_hosts and (self.workers or isinstance(self.env, HostEnv)):
+            raise ValueError("a run over several processes needs a JAX environment, and no workers.")
+        if self.workers and self.env.num_envs % self.workers:
+            raise ValueError(f"the {self.workers} workers must divide num_envs, {self.env.num_envs}.")
+        if self.workers and shares_instances(self.env, self.env):
+            raise ValueError("workers make their own instances; give from_gymnasium a factory, not instances.")
+        if self.max_policy_lag and not (self.workers and getattr(agent, "is_off_policy", False)):
+            raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
+
+    @property
+    def has_several_hosts(self) -> bool:
+        return self.mesh is not None and self.mesh.is_multi_process
+
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OPTIONS}
 
@@ -58,11 +80,17 @@ class Plan:
         return agent.rollout_length * self.env.num_envs
 
     def form(self, agent: Any) -> RunState:
-        return forms.state(agent, self.env)
+        return sharding.form(agent, self.env, self.mesh.size) if self.mesh else forms.state(agent, self.env)
 
     def table(self, agent: Any, seed: int) -> dict[str, Any]:
         """The settings that a folder keeps."""
-        table = settings.table(agent, self.env, seed=seed, **self.options())
+        scale = {
+            "devices": self.mesh and self.mesh.size,
+            "workers": self.workers,
+            "max_policy_lag": self.max_policy_lag,
+        }
+        scale = {name: value for name, value in scale.items() if value}
+        table = settings.table(agent, self.env, seed=seed, **self.options(), **scale)
         if self.prefill is not None:
             table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))
         return table

@@ -14,7 +14,17 @@ from jaxrl.training import statistics
 
 _MOST_POINTS = 200
 # These settings change nothing that is learned, or only its luck.
-_INCIDENTAL = ("seed", "steps", "record", "processes", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
+_INCIDENTAL = (
+    "seed",
+    "steps",
+    "record",
+    "processes",
+    "workers",
+    "log_every",
+    "eval_every",
+    "eval_episodes",
+    "checkpoint_every",
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxrl.agents.updating import copy
 from jaxrl.core import checks
+from jaxrl.core.counter import Counter
 from jaxrl.core.soundness import Unsound
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.history import History
+from jaxrl.training.hosts import Hosts
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result, StopTraining
@@ -52,6 +55,9 @@ class Run:
         if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
+        self.hosts, self.keeps_checkpoints = Hosts(are_several=plan.has_several_hosts), out is not None
+        if not self.hosts.is_leader:
+            out, callbacks, loggers = None, (), ()
         self.folder = None if out is None else RunFolder(out)
         self._callbacks, self._loggers, self._is_member = callbacks, loggers, is_member
         self.stride = plan.stride(agent)
@@ -84,14 +90,16 @@ class Run:
     def opened(self) -> Iterator[None]:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
-            if self.folder is not None:
-                form = self.plan.form(self.agent)
-                self._resume(
-                    self.folder, stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member)), form
-                )
-            for logger in () if self.is_finished else self._loggers:
-                logger.open(self.settings, self.step)
-                stack.callback(logger.close)
+            with self.hosts.together():
+                if self.folder is not None:
+                    form = self.plan.form(self.agent)
+                    saved = stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member))
+                    self._resume(self.folder, saved, form)
+                for logger in () if self.is_finished else self._loggers:
+                    logger.open(self.settings, self.step)
+                    stack.callback(logger.close)
+            if self.hosts.are_several:
+                self._follow_leader()
             yield
 
     def close_row(self, learner: Callable[[], Any]) -> bool:
@@ -119,13 +127,17 @@ class Run:
         return stops
 
     def save(self, state: Callable[[], RunState]) -> None:
-        if self.folder is not None and self.step > self._saved_step:
-            checkpoint = Checkpoint(state=state(), history=self.history, horizon=self.horizon)
-            self.folder.add_checkpoint(checkpoint)
-            self._saved_step = self.step
-            self.folder.write_policy(
-                "policy", SavedPolicy(policy=self._greedy(checkpoint.state.learner), step=self.step)
-            )
+        if not self.keeps_checkpoints or self.step <= self._saved_step:
+            return
+        checkpoint = Checkpoint(state=self.hosts.gathered(state()), history=self.history, horizon=self.horizon)
+        with self.hosts.together():
+            if self.folder is not None:
+                self.folder.add_checkpoint(checkpoint)
+                self._saved_step = self.step
+                self.folder.write_policy(
+                    "policy", SavedPolicy(policy=self._greedy(checkpoint.state.learner), step=self.step)
+                )
+        self._saved_step = self.step
 
     def fail(self, error: TrainingError) -> None:
         self.error = error
@@ -145,6 +157,17 @@ class Run:
             settings=self.settings,
             folder=self.folder.path if self.folder else None,
         )
+
+    def _follow_leader(self) -> None:
+        """Take up the run where the leader's folder left it."""
+        ours = {"step": self.step, "row": int(self.history.last["step"]), "keeps": int(self.keeps_checkpoints)}
+        agreed = {name: count.exact() for name, count in self.hosts.leaders(jax.tree.map(Counter.of, ours)).items()}
+        self.keeps_checkpoints = bool(agreed["keeps"])
+        if agreed["step"]:
+            blank = self.state or jax.tree.map(jnp.zeros_like, self.plan.form(self.agent))
+            self.state = self.hosts.leaders(blank)
+            self.step = self._saved_step = agreed["step"]
+            self.history.last["step"], self.policy = agreed["row"], self._greedy(self.state.learner)
 
     def _greedy(self, learner: Any) -> Any:
         return self.agent.policy(learner, explore=False)

@@ -29,11 +29,11 @@ class Case:
 
     def batch(self, agent, learner, env):
         """What `agent.update` takes."""
-        on_policy = isinstance(agent, jaxrl.PPO)
+        on_policy = isinstance(agent, jaxrl.PPO | jaxrl.APPO)
         policy = agent.policy(learner, explore=True) if on_policy else RandomPolicy(spec=env.spec)
         rollout = rollout_of(policy, env)
         if on_policy:
-            return jax.jit(agent.make_batch)(learner, rollout)
+            return jax.jit(agent.make_batch)(learner, rollout) if isinstance(agent, jaxrl.PPO) else rollout
         obs, actions, next_obs = jax.tree.map(lambda x: x[0], (rollout.obs, rollout.actions, rollout.next_obs))
         rewards = rollout.rewards[0]
         return replay.Transitions(
@@ -55,6 +55,7 @@ CASES = {
     "sac-discrete": Case(jaxrl.SAC(**_COLD), discrete=True),
     "ppo": Case(_PPO, discrete=False),
     "ppo-discrete": Case(_PPO, discrete=True),
+    "appo": Case(jaxrl.APPO(**_SMALL, rollout_length=16, minibatches=2), discrete=True),
 }
 OFF_POLICY = {name: case for name, case in CASES.items() if hasattr(case.agent, "sampler")}
 PRIORITIZED = {

@@ -113,9 +113,9 @@ def test_normalisers_follow_the_valid_steps_only():
 @pytest.mark.parametrize(
     ("agent", "space", "able"),
     [
-        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "DDPG, MemoryDDPG, PPO, SAC or TD3"),
-        (jaxrl.TD3(), Discrete(2), "DQN, PPO or SAC"),
-        (jaxrl.SAC(), Box(-np.inf, np.inf, (1,)), "PPO"),
+        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "APPO, DDPG, MemoryDDPG, PPO, SAC or TD3"),
+        (jaxrl.TD3(), Discrete(2), "APPO, DQN, PPO or SAC"),
+        (jaxrl.SAC(), Box(-np.inf, np.inf, (1,)), "APPO or PPO"),
     ],
 )
 def test_an_agent_that_cannot_serve_a_space_says_which_can(agent, space, able):

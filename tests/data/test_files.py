@@ -226,6 +226,34 @@ def test_flat_files_are_cut_at_their_flags(tmp_path, name):
         data.load(d4rl(tmp_path / name, rewards=[1, 2]))
 
 
+def test_flat_files_lose_no_episode_end_unannounced(tmp_path):
+    path, successors = tmp_path / "a.npz", [1.0, 2, 11, 12, 13, 21, 22]
+    both = d4rl(path, timeouts=None, dones=[0, 1, 0, 0, 1, 0, 1], unused=np.array([{}] * 7))
+    assert data.load(both).lengths.tolist() == [2, 2, 1]
+    with pytest.warns(UserWarning, match="joined to the next"):
+        data.load(d4rl(path, timeouts=None))
+    with pytest.raises(DataError, match="has 3 steps, so max_episode_steps cannot be 2"):
+        data.load(d4rl(path, timeouts=None, next_observations=successors), max_episode_steps=2)
+    thirds = {"observations": np.float32([0, 1, 10, 11, 12, 20, 21]) / 3, "next_observations": np.divide(successors, 3)}
+    assert data.load(d4rl(path, **thirds)).lengths.tolist() == [2, 3, 2]
+    with pytest.warns(UserWarning, match="most steps do not follow"):
+        data.load(d4rl(path, next_observations=np.full(7, 99.0)))
+
+
+def test_a_tuple_of_columns_is_told_from_rows_by_the_lines_before(tmp_path):
+    lines = line([0, 1, 2], actions=[[0, 0, 0], [5, 5, 5]]), line([3, 4], actions=[[0, 0], [5, 5]])
+    assert [part.tolist() for part in data.load(write(tmp_path / "a.json", *lines))[0].actions] == [[0] * 5, [5] * 5]
+
+
+@pytest.mark.parametrize(
+    ("start", "message"), [(b"PAR1", "Parquet"), (b"\x1f\x8b..", "gzip"), (pickle.dumps(1), "pickle")]
+)
+def test_a_format_that_is_not_read_is_named(tmp_path, start, message):
+    (tmp_path / "file").write_bytes(start)
+    with pytest.raises(DataError, match=message):
+        data.load(tmp_path / "file")
+
+
 def test_an_hdf5_file_is_not_followed_into_another(tmp_path):
     other = d4rl(tmp_path / "other.hdf5")
     with pytest.raises(DataError, match="column 'rewards' is a link"):

@@ -3,6 +3,7 @@
 import collections
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -131,3 +132,23 @@ class Match(gymnasium.Env):
 
     def step(self, action):
         return self.obs, 1 - abs(action - self.goal), True, False, {}
+
+
+def fail_late(env, result):
+    return env.steps > 20 and fail(env, result)
+
+
+class Offset(Counter):
+    """Counts from `start` for ever. It refuses to run in a worker that could reach an accelerator."""
+
+    def __init__(self, start):
+        super().__init__()
+        self.start = start
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset()[0] + self.start, {}
+
+    def step(self, action):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
+        assert sys.modules["jax"].config.jax_platforms == "cpu"
+        return super().step(action)[0] + self.start, 1.0, False, False, {}

@@ -19,6 +19,7 @@ COMMON += " --log-every 70 --eval-every 1000 --eval-episodes 2"
 REPLAY = "--warmup-steps 100 --buffer-size 500 --batch-size 8 --sampler prioritized --n-step 2"
 TASKS = {
     "ppo": "Pendulum-v1 --rollout-length 8 --minibatches 2 --epochs 2",
+    "appo": "CartPole-v1 --rollout-length 8 --epochs 2",
     "dqn": f"CartPole-v1 {REPLAY}",
     "sac": f"Pendulum-v1 {REPLAY}",
     "td3": f"Pendulum-v1 {REPLAY}",

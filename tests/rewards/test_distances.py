@@ -15,7 +15,7 @@ import jaxrl
 from jaxrl import data, rewards
 from jaxrl.data import Episode, Steps
 from jaxrl.rewards import meshes
-from tests.helpers import KEY, close
+from tests.helpers import KEY, close, compilations
 
 pytestmark = pytest.mark.xdist_group("rewards")
 GAMMA = 0.99
@@ -143,7 +143,7 @@ def test_sampled_npec_approaches_the_exact_one():
 def test_a_bootstrap_interval_is_as_wide_as_the_standard_error_says():
     values = RNG.normal(3, 2, 400)
     found = rewards.bootstrap(
-        lambda steps: steps.obs.mean(), Steps(obs=values, actions=values, next_obs=values), resamples=2000
+        lambda steps: steps.obs.mean(), Steps(obs=values, actions=values, next_obs=values + 99), resamples=2000
     )
     close(
         [found.estimate, found.low, found.high], values.mean() + np.array([0, -1.96, 1.96]) * values.std() / 20, 0.005
@@ -152,6 +152,27 @@ def test_a_bootstrap_interval_is_as_wide_as_the_standard_error_says():
     assert rewards.bootstrap(lambda some: some.returns.mean(), episodes) == rewards.Interval(
         estimate=0.5, low=0, high=1
     )
+
+
+def test_a_bootstrap_draws_flattened_episodes_whole_and_keeps_their_number_of_steps():
+    steps, seen = (
+        data.Dataset([Episode(obs=[0, 1, 2, 3], actions=[0] * 3), Episode(obs=[7, 8], actions=[0])]).flatten(),
+        set(),
+    )
+    rewards.bootstrap(lambda some: seen.add(tuple(some.obs.tolist())) or 0, steps)
+    assert seen == {(0, 1, 2, 7), (0, 1, 2, 0), (7, 0, 1, 2), (7, 7, 0, 1), (7, 7, 7, 0), (7, 7, 7, 7)}
+
+
+def test_a_function_that_reads_a_changed_variable_is_compiled_again_and_no_other():
+    def reward(steps):
+        return weight * jnp.asarray(table)[steps.obs, steps.actions, steps.next_obs]
+
+    fixed = looked_up(A)
+    for weight, table, distance in ((1.0, A, 0), (-1.0, A, 1), (-1.0, -A, 0)):  # noqa: B007
+        close(rewards.epic(fixed, reward, EVERY, gamma=GAMMA), distance)
+    with compilations() as seen:
+        rewards.epic(fixed, reward, EVERY, gamma=GAMMA)
+    assert seen == []
 
 
 def test_a_distance_matrix_is_drawn_with_its_names_and_numbers():

@@ -27,7 +27,7 @@ from tests.helpers import KEY, assert_identical, contents, differ, stop_at
 from tests.host import python_envs
 from tests.host.python_envs import Counter, Walk
 
-EVERY_AGENT = PRIORITIZED | {"ppo": CASES["ppo"]}
+EVERY_AGENT = PRIORITIZED | {name: CASES[name] for name in ("ppo", "appo")}
 AGENT = jaxrl.DQN(hidden=(4,), warmup_steps=10, buffer_size=50, batch_size=4, normalize_observations=True)
 ENV = jaxrl.make("CartPole-v1")
 shared = pytest.mark.xdist_group("saving")

@@ -28,6 +28,7 @@ RUNS = {
         jaxrl.MemoryDDPG(**SMALL, warmup_steps=8, buffer_size=24, batch_size=4, memory_size=2, sequence_length=2),
         "Pendulum-v1",
     ),
+    "appo": (jaxrl.APPO(**SMALL, rollout_length=4), "CartPole-v1"),
     "ppo-lstm": (jaxrl.PPO(**SMALL, **MEMORY, memory="lstm", rollout_length=4), "CartPole-v1"),
     "sac-gru": (jaxrl.SAC(**REPLAY, **MEMORY, memory="gru", burn_in=1), "Pendulum-v1"),
 }

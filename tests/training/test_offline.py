@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, Tuple
 
 import jaxrl
 from jaxrl import data, losses, replay, schedules
 from jaxrl.agents import off_policy
 from jaxrl.data import Dataset, Episode
+from jaxrl.data.conforming import conformed
 from jaxrl.envs import from_gymnasium, from_jax
 from tests.agents.cases import CASES, PRIORITIZED, over
 from tests.cli.test_commands import jaxrl as command
@@ -50,6 +51,20 @@ def test_marwil_takes_returns_to_the_episodes_end_and_its_scale_from_the_first_b
     values = np.asarray(MARWIL.value(learner, np.arange(6)))
     advantages = np.array([2, 2, 8 + values[5] / 4, 8 + values[5] / 2]) - values[[0, 1, 3, 4]]
     close(jax.jit(MARWIL.update)(KEY, learner, batch)[1].metrics["advantage_scale"], np.sqrt(np.mean(advantages**2)))
+
+
+def test_marwil_scales_returns_without_clipping_them():
+    agent, spec = MARWIL.replace(normalize_rewards=True), from_jax(Count()).spec
+    batch = agent.make_batch(
+        Dataset([Episode(obs=[[0.0]] * 2, actions=[0], rewards=[1000], terminated=True)]).flatten()
+    )
+    close(jax.jit(agent.update)(KEY, agent.init_learner(KEY, spec), batch)[1].metrics["advantage_scale"], 1000.0)
+
+
+def test_observations_that_rllib_flattened_are_restored():
+    spec = jaxrl.Spec(observation_space=Tuple([Discrete(2), Discrete(3, start=1)]), action_space=Discrete(2))
+    steps = conformed(data.Steps(obs=[[0.0, 1, 1, 0, 0]], actions=[0], next_obs=[[1.0, 0, 0, 0, 1]]), spec)
+    assert jax.tree.map(list, (steps.obs, steps.next_obs)) == (([1], [1]), ([0], [3]))
 
 
 @pytest.mark.parametrize("name", ["ppo", "ppo-discrete"])
@@ -110,7 +125,7 @@ def test_the_command_trains_evaluates_plots_and_refuses_other_data(tmp_path, cap
     episodes = data.record(lambda obs: int(obs @ [0.1, 0.5, 3, 1.5] > 0), env, episodes=8)
     for name, part in (("a.json", episodes), ("a.npz", episodes), ("b.npz", episodes[:3])):
         data.save(tmp_path / name, part)
-    flags = f"--task CartPole-v1 --steps 1500 --hidden 32 --validation 0.25 --eval-every 500 --eval-episodes 5 --out {folder}"
+    flags = f"--task CartPole-v1 --steps 1500 --hidden 32 --validation 0.25 --eval-every 500 --out {folder}"
     status, out, _ = command(capsys, f"train-offline bc {tmp_path / 'a.json'} {flags}")
     assert status == 0
     assert "validation_actor_loss" in out
@@ -120,7 +135,7 @@ def test_the_command_trains_evaluates_plots_and_refuses_other_data(tmp_path, cap
     before = contents(folder)
     assert command(capsys, f"train-offline bc {tmp_path / 'a.npz'} {flags}")[0] == 0
     assert (
-        "data.episodes is 6 there, but 3 here" in command(capsys, f"train-offline bc {tmp_path / 'b.npz'} {flags}")[2]
+        "share.episodes is 6 there, but 3 here" in command(capsys, f"train-offline bc {tmp_path / 'b.npz'} {flags}")[2]
     )
     assert contents(folder) == before
     assert "use train_offline" in command(capsys, "train bc CartPole-v1")[2]

@@ -4,6 +4,7 @@ Ours has the episodes end to end. "lengths", "terminated" and "truncated" have a
 "actions", "rewards" and "info" T. Nested parts are named as in "obs/arm". "jaxrl" is JSON: the format and the spaces.
 """
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from jaxrl.core import checks, files
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, joined, rows, shared
 from jaxrl.data.formats import space_text
-from jaxrl.data.formats.reading import Options, as_groups, blamed, flat_episodes, from_groups
+from jaxrl.data.formats.reading import NAMES, Options, as_groups, blamed, flat_episodes, from_groups
 
 FORMAT = 1
 _HEADER = "jaxrl"
@@ -25,13 +26,18 @@ def read(path: Path, options: Options) -> Dataset:
     groups: dict[str, Any] = {}
     with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
         options.spend(sum(member.file_size for member in archive.zip.infolist()))
+        if not any(member.filename.endswith(".npy") for member in archive.zip.infolist()):
+            raise ValueError("it is a zip file with no arrays; unpack it first.")
         for name in archive:
             *parents, last = name.split("/")
-            group = groups
-            for parent in parents:
-                group = group.setdefault(parent, {})
             with blamed(path, f"column {name!r}"):
-                group[last] = archive[name]
+                try:
+                    column = archive[name]
+                except ValueError:  # Objects, which would need unpickling.
+                    if any(name.split("/")[0] in known for known in NAMES.values()):
+                        raise
+                    continue
+                functools.reduce(lambda group, parent: group.setdefault(parent, {}), parents, groups)[last] = column
     table = from_groups(groups)
     if _HEADER not in table:
         return Dataset(flat_episodes(table, table.get("infos"), options, path))

@@ -73,6 +73,8 @@ class _Call:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return lambda: {}
         if module.split(".")[0] != "numpy" or name not in ("_reconstruct", "_frombuffer", "ndarray", "dtype"):
             raise pickle.UnpicklingError(f"it holds a pickle that calls {module}.{name}, and only arrays are read.")
         return lambda *arguments: _Call(name, *arguments)

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.core import checks
@@ -18,13 +17,13 @@ from jaxrl.data.episodes import Episode, check_finite, episode_of, rows, runs_in
 
 # What libraries call each column. "dones" is one flag for both kinds of end.
 NAMES = {
-    "obs": ("obs", "observations"),
-    "actions": ("actions", "acts"),
-    "next_obs": ("new_obs", "next_obs", "next_observations"),
-    "rewards": ("rewards", "rews"),
-    "terminated": ("terminateds", "terminated", "terminations", "terminals"),
-    "truncated": ("truncateds", "truncated", "truncations", "timeouts"),
-    "dones": ("dones",),
+    "obs": ("obs", "observations", "observation"),
+    "actions": ("actions", "action", "acts"),
+    "next_obs": ("new_obs", "next_obs", "next_observations", "next_observation"),
+    "rewards": ("rewards", "reward", "rews"),
+    "terminated": ("terminateds", "terminated", "terminations", "terminals", "terminal"),
+    "truncated": ("truncateds", "truncated", "truncations", "timeouts", "timeout"),
+    "dones": ("dones", "done"),
 }
 _TUPLE = "_index_"
 _FAULTS = (
@@ -100,13 +99,18 @@ def columns_of(table: Mapping[str, Any]) -> dict[str, PyTree]:
 def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, source: object) -> list[Episode]:
     """From columns with a row for each step, as D4RL has them."""
     columns = columns_of(table)
-    has_successors, is_vague = "next_obs" in columns, "truncated" not in columns
-    dones = columns.pop("dones", None)
-    columns.setdefault("terminated", dones if is_vague or dones is None else dones & ~columns["truncated"])
-    size = len(jax.tree.leaves(columns["obs"])[0])
+    has_successors, is_vague = "next_obs" in columns, settle_flags(columns)
+    size = len(columns["terminated"])
     columns.setdefault("next_obs", rows(columns["obs"], np.minimum(np.arange(size) + 1, size - 1)))
+    runs = runs_in(Steps(**columns, info=fitting(info, (size,))))
+    if sum(not (run.terminated[-1] or run.truncated[-1]) for run in runs) > max(size / 2, 1):
+        warnings.warn(f"in {source}, most steps do not follow the one before, so each is an episode.", stacklevel=5)
+
     episodes = []
-    for run in runs_in(Steps(**columns, info=fitting(info, (size,)))):
+    for run in runs:
+        if is_vague and has_successors:
+            check_limit(len(run), options)
+        # With no successors, a reset at the time limit leaves no trace.
         most = options.limit if is_vague and options.limit else len(run)
         for start in range(0, len(run), most):
             piece = run[start : start + most]
@@ -116,9 +120,27 @@ def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, sour
             elif not has_successors:  # The last observation can only be the successor of the step before.
                 piece = piece[:-1]
             episodes += [episode_of(piece)] if len(piece) else []
-    if is_vague:
+    if is_vague and not has_successors and options.limit is None:
+        problem = "has no timeouts and no next_observations, so episodes that met a time limit are joined to the next"
+        warnings.warn(f"{source} {problem}; if the task has one, pass max_episode_steps=.", stacklevel=5)
+    elif is_vague:
         warn_of_limit(episodes, options, source)
     return episodes
+
+
+def settle_flags(columns: dict[str, PyTree]) -> bool:
+    """Leave both "terminated" and "truncated", and no "dones". Says whether the former may hide time limits."""
+    given = {name: columns.pop(name) for name in ("terminated", "truncated", "dones") if name in columns}
+    never = np.zeros_like(next(iter(given.values())))
+    dones = given.get("dones", never)
+    columns["terminated"] = given.get("terminated", dones & ~given.get("truncated", never))
+    columns["truncated"] = given.get("truncated", never) | (dones & ~columns["terminated"])
+    return len(given) == 1 and "truncated" not in given
+
+
+def check_limit(length: int, options: Options) -> None:
+    if options.limit is not None and length > options.limit:
+        raise ValueError(f"an episode has {length} steps, so max_episode_steps cannot be {options.limit}.")
 
 
 def as_truncated(run: Steps) -> Steps:

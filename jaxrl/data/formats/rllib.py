@@ -23,8 +23,10 @@ from jaxrl.data.formats.reading import (
     Options,
     as_truncated,
     blamed,
+    check_limit,
     columns_of,
     fitting,
+    settle_flags,
     warn_of_limit,
 )
 
@@ -53,7 +55,7 @@ def read(paths: list[Path], options: Options) -> Dataset:
         if policy is not None and options.policy_id not in (None, policy):
             continue
         with blamed(*place):
-            steps, places, is_vague = _steps(place, table, options)
+            steps, places, is_vague = _steps(place, table, options, first_form)
             if not len(steps):
                 continue
             form = form_of(steps.obs, steps.actions, steps.rewards)
@@ -78,7 +80,8 @@ def read(paths: list[Path], options: Options) -> Dataset:
 
     if options.policy_id is not None and policies - {None} and options.policy_id not in policies:
         raise DataError(f"{paths[0]}: there is no policy {options.policy_id!r}, only {sorted(policies - {None})}.")
-    episodes = [_episode(chain, options) for chain in chains]
+    with blamed(paths[0]):
+        episodes = [_episode(chain, options) for chain in chains]
     warn_of_limit([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
     return Dataset(episodes)
 
@@ -133,20 +136,20 @@ def _lines(path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
                     is_cut = (
                         isinstance(error, json.JSONDecodeError) and stripped.startswith("{") and not text.endswith("\n")
                     )
-                    if is_cut and number > 1:
+                    if is_cut:
                         warnings.warn(
                             f"{path}, line {number}: the last line is cut off, so it is left out.", stacklevel=5
                         )
                         return
-                    problem = (
-                        "it is cut off" if is_cut else f"it is not a line of JSON ({getattr(error, 'msg', error)})"
-                    )
+                    problem = f"it is not a line of JSON ({getattr(error, 'msg', error)})"
                     raise DataError(f"{path}, line {number}: {problem}.") from None
                 yield (path, f"line {number}"), line
 
 
-def _steps(place: tuple[Any, ...], table: dict[str, Any], options: Options) -> tuple[Steps, dict[str, Any], bool]:
-    """The steps, where they belong, and whether their flag may be a time limit."""
+def _steps(
+    place: tuple[Any, ...], table: dict[str, Any], options: Options, form: dict[str, Any]
+) -> tuple[Steps, dict[str, Any], bool]:
+    """The steps, where they belong, and whether their flag may be a time limit. `form` is that of earlier lines."""
     decoded, others = {}, {}
     for name, value in table.items():
         if name in _STEPS or name in _PLACES:
@@ -158,23 +161,18 @@ def _steps(place: tuple[Any, ...], table: dict[str, Any], options: Options) -> t
         raise ValueError("column 'new_obs' is missing.")
     size = next((len(decoded[name]) for name in ("terminateds", "dones") if isinstance(decoded.get(name), list)), 0)
     for name in decoded.keys() & {"obs", "new_obs", "actions"}:
+        if isinstance(decoded[name], list) and isinstance(form.get(name.removeprefix("new_")), tuple):
+            decoded[name] = tuple(decoded[name])  # Even if there are as many parts as rows.
         nested = _with_tuples(decoded[name], size)
         decoded[name] = decoded[name] if nested is None else nested
 
     columns = columns_of(decoded)
-    size, dones = len(jax.tree.leaves(columns["obs"])[0]), columns.pop("dones", None)
-    info = fitting({name: _column(value) for name, value in others.items()} | _infos(table.get("infos")), (size,))
-    if is_vague := "truncated" not in columns:
-        ended, infos = columns.get("terminated", dones), table.get("infos")
-        says_so = (
-            [isinstance(row, dict) and row.get("TimeLimit.truncated") is True for row in infos]
-            if isinstance(infos, list)
-            else []
-        )
-        columns["truncated"] = ended & np.array(says_so if len(says_so) == size else False, bool)
-        columns["terminated"] = ended & ~columns["truncated"]
-    elif "terminated" not in columns and dones is not None:
-        columns["terminated"] = dones & ~columns["truncated"]
+    is_vague, infos = settle_flags(columns), table.get("infos")
+    size = len(columns["terminated"])
+    info = fitting({name: _column(value) for name, value in others.items()} | _infos(infos), (size,))
+    if is_vague and isinstance(infos, list) and len(infos) == size:
+        says_so = np.array([isinstance(row, dict) and row.get("TimeLimit.truncated") is True for row in infos], bool)
+        columns["truncated"], columns["terminated"] = columns["terminated"] & says_so, columns["terminated"] & ~says_so
     return Steps(**columns, info=info), {name: _places(name, decoded.get(name), size) for name in _PLACES}, is_vague
 
 
@@ -182,7 +180,7 @@ def _with_tuples(value: Any, size: int) -> PyTree:
     """Columns of `size` rows, or `None` if it is not that. JSON writes a tuple of them as a list."""
     if isinstance(value, list) and len(value) == size and (column := _column(value)) is not None:
         return column
-    if not isinstance(value, list | dict) or not value:
+    if not isinstance(value, list | tuple | dict) or not value:
         return None
     parts = [_with_tuples(part, size) for part in (value.values() if isinstance(value, dict) else value)]
     if any(part is None for part in parts):
@@ -218,4 +216,6 @@ def _infos(infos: Any) -> dict[str, PyTree]:
 def _episode(chain: _Chain, options: Options) -> Episode:
     run = chain.pieces[0] if len(chain.pieces) == 1 else concatenate(chain.pieces)
     chain.pieces.clear()
+    if chain.is_vague:
+        check_limit(chain.length, options)
     return episode_of(as_truncated(run) if chain.is_vague and options.limit and chain.length >= options.limit else run)

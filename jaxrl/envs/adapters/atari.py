@@ -67,7 +67,7 @@ def make(
         spec = Spec(observation_space=space, action_space=env.single_action_space, num_envs=num_envs)
 
     @contextlib.contextmanager
-    def opener(size: int, seed: int) -> Iterator[Pool]:
+    def opener(size: int, seed: int, first: int) -> Iterator[Pool]:
         with games(size) as env:
             yield _Games(env, spec, clips=reward_clipping)
 

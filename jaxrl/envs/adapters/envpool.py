@@ -25,7 +25,7 @@ def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings:
     spec = Spec(observation_space=space, action_space=described.gymnasium_action_space, num_envs=num_envs)
 
     @contextlib.contextmanager
-    def opener(size: int, seed: int) -> Iterator[Pool]:
+    def opener(size: int, seed: int, first: int) -> Iterator[Pool]:
         with contextlib.closing(library.make_gymnasium(name, num_envs=size, seed=seed, **settings)) as env:
             yield pool(env, spec)
 

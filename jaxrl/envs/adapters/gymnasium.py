@@ -96,10 +96,10 @@ def from_gymnasium(
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
 
-    def opener(size: int, seed: int) -> AbstractContextManager[Pool]:
+    def opener(size: int, seed: int, first: int) -> AbstractContextManager[Pool]:
         if processes:
-            return workers.opened(factories[:size], spec, limit, int(processes))
-        return instances.opened(factories[:size], spec, limit)
+            return workers.opened(factories[first : first + size], spec, limit, int(processes))
+        return instances.opened(factories[first : first + size], spec, limit)
 
     return HostEnv(spec=spec, _opener=opener, _kind=kind, _factory=sources[0])
 
@@ -141,7 +141,7 @@ def _borrowing(envs: list[Any], size: int | None, limit: int | None) -> HostEnv:
         return HostEnv(spec=spec, _opener=lambda *_: contextlib.nullcontext(_pool(envs[0], spec)), _borrowed=(envs[0],))
     spec = _common([_spec(env, len(envs)) for env in envs], size)
 
-    def opener(size: int, seed: int) -> AbstractContextManager[Pool]:
+    def opener(size: int, seed: int, first: int) -> AbstractContextManager[Pool]:
         return contextlib.nullcontext(Instances(envs[:size], spec, limit))
 
     return HostEnv(spec=spec, _opener=opener, _borrowed=tuple(envs))
@@ -149,7 +149,7 @@ def _borrowing(envs: list[Any], size: int | None, limit: int | None) -> HostEnv:
 
 def _vector_factory(factory: Factory, spec: Spec) -> HostEnv:
     @contextlib.contextmanager
-    def opener(size: int, seed: int) -> Iterator[Pool]:
+    def opener(size: int, seed: int, first: int) -> Iterator[Pool]:
         with _closing(factory) as env:
             yield _pool(env, spec)
 

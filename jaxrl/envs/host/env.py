@@ -24,8 +24,8 @@ class HostEnv(HasSpec):
     """
 
     spec: Spec
-    # From the number of instances wanted, which a vector environment ignores, and a seed.
-    _opener: Callable[[int, int], AbstractContextManager[Pool]]
+    # From the number of instances wanted, which a vector environment ignores; a seed; and the first one's index.
+    _opener: Callable[[int, int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factory: Any = None
@@ -36,9 +36,9 @@ class HostEnv(HasSpec):
 
 
 @contextlib.contextmanager
-def opened(env: HostEnv, *, size: int, seed: int) -> Iterator[HostEpisodes]:
+def opened(env: HostEnv, *, size: int, seed: int, first: int = 0) -> Iterator[HostEpisodes]:
     """`size` instances, if that is ours to choose. Reset them first."""
-    with claimed(env._borrowed), env._opener(size, seed) as pool:
+    with claimed(env._borrowed), env._opener(size, seed, first) as pool:
         yield HostEpisodes(pool, env.spec)
 
 

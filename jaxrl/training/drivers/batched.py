@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl.core import memory, spaces
+from jaxrl.core import memory
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs.playing import key_from
 from jaxrl.training import forms, loop
-from jaxrl.training.compiling import donating
+from jaxrl.training.compiling import calls_lapack, donating
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.runs import Run
@@ -84,12 +84,7 @@ class _Batched:
 
 
 def _usable_devices(env: Any) -> int:
-    """On a CPU, batched LAPACK calls wait for a free thread, and there is none if each device has taken one."""
-    if jax.default_backend() != "cpu" or jax.local_device_count() == 1:
-        return jax.local_device_count()
-    key, actions = jax.random.key(0), spaces.zeros(env.action_space, (env.num_envs,))
-    program = jax.jit(lambda env: env.step(key, env.reset(key), actions)).lower(env).as_text()
-    return 1 if "lapack_" in program else jax.local_device_count()
+    return 1 if jax.local_device_count() == 1 or calls_lapack(env) else jax.local_device_count()
 
 
 def _stacked(mesh: Mesh, trees: list[PyTree]) -> PyTree:

@@ -25,15 +25,15 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
         None,
     )
     state.fault.raise_if_found()
-    yield Compiled(state, loop.advance, agent, env)
+    yield Compiled(state, functools.partial(donating(loop.advance, "rows"), agent, env))
 
 
 class Compiled(SingleDriver):
-    """`advance(agent, source, state, iterations, rows)` is the program, and the source an environment or data."""
+    """`advance(state, iterations, rows)` is the program, which takes over the state's memory."""
 
-    def __init__(self, state: RunState, advance: Callable[..., Any], agent: Any, source: Any) -> None:
+    def __init__(self, state: RunState, advance: Callable[..., Any]) -> None:
         super().__init__(state)
-        self._advance = functools.partial(donating(advance, "rows"), agent, source)
+        self._advance = advance
         self._metrics: dict[str, np.ndarray] = {}
 
     def advance(self, iterations: int) -> None:

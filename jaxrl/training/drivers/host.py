@@ -1,4 +1,4 @@
-"""One run on Python environments, from a Python loop round compiled calls."""
+"""One run from a Python loop round compiled calls: on Python environments, or with workers."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -6,24 +6,23 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from jaxrl.core import soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import Agent, Decision
-from jaxrl.core.record import Record, static
+from jaxrl.core.protocols import Agent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs.host import collecting
+from jaxrl.core.types import Array, Key
 from jaxrl.envs.host.env import HostEnv, opened, seeds_from
-from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.playing import key_from
-from jaxrl.training import iteration, loop
+from jaxrl.training import iteration, loop, sharding
 from jaxrl.training.compiling import donating
 from jaxrl.training.drivers.base import Driver, SingleDriver
+from jaxrl.training.drivers.sources import Local, Source, UnsoundAt
 from jaxrl.training.faults import TrainingError
 from jaxrl.training.iteration import EPISODE_METRICS, Row
+from jaxrl.training.remote import team
 from jaxrl.training.runs import Run
 from jaxrl.training.state import RunState
 
@@ -31,99 +30,104 @@ from jaxrl.training.state import RunState
 @contextlib.contextmanager
 def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
-    env: Any = run.plan.env
+    plan, env, mesh = run.plan, run.plan.env, run.plan.mesh
     agent, key = strongly_typed(run.agent), run.state.key if run.state else key_from(run.seed)
-    seeds = seeds_from(key, env.num_envs)
-    with opened(env, size=env.num_envs, seed=seeds[0]) as episodes:
-        episodes.reset(seeds)
+    warmup = 0 if run.state else loop.warmup_iterations(agent, env, plan.steps)
+    with _source(run, agent, key, warmup) as source:
         if run.state:
-            state, run.state = donating(_with_episodes_ended)(agent, run.state), None
-            driver = _Host(state, agent, env, episodes)
+            state, run.state = sharding.placed(run.state, mesh) if mesh else run.state, None
+            state = donating(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
         else:
-            prefill = loop.recorded(agent, env, run.plan.prefill)
-            driver = _Host(_initial(key, agent, env.spec, float(run.plan.steps), prefill), agent, env, episodes)
-            driver.warm_up(loop.warmup_iterations(agent, env, run.plan.steps))
+            given = env.spec if isinstance(env, HostEnv) else strongly_typed(env)
+            arguments = key, agent, given, float(plan.steps), 0, loop.recorded(agent, env, plan.prefill)
+            state = sharding.start(*arguments, mesh) if mesh else loop.begun(*arguments)
+        driver = _Host(state, agent, env.spec, source, mesh)
+        for _ in range(warmup):
+            driver.iterate(learns=False)
         yield driver
 
 
-class _Host(SingleDriver):
-    def __init__(self, state: RunState, agent: Agent, env: HostEnv, episodes: HostEpisodes) -> None:
-        super().__init__(state)
-        self._agent, self._env, self._episodes = agent, env, episodes
-        self._rows: list[Row] = []
+@contextlib.contextmanager
+def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
+    plan, env = run.plan, run.plan.env
+    if plan.workers:
+        left = (run.total - run.step) // run.stride
+        with team.hired(
+            agent, env, key, workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=left
+        ) as workers:
+            yield workers
+        return
+    seeds = seeds_from(key, env.num_envs)
+    with opened(env, size=env.num_envs, seed=seeds[0]) as episodes:
+        episodes.reset(seeds)
+        yield Local(agent, env.spec, episodes, is_sharded=plan.mesh is not None)
 
-    def warm_up(self, iterations: int) -> None:
-        for _ in range(iterations):
-            self._iterate(learns=False)
+
+class _Host(SingleDriver):
+    def __init__(self, state: RunState, agent: Agent, spec: Spec, source: Source, mesh: Mesh | None) -> None:
+        super().__init__(state)
+        self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
+        self._rows: list[tuple[Row, dict[str, float]]] = []
 
     def advance(self, iterations: int) -> None:
         for _ in range(iterations):
-            self._rows.append(self._iterate(learns=True))
+            self._rows.append(self.iterate(learns=True))
         self._check_weights()
 
     def take_metrics(self) -> dict[str, Any]:
         rows, self._rows = self._rows, []
-        columns = rows[0].columns(np.array([row.values for row in rows])) if rows else {}
+        if not rows:
+            return {}
+        columns: dict[str, Any] = rows[0][0].columns(np.array([row.values for row, _ in rows]))
+        columns |= {name: np.array([own[name] for _, own in rows]) for name in rows[0][1]}
         return {name: values[None] for name, values in columns.items()}
 
-    def _iterate(self, *, learns: bool) -> Row:
-        agent, spec, state, begin = self._agent, self._env.spec, self._state, self._state.steps
-        policy = _Collecting(agent=agent, spec=spec, learner=state.learner, learns=learns)
-        actor = collecting.Actor(_collect_key(state.key), policy, state.collector.memory)
+    def learner(self, slot: int) -> Any:
+        return sharding.local_learner(self._state) if self._mesh else self._state.learner
+
+    def iterate(self, *, learns: bool) -> tuple[Row, dict[str, float]]:
+        agent, spec, state, begin = self._agent, self._spec, self._state, self._state.steps
         try:
-            rollout, ended = collecting.collect(self._episodes, actor, agent.rollout_length)
-        except soundness.Unsound as error:
+            got = self._source.collect(state, self.learner(0), learns=learns)
+        except UnsoundAt as error:
             self._check_weights()
             # A bad observation came from the step before, and the rest would have been the next one's.
-            taken = actor.time + (not error.quantity.startswith("observation") or begin + actor.time == 0)
+            taken = error.time + (not error.quantity.startswith("observation") or begin + error.time == 0)
             raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
-        self.is_sound, state = False, state.replace(collector=state.collector.replace(memory=actor.memory))
-        self._state, row = donating(_absorb, "learns")(agent, spec, state, rollout, ended, learns)
+        self.is_sound, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
+        if got.has_restarted:
+            state = donating(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)
+        self._state, row = donating(_absorb, "learns", "mesh")(
+            agent, spec, state, got.rollout, got.ended, learns, self._mesh
+        )
 
         values = np.asarray(row.values)
         is_fine = np.isfinite(values[1:]) | [name in EPISODE_METRICS for name in row.metrics]
         if values[0] < agent.rollout_length * len(row.watched) or not is_fine.all():
             iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()
         self.is_sound = True
-        return row
+        return row, got.metrics
 
     def _check_weights(self) -> None:
         _weight_fault(self._agent, self._state.learner, self._state.fault, self._state.count).raise_if_found()
 
 
-def _with_episodes_ended(agent: Any, state: RunState) -> RunState:
-    """The environments of a resumed run begin new episodes."""
-    return state.replace(agent=agent.end_episodes(state.agent)) if hasattr(agent, "end_episodes") else state
-
-
-class _Collecting(Record):
-    """The policy to collect with. It is built inside the compiled call, where that costs nothing."""
-
-    agent: Agent
-    spec: Spec = static()
-    learner: Any
-    learns: bool = static()
-
-    def init_memory(self, key: Key, num_envs: int) -> PyTree:
-        return self._policy().init_memory(key, num_envs)
-
-    def act(self, key: Key, memory: PyTree, obs: PyTree, **context: Array | None) -> Decision:
-        return self._policy().act(key, memory, obs, **context)
-
-    def _policy(self) -> Any:
-        return iteration.collecting_policy(self.agent, self.learner, self.spec, learns=self.learns)
-
-
-@jax.jit
-def _initial(key: Key, agent: Agent, spec: Spec, horizon: float, prefill: Rollout | None) -> RunState:
-    return iteration.prefilled(agent, iteration.initial(key, agent, spec, horizon, lambda key: None), prefill)
+def _with_episodes_ended(agent: Any, spec: Spec, state: RunState, mesh: Mesh | None) -> RunState:
+    """For when environments begin new episodes, as those of a resumed run do."""
+    if not hasattr(agent, "end_episodes"):
+        return state
+    return (
+        sharding.end_episodes(agent, spec, state, mesh)
+        if mesh
+        else state.replace(agent=agent.end_episodes(state.agent))
+    )
 
 
 def _absorb(
-    agent: Agent, spec: Spec, state: RunState, rollout: Rollout, ended: Array, learns: bool
+    agent: Agent, spec: Spec, state: RunState, rollout: Rollout, ended: Array, learns: bool, mesh: Mesh | None
 ) -> tuple[RunState, Row]:
-    return iteration.absorb(agent, spec, state, rollout, dict(zip(EPISODE_METRICS, ended, strict=True)), learns=learns)
+    given = agent, spec, state, rollout, dict(zip(EPISODE_METRICS, ended, strict=True))
+    return sharding.absorb(*given, learns=learns, mesh=mesh) if mesh else iteration.absorb(*given, learns=learns)
 
 
-_collect_key = jax.jit(iteration.collect_key)
 _weight_fault = jax.jit(iteration.weight_fault)

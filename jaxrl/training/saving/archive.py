@@ -123,4 +123,6 @@ def _checksum(array: np.ndarray) -> int:
 def _checkpointer() -> Any:
     import orbax.checkpoint as ocp  # It takes a second, which a run without a folder is spared.
 
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    # In a run over several processes only this one writes, so Orbax must not wait for the others.
+    alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)

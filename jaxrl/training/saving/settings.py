@@ -49,8 +49,11 @@ def written(name: str, value: Any) -> Any:
 def check_same(saved: Table, given: Table, folder: object) -> None:
     """Refuse another agent, environment, seed or data. The steps, the intervals and the processes may differ."""
     found = _agent_differences(saved, given) + _env_differences(saved, given)
-    for name, label in (("offline", "data"), ("prefill", "prefill")):
+    for name, label in (("offline", "the data less its validation share"), ("prefill", "prefill")):
         found += differences(saved["record"].get(name), given["record"].get(name), label)
+    found += differences(saved.get("devices"), given.get("devices"), "devices")
+    # Workers keep their own episodes, so the state's are not those that replay ends with.
+    found += differences("workers" in saved, "workers" in given, "having workers")
     _refuse(found + list(differences(saved["seed"], given["seed"], "seed")), folder)
 
 

@@ -1,0 +1,57 @@
+"""Sums and means over the devices that share one learner. On one device they do nothing.
+
+Each device runs the same agent on its own environments and replay. So the learner stays equal everywhere only if all
+that it takes from the data, gradients included, has passed through here.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from jaxrl.core.types import Array, Key, PyTree
+
+AXIS = "jaxrl_shards"
+
+
+def count() -> int:
+    try:
+        return jax.lax.axis_size(AXIS)
+    except NameError:
+        return 1
+
+
+def total(tree: PyTree) -> PyTree:
+    if count() == 1:
+        return tree
+    flat, unflatten = ravel_pytree(tree)  # One exchange, and not one for each leaf.
+    return unflatten(jax.lax.psum(flat, AXIS))
+
+
+def mean(tree: PyTree) -> PyTree:
+    return tree if count() == 1 else jax.tree.map(lambda leaf: leaf / count(), total(tree))
+
+
+def least(value: Array) -> Array:
+    return value if count() == 1 else jax.lax.pmin(value, AXIS)
+
+
+def anywhere(flag: Array) -> Array:
+    return flag if count() == 1 else total(jnp.int32(flag)) > 0
+
+
+def own(key: Key) -> Key:
+    """A key that differs from device to device."""
+    return key if count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+
+
+def drawn(draw: Callable[[PyTree], PyTree], batch: PyTree, *, axis: int) -> PyTree:
+    """`draw(batch)` with the random numbers that this device's part of the whole batch would get on one device."""
+    if count() == 1:
+        return draw(batch)
+    size = jax.tree.leaves(batch)[0].shape[axis]
+    whole = draw(jax.tree.map(lambda leaf: jnp.concatenate([leaf] * count(), axis), batch))
+    return jax.tree.map(
+        lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, size * jax.lax.axis_index(AXIS), size, axis), whole
+    )

@@ -1,0 +1,88 @@
+"""Where a Python loop gets its rollouts: this process's Python environments, or `remote.team`."""
+
+import dataclasses
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from jaxrl.core.protocols import Agent, Decision
+from jaxrl.core.record import Record, static
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.soundness import Unsound
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.host import collecting
+from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.training import iteration
+from jaxrl.training.state import RunState
+
+
+@dataclasses.dataclass(kw_only=True)
+class Collected:
+    """One iteration's experience.
+
+    Attributes:
+        ended: How many episodes ended, and their mean return and length.
+        memory: The policy's, for the run's state.
+        has_restarted: Some environments began anew, so the rollout does not follow the one before.
+    """
+
+    rollout: Rollout
+    ended: np.ndarray
+    memory: PyTree
+    has_restarted: bool = False
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class UnsoundAt(Exception):
+    """The policy could not act, after `time` steps of a rollout."""
+
+    def __init__(self, quantity: str, time: int) -> None:
+        self.quantity, self.time = quantity, time
+
+
+class Source(Protocol):
+    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+        """`learner` is the state's, on one device."""
+
+
+class Local:
+    def __init__(self, agent: Agent, spec: Spec, episodes: HostEpisodes, *, is_sharded: bool) -> None:
+        self._agent, self._spec, self._episodes, self._is_sharded = agent, spec, episodes, is_sharded
+
+    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+        key, memory = _collect_key(state.key), state.collector.memory
+        if self._is_sharded:
+            key, memory = jax.device_put((key, memory), jax.local_devices()[0])
+        actor = collecting.Actor(
+            key, _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns), memory
+        )
+        try:
+            rollout, ended = collecting.collect(self._episodes, actor, self._agent.rollout_length)
+        except Unsound as error:
+            raise UnsoundAt(error.quantity, actor.time) from None
+        return Collected(
+            rollout=rollout, ended=ended, memory=jax.device_get(actor.memory) if self._is_sharded else actor.memory
+        )
+
+
+class _Collecting(Record):
+    """The policy to collect with. It is built inside the compiled call, where that costs nothing."""
+
+    agent: Agent
+    spec: Spec = static()
+    learner: Any
+    learns: bool = static()
+
+    def init_memory(self, key: Key, num_envs: int) -> PyTree:
+        return self._policy().init_memory(key, num_envs)
+
+    def act(self, key: Key, memory: PyTree, obs: PyTree, **context: Array | None) -> Decision:
+        return self._policy().act(key, memory, obs, **context)
+
+    def _policy(self) -> Any:
+        return iteration.collecting_policy(self.agent, self.learner, self.spec, learns=self.learns)
+
+
+_collect_key = jax.jit(iteration.collect_key)

@@ -1,0 +1,1 @@
+"""Collecting rollouts on Ray."""

@@ -1,0 +1,158 @@
+"""The learner's side of the workers: asking for rollouts ahead of time, and replacing a worker that fails.
+
+Each worker owns some columns of every rollout, so replay sees each environment's steps in order.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+
+from jaxrl.core.soundness import Unsound
+from jaxrl.core.types import Key
+from jaxrl.training import iteration
+from jaxrl.training.drivers.sources import Collected, UnsoundAt
+from jaxrl.training.remote import cluster
+from jaxrl.training.remote.worker import Worker
+from jaxrl.training.state import RunState
+
+# A worker is given up on at its third failure in a row, or within this time.
+_MOST_FAILURES, _WITHIN_SECONDS = 3, 600.0
+_CLOSING_SECONDS = 5.0
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Member:
+    """`orders` are the rollouts that it owes, each with the iteration whose policy it has."""
+
+    index: int
+    actor: Any = None
+    opening: Any = None
+    orders: collections.deque[tuple[Any, int]] = dataclasses.field(default_factory=collections.deque)
+    failures: list[float] = dataclasses.field(default_factory=list)
+    is_new: bool = True
+
+
+@contextlib.contextmanager
+def hired(agent: Any, env: Any, key: Key, *, workers: int, lag: int, warmup: int, total: int) -> Iterator["Team"]:
+    """`warmup` and `total` are the iterations that are still to come."""
+    try:
+        pickled = cloudpickle.dumps((agent, env))
+    except Exception as error:
+        raise TypeError(f"workers need an agent and an environment that can be pickled: {error}") from error
+    with cluster.joined(workers) as ray:
+        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
+            logging.getLogger("jaxrl").warning(f"waiting for {workers} CPUs; the Ray cluster has {cpus:g}.")
+        team = Team(ray, agent, env.spec, pickled, key, workers=workers, lag=lag, warmup=warmup, total=total)
+        try:
+            yield team
+        finally:
+            team.dismiss()
+
+
+class Team:
+    def __init__(
+        self,
+        ray: Any,
+        agent: Any,
+        spec: Any,
+        pickled: bytes,
+        key: Key,
+        *,
+        workers: int,
+        lag: int,
+        warmup: int,
+        total: int,
+    ) -> None:
+        self._ray, self._agent, self._spec, self._pickled, self._key = ray, agent, spec, pickled, key
+        self._lag, self._warmup, self._total, self._done = lag, warmup, total, 0
+        self._kind = ray.remote(num_cpus=1, num_gpus=0)(Worker)
+        self._members = [_Member(index=index) for index in range(workers)]
+        for member in self._members:
+            self._open(member)
+
+    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+        """The next iteration's rollout, by a policy that is at most `lag` iterations old."""
+        leaves = jax.device_get(_policies(self._agent, learner, self._spec))
+        shared = {flag: self._ray.put(leaves[flag]) for flag in {learns, True}}
+        for member in self._members:
+            self._order(member, shared)
+        parts, lags, restarts = zip(*(self._receive(member, shared) for member in self._members), strict=True)
+        self._done += 1
+
+        for rollout, time_in_it in parts:
+            if isinstance(rollout, Unsound):
+                raise UnsoundAt(rollout.quantity, time_in_it)
+        ended = np.array([part[1] for part in parts], np.float32)
+        count, sums = ended[:, 0].sum(), np.where(ended[:, :1] > 0, ended[:, :1] * ended[:, 1:], 0).sum(0)
+        return Collected(
+            rollout=jax.tree.map(lambda *columns: np.concatenate(columns, axis=1), *(part[0] for part in parts)),
+            ended=np.array([count, *(sums / count if count else [np.nan] * 2)], np.float32),
+            memory=state.collector.memory,
+            has_restarted=any(restarts),
+            metrics={"policy_lag": float(np.mean(lags))},
+        )
+
+    def dismiss(self) -> None:
+        self._ray.wait(
+            [m.actor.close.remote() for m in self._members], num_returns=len(self._members), timeout=_CLOSING_SECONDS
+        )
+        for member in self._members:
+            self._ray.kill(member.actor)
+
+    def _open(self, member: _Member) -> None:
+        size, (self._key, key) = self._spec.num_envs // len(self._members), jax.random.split(self._key)
+        member.actor, member.is_new = self._kind.remote(), True
+        member.opening = member.actor.open.remote(
+            sys.path, self._pickled, member.index * size, size, np.asarray(jax.random.key_data(key))
+        )
+        member.orders.clear()
+
+    def _order(self, member: _Member, shared: dict[bool, Any]) -> None:
+        while len(member.orders) <= self._lag and (due := self._done + len(member.orders)) < self._total:
+            learns = due >= self._warmup
+            order = member.actor.collect.remote(shared[learns], shared[True] if member.is_new else None, learns)
+            member.orders.append((order, self._done))
+            member.is_new = False
+
+    def _receive(self, member: _Member, shared: dict[bool, Any]) -> tuple[Any, int, bool]:
+        """What the worker collected, how old its policy is, and whether it had to be replaced."""
+        attempts = 0
+        while True:
+            order, version = member.orders.popleft()
+            try:
+                if member.opening is not None:
+                    member.opening = self._ray.get(member.opening)
+                return self._ray.get(order), self._done - version, attempts > 0
+            except self._ray.exceptions.RayError as error:
+                attempts, now = attempts + 1, time.monotonic()
+                member.failures = [*(then for then in member.failures if now - then < _WITHIN_SECONDS), now]
+                if max(attempts, len(member.failures)) >= _MOST_FAILURES:
+                    raise _own_error(error, member.index) from error
+                problem = repr(getattr(error, "cause", None) or type(error).__name__)
+                logging.getLogger("jaxrl").warning(f"worker {member.index} failed with {problem}; replacing it.")
+            self._ray.kill(member.actor)
+            self._open(member)
+            self._order(member, shared)
+
+
+def _own_error(error: Exception, index: int) -> BaseException:
+    """What the environment raised, if it raised anything."""
+    cause = getattr(error, "cause", None)
+    cause = cause if isinstance(cause, Exception) else ChildProcessError(f"worker {index} keeps dying.")
+    cause.add_note(f"Worker {index} has failed {_MOST_FAILURES} times, so the run ends.")
+    return cause
+
+
+@jax.jit
+def _policies(agent: Any, learner: Any, spec: Any) -> list[Any]:
+    """The leaves of the warm-up's policy, and of the exploring one."""
+    return [jax.tree.leaves(iteration.collecting_policy(agent, learner, spec, learns=flag)) for flag in (False, True)]
