@@ -4,7 +4,7 @@ from importlib.metadata import version
 from hypothesis import HealthCheck, settings
 
 # Most of the suite's time is compilation, which these more than halve. The search for copies and the test of the
-# demo go back to XLA's defaults.
+# demo go back to XLA's defaults. Level 0 would be quicker still, but with these emitters it gave a wrong gradient.
 flags = ["--xla_backend_optimization_level=1"]
 if version("jaxlib").startswith("0.10."):
     flags.append("--xla_cpu_use_fusion_emitters=false")

@@ -143,6 +143,15 @@ CONTRACTS = {
     "ppo_kl_penalty": (RATIO | {"advantages": "B", "kl": "B", "kl_coef": ""}, {"log_probs", "kl", "kl_coef"}),
     "ppo_value": ({"values": "B", "targets": "B", "old_values": "B", "clip": ""}, {"values"}),
     "approx_kl": (RATIO, {"log_probs"}),
+    "appo_clip": (
+        dict.fromkeys(("log_probs", "behaviour_log_probs", "target_log_probs", "advantages"), "B") | {"clip": ""},
+        {"log_probs"},
+    ),
+    "marwil_policy": ({"log_probs": "B", "advantages": "B", "beta": "", "scale": ""}, {"log_probs"}),
+    "marwil_value": ({"values": "B", "returns": "B"}, {"values"}),
+    "memory_bellman": ({"q_values": "B", **BACKUP, "next_target_q_values": "B"}, {"q_values"}),
+    "memory_saved_gradient": ({"writes": "BA", "gradients": "BA"}, {"writes"}),
+    "preference": ({"first_rewards": "NB", "second_rewards": "NB", "labels": "B"}, {"first_rewards", "second_rewards"}),
 }
 
 

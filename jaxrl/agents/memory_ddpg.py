@@ -173,8 +173,11 @@ class MemoryDDPG(Record):
         nudges = jnp.zeros_like(steps.memory["memory"][1:])
         weights = {part: learner.weights[part] for part in ("actor", "writer")}
         objective = functools.partial(self._policy_losses, learner=learner, steps=steps)
-        _, pull, (writes, measured, actor_extra) = jax.vjp(objective, weights, nudges, has_aux=True)
-        pulled = {choice: pull(jnp.array(_SHARES[choice])) for choice in {self.actor_loss, self.writer_loss}}
+        both, pull, (writes, measured, actor_extra) = jax.vjp(objective, weights, nudges, has_aux=True)
+        pulled = {
+            choice: pull(jnp.array(_SHARES[choice], both.dtype))
+            for choice in sorted({self.actor_loss, self.writer_loss})
+        }
         grads = {"actor": pulled[self.actor_loss][0]["actor"], "writer": pulled[self.writer_loss][0]["writer"]}
         learner, norms = self._step_policy(learner, grads, progress)
 

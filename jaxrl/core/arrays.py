@@ -41,7 +41,7 @@ def masked_mean(values: Array, mask: Array | None) -> Array:
 
 def counted(mask: Array) -> Array:
     """How many flags are true, but at least 1; with several devices, an even share of that."""
-    return jnp.maximum(shards.total(mask.sum()), 1) / shards.count()
+    return jnp.maximum(shards.total(mask.sum()), 1).astype(jnp.float32) / shards.count()
 
 
 def select(condition: ArrayLike, on_true: PyTree, on_false: PyTree) -> PyTree:

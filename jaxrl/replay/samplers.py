@@ -82,11 +82,11 @@ class Prioritized(Record):
         total = sum_tree.total(state.masses)
         slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * total)
         masses = sum_tree.get(state.masses, slots)
-        # The slots depend on this read, so that it surely precedes their update and XLA need not copy the tree.
+        if shards.count() > 1:  # Each device draws as many items, whatever the total of its own tree.
+            masses = masses / total
+        # The slots depend on these reads, so that they surely precede the update and XLA need not copy the tree.
         slots, masses = jnp.where(masses > 0, slots, -1), jnp.where(masses > 0, masses, 1.0)
-        # Each of several devices draws as many items, whatever the total of its own tree.
-        chances = masses if shards.count() == 1 else masses / jnp.maximum(total, masses.max())
-        return slots, (shards.least(chances.min()) / chances) ** beta
+        return slots, (shards.least(masses.min()) / masses) ** beta
 
     def update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:
         """Set priorities. A slot of -1 is skipped."""

@@ -1,8 +1,11 @@
 """`train`."""
 
 import os
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import jax
 
 from jaxrl.agents import APPO
 from jaxrl.core.protocols import Agent
@@ -98,4 +101,7 @@ def finish(run: Run, driving: Driving, progress: bool) -> Result:
         except TrainingError as error:
             run.fail(error)
             raise
+        finally:
+            if run.hosts.are_several and held.received == signal.SIGTERM and not held.is_urgent:
+                jax.distributed.shutdown()  # The signal will skip this, and JAX would abort the slower processes.
     return run.result()

@@ -44,7 +44,7 @@ class History:
     def add(self, metrics: dict[str, np.ndarray]) -> None:
         """Take in `[iterations]` arrays, as `run` gives them."""
         episodes = metrics.get("episodes", np.zeros(0)).astype(np.float64)  # An offline run has none.
-        self._iterations += len(metrics["step"])
+        self._iterations += len(next(iter(metrics.values())))
         for name, values in metrics.items():
             terms = (values * episodes)[episodes > 0] if name in _PER_EPISODE else values
             # One by one, so that the sum does not depend on where the chunks end.

@@ -74,9 +74,13 @@ def played(agent, learner, env):
 
 def ready(agent, env):
     """Weights far from their small beginnings, so that the memory matters to every output."""
-    leaves, structure = jax.tree.flatten(init_learner(agent, env.spec))
     rng = np.random.default_rng(0)
-    return structure.unflatten(x + 0.3 * rng.normal(size=x.shape).astype("f") if x.ndim == 2 else x for x in leaves)
+
+    def moved(path, x):
+        is_kernel = x.ndim == 2 and "optimizer_state" not in jax.tree_util.keystr(path)
+        return x + 0.3 * rng.normal(size=x.shape).astype("f") if is_kernel else x
+
+    return jax.tree.map_with_path(moved, init_learner(agent, env.spec))
 
 
 def outputs_in_update(agent, learner, batch):

@@ -42,7 +42,7 @@ def test_a_run_that_diverges_exits_with_one(capsys):
 
 
 def test_the_list_shows_who_can_act_where(capsys):
-    assert re.search(r"Pendulum-v1 +ddpg\* ppo\* sac\* td3\*\n", jaxrl(capsys, "list")[1])
+    assert re.search(r"Pendulum-v1 +appo ddpg\* memoryddpg ppo\* sac\* td3\*\n", jaxrl(capsys, "list")[1])
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -66,7 +66,7 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
         ("train ppo CartPole-v1 --minibatches 7", "must divide"),
         ("train ppo CartPole-v1 --config absent.toml", "absent.toml: No such file"),
         ("train ppo", "required: task"),
-        ("train dqn Pendulum-v1", "use DDPG, PPO, SAC or TD3"),
+        ("train dqn Pendulum-v1", "use APPO, DDPG, MemoryDDPG, PPO, SAC or TD3"),
     ],
 )
 def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):

@@ -24,7 +24,7 @@ from tests.host.python_envs import Counter
 MESH, SPLIT, WHOLE = sharding.mesh_of(2), PartitionSpec(shards.AXIS), PartitionSpec()
 SGD = {"hidden": (8,), "optimizer": optax.sgd, "learning_rate": 0.1, "max_grad_norm": 0.5}
 SGD |= {"normalize_observations": True, "normalize_rewards": True}
-REPLAY = SGD | {"batch_size": 32, "buffer_size": 512, "warmup_steps": 32, "sampler": replay.Prioritized()}
+REPLAY = SGD | {"batch_size": 32, "buffer_size": 1024, "warmup_steps": 32, "sampler": replay.Prioritized()}
 MEMORY = {"memory_size": 4, "sequence_length": 4}
 AGENTS = {
     "ppo": (jaxrl.PPO(**SGD, rollout_length=8, epochs=2, minibatches=2, kl_coef=1.0, target_kl=0.003), False),
@@ -159,7 +159,7 @@ def test_episode_statistics_and_faults_count_every_device():
 
 
 def test_python_environments_and_prefill_are_shared_out_and_resume(tmp_path):
-    episodes = [data.Episode(obs=[[7.0], [8.0]], actions=[0], rewards=[1.0])] * 2
+    episodes = [data.Episode(obs=[[7.0], [8.0]], actions=[0], rewards=[1.0])] * 4
     for callbacks in ([stop_at(12)], []):
         env = from_gymnasium(SyncVectorEnv([Counter] * 4))
         result = jaxrl.train(

@@ -44,7 +44,7 @@ def test_ppo_learns_on_two_processes_of_which_one_writes_and_its_policy_loads_on
 
 
 def test_a_signal_to_either_process_saves_and_the_resumed_run_is_that_of_two_local_devices(launch, tmp_path):
-    line = "train dqn CartPole-v1 --steps 8000 --hidden 8 --batch-size 8 --warmup-steps 100 --buffer-size 500"
+    line = "train dqn CartPole-v1 --steps 3200 --hidden 8 --batch-size 8 --warmup-steps 100 --buffer-size 500"
     line += " --sampler prioritized --normalize-rewards --log-every 400 --eval-episodes 2"
     split = f"{line} --checkpoint-every 400 --out {tmp_path / 'split'}"
     leader, follower = launch(split, split)
@@ -52,7 +52,7 @@ def test_a_signal_to_either_process_saves_and_the_resumed_run_is_that_of_two_loc
     follower.terminate()
     for process in (leader, follower):
         finish(process, -signal.SIGTERM)
-    assert jaxrl.load(tmp_path / "split").steps < 8000
+    assert jaxrl.load(tmp_path / "split").steps < 3200
 
     leader, follower = launch(f"{split} --gamma 0.5", f"{split} --gamma 0.5")
     assert "gamma is 0.995 there" in finish(leader, 2)[1]

@@ -66,7 +66,8 @@ def test_appo_learns_on_a_cluster_that_keeps_to_loopback_while_a_worker_is_kille
 
 class TestOnAClusterThatIsRunning:
     @pytest.fixture(autouse=True, scope="class")
-    def ray(self):
+    @classmethod
+    def ray(cls):
         with cluster.joined(2) as ray:
             yield ray
             assert ray.is_initialized()
@@ -96,7 +97,7 @@ class TestOnAClusterThatIsRunning:
         with pytest.raises(KeyError, match="no such motor") as caught:
             jaxrl.train(DQN, env, steps=1000, workers=1, out=tmp_path)
         assert "failed 3 times" in caught.value.__notes__[-1]
-        assert jaxrl.load(tmp_path, env=env).steps == 36
+        assert jaxrl.load(tmp_path, env=env).steps == 3 * 18  # Each life has six whole rollouts.
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -45,4 +46,6 @@ def _start_local(ray: Any, cpus: int, stack: contextlib.ExitStack) -> None:
         raise RuntimeError(f"Ray {ray.__version__} cannot be kept to loopback by this jaxrl; {advice}.") from None
     # Looking for a TPU would ask that service too.
     resources = {"num_cpus": cpus, "num_gpus": 0, "resources": {"TPU": 0}}
-    ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, **resources)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called")  # JAX's, though Ray only starts programs.
+        ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, **resources)

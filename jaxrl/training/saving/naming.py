@@ -53,7 +53,7 @@ def _entries(tree: PyTree) -> list[tuple[str, Any, Callable[..., Any], Callable[
     for path, leaf in jax.tree.leaves_with_path(tree):
         name = "/".join(_words(path, owners))
         if name == "replay/sampler/masses":
-            entries.append((name, leaf, sum_tree.leaves, jax.jit(sum_tree.from_leaves)))
+            entries.append((name, leaf, *(_on_each_device(f, leaf) for f in (sum_tree.leaves, sum_tree.from_leaves))))
         elif jnp.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key):
             entries.append((name, leaf, jax.random.key_data, jax.random.wrap_key_data))
         else:
@@ -61,6 +61,10 @@ def _entries(tree: PyTree) -> list[tuple[str, Any, Callable[..., Any], Callable[
     if len({name for name, *_ in entries}) < len(entries):
         raise ValueError("two arrays of the state would be stored under one name; rename a field of your records.")
     return entries
+
+
+def _on_each_device(function: Callable[[Array], Array], trees: Any) -> Callable[[Array], Array]:
+    return jax.jit(jax.vmap(function) if trees.ndim > 1 else function)
 
 
 def _words(path: tuple[Any, ...], owners: dict[Any, list[Any]]) -> list[str]:
