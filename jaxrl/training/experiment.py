@@ -90,12 +90,13 @@ def train(
 def finish(run: Run, driving: Driving, progress: bool) -> Result:
     """Take one run to its end, with a bar."""
     with (
-        signals.deferred(enabled=run.keeps_checkpoints) as held,
+        signals.deferred(enabled=run.keeps_checkpoints or run.hosts.are_several) as held,
         run.opened(),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.hosts.is_leader and not run.is_finished
         ) as show,
     ):
+        run.signals = held
         try:
             conduct([run], driving, held, lambda: show(run.step, run.history.recent_return()))
         except TrainingError as error:

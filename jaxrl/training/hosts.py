@@ -4,6 +4,8 @@ Every process must make these calls in the same order. With one process they do 
 """
 
 import contextlib
+import json
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +27,12 @@ class Hosts:
         if not self.are_several:
             return values
         return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
+
+    def check_same(self, settings: dict[str, Any]) -> None:
+        """With other seeds the learners would differ unseen, and with other intervals the processes would hang."""
+        ours = zlib.crc32(json.dumps(settings, sort_keys=True).encode()) >> 1
+        if sum(self.most(ours, -ours)):
+            raise ValueError("the processes of a run need the same agent, environment, seed, steps and intervals.")
 
     def leaders(self, tree: PyTree) -> PyTree:
         """The leader's arrays. The others pass any of the same shapes."""

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.updating import copy
-from jaxrl.core import checks
+from jaxrl.core import checks, memory
 from jaxrl.core.counter import Counter
 from jaxrl.core.soundness import Unsound
 from jaxrl.training.evaluation import evaluate
@@ -24,6 +24,7 @@ from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.saving.folder import Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training.signals import Signals
 from jaxrl.training.state import RunState
 
 _copy = jax.jit(copy)
@@ -67,7 +68,7 @@ class Run:
         self.error: TrainingError | None = None
         self.policy: Any = None
         self._best: SavedPolicy | None = None
-        self._saved_step = 0
+        self._saved_step, self.signals = 0, Signals()
 
     @property
     def is_finished(self) -> bool:
@@ -90,9 +91,13 @@ class Run:
     def opened(self) -> Iterator[None]:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
+            if self.hosts.are_several:
+                self.hosts.check_same(self.settings | {"record": self.settings["record"] | {"versions": None}})
             with self.hosts.together():
                 if self.folder is not None:
                     form = self.plan.form(self.agent)
+                    if self.plan.mesh is not None:
+                        memory.check_fits("a checkpoint passes through one device, and this one", memory.size_of(form))
                     saved = stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member))
                     self._resume(self.folder, saved, form)
                 for logger in () if self.is_finished else self._loggers:

@@ -17,7 +17,7 @@ class Signals:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self.is_urgent = self._is_held = False
+        self.is_urgent = self._is_held = self._is_own = False
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -27,11 +27,16 @@ class Signals:
             yield
         finally:
             self._is_held = False
+        self.leave_if_asked()
+
+    def leave_if_asked(self) -> None:
+        """For a long wait within `held`, at a point where the state is sound."""
         if self.received is not None:
             raise _Unwind
 
     def handle(self, number: int, frame: Any) -> None:
-        is_repeat, self.received = self.received is not None, self.received or number
+        # `received` may have come from another process of the run.
+        is_repeat, self._is_own, self.received = self._is_own, True, self.received or number
         if (is_repeat and number == signal.SIGINT) or not (is_repeat or self._is_held):
             self.is_urgent = True
             raise _Unwind

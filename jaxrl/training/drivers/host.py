@@ -51,10 +51,10 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
 def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
     plan, env = run.plan, run.plan.env
     if plan.workers:
-        left = (run.total - run.step) // run.stride
-        with team.hired(
-            agent, env, key, workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=left
-        ) as workers:
+        orders = team.Orders(
+            workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=(run.total - run.step) // run.stride
+        )
+        with team.hired(agent, env, key, orders, run.signals) as workers:
             yield workers
         return
     seeds = seeds_from(key, env.num_envs)

@@ -6,6 +6,7 @@ Each worker owns some columns of every rollout, so replay sees each environment'
 import collections
 import contextlib
 import dataclasses
+import itertools
 import logging
 import sys
 import time
@@ -22,11 +23,13 @@ from jaxrl.training import iteration
 from jaxrl.training.drivers.sources import Collected, UnsoundAt
 from jaxrl.training.remote import cluster
 from jaxrl.training.remote.worker import Worker
+from jaxrl.training.signals import Signals
 from jaxrl.training.state import RunState
 
 # A worker is given up on at its third failure in a row, or within this time.
 _MOST_FAILURES, _WITHIN_SECONDS = 3, 600.0
-_CLOSING_SECONDS = 5.0
+_STARTING_SECONDS, _CLOSING_SECONDS = 30, 5.0
+_OWN_KEYS = 2**31  # Splitting the run's key would repeat the keys that the run itself takes.
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -41,17 +44,24 @@ class _Member:
     is_new: bool = True
 
 
-@contextlib.contextmanager
-def hired(agent: Any, env: Any, key: Key, *, workers: int, lag: int, warmup: int, total: int) -> Iterator["Team"]:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Orders:
     """`warmup` and `total` are the iterations that are still to come."""
+
+    workers: int
+    lag: int
+    warmup: int
+    total: int
+
+
+@contextlib.contextmanager
+def hired(agent: Any, env: Any, key: Key, orders: Orders, signals: Signals) -> Iterator["Team"]:
     try:
         pickled = cloudpickle.dumps((agent, env))
     except Exception as error:
         raise TypeError(f"workers need an agent and an environment that can be pickled: {error}") from error
-    with cluster.joined(workers) as ray:
-        if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
-            logging.getLogger("jaxrl").warning(f"waiting for {workers} CPUs; the Ray cluster has {cpus:g}.")
-        team = Team(ray, agent, env.spec, pickled, key, workers=workers, lag=lag, warmup=warmup, total=total)
+    with cluster.joined(orders.workers) as ray:
+        team = Team(ray, agent, env.spec, pickled, jax.random.fold_in(key, _OWN_KEYS), orders, signals)
         try:
             yield team
         finally:
@@ -60,22 +70,12 @@ def hired(agent: Any, env: Any, key: Key, *, workers: int, lag: int, warmup: int
 
 class Team:
     def __init__(
-        self,
-        ray: Any,
-        agent: Any,
-        spec: Any,
-        pickled: bytes,
-        key: Key,
-        *,
-        workers: int,
-        lag: int,
-        warmup: int,
-        total: int,
+        self, ray: Any, agent: Any, spec: Any, pickled: bytes, key: Key, orders: Orders, signals: Signals
     ) -> None:
         self._ray, self._agent, self._spec, self._pickled, self._key = ray, agent, spec, pickled, key
-        self._lag, self._warmup, self._total, self._done = lag, warmup, total, 0
+        self._orders, self._signals, self._done = orders, signals, 0
         self._kind = ray.remote(num_cpus=1, num_gpus=0)(Worker)
-        self._members = [_Member(index=index) for index in range(workers)]
+        self._members = [_Member(index=index) for index in range(orders.workers)]
         for member in self._members:
             self._open(member)
 
@@ -117,8 +117,8 @@ class Team:
         member.orders.clear()
 
     def _order(self, member: _Member, shared: dict[bool, Any]) -> None:
-        while len(member.orders) <= self._lag and (due := self._done + len(member.orders)) < self._total:
-            learns = due >= self._warmup
+        while len(member.orders) <= self._orders.lag and (due := self._done + len(member.orders)) < self._orders.total:
+            learns = due >= self._orders.warmup
             order = member.actor.collect.remote(shared[learns], shared[True] if member.is_new else None, learns)
             member.orders.append((order, self._done))
             member.is_new = False
@@ -130,8 +130,8 @@ class Team:
             order, version = member.orders.popleft()
             try:
                 if member.opening is not None:
-                    member.opening = self._ray.get(member.opening)
-                return self._ray.get(order), self._done - version, attempts > 0
+                    member.opening = self._awaited(member.opening, member)
+                return self._awaited(order, member), self._done - version, attempts > 0
             except self._ray.exceptions.RayError as error:
                 attempts, now = attempts + 1, time.monotonic()
                 member.failures = [*(then for then in member.failures if now - then < _WITHIN_SECONDS), now]
@@ -142,6 +142,16 @@ class Team:
             self._ray.kill(member.actor)
             self._open(member)
             self._order(member, shared)
+
+    def _awaited(self, promise: Any, member: _Member) -> Any:
+        for seconds in itertools.count(1):
+            if self._ray.wait([promise], timeout=1.0)[0]:
+                return self._ray.get(promise)
+            self._signals.leave_if_asked()
+            if seconds == _STARTING_SECONDS and promise is member.opening:
+                logging.getLogger("jaxrl").warning(
+                    f"worker {member.index} has not started; it needs a free CPU in Ray."
+                )
 
 
 def _own_error(error: Exception, index: int) -> BaseException:
