@@ -120,7 +120,9 @@ def _over_devices(metrics: Metrics) -> Metrics:
     sums = shards.total(
         {name: jnp.where(count > 0, count * metrics[name], 0.0) for name in EPISODE_METRICS[1:]} | {"episodes": count}
     )
-    return {name: sums[name] / (1 if name == "episodes" else sums["episodes"]) for name in EPISODE_METRICS}
+    return {"episodes": jnp.round(sums["episodes"])} | {
+        name: sums[name] / sums["episodes"] for name in EPISODE_METRICS[1:]
+    }
 
 
 def first_fault(fault: Fault, begin: Counter, form: Row, table: Array, iterations: int | Array) -> Fault:

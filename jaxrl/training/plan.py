@@ -84,12 +84,8 @@ class Plan:
 
     def table(self, agent: Any, seed: int) -> dict[str, Any]:
         """The settings that a folder keeps."""
-        scale = {
-            "devices": self.mesh and self.mesh.size,
-            "workers": self.workers,
-            "max_policy_lag": self.max_policy_lag,
-        }
-        scale = {name: value for name, value in scale.items() if value}
+        scale = {"devices": self.mesh.size} if self.mesh else {}
+        scale |= {"workers": self.workers, "max_policy_lag": self.max_policy_lag} if self.workers else {}
         table = settings.table(agent, self.env, seed=seed, **self.options(), **scale)
         if self.prefill is not None:
             table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))

@@ -43,7 +43,8 @@ class Result:
         history: Arrays of equal length, by name. Each row covers the steps since the one before: `step`; how many
             `episodes` ended, and their mean `episode_return` and `episode_length` (repeated from the row before if
             none did); the means of the agent's metrics; and with `eval_every`, `eval_return` (NaN in between).
-        state: The loop's state, which `run` can take further. It is `None` for a member of a sweep.
+        state: The loop's state; `None` for a member of a sweep. `run` can take it further, unless it had `devices`
+            or `workers`; resume those through their folder.
         settings: As they are saved in a run's folder.
         folder: That folder, if there is one.
     """

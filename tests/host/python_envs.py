@@ -134,6 +134,10 @@ class Match(gymnasium.Env):
         return self.obs, 1 - abs(action - self.goal), True, False, {}
 
 
+def hang_late(env, result):
+    return env.steps > 20 and hang(env, result)
+
+
 def fail_late(env, result):
     return env.steps > 20 and fail(env, result)
 

@@ -54,6 +54,8 @@ def test_a_signal_to_either_process_saves_and_the_resumed_run_is_that_of_two_loc
         finish(process, -signal.SIGTERM)
     assert jaxrl.load(tmp_path / "split").steps < 3200
 
+    for process in launch(split, f"{split} --seed 1"):
+        assert "need the same agent, environment, seed" in finish(process, 2)[1]
     leader, follower = launch(f"{split} --gamma 0.5", f"{split} --gamma 0.5")
     assert "gamma is 0.995 there" in finish(leader, 2)[1]
     assert "another process of this run has failed" in finish(follower, 1)[1]

@@ -3,6 +3,8 @@
 import ipaddress
 import logging
 import os
+import signal
+import threading
 from functools import partial
 
 import gymnasium
@@ -17,7 +19,7 @@ from jaxrl.agents import off_policy
 from jaxrl.envs import from_gymnasium
 from jaxrl.training.remote import cluster
 from tests.helpers import KEY, stop_at
-from tests.host.python_envs import Counter, Offset, fail_late
+from tests.host.python_envs import Counter, Offset, fail_late, hang_late
 
 pytestmark = [pytest.mark.usefixtures("loopback_only"), pytest.mark.xdist_group("ray")]
 DQN = jaxrl.DQN(hidden=(), batch_size=4, buffer_size=1000, warmup_steps=8, rollout_length=3)
@@ -91,6 +93,19 @@ class TestOnAClusterThatIsRunning:
         history = jaxrl.train(agent.replace(learning_rate=0.1), env, steps=640, workers=2, devices=2).history
         np.testing.assert_allclose(history["approx_kl"], 0, atol=1e-7)
         assert history["episodes"].sum() > 10
+
+    def test_ctrl_c_saves_while_a_worker_hangs(self, tmp_path):
+        def interrupt_soon(report):
+            threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+        env, usual = (
+            from_gymnasium(partial(Counter, hang_late)),
+            signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+        with pytest.raises(KeyboardInterrupt):
+            jaxrl.train(DQN, env, steps=1000, workers=1, out=tmp_path, log_every=18, callbacks=[interrupt_soon])
+        signal.signal(signal.SIGINT, usual)
+        assert jaxrl.load(tmp_path, env=env).steps == 18
 
     def test_a_worker_that_keeps_failing_ends_the_run_with_its_error_and_a_checkpoint(self, tmp_path):
         env = from_gymnasium(partial(Counter, fail_late))
