@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests that compile and run many whole training loops.
+SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_memory_ddpg.py tests/host/test_training.py \
+	tests/training/test_offline.py tests/training/test_sweep.py
 LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
-.PHONY: demo test test-learning test-kills test-scale test-extras lint bench
+.PHONY: demo test test-slow test-kills test-scale test-extras lint bench
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 $(addprefix --ignore=,$(SLOW))
 
-test-learning: .venv/installed
-	$(BIN)/pytest -q -n 2 tests/learning
+test-slow: .venv/installed
+	$(BIN)/pytest -q -n 2 $(SLOW)
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills
@@ -49,5 +52,5 @@ bench: .venv/installed .venv-rejax/installed
 %/installed:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later; set PYTHON.")'
 	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --disable-pip-version-check $(PACKAGES)
+	$*/bin/pip install --quiet --no-compile --disable-pip-version-check $(PACKAGES)
 	@touch $@
