@@ -22,7 +22,7 @@ def score(agent, env, steps):
     [
         ("ppo", "CartPoleNoVel-v1", 60_000, 200),  # Without memory, about 40.
         ("dqn", "CartPoleNoVel-v1", 40_000, 200),
-        ("sac", "PendulumNoVel-v1", 24_000, -500),  # Without memory, about -1100.
+        ("sac", "PendulumNoVel-v1", 40_000, -300),  # Without memory, about -1200.
     ],
 )
 def test_a_preset_learns_with_the_velocities_hidden(algorithm, task, steps, least):
@@ -65,13 +65,14 @@ class Cue(gymnasium.Env):
         return {"cue": 3 if self.time else 1 + self.cue, "action_mask": [1, 1, 0], "time": self.time}
 
 
-ALL_AT_ONCE = {"memory": "lstm", "feed_action": True, "feed_reward": True, "learning_rate": 1e-2}
+ALL_AT_ONCE = {"memory": "lstm", "feed_action": True, "feed_reward": True, "learning_rate": 3e-3}
 
 
 @pytest.mark.parametrize(
     "agent",
     [
-        jaxrl.PPO(**ALL_AT_ONCE, hidden=(32,), memory_size=8, rollout_length=16, epochs=4, critic_only=("time",)),
+        # Without an entropy bonus, the noise in normalised advantages can undo a solved task.
+        jaxrl.PPO(**ALL_AT_ONCE, hidden=(32,), memory_size=8, rollout_length=16, entropy_coef=0.1, critic_only="time"),
         jaxrl.DQN(**ALL_AT_ONCE, **SMALL, sequence_length=3, n_step=2, sampler=replay.Prioritized()),
     ],
     ids=["ppo", "dqn"],
