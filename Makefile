@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The tests that compile and run many whole training loops.
-SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_memory_ddpg.py tests/host/test_training.py \
-	tests/training/test_offline.py tests/training/test_sweep.py
+SLOW := tests/learning tests/agents/test_compiled.py $(wildcard tests/agents/test_memory*.py) \
+	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py
 LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
 
 .PHONY: demo test test-slow test-kills test-scale test-extras lint bench
