@@ -7,6 +7,7 @@ and a large buffer is never held twice. `manifest.json` lists the arrays, and ea
 import functools
 import json
 import shutil
+import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ from jaxrl.training.saving.files import Damaged
 
 _PART_BYTES = 2**26
 _SLACK_BYTES = 2**18
+_MOST_CLEARINGS, _QUIET_SECONDS = 5, 2.0
 _MANIFEST = "manifest.json"
 
 
@@ -40,6 +42,7 @@ def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> N
             try:
                 _checkpointer().save((draft / str(index)).resolve(), {name: piece for name, (_, piece) in part.items()})
             except ValueError as error:  # How TensorStore reports a write that failed.
+                _clear_when_quiet(draft)
                 raise OSError(f"cannot write {folder}: {str(error).split(' [')[0]}") from error
             listing.append({name: [start, _checksum(piece)] for name, (start, piece) in part.items()})
         forms = {name: [str(array.dtype), array.shape] for name, array in arrays.items()}
@@ -73,6 +76,15 @@ def read(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
                 arrays[name] = _put(whole, piece, listed[name][0]).block_until_ready()
     empty = {name: jnp.zeros(shape, dtype) for name, (dtype, shape) in manifest["arrays"].items() if 0 in shape}
     return arrays | empty, manifest["notes"]
+
+
+def _clear_when_quiet(draft: Path) -> None:
+    """After one write has failed, TensorStore's threads finish the others, and would make the folder again."""
+    for _ in range(_MOST_CLEARINGS):
+        shutil.rmtree(draft, ignore_errors=True)
+        time.sleep(_QUIET_SECONDS)
+        if not draft.exists():
+            return
 
 
 def _read_part(folder: Path, index: int, listed: dict[str, Any]) -> dict[str, np.ndarray]:
