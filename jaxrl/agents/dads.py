@@ -112,7 +112,7 @@ class DADS(Record):
         return Learner(
             spec=spec,
             sac=self._sac().init_learner(sac_key, self._skills(spec).joined_spec()),
-            dynamics=Trainable.init(self._model(spec).init_params(model_key), self.optimizer),
+            dynamics=Trainable.init(self._model(spec).init_params(model_key), self.optimizer, self.learning_rate),
             dynamics_stats=normalize.init(self._observed(spec, example, example)),
             normalizers=Normalizers.init(self, spec),
         )

@@ -110,8 +110,8 @@ class DDPG(Record):
         critics = models.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
         return Learner(
             spec=spec,
-            actor=Trainable.init(actor, self.optimizer),
-            critics=Trainable.init(critics, self.optimizer),
+            actor=Trainable.init(actor, self.optimizer, off_policy.actor_learning_rate(self)),
+            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
             target=copy({"actor": actor, "critics": critics}),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),

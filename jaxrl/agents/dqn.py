@@ -93,7 +93,7 @@ class DQN(Record):
         params = self._model(spec).init_params(key)
         return Learner(
             spec=spec,
-            critic=Trainable.init(params, self.optimizer),
+            critic=Trainable.init(params, self.optimizer, self.learning_rate),
             target=copy(params),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),

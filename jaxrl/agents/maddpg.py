@@ -102,8 +102,8 @@ class MADDPG(Record):
         critics = models.init_critics(critic_key, self._critic(spec), len(members), action_size=size)
         return Learner(
             spec=spec,
-            actors=Trainable.init(actors, self.optimizer),
-            critics=Trainable.init(critics, self.optimizer),
+            actors=Trainable.init(actors, self.optimizer, off_policy.actor_learning_rate(self)),
+            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
             target=copy({"actors": actors, "critics": critics}),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),

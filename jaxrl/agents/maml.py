@@ -72,7 +72,7 @@ class MAML(Record):
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the optimiser and the normaliser."""
         support.check(self, spec)
-        actor = Trainable.init(self._actor(spec).init_params(key), self.optimizer)
+        actor = Trainable.init(self._actor(spec).init_params(key), self.optimizer, self.learning_rate)
         return Learner(spec=spec, actor=actor, normalizers=Normalizers.init(self, spec))
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:

@@ -31,7 +31,7 @@ class MARWIL(BC):
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the optimisers and the normalisers."""
         actor_key, critic_key = jax.random.split(key)
-        critic = Trainable.init(self._critic(spec).init_params(critic_key), self.optimizer)
+        critic = Trainable.init(self._critic(spec).init_params(critic_key), self.optimizer, self.learning_rate)
         learner = super().init_learner(actor_key, spec)
         return learner.replace(critic=critic, mean_square=jnp.float32(0), batches_seen=jnp.float32(0))
 

@@ -131,10 +131,14 @@ class MemoryDDPG(Record):
         sizes = zip(jax.random.split(key, 3), self._models(spec).items(), (m, a + m, m + a + m), strict=True)
         weights = {part: model.init_params(key, action_size=size) for key, (part, model), size in sizes}
         groups = [("actor", "writer")] if self.shared_optimizer else [("actor",), ("writer",)]
+        rates = {"actor": off_policy.actor_learning_rate(self), "writer": self.writer_learning_rate}
         return Learner(
             spec=spec,
-            policy={parts[0]: Trainable.init({p: weights[p] for p in parts}, self.optimizer) for parts in groups},
-            critic=Trainable.init(weights["critic"], self.optimizer),
+            policy={
+                parts[0]: Trainable.init({p: weights[p] for p in parts}, self.optimizer, rates[parts[0]])
+                for parts in groups
+            },
+            critic=Trainable.init(weights["critic"], self.optimizer, self.learning_rate),
             target=copy(weights),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),

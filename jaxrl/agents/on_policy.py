@@ -48,7 +48,7 @@ def init_learner(agent: Settings, key: Key, spec: Spec) -> Learner:
     parts = models_of(agent, spec)
     keys = jax.random.split(key, len(parts))
     params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
-    networks = Trainable.init(params, agent.optimizer)
+    networks = Trainable.init(params, agent.optimizer, agent.learning_rate)
     return Learner(spec=spec, networks=networks, normalizers=Normalizers.init(agent, spec), kl_scale=jnp.float32(1))
 
 

@@ -99,10 +99,12 @@ class SAC(Record):
         critics = models.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
         return Learner(
             spec=spec,
-            actor=Trainable.init(self._actor(spec).init_params(actor_key), self.optimizer),
-            critics=Trainable.init(critics, self.optimizer),
+            actor=Trainable.init(
+                self._actor(spec).init_params(actor_key), self.optimizer, off_policy.actor_learning_rate(self)
+            ),
+            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
             # Always Adam: the user's optimiser might decay the temperature as if it were a weight.
-            log_alpha=Trainable.init(jnp.log(jnp.float32(self.alpha)), optax.adam),
+            log_alpha=Trainable.init(jnp.log(jnp.float32(self.alpha)), optax.adam, self.learning_rate),
             target=copy(critics),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),

@@ -11,6 +11,7 @@ from jaxrl.agents.settings import Optimizer, Settings
 from jaxrl.core import checks, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Metrics, PyTree, Scalar
+from jaxrl.schedules import Scheduled, value_at
 
 
 class UpdateOutput(Record):
@@ -77,8 +78,10 @@ class Trainable(Record):
     optimizer_state: optax.OptState
 
     @classmethod
-    def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
-        return cls(params=params, optimizer_state=optimizer(jnp.float32(1.0)).init(params))
+    def init(cls, params: PyTree, optimizer: Optimizer, learning_rate: Scheduled) -> Self:
+        # Some optimisers, such as Rprop, start their state from the rate.
+        rate = jnp.asarray(value_at(learning_rate, 0.0), jnp.float32)
+        return cls(params=params, optimizer_state=optimizer(rate).init(params))
 
     def step(
         self, grads: PyTree, optimizer: Optimizer, learning_rate: Scalar, max_grad_norm: Scalar | None
@@ -90,10 +93,30 @@ class Trainable(Record):
         if max_grad_norm is not None:
             grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
         transformation = optimizer(jnp.asarray(learning_rate, jnp.float32))
-        updates, state = transformation.update(grads, self.optimizer_state, self.params)
+        state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
+        updates, state = transformation.update(grads, state, self.params)
         # A float32 rate or norm would widen the moments of bfloat16 weights.
         state = optax.tree.cast_like(state, self.optimizer_state)
         return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=state), norm
+
+
+def _with_current_hyperparams(
+    state: optax.OptState, transformation: optax.GradientTransformation, params: PyTree
+) -> optax.OptState:
+    """`optax.inject_hyperparams` reads its numbers from its state, so put those of `transformation` there."""
+
+    def is_injected(node: object) -> bool:
+        return isinstance(node, optax.InjectHyperparamsState | optax.InjectStatefulHyperparamsState)
+
+    def refreshed(old: PyTree, new: PyTree) -> PyTree:
+        if not is_injected(old):
+            return old
+        inner = jax.tree.map(refreshed, old.inner_state, new.inner_state, is_leaf=is_injected)
+        return old._replace(hyperparams=new.hyperparams, inner_state=inner)
+
+    if not any(map(is_injected, jax.tree.leaves(state, is_leaf=is_injected))):
+        return state
+    return jax.tree.map(refreshed, state, transformation.init(params), is_leaf=is_injected)
 
 
 def kernel_penalty(params: PyTree, l2_coef: Scalar | None) -> Scalar:

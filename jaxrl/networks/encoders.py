@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from jaxrl.core import spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
+from jaxrl.networks import pixels
 from jaxrl.networks.convolution import convolve
 from jaxrl.networks.torsos import dense
 
@@ -22,6 +23,8 @@ _SMALL_SIDE = 5
 class CNN(nn.Module, kw_only=True):
     """From [B, H, W, C] images to [B, features]. The defaults are the Nature CNN (Mnih et al., 2015).
 
+    In an agent's network it scales byte observations to [0, 1], as the default encoder does.
+
     Attributes:
         layers: The channels, kernel size and stride of each convolution. Each is unpadded, and followed by a ReLU.
     """
@@ -31,6 +34,7 @@ class CNN(nn.Module, kw_only=True):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        x = pixels.scaled(x)
         for channels, size, stride in self.layers:
             start = nn.initializers.variance_scaling(2.0, "fan_in", "uniform")
             x = nn.Conv(channels, (size, size), stride, "VALID", kernel_init=start, conv_general_dilated=_convolve)(x)
@@ -60,8 +64,7 @@ def _encode(space: Any, x: Array) -> Array:
         return jnp.where(((index >= 0) & (index < sizes)).all(-1, keepdims=True), hot, jnp.nan)
 
     height = _height_axis(space)
-    # Floating-point values may have been standardised, so their bounds say nothing.
-    is_bytes = isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and np.all(space.high == 255)
+    is_bytes = pixels.is_bytes(space)
     if height is None:
         x = x.reshape(len(x), -1)
         return x / 255.0 if is_bytes else x.astype(jnp.float32)

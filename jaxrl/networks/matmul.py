@@ -7,6 +7,8 @@ terms is written out, so that it fuses with the activation and is not handed to 
 From jax 0.12 on, the plain product is as quick as these or quicker.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -17,8 +19,11 @@ _FEW = 4
 
 
 def matmul(inputs: Array, kernel: Array) -> Array:
-    """[B, I] @ [I, O]."""
-    return _tuned(inputs, kernel) if jax.__version_info__ < (0, 12) else inputs @ kernel
+    """[..., I] @ [I, O]."""
+    if jax.__version_info__ >= (0, 12):
+        return inputs @ kernel
+    rows = inputs.reshape(math.prod(inputs.shape[:-1]), len(kernel))
+    return _tuned(rows, kernel).reshape(*inputs.shape[:-1], kernel.shape[1])
 
 
 @jax.custom_jvp
@@ -39,14 +44,14 @@ def _tuned_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> t
 
 
 def _written_out(inputs: Array, kernel: Array) -> Array:
-    return sum((inputs[:, i, None] * kernel[i] for i in range(1, len(kernel))), inputs[:, :1] * kernel[0])
+    return sum((inputs[:, i, None] * kernel[None, i] for i in range(1, len(kernel))), inputs[:, :1] * kernel[:1])
 
 
 def _tangent_on_cpu(inputs: Array, kernel: Array, inputs_dot: Array, kernel_dot: Array) -> Array:
     """Each form is chosen for what reverse mode turns it into."""
     apart, (width, outputs) = lax.optimization_barrier, kernel.shape
     if outputs <= _FEW:
-        through_inputs = jnp.stack([(inputs_dot * column).sum(-1) for column in apart(kernel.T)], axis=-1)
+        through_inputs = jnp.stack([(inputs_dot * column[None]).sum(-1) for column in apart(kernel.T)], axis=-1)
     else:
         through_inputs = inputs_dot @ kernel
     if width <= outputs:

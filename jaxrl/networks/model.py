@@ -8,6 +8,7 @@ from jaxrl.core import spaces
 from jaxrl.core.arrays import over_one_batch_axis
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.networks import pixels
 from jaxrl.networks.encoders import Encoder
 from jaxrl.networks.torsos import MLP
 
@@ -75,7 +76,8 @@ class Model(nn.Module):
     def _features(self, obs: PyTree) -> Array:
         if self.network is None:
             return Encoder(spec=self.spec, name="encoder")(obs)
-        return _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
+        with pixels.observing(self.spec.observation_space):
+            return _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
 
 
 def _checked_features(features: object, *, batch_size: int) -> Array:

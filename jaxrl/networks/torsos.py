@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxrl.core import names
 from jaxrl.core.types import Array
+from jaxrl.networks import pixels
 from jaxrl.networks.matmul import matmul
 
 Module = nn.Module
@@ -34,7 +35,10 @@ def dense(features: int, *, gain: float | None, name: str | None = None) -> nn.M
 
 
 class MLP(nn.Module, kw_only=True):
-    """Dense layers of the `hidden` sizes, each followed by the activation."""
+    """Dense layers of the `hidden` sizes, each followed by the activation. They act on the last axis.
+
+    In an agent's network it scales byte observations to [0, 1], as the default encoder does.
+    """
 
     hidden: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"
@@ -45,6 +49,7 @@ class MLP(nn.Module, kw_only=True):
         activate = self.activation
         if not callable(activate):
             activate = names.look_up("activation", activate, ACTIVATIONS)
+        x = pixels.scaled(x)
         for size in self.hidden:
             x = activate(dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x))
         return x
