@@ -28,6 +28,7 @@ class Step(Record):
     truncated: ArrayLike = False
     info: PyTree = None
     score: ArrayLike | None = None
+    _bad_flags: dict[str, Array] | None = None  # Where a flag that came as a float was not finite, by its name.
 
 
 class Environment(Protocol):

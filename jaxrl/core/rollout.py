@@ -39,6 +39,7 @@ class Rollout(Record):
     extras: PyTree = None
     info: PyTree = None
     member_rewards: dict[str, Array] | None = None
+    _bad_flags: dict[str, Array] | None = None  # As in `Step`.
 
     @property
     def ended(self) -> Array:

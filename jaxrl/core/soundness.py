@@ -1,5 +1,6 @@
 """What can be wrong with the values of observations and actions, as flags that work inside `jit`."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,12 +8,15 @@ import jax.numpy as jnp
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from jaxrl.core import checks, masks, spaces
+from jaxrl.core.protocols import Step
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 
 # The name of a quantity, and whether it is bad in each example.
 Flags = list[tuple[str, Array]]
 
+OF_OUTCOME = ("reward", "terminated", "truncated")
+FROM_A_STEP = ("observation", *OF_OUTCOME)
 _OUTSIDE = " category"
 
 
@@ -48,6 +52,12 @@ def first_raised(flags: Flags, where: Array) -> Array:
     return raised.argmax() - 1
 
 
+def of_outcome(step: Step) -> Flags:
+    """For a `[B]` step of a JAX environment."""
+    bad = {"reward": ~jnp.isfinite(jnp.asarray(step.score))} | (step._bad_flags or {})
+    return [(name, bad.get(name, jnp.zeros_like(bad["reward"]))) for name in OF_OUTCOME]
+
+
 def names_of_decisions(spec: Spec) -> list[str]:
     obs, actions = (spaces.zeros(space, (1,)) for space in (spec.observation_space, spec.action_space))
     return [name for name, _ in of_decisions(spec, obs, actions)]
@@ -60,14 +70,24 @@ def complaint(quantity: str) -> str:
 
 
 class Unsound(ValueError):
-    """A policy was asked to act on a bad observation, or gave a bad action."""
+    """An environment or a policy gave a bad value."""
 
     def __init__(self, quantity: str) -> None:
         super().__init__(quantity)
         self.quantity = quantity
 
     def __str__(self) -> str:
+        if self.quantity in OF_OUTCOME:
+            return f"{complaint(self.quantity)}; check the environment."
         return f"{complaint(self.quantity)}, so the policy cannot act."
+
+
+def check_flags(terminated: float, truncated: float) -> None:
+    """Refuse a Python environment's NaN, which would pass for true."""
+    if not math.isfinite(terminated):
+        raise Unsound("terminated")
+    if not math.isfinite(truncated):
+        raise Unsound("truncated")
 
 
 def _any(flags: Any, batch_axes: int) -> Array:

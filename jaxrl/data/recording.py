@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, spaces, tidying
+from jaxrl.core import checks, soundness, spaces, tidying
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
@@ -117,11 +117,15 @@ class _JaxEpisodes:
     def reset(self, seeds: list[int]) -> None:
         self._key, self._episodes = _reset(self._env, seeds[0])
         self.obs, self.first = jax.device_get(self._episodes.obs), np.ones(self.size, bool)
-        self.last_rewards = np.zeros(self.size, np.float32)
+        self.last_rewards, self._ended = np.zeros(self.size, np.float32), np.zeros(self.size, bool)
 
     def step(self, actions: PyTree) -> Outcome:
         self._key, self._episodes, step = _step(self._env, self._key, self._episodes, actions)
         step = jax.device_get(step.replace(reward=self._episodes.last_reward))
+        for name, bad in (step._bad_flags or {}).items():
+            if (bad & ~self._ended).any():
+                raise soundness.Unsound(name)
+        self._ended = self._ended | step.terminated | step.truncated
         self.obs, self.info, self.first, self.last_rewards = step.obs, step.info, ~self.is_live, step.reward
         leaves, flags = jax.tree.leaves(step.obs), {"terminated": step.terminated, "truncated": step.truncated}
         return Outcome(obs=leaves, next_obs=leaves, rewards=step.reward, valid=self.is_live, **flags)

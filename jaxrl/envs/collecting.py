@@ -27,7 +27,7 @@ def collect(
 ) -> tuple[Collector, Rollout, Metrics]:
     """Take `length` steps in every instance, resetting each as its episode ends.
 
-    The metrics are the number of episodes that ended, and their mean return and length: NaN if there were none.
+    The metrics are the number of episodes that ended, and their mean return and length: 0 if there were none.
     """
     act_keys, step_keys, reset_keys = jax.random.split(key, (3, length))
     # A small loop pays for each operation, so start states are drawn in one batch unless they would be large.
@@ -52,6 +52,7 @@ def collect(
             extras=decision.extras,
             info=outcome.info,
             member_rewards=outcome.reward if isinstance(outcome.reward, dict) else None,
+            _bad_flags=outcome._bad_flags,
         )
         scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
         if ahead:
@@ -64,5 +65,11 @@ def collect(
 
     collector, (rollout, scores) = jax.lax.scan(step, collector, (act_keys, step_keys, resets))
     finished = rollout.ended.sum().astype(jnp.float32)
-    mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / finished
+    mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / jnp.maximum(finished, 1)
     return collector, rollout, {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}
+
+
+def with_gaps(metrics: Metrics) -> Metrics:
+    """The metrics with NaN for the means of no episodes. Not for `jax_debug_nans`, which takes that for an error."""
+    means = ("episode_return", "episode_length")
+    return metrics | {name: jnp.where(metrics["episodes"] > 0, metrics[name], jnp.nan) for name in means}

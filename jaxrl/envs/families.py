@@ -6,7 +6,7 @@ from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key, Metrics, PyTree
-from jaxrl.envs.collecting import Collector, collect
+from jaxrl.envs.collecting import Collector, collect, with_gaps
 from jaxrl.envs.vector import JaxEnv, sample_task
 
 
@@ -26,4 +26,5 @@ class Family(Record):
         env = self.env.replace(task=task).resized(num_envs)
         reset_key, memory_key, key = jax.random.split(key, 3)
         begin = Collector(episodes=env.reset(reset_key), memory=policy.init_memory(memory_key, num_envs))
-        return collect(key, env, policy, begin, length)[1:]
+        _, rollout, metrics = collect(key, env, policy, begin, length)
+        return rollout, metrics if jax.config.jax_debug_nans else with_gaps(metrics)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, spaces, teams
+from jaxrl.core import checks, soundness, spaces, teams
 from jaxrl.core.arrays import select, strongly_typed
 from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.record import Record, static
@@ -32,6 +32,11 @@ class EpisodeState(Record):
     length: Array
     total_reward: Array
     last_reward: Array
+    _rounding: Array | None = None  # By how much float32 has left `total_reward` too high.
+
+    def __post_init__(self) -> None:
+        if self._rounding is None:
+            object.__setattr__(self, "_rounding", jnp.zeros_like(self.total_reward))
 
 
 class JaxEnv(HasSpec, Record):
@@ -79,11 +84,21 @@ class JaxEnv(HasSpec, Record):
 
     def _step_one(self, key: Key, episode: EpisodeState, action: PyTree) -> tuple[EpisodeState, Step]:
         state, step = step_task(self.task, key, episode.state, action)
-        length, total = episode.length + 1, episode.total_reward + jnp.asarray(step.score)
+        # Kahan summation: a plain float32 sum of a million rewards is off by 1%.
+        length, gain = episode.length + 1, jnp.asarray(step.score) - jnp.asarray(episode._rounding)
+        total = episode.total_reward + gain
+        rounding = (total - episode.total_reward) - gain
         if self.max_episode_steps is not None:
             step = step.replace(truncated=step.truncated | (length >= self.max_episode_steps))
-        last_reward = teams.total(step.reward)
-        return EpisodeState(state=state, obs=step.obs, length=length, total_reward=total, last_reward=last_reward), step
+        after = EpisodeState(
+            state=state,
+            obs=step.obs,
+            length=length,
+            total_reward=total,
+            last_reward=teams.total(step.reward),
+            _rounding=rounding,
+        )
+        return after, step
 
 
 def reset_task(task: Environment, key: Key) -> tuple[PyTree, PyTree]:
@@ -105,6 +120,7 @@ def step_task(task: Environment, key: Key, state: PyTree, action: PyTree) -> tup
         truncated=_single("truncated", step.truncated, bool),
         info=step.info,
         score=_single("score", teams.total(reward) if step.score is None else step.score, jnp.float32),
+        _bad_flags=_bad_flags(step),
     )
 
 
@@ -149,6 +165,13 @@ def _reward(task: Environment, reward: Any) -> PyTree:
         return _single("reward", reward, jnp.float32)
     each = teams.checked_rewards(task.action_space, reward)
     return {name: _single(f"reward[{name!r}]", value, jnp.float32) for name, value in each.items()}
+
+
+def _bad_flags(step: Step) -> dict[str, Array] | None:
+    """A NaN would pass for true. Flags that are not floats, as most are not, cost nothing."""
+    flags = {"terminated": step.terminated, "truncated": step.truncated}
+    found = {name: bad for name, flag in flags.items() for _, bad in soundness.of_numbers(name, jnp.asarray(flag), 0)}
+    return (step._bad_flags or {}) | found or None
 
 
 def _single(name: str, value: Any, dtype: Any) -> Array:

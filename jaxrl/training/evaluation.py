@@ -1,9 +1,10 @@
 """Measuring a policy's return."""
 
+import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,11 @@ from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.playing import MOST_AT_ONCE, check_policy, key_from, step_cap
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import EpisodeState, JaxEnv
+
+# From the episodes that have ended and the steps of the present round, to whether to stop.
+Watch: TypeAlias = Callable[[int, int], bool]
+
+_STEPS_PER_CALL = 500  # Ctrl-C and a `Watch` are answered between compiled calls.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,19 +59,47 @@ def evaluate(
     Args:
         max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
             JAX environment, or else 100,000.
+
+    Raises:
+        ValueError: An observation, an action, a reward or a flag is NaN or infinite.
     """
+    return watched_evaluation(policy, env, episodes=episodes, seed=seed, max_steps=max_steps, watch=lambda *_: False)
+
+
+def watched_evaluation(
+    policy: Policy, env: Env, *, episodes: int, seed: int, max_steps: int | None = None, watch: Watch
+) -> Evaluation:
+    """`evaluate`, until `watch` asks to stop. The round that this cuts short counts only if it is the first."""
     check_policy(policy, env)
     episodes = checks.count("episodes", episodes)
     cap = step_cap(env, max_steps)
     rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
-    played = list(rounds(key_from(seed), policy, env, episodes, cap))
+    played: list[_Round] = []
+    done = 0
+    with contextlib.closing(rounds(key_from(seed), policy, env, episodes, cap)) as stages:
+        for now in stages:
+            steps = int(now.lengths.max())
+            if steps >= cap or not now.running.any():
+                played.append(now)
+                done += len(now.running)
+            elif watch(done + np.count_nonzero(~now.running[: episodes - done]), steps):
+                played, cap = played or [now], cap if played else steps
+                break
     returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
     if capped.any():
-        warnings.warn(f"{capped.sum()} of {episodes} episodes were stopped at max_steps={cap}.", stacklevel=2)
+        warnings.warn(f"{capped.sum()} of {len(capped)} episodes were stopped at max_steps={cap}.", stacklevel=3)
     return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
 
 
-def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: int) -> Iterator[tuple[np.ndarray, ...]]:
+class _Round(NamedTuple):
+    """One episode in each instance, so far."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    running: np.ndarray
+
+
+def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: int) -> Iterator[_Round]:
     # Other seeds than those that a run with this key trains on.
     seeds_key, key = jax.random.split(key)
     seeds = seeds_from(seeds_key, episodes + env.num_envs)
@@ -78,19 +112,25 @@ def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: i
             while running.any() and lengths.max() < cap:
                 now.step(actor.act(now, running))
                 returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
+                if not np.isfinite(returns).all():
+                    raise soundness.Unsound("reward")
                 running = running & ~now.finished
-            yield returns, lengths, running
+                yield _Round(returns, lengths, running)
 
 
-def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: int) -> Iterator[tuple[Array, ...]]:
+def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: int) -> Iterator[_Round]:
     rounds = -(-episodes // MOST_AT_ONCE)
     width = -(-episodes // rounds)
     env = env.resized(width)
     for round_key in jax.random.split(key, rounds):
-        *played, raised = _play(round_key, policy, env, cap)
-        if raised >= 0:
-            raise soundness.Unsound(soundness.names_of_decisions(env.spec)[raised])
-        yield tuple(played)
+        begin_key, steps_key = jax.random.split(round_key)
+        now = Playing.begin(begin_key, policy, env)
+        for begin in range(0, cap, _STEPS_PER_CALL):
+            now = _play(steps_key, now, policy, env, min(begin + _STEPS_PER_CALL, cap))
+            now.check(env)
+            yield (so_far := _Round(*jax.device_get((now.episodes.total_reward, now.episodes.length, now.running))))
+            if not so_far.running.any():
+                break
 
 
 class Playing(Record):
@@ -117,22 +157,25 @@ class Playing(Record):
         (act_key, step_key), now = jax.random.split(key), self.episodes
         decision = policy.act(act_key, self.memory, now.obs, first=now.length == 0, last_reward=now.last_reward)
         after, outcome = env.step(step_key, now, decision.action)
+        flags = soundness.of_decisions(env.spec, now.obs, decision.action) + soundness.of_outcome(outcome)
         return Playing(
             episodes=select(self.running, after, now),
             memory=decision.memory,
             running=self.running & ~jnp.logical_or(outcome.terminated, outcome.truncated),
-            raised=soundness.first_raised(soundness.of_decisions(env.spec, now.obs, decision.action), self.running),
+            raised=soundness.first_raised(flags, self.running),
         )
+
+    def check(self, env: JaxEnv) -> None:
+        if (place := int(self.raised)) >= 0:
+            raise soundness.Unsound([*soundness.names_of_decisions(env.spec), *soundness.OF_OUTCOME][place])
 
 
 @jax.jit
-def _play(key: Key, policy: Policy, env: JaxEnv, cap: int) -> tuple[Array, Array, Array, Array]:
+def _play(key: Key, now: Playing, policy: Policy, env: JaxEnv, until: int) -> Playing:
     def is_unfinished(now: Playing) -> Array:
-        return now.running.any() & (now.episodes.length.max() < cap) & (now.raised < 0)
+        return now.running.any() & (now.episodes.length.max() < until) & (now.raised < 0)
 
     def step(now: Playing) -> Playing:
-        return now.step(jax.random.fold_in(steps_key, now.episodes.length.max()), policy, env)
+        return now.step(jax.random.fold_in(key, now.episodes.length.max()), policy, env)
 
-    begin_key, steps_key = jax.random.split(key)
-    end = jax.lax.while_loop(is_unfinished, step, Playing.begin(begin_key, policy, env))
-    return end.episodes.total_reward, end.episodes.length, end.running, end.raised
+    return jax.lax.while_loop(is_unfinished, step, now)

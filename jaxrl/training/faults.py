@@ -33,7 +33,7 @@ class TrainingError(RuntimeError):
         self.quantity, self.step = quantity, step
 
     def __str__(self) -> str:
-        from_env = self.quantity.startswith(("observation", "reward", masks.KEY))
+        from_env = self.quantity.startswith((*soundness.FROM_A_STEP, masks.KEY))
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         return f"{soundness.complaint(self.quantity)} at step {self.step}; {advice}."
 
@@ -73,6 +73,7 @@ def watched(spec: Spec, rollout: Rollout) -> soundness.Flags:
         *soundness.of_numbers("action", rollout.actions, 2),
         *soundness.of_observations(spec, rollout.next_obs, 2, acted_on=False),
         *soundness.of_numbers("reward", rollout.rewards, 2),
+        *sorted((rollout._bad_flags or {}).items()),
     ]
 
 

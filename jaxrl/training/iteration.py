@@ -100,10 +100,11 @@ def absorb(
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
+    experience = rollout.replace(_bad_flags=None)
     if learns:
-        agent_state, metrics = agent.learn(learn_key, state.agent, rollout, state.progress)
+        agent_state, metrics = agent.learn(learn_key, state.agent, experience, state.progress)
     else:
-        agent_state, metrics = agent.store(state.agent, rollout), {}
+        agent_state, metrics = agent.store(state.agent, experience), {}
     return _accounted(spec, state.replace(key=key, agent=agent_state), rollout, metrics, episode_metrics)
 
 
@@ -144,7 +145,7 @@ def _pooled(metrics: Metrics, total: Callable[[Metrics], Metrics]) -> Metrics:
         {name: jnp.where(count > 0, count * metrics[name], 0.0) for name in EPISODE_METRICS[1:]} | {"episodes": count}
     )
     return {"episodes": jnp.round(sums["episodes"])} | {
-        name: sums[name] / sums["episodes"] for name in EPISODE_METRICS[1:]
+        name: sums[name] / jnp.maximum(sums["episodes"], 1) for name in EPISODE_METRICS[1:]
     }
 
 

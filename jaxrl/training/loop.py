@@ -16,7 +16,7 @@ from jaxrl.data.conforming import conformed
 from jaxrl.data.episodes import as_dataset
 from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
-from jaxrl.envs.collecting import collect
+from jaxrl.envs.collecting import collect, with_gaps
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
@@ -42,7 +42,7 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
     Returns:
         The new state, and each metric as `[iterations]`: the agent's own, `step` (a float32, so rounded past 2**24),
         and `episodes`, `episode_return` and `episode_length` for the episodes that ended in that iteration. The last
-        two are NaN where none did.
+        two are NaN where none did, or 0 under `jax_debug_nans`.
 
     Example:
         >>> import jaxrl
@@ -53,7 +53,7 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    return _run(agent, env, state, checks.count("iterations", iterations))
+    return _run(agent, env, state, checks.count("iterations", iterations), not jax.config.jax_debug_nans)
 
 
 def beginning(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
@@ -118,9 +118,10 @@ def begun(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: 
     return state
 
 
-@functools.partial(jax.jit, static_argnames="iterations")
-def _run(agent: Agent, env: JaxEnv, state: RunState, iterations: int) -> tuple[RunState, Metrics]:
-    return advance(agent, env, state, iterations, iterations)
+@functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
+def _run(agent: Agent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
+    state, metrics = advance(agent, env, state, iterations, iterations)
+    return state, with_gaps(metrics) if has_gaps else metrics
 
 
 def advance(agent: Agent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int) -> tuple[RunState, Metrics]:

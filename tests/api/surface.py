@@ -112,7 +112,8 @@ def _of_class(cls):
 def _of_function(function, skip=0):
     """What every call must give is one fact. Each place and each default is its own, so that more can be added."""
     parameters = list(inspect.signature(function).parameters.values())[skip:]
-    parameters = [p for p in parameters if p.name not in _OF_FLAX or not inspect.isclass(function)]
+    if inspect.isclass(function):
+        parameters = [p for p in parameters if p.name not in _OF_FLAX and not p.name.startswith("_")]
     needed = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     stated = [f"needs ({', '.join(needed)})"]
     for place, p in enumerate(parameters):

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from jaxrl.core.spaces import Spec, StackedBox
 from jaxrl.envs.host.env import PythonEnv
@@ -60,7 +60,13 @@ def make(
         options["max_num_frames_per_episode"] = skip * max_episode_steps
 
     def games(size: int) -> Any:
-        return contextlib.closing(gymnasium.make_vec(entry, size, autoreset_mode=AutoresetMode.SAME_STEP, **options))
+        # ALE writes its reset mode into the metadata that all vector environments without their own share.
+        shared, VectorEnv.metadata = VectorEnv.metadata, dict(VectorEnv.metadata)
+        try:
+            env = gymnasium.make_vec(entry, size, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+        finally:
+            VectorEnv.metadata = shared
+        return contextlib.closing(env)
 
     with games(1) as env:
         space = StackedBox(env.single_observation_space)

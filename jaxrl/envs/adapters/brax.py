@@ -32,7 +32,7 @@ class _Task(HasSpec, Record):
         # These environments write to the dictionaries of the state that they are given.
         state = self.env.step(jax.tree.map(lambda leaf: leaf, state), action)
         # Not `info["time_out"]`: the tasks that have it set it when the pole falls.
-        return state, Step(obs=state.obs, reward=state.reward, terminated=state.done != 0)
+        return state, Step(obs=state.obs, reward=state.reward, terminated=state.done)
 
 
 def from_brax(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _LIMIT) -> JaxEnv:

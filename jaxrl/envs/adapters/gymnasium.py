@@ -43,6 +43,8 @@ _ONLOOKERS = (
     "RecordVideo",
     "TimeLimit",
 )
+_NORMALIZE_OBSERVATION = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
+_NORMALIZE_REWARD = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 
 
 def from_gymnasium(
@@ -78,12 +80,14 @@ def from_gymnasium(
     if not _is_factory(sources[0]):
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
+        _warn_of_statistics(sources[0])
         return dataclasses.replace(_borrowing(sources, size, limit), _kind=_kind(sources[0], limit))
 
     specs = []
     for factory in sources:
         with _closing(factory) as env:
             kind = _kind(env, limit)
+            _warn_of_statistics(env)
             if _is_vector(env):
                 if processes or is_list:
                     raise ValueError("a factory of vector environments takes neither processes nor a list.")
@@ -193,16 +197,40 @@ def _kind(env: Any, limit: int | None) -> dict[str, Any]:
         "class": type(inner).__name__,
         "max_episode_steps": limit or getattr(entry, "max_episode_steps", None),
     }
-    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        if type(env).__name__ not in _ONLOOKERS:
-            kind["wrappers"] = [*kind.get("wrappers", []), type(env).__name__]
-        env = env.env
+    if layers := [name for layer in _wrappers(env) if (name := type(layer).__name__) not in _ONLOOKERS]:
+        kind["wrappers"] = layers
     if isinstance(entry, EnvSpec):
         kind |= {
             "id": entry.id,
             "arguments": {key: value for key, value in entry.kwargs.items() if key != "render_mode"},
         }
     return kind
+
+
+def _wrappers(env: object) -> Iterator[object]:
+    """From the outermost in."""
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield env
+        env = env.env
+
+
+def _warn_of_statistics(env: object) -> None:
+    """Running statistics in a wrapper are neither saved with a policy nor shared among instances."""
+    inner = getattr(env, "unwrapped", env)
+    for layer in (*_wrappers(env), *(_wrappers(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else ())):
+        if isinstance(layer, _NORMALIZE_OBSERVATION) and layer.update_running_mean:
+            warnings.warn(
+                "NormalizeObservation keeps its statistics in the environment, so evaluation, a resumed run and a "
+                "saved policy meet other ones than training did, and may score far lower. Remove the wrapper, and "
+                "set the agent's normalize_observations=True.",
+                stacklevel=3,
+            )
+        elif isinstance(layer, _NORMALIZE_REWARD) and layer.update_running_mean:
+            warnings.warn(
+                "NormalizeReward keeps its statistics in the environment, so the reported returns are scaled, and "
+                "differently in evaluation. Remove the wrapper, and set the agent's normalize_rewards=True.",
+                stacklevel=3,
+            )
 
 
 def _is_factory(source: Any) -> bool:

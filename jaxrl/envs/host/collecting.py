@@ -82,7 +82,7 @@ def collect(episodes: HostEpisodes, actor: Actor, length: int) -> tuple[Rollout,
     """Take `length` steps in every instance, with a new actor that `keeps`.
 
     Returns:
-        The rollout, and the number of episodes that ended with their mean return and length: NaN if there were none.
+        The rollout, and the number of episodes that ended with their mean return and length: 0 if there were none.
     """
     rows, finished = [], []
     for _ in range(length):
@@ -94,4 +94,4 @@ def collect(episodes: HostEpisodes, actor: Actor, length: int) -> tuple[Rollout,
             finished.append((episodes.returns[index], episodes.lengths[index]))
     columns = jax.tree.map(lambda *steps: np.array(steps), *rows)
     rollout = Rollout(**dict(zip(_COLUMNS, columns, strict=True)), **actor.kept())
-    return rollout, np.array([len(finished), *(np.mean(finished, axis=0) if finished else [np.nan] * 2)], np.float32)
+    return rollout, np.array([len(finished), *(np.mean(finished, axis=0) if finished else [0, 0])], np.float32)

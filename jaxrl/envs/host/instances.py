@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxrl.core import spaces, teams, tidying
+from jaxrl.core import soundness, spaces, teams, tidying
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 
@@ -37,6 +37,7 @@ class Instances:
         successors, results, fresh = [], [], {}
         for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
             obs, reward, terminated, truncated = _step(env, self._action_structure.unflatten(action))
+            soundness.check_flags(terminated, truncated)
             successors.append(tidying.observation(self._space, obs))
             self._lengths[index] += 1
             truncated = truncated or self._lengths[index] == self._limit

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
-from jaxrl.core import spaces, tidying
+from jaxrl.core import soundness, spaces, tidying
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.host.pool import Leaves, Outcome
 
@@ -38,7 +38,7 @@ class Vectorized:
             if ended.any() and _finals(info) is not None:
                 raise ValueError(
                     "the vector environment gives final observations, so it resets in the same step; say so with "
-                    "metadata['autoreset_mode'] = gymnasium.vector.AutoresetMode.SAME_STEP."
+                    "metadata = {'autoreset_mode': gymnasium.vector.AutoresetMode.SAME_STEP} in its class."
                 )
             outcome.valid, self._ended = ~self._ended, ended & ~self._ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
@@ -62,15 +62,18 @@ class Vectorized:
             obs=leaves,
             next_obs=leaves,
             rewards=tidying.copied("reward", rewards, shape, "one step"),
-            terminated=tidying.copied("terminated", terminated, shape, "one step").astype(bool),
-            truncated=tidying.copied("truncated", truncated, shape, "one step").astype(bool),
+            terminated=_flags("terminated", terminated, shape),
+            truncated=_flags("truncated", truncated, shape),
             valid=np.ones(shape, bool),
         )
         return outcome, info
 
     def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
         if (finals := _finals(info)) is None:
-            raise ValueError("the vector environment resets in the same step, but its info has no 'final_obs'.")
+            raise ValueError(
+                "the vector environment's metadata says that it resets in the same step, but its info has no "
+                "'final_obs'. If its class has no metadata of its own, another one may have written that; give it some."
+            )
         successors = [leaf.copy() for leaf in obs]
         for index in np.flatnonzero(ended):
             for leaf, final in zip(successors, tidying.observation(self._space, finals[index]), strict=True):
@@ -79,6 +82,13 @@ class Vectorized:
 
     def _observations(self, obs: Any) -> Leaves:
         return tidying.observation(self._space, obs, (self.size,))
+
+
+def _flags(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
+    flags = tidying.copied(name, values, shape, "one step")
+    if flags.dtype.kind == "f" and not np.isfinite(flags).all():
+        raise soundness.Unsound(name)
+    return flags.astype(bool)
 
 
 def _finals(info: Any) -> Any:

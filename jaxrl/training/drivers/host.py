@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrl.core import soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import Agent
@@ -91,8 +92,8 @@ class _Host(SingleDriver):
             got = self._source.collect(state, self.learner(0), learns=learns)
         except UnsoundAt as error:
             self._check_weights()
-            # A bad observation came from the step before, and the rest would have been the next one's.
-            taken = error.time + (not error.quantity.startswith("observation") or begin + error.time == 0)
+            # The environment's values came from the step before, and the rest would have been the next one's.
+            taken = error.time + (not error.quantity.startswith(soundness.FROM_A_STEP) or begin + error.time == 0)
             raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
         self.is_sound, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:

@@ -92,10 +92,10 @@ class Crew:
             if isinstance(rollout, Unsound):
                 raise UnsoundAt(rollout.quantity, time_in_it)
         ended = np.array([part[1] for part in parts], np.float32)
-        count, sums = ended[:, 0].sum(), np.where(ended[:, :1] > 0, ended[:, :1] * ended[:, 1:], 0).sum(0)
+        count, sums = ended[:, 0].sum(), (ended[:, :1] * ended[:, 1:]).sum(0)
         return Collected(
             rollout=jax.tree.map(lambda *columns: np.concatenate(columns, axis=1), *(part[0] for part in parts)),
-            ended=np.array([count, *(sums / count if count else [np.nan] * 2)], np.float32),
+            ended=np.array([count, *sums / max(count, 1)], np.float32),
             memory=state.collector.memory,
             has_restarted=any(restarts),
             metrics={"policy_lag": float(np.mean(lags))},

@@ -23,8 +23,10 @@ _WORDS = {
     "params": "weights",
     "storage": None,
     "optimizer_state": "optimizer",
+    "_rounding": "total_reward_rounding",
 }
 _ROLES = {"mu": "first_moment", "nu": "second_moment", "count": "steps"}
+_ZERO_IF_ABSENT = {"environment/total_reward_rounding"}  # Older checkpoints lack these.
 
 
 def flatten(tree: PyTree) -> dict[str, Array]:
@@ -34,6 +36,8 @@ def flatten(tree: PyTree) -> dict[str, Array]:
 def unflatten(form: PyTree, arrays: Mapping[str, Any], source: object) -> PyTree:
     """A pytree like `form`, which need only hold shapes."""
     expected = jax.eval_shape(flatten, form)
+    absent = (_ZERO_IF_ABSENT & expected.keys()) - arrays.keys()
+    arrays = {**arrays, **{name: jnp.zeros_like(expected[name]) for name in absent}}
     for name in sorted(expected.keys() | arrays.keys()):
         found, needed = (_outline(side.get(name)) for side in (arrays, expected))
         if found != needed:

@@ -13,6 +13,13 @@ from tests import contract
 gymnasium.register_envs(ale_py)
 
 
+def test_making_a_game_leaves_the_metadata_of_other_vector_environments_alone(monkeypatch):
+    monkeypatch.setattr(gymnasium.vector.VectorEnv, "metadata", shared := {})
+    jaxrl.data.record(None, jaxrl.make("ALE/Pong-v5"), episodes=1, max_steps=2)
+    assert gymnasium.vector.VectorEnv.metadata is shared
+    assert shared == {}
+
+
 class PlainGame:
     """One game with ALE's defaults, which reset on the next step and ignore lives. Lives are counted here."""
 

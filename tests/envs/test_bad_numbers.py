@@ -1,0 +1,104 @@
+"""NaN rewards and flags are named wherever an environment is played, and long sums stay exact."""
+
+from functools import partial
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import wrappers
+from gymnasium.vector import SyncVectorEnv
+
+import jaxrl
+from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.envs import Step, from_gymnasium, from_jax
+from tests.contract import Recorder
+from tests.helpers import KEY, Count
+from tests.host.python_envs import Counter
+
+NAMES = ("reward", "terminated", "truncated")
+
+
+class Floats(Count):
+    """Gives its reward and flags as floats. At the second step, they are `second`."""
+
+    second: jax.Array = None
+
+    def step(self, key, state, action):
+        values = jnp.where(state == 1, self.second, jnp.zeros(3))
+        return state + 1, Step(obs=jnp.zeros(1), **dict(zip(NAMES, values, strict=True)))
+
+
+class FloatVector(gymnasium.vector.VectorWrapper):
+    def step(self, actions):
+        obs, *values, info = self.env.step(actions)
+        return obs, *np.where(obs[:, 0] == 2, self.second[:, None], values), info
+
+
+def broken(kind, name):
+    second = np.array([np.nan if each == name else 0.0 for each in NAMES], np.float32)
+    if kind == "jax":
+        env = from_jax(Floats(second=second), num_envs=2, max_episode_steps=3)
+        return jaxrl.envs.wrappers.action_repeat(env, 1)
+    if kind == "python":
+        spoil = partial(Counter, lambda env, result: env.time == 2 and (result[0], *second, {}))
+        return from_gymnasium(spoil, num_envs=2, max_episode_steps=3)
+    env = FloatVector(SyncVectorEnv([Counter] * 2))
+    env.second = second
+    return from_gymnasium(env)
+
+
+@pytest.mark.xdist_group("bad numbers")
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("kind", ["jax", "python", "vector"])
+def test_a_nan_is_named_in_training_evaluation_and_recording(kind, name):
+    env = broken(kind, name)
+    with pytest.raises(jaxrl.TrainingError, match=f"{name} became NaN or infinite at step 4; check the environment"):
+        jaxrl.train(Recorder(), env, steps=10)
+    with pytest.raises(ValueError, match=f"{name} became NaN or infinite; check the environment"):
+        jaxrl.evaluate(RandomPolicy(spec=env.spec), env, episodes=2, max_steps=3)
+    with pytest.raises(ValueError, match=name):
+        jaxrl.data.record(None, env, episodes=2, max_steps=3)
+
+
+@pytest.mark.xdist_group("bad numbers")
+def test_a_nan_reward_in_evaluation_ends_training():
+    env, other = from_gymnasium(Counter, num_envs=2), broken("python", "reward")
+    with pytest.raises(jaxrl.TrainingError, match="reward became NaN"):
+        jaxrl.train(Recorder(), env, steps=10, eval_every=10, eval_env=other)
+
+
+class Tenths(Count):
+    def step(self, key, state, action):
+        return state, Step(obs=jnp.zeros(1), reward=0.1)
+
+
+def test_a_million_rewards_sum_without_drift():
+    env = from_jax(Tenths())
+
+    def step(_, episodes):
+        return env.step(KEY, episodes, jnp.zeros(1, int))[0]
+
+    assert jax.lax.fori_loop(0, 10**6, step, env.reset(KEY)).total_reward[0] == pytest.approx(100_000, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("source", "advice"),
+    [
+        (lambda: wrappers.TimeLimit(wrappers.NormalizeObservation(Counter()), 5), "normalize_observations=True"),
+        (lambda: SyncVectorEnv([lambda: wrappers.NormalizeObservation(Counter())]), "normalize_observations=True"),
+        (lambda: wrappers.vector.NormalizeReward(SyncVectorEnv([Counter])), "normalize_rewards=True"),
+        (wrappers.NormalizeReward(Counter()), "normalize_rewards=True"),
+    ],
+)
+def test_a_wrapper_with_running_statistics_points_to_the_agents_own(source, advice):
+    with pytest.warns(UserWarning, match=advice):
+        from_gymnasium(source)
+
+
+def test_frozen_statistics_need_no_warning(recwarn):
+    env = wrappers.NormalizeObservation(Counter())
+    env.update_running_mean = False
+    from_gymnasium(env)
+    assert not recwarn
