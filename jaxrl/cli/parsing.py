@@ -6,10 +6,16 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from jaxrl.core import names
+from jaxrl.core.files import absolute
 
 
 class UsageError(Exception):
     """Bad input on the command line."""
+
+
+def fixed_path(text: str) -> str:
+    """The type of a path that is used after an environment is made, which may change the working directory."""
+    return text and str(absolute(text))
 
 
 class Parser(argparse.ArgumentParser):

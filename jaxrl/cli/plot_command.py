@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jaxrl import training
 from jaxrl.cli.parsing import Parser
 from jaxrl.core import extras
+from jaxrl.core.files import absolute
 
 _DESCRIPTION = """Draw learning curves. Runs that differ only in their seeds make one line, their interquartile mean,
 in a band of its 95 percent interval."""
@@ -17,6 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--skills", action="store_true", help="Draw the paths of one DADS run's skills instead.")
     parser.add_argument("--out", default="curves.png", metavar="FILE", help="A .png, .svg or .pdf file. [curves.png]")
     given = parser.parse(arguments)
+    out = absolute(given["out"])
     figure = extras.load("matplotlib.figure", extra="plot").Figure(figsize=(7, 4), layout="constrained")
     if not given["skills"]:
         training.plot(*given["folders"], metric=given["metric"], ax=figure.subplots())
@@ -25,6 +27,6 @@ def main(arguments: Sequence[str]) -> int:
     else:
         policy = training.load_policy(given["folders"][0])
         training.plot_skills(policy, training.load(given["folders"][0]).env, ax=figure.subplots())
-    figure.savefig(given["out"], dpi=150)
+    figure.savefig(out, dpi=150)
     print(f"Wrote {given['out']}.")
     return 0

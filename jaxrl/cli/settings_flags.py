@@ -10,7 +10,7 @@ import jax
 
 from jaxrl import presets
 from jaxrl.agents import AGENTS, notation
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
@@ -52,7 +52,9 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
     parser.add_argument("algorithm", help=f"One of {', '.join(AGENTS)}. Name one before --help to see its flags.")
     parser.add_argument(source[0], help=source[1])
     parser.add_argument("--config", metavar="FILE", help="A TOML or JSON file of settings.")
-    parser.add_argument("--out", metavar="DIR", help="A folder to save in. The same command again resumes from it.")
+    parser.add_argument(
+        "--out", metavar="DIR", type=fixed_path, help="A folder to save in. The same command again resumes from it."
+    )
     parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
 
     known, defaults = RUN_SETTINGS, dict(RUN_DEFAULTS)

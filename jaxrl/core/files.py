@@ -1,12 +1,26 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""Paths, and writing a file so that a crash leaves either the old one or the new one."""
 
 import contextlib
+import itertools
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 UNFINISHED = ".unfinished"
+_LONGEST_NAME = 255
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """A user's path, which stays the same place if an environment or a callback changes the working directory."""
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def unused(path: Path) -> Path:
+    """`path`, with a number after it if it is taken."""
+    numbered = (path.with_name(f"{path.name}-{number}") for number in itertools.count(2))
+    return next(option for option in itertools.chain([path], numbered) if not option.exists())
 
 
 @contextlib.contextmanager
@@ -15,7 +29,9 @@ def replacing(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
     if path.is_dir():
         raise ValueError(f"{path} is a folder; give a file's name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(path.name + UNFINISHED)
+    name = os.fsencode(path.name)
+    has_room = len(name) + len(UNFINISHED) <= _LONGEST_NAME
+    draft = path.with_name(f"{path.name if has_room else zlib.crc32(name)}{UNFINISHED}")
     try:
         with open(draft, mode, **({} if "b" in mode else {"encoding": "utf-8", "newline": ""})) as file:  # type: ignore[call-overload]
             yield file

@@ -43,7 +43,7 @@ def load(
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     options = Options(limit=limit, policy_id=policy_id, max_bytes=checks.count("max_bytes", max_bytes))
     parts, lines = [], []
-    for source in _sources(Path(path).expanduser()):
+    for source in _sources(Path(os.path.expanduser(path))):
         with blamed(source):
             if minari.holds(source):
                 parts.append(minari.read(source, options))
@@ -75,7 +75,7 @@ def save(path: str | os.PathLike[str], data: Any, *, format: str | None = None, 
             Minari folder.
         overwrite: Replace a file, or a Minari data set, that is there.
     """
-    path, data = Path(path).expanduser(), as_dataset("data", data)
+    path, data = Path(os.path.expanduser(path)), as_dataset("data", data)
     if format is None and (format := _SUFFIXES.get(path.suffix.lower())) is None:
         raise ValueError(f"cannot tell a format from {path.name!r}; end it in .npz or .json, or pass format=.")
     write = names.look_up("format", format, _WRITERS)
@@ -84,8 +84,14 @@ def save(path: str | os.PathLike[str], data: Any, *, format: str | None = None, 
     write(path, data)
 
 
+def _matches(pattern: Path) -> list[Path]:
+    """The part of a glob that names a folder as it stands is no pattern, whatever brackets it has."""
+    root = next((parent for parent in pattern.parents if parent.is_dir()), Path(pattern.anchor))
+    return [root / match for match in glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)]
+
+
 def _sources(path: Path) -> list[Path]:
-    matches = [path] if path.exists() else [Path(match) for match in glob.glob(str(path), recursive=True)]
+    matches = [path] if path.exists() else _matches(path)
     found: set[Path] = set()
     for match in matches:
         if match.is_dir() and not minari.holds(match):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,9 +9,10 @@ import jax.numpy as jnp
 
 from jaxrl.core import extras, spaces
 from jaxrl.core.arrays import select
-from jaxrl.core.files import replacing
+from jaxrl.core.files import absolute, replacing
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
+from jaxrl.training.saving.folder import check_not_a_runs_own
 
 
 def export(
@@ -34,6 +34,7 @@ def export(
         spec: The environment's, for a policy of your own that has no `spec`.
     """
     extras.load("flatbuffers", extra="export")
+    check_not_a_runs_own(path := absolute(path))
     spec = spec or getattr(policy, "spec", None)
     if spec is None or not hasattr(policy, "act"):
         raise TypeError("export needs a policy, such as result.policy; for one of your own, pass spec=env.spec too.")
@@ -65,5 +66,5 @@ def export(
     context = batched((tuple(memory), jnp.zeros(1, bool), jnp.zeros(1, jnp.float32)))
     arguments = (obs, *context, jax.ShapeDtypeStruct((), jnp.uint32)) if memory else (obs,)
     exported = jax.export.export(jax.jit(with_memory if memory else without_memory), platforms=platforms)(*arguments)
-    with replacing(Path(path).expanduser(), "wb") as file:
+    with replacing(path, "wb") as file:
         file.write(exported.serialize())

@@ -21,6 +21,9 @@ class History:
     Args:
         rows: Those of the run so far.
         unfinished: What `unfinished` gave at that point.
+
+    Attributes:
+        lacks_rows: `rows` ended before the last row that `unfinished` knows of.
     """
 
     def __init__(self, rows: Iterable[Entry] = (), unfinished: dict[str, Any] | None = None) -> None:
@@ -29,6 +32,7 @@ class History:
         self._appended, self._group = 0, 1
         for row in rows:
             self._append(row)
+        self.lacks_rows = bool(unfinished and self.last["step"] < float(unfinished["last"]["step"]))
         if unfinished and self.last["step"] > float(unfinished["last"]["step"]):
             unfinished = None  # That row has been closed since, at the same step.
         if unfinished:  # Also if the rows have been lost.

@@ -28,7 +28,7 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
     """
     run = RunFolder(folder)
     if (run.path / sweep_folder.SWEEP).exists():
-        return _load_sweep(run.path, agent, env, custom)
+        return _load_sweep(run.as_given(), agent, env, custom)
     saved = run.settings()
     agent = settings.agent_from(saved, run.path, agent, custom)
     if "offline" not in saved["record"] or env is not None or settings.can_make(saved):
@@ -73,7 +73,7 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
         history=history.columns(),
         state=checkpoint and checkpoint.state,
         settings=saved,
-        folder=run.path,
+        folder=run.as_given(),
     )
 
 
@@ -87,10 +87,11 @@ def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any
         raise ValueError(f"the grid of {folder} has code of your own; call sweep again with it, or load one member.")
     axes = {name: tuple(notation.read(name, value) for value in axis) for name, axis in stored.items()}
     members, errors = [], []
-    for path, (*point, _) in zip(sweep_folder.members(folder, stored), itertools.product(*axes.values()), strict=True):
-        if not (path / SETTINGS).exists():
+    runs = [RunFolder(path) for path in sweep_folder.members(folder, stored)]
+    for run, (*point, _) in zip(runs, itertools.product(*axes.values()), strict=True):
+        if not ((path := run.path) / SETTINGS).exists():
             raise ValueError(f"the sweep has not begun {path}; resume it, or load one member.")
-        saved = (run := RunFolder(path)).settings()
+        saved = run.settings()
         env = settings.env_from(saved, path, env)
         own = settings.agent_from(saved, path, agent and agent.replace(**dict(zip(axes, point, strict=False))), custom)
         members.append(_result(run, saved, own, env, with_state=False))

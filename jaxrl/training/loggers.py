@@ -31,7 +31,9 @@ class TensorBoard:
 
     def open(self, settings: Mapping[str, Any], step: int) -> None:
         writers = extras.load("tensorboard.summary.writer.event_file_writer", extra="tensorboard")
-        self._writer = writers.EventFileWriter(self._folder, flush_secs=5)
+        # The writer opens its file by name each time, so a relative path would follow the working directory.
+        folder = self._folder if "://" in self._folder else os.path.abspath(self._folder)
+        self._writer = writers.EventFileWriter(folder, flush_secs=5)
         # This makes TensorBoard drop what an earlier process logged after its last checkpoint.
         self._write(step + 1, session_log={"status": self._events.SessionLog.START})
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jaxrl.core.files import absolute
 from jaxrl.training import plots
 from jaxrl.training.results import Result
 from jaxrl.training.saving.folder import SETTINGS, RunFolder
@@ -28,7 +29,7 @@ def plot(*sources: Result | SweepResult | str | os.PathLike[str], metric: str | 
             curves += source._curves()
         elif isinstance(source, Result):
             curves.append(plots.Curve(settings=source.settings, history=source.history))
-        elif not (found := list(_runs_in(Path(source).expanduser()))):
+        elif not (found := list(_runs_in(absolute(source)))):
             raise ValueError(f"{source} holds no run.")
         else:
             folders |= {path.resolve(): RunFolder(path) for path in found}

@@ -178,7 +178,7 @@ class Run:
             history=self.history.columns(),
             state=self.state,
             settings=self.settings,
-            folder=self.folder.path if self.folder else None,
+            folder=self.folder.as_given() if self.folder else None,
         )
 
     def _follow_leader(self) -> None:

@@ -70,7 +70,7 @@ def sweep(
         has_folder=out is not None,
     )
     axes = _axes(agent, grid or {}, seeds)
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else Path(os.path.expanduser(out))
     outs = itertools.repeat(None) if folder is None else sweep_folder.members(folder, sweep_folder.written_axes(axes))
     runs = [
         Run(_changed(agent, dict(zip(axes, point, strict=False))), plan, seed=seed, out=out, is_member=True)
@@ -89,7 +89,7 @@ def sweep(
 
     with signals.deferred(enabled=folder is not None) as held, contextlib.ExitStack() as stack:
         if folder is not None:
-            stack.enter_context(sweep_folder.owned(folder, sweep_folder.written_axes(axes)))
+            stack.enter_context(sweep_folder.owned(folder.absolute(), sweep_folder.written_axes(axes)))
         title = f"{type(agent).__name__} x {len(runs)}"
         show = stack.enter_context(progress_bar(title, sum(run.total for run in runs), enabled=progress))
         for group in [[run] for run in runs] if isinstance(env, PythonEnv) else groups.values():

@@ -4,14 +4,13 @@ import contextlib
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import jax
 import numpy as np
 
 from jaxrl.core import checks, extras, names
-from jaxrl.core.files import replacing
+from jaxrl.core.files import absolute, replacing
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs import registry, rendering
 from jaxrl.envs.adapters import atari
@@ -41,8 +40,8 @@ def record_video(
         render: From a JAX environment's state, or a Python one's observation, to an [H, W, 3] array of bytes. By
             default a JAX environment's `render(state)` is used, or a Python one's `render()`.
     """
+    file, fps = absolute(path), checks.count("fps", fps)
     check_policy(policy, env)
-    file, fps = Path(path).expanduser(), checks.count("fps", fps)
     codec = names.look_up("video format", file.suffix.lower(), _CODECS)
     extras.load("av" if codec else "PIL", extra="video")
     play: Any = _host_frames if isinstance(env, PythonEnv) else _jax_frames

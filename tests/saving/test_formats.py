@@ -11,9 +11,9 @@ import pytest
 import jaxrl
 from jaxrl.agents import ALGORITHMS
 from jaxrl.envs import wrappers
-from jaxrl.training.saving import files
+from jaxrl.training.saving import archive, files, naming
 from jaxrl.training.saving.describing import describe
-from tests.helpers import close
+from tests.helpers import assert_identical, close
 from tests.saving.write_format import OFFLINE, RUNS, behaviour
 
 FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]
@@ -72,3 +72,19 @@ def test_a_field_that_is_newer_than_a_folder_had_its_default_there(tmp_path):
     assert (result.agent, result.env.task) == (RUNS["dqn"][0], jaxrl.envs.CartPole())
     with pytest.raises(ValueError, match=r"dt is 0\.02 there, but 0\.5 here"):
         jaxrl.load(folder, env=result.env.replace(task=jaxrl.envs.CartPole(dt=0.5)))
+
+
+def test_a_run_loads_whether_x64_is_on_or_off(tmp_path):
+    expected = json.loads((FORMATS[0] / "expected.json").read_text())["ppo"]
+    obs = np.array(expected["obs"])
+    with jax.enable_x64():
+        saved = jaxrl.load(FORMATS[0] / "ppo")
+        for policy in (saved.policy, jaxrl.load_policy(FORMATS[0] / "ppo")):
+            close(policy(obs), np.array(expected["actions"]), 1e-4)
+        arrays = naming.flatten(saved.state)
+        assert any(array.dtype.itemsize == 8 for array in arrays.values())
+        folder = shutil.copytree(FORMATS[0] / "ppo", tmp_path / "run")
+        notes = archive.read(folder / "checkpoints/64")[1]
+        shutil.rmtree(folder / "checkpoints")
+        archive.write(folder / "checkpoints/64", arrays, notes)
+    assert_identical(jaxrl.load(folder).state, jaxrl.load(FORMATS[0] / "ppo").state)

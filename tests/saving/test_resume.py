@@ -26,15 +26,9 @@ from tests.agents.cases import CASES, PRIORITIZED, over
 from tests.helpers import KEY, assert_identical, contents, differ, stop_at
 from tests.host import python_envs
 from tests.host.python_envs import Counter, Walk
+from tests.saving.small_run import AGENT, ENV, shared, train
 
 EVERY_AGENT = PRIORITIZED | {name: CASES[name] for name in ("ppo", "appo")}
-AGENT = jaxrl.DQN(hidden=(4,), warmup_steps=10, buffer_size=50, batch_size=4, normalize_observations=True)
-ENV = jaxrl.make("CartPole-v1")
-shared = pytest.mark.xdist_group("saving")
-
-
-def train(out, agent=AGENT, env=ENV, **options):
-    return jaxrl.train(agent, env, out=out, **{"steps": 100, "log_every": 20} | options)
 
 
 def logged_steps(folder):

@@ -16,10 +16,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.dtypes import canonicalize_dtype
 
 from jaxrl.core.files import UNFINISHED, sync
 from jaxrl.core.types import Array
-from jaxrl.training.saving import files
+from jaxrl.training.saving import files, orbax_io
 from jaxrl.training.saving.files import Damaged
 
 _PART_BYTES = 2**26
@@ -29,7 +30,7 @@ _MANIFEST = "manifest.json"
 
 
 def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> None:
-    """Store the arrays, and notes that JSON can hold."""
+    """Store the arrays, and notes that JSON can hold. The folder appears only once they have all been read back."""
     draft = folder.with_name(folder.name + UNFINISHED)
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -40,11 +41,15 @@ def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> N
             if (free := shutil.disk_usage(draft).free) < sum(piece.nbytes for _, piece in part.values()) + _SLACK_BYTES:
                 raise OSError(f"cannot write {folder}: the disk has only {free / 1e6:,.1f} MB left.")
             try:
-                _checkpointer().save((draft / str(index)).resolve(), {name: piece for name, (_, piece) in part.items()})
+                orbax_io.save(draft / str(index), {name: piece for name, (_, piece) in part.items()})
             except ValueError as error:  # How TensorStore reports a write that failed.
                 _clear_when_quiet(draft)
                 raise OSError(f"cannot write {folder}: {str(error).split(' [')[0]}") from error
             listing.append({name: [start, _checksum(piece)] for name, (start, piece) in part.items()})
+            try:
+                _read_part(draft, index, listing[-1])
+            except Damaged as error:
+                raise OSError(f"cannot write {folder}: what was written cannot be read back.") from error
         forms = {name: [str(array.dtype), array.shape] for name, array in arrays.items()}
         manifest = {"arrays": forms, "parts": listing, "notes": notes}
         files.write_document(draft / _MANIFEST, manifest | {"checksum": zlib.crc32(json.dumps(manifest).encode())})
@@ -68,13 +73,14 @@ def read(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     arrays: dict[str, Array] = {}
     for index, listed in enumerate(manifest["parts"]):
         for name, piece in _read_part(folder, index, listed).items():
-            shape = tuple(manifest["arrays"][name][1])
+            shape, piece = tuple(manifest["arrays"][name][1]), piece.astype(canonicalize_dtype(piece.dtype), copy=False)
             if piece.shape == shape:
                 arrays[name] = jnp.array(piece)
             else:
                 whole = arrays.pop(name) if name in arrays else jnp.zeros(shape, piece.dtype)
                 arrays[name] = _put(whole, piece, listed[name][0]).block_until_ready()
-    empty = {name: jnp.zeros(shape, dtype) for name, (dtype, shape) in manifest["arrays"].items() if 0 in shape}
+    forms = manifest["arrays"].items()
+    empty = {name: jnp.zeros(shape, canonicalize_dtype(dtype)) for name, (dtype, shape) in forms if 0 in shape}
     return arrays | empty, manifest["notes"]
 
 
@@ -88,11 +94,8 @@ def _clear_when_quiet(draft: Path) -> None:
 
 
 def _read_part(folder: Path, index: int, listed: dict[str, Any]) -> dict[str, np.ndarray]:
-    from orbax.checkpoint import RestoreArgs
-
     try:
-        as_numpy = {name: RestoreArgs(restore_type=np.ndarray) for name in listed}
-        pieces = _checkpointer().restore((folder / str(index)).resolve(), restore_args=as_numpy)
+        pieces = orbax_io.restore(folder / str(index), listed)
         is_sound = all(_checksum(pieces[name]) == checksum for name, (_, checksum) in listed.items())
     except (MemoryError, PermissionError):
         raise
@@ -130,11 +133,3 @@ def _put(whole: Array, piece: Array, start: int) -> Array:
 
 def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data)
-
-
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # It takes a second, which a run without a folder is spared.
-
-    # In a run over several processes only this one writes, so Orbax must not wait for the others.
-    alone = ocp.options.MultiprocessingOptions(primary_host=jax.process_index(), active_processes={jax.process_index()})
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(multiprocessing_options=alone), multiprocessing_options=alone)

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.files import UNFINISHED, replacing, sync
+from jaxrl.core.files import UNFINISHED, absolute, replacing, sync, unused
 from jaxrl.core.types import PyTree
 from jaxrl.training.history import Entry, History
 from jaxrl.training.saving import archive, files, metrics, naming, settings
@@ -24,7 +24,17 @@ from jaxrl.training.saving.sweep_folder import SWEEP
 from jaxrl.training.state import RunState
 
 SETTINGS = "settings.json"
+_METRICS, _CHECKPOINTS = "metrics.csv", "checkpoints"
 _CHECKPOINTS_KEPT = 2
+
+
+def check_not_a_runs_own(path: Path) -> None:
+    """Refuse to write over a file that a run or a sweep keeps."""
+    place = path.parent.resolve() / path.name
+    own = (SETTINGS, SWEEP, _METRICS, _CHECKPOINTS, "policy.npz", "best.npz")
+    for entry in (place, *place.parents):
+        if entry.name.lower() in own and any((entry.parent / name).is_file() for name in (SETTINGS, SWEEP)):
+            raise ValueError(f"{path} belongs to the saved run in {entry.parent}; choose a name such as policy.jax.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,8 +57,15 @@ class SavedPolicy:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
-        self._metrics, self._checkpoints = self.path / "metrics.csv", self.path / "checkpoints"
+        self.path, self._given = absolute(path), Path(os.path.expanduser(path))
+        self._metrics, self._checkpoints = self.path / _METRICS, self.path / _CHECKPOINTS
+
+    def as_given(self) -> Path:
+        """The path as the user wrote it, if that still leads here."""
+        with contextlib.suppress(FileNotFoundError):  # The working directory has been deleted.
+            if self._given.absolute() == self.path:
+                return self._given
+        return self.path
 
     def settings(self) -> Table:
         if (self.path / SWEEP).exists():
@@ -80,6 +97,8 @@ class RunFolder:
             for problem in problems:
                 warnings.warn(f"{problem}; using the one at step {step:,}.", stacklevel=2)
             history = History(metrics.read(self._metrics, until=step), notes["history"])
+            if self._metrics.exists() and history.lacks_rows:
+                warnings.warn(f"{self._metrics} has lost its last rows, up to step {step:,}.", stacklevel=2)
             return Checkpoint(state=naming.unflatten(form, arrays, path), history=history, horizon=notes["horizon"])
         if problems:
             raise Damaged(f"{'; '.join(problems)}; there is no earlier one.")
@@ -140,8 +159,7 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Clear the way to go on from a step. Later checkpoints are damaged ones, which are kept aside."""
         for later in (later for later in self.checkpoint_steps() if later > step):
-            shutil.rmtree(aside := self._checkpoints / f"{later}.damaged", ignore_errors=True)
-            (self._checkpoints / str(later)).rename(aside)
+            (self._checkpoints / str(later)).rename(unused(self._checkpoints / f"{later}.damaged"))
         for leftover in self._checkpoints.glob(f"*{UNFINISHED}"):
             shutil.rmtree(leftover)
         metrics.cut(self._metrics, step)

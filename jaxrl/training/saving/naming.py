@@ -34,16 +34,17 @@ def flatten(tree: PyTree) -> dict[str, Array]:
 
 
 def unflatten(form: PyTree, arrays: Mapping[str, Any], source: object) -> PyTree:
-    """A pytree like `form`, which need only hold shapes."""
+    """A pytree like `form`, which need only hold shapes. Arrays take the width that JAX's x64 mode now gives."""
     expected = jax.eval_shape(flatten, form)
     absent = (_ZERO_IF_ABSENT & expected.keys()) - arrays.keys()
     arrays = {**arrays, **{name: jnp.zeros_like(expected[name]) for name in absent}}
     for name in sorted(expected.keys() | arrays.keys()):
         found, needed = (_outline(side.get(name)) for side in (arrays, expected))
-        if found != needed:
+        if found.replace("64[", "32[") != needed.replace("64[", "32["):
             raise ValueError(f"{source} has {found} for {name}, but this agent and environment need {needed}.")
     structure: Any = jax.tree.structure(form)
-    return structure.unflatten(decode(jnp.asarray(arrays[name])) for name, _, _, decode in _entries(form))
+    leaves = (decode(jnp.asarray(arrays[name], expected[name].dtype)) for name, _, _, decode in _entries(form))
+    return structure.unflatten(leaves)
 
 
 def _outline(array: Any) -> str:
