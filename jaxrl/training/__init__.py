@@ -5,6 +5,7 @@ from jaxrl.training.evaluation import Evaluation, evaluate
 from jaxrl.training.experiment import train
 from jaxrl.training.exporting import export
 from jaxrl.training.faults import TrainingError
+from jaxrl.training.interruption import last_interrupted
 from jaxrl.training.loading import load, load_policy
 from jaxrl.training.loggers import Logger, TensorBoard
 from jaxrl.training.loop import run, start
@@ -30,6 +31,7 @@ __all__ = [
     "adapt",
     "evaluate",
     "export",
+    "last_interrupted",
     "load",
     "load_policy",
     "plot",

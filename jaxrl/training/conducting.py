@@ -37,13 +37,15 @@ def conduct(runs: Sequence[Run], driving: Driving, signals: Signals, show: Calla
                 is_hopeless = signals.is_urgent or leg.is_saving or isinstance(error, TrainingError)
                 if driver.is_sound and not is_hopeless and not runs[0].hosts.are_several:
                     leg.save()
+                is_interrupted = isinstance(error, KeyboardInterrupt) or signals.received is not None
+                if driver.is_sound and is_interrupted and not runs[0].keeps_checkpoints:
+                    leg.hand_back()
                 raise
             leg.save()
-            for slot, run in cohort.items():
-                run.policy = run.agent.policy(driver.learner(slot), explore=False)
-                run.state = driver.state(slot) if ahead or driver.is_single else None
+            leg.hand_back()
         if leg.was_stopped:
             return
+        del driver, leg  # Their states must make room for the next cohort's.
 
 
 class _Leg:
@@ -87,6 +89,12 @@ class _Leg:
             run.save(functools.partial(self._driver.state, slot))
         self.is_saving = False
         self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
+
+    def hand_back(self) -> None:
+        """Give the runs their policies, and a single one its state."""
+        for slot, run in self._cohort.items():
+            run.policy = run.agent.policy(self._driver.learner(slot), explore=False)
+            run.state = self._driver.state(slot) if self._driver.is_single else None
 
     def _close_rows(self, warm: int) -> None:
         """Each run decides for itself, since a crash may have come between two runs' rows."""

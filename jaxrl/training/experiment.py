@@ -11,7 +11,7 @@ from jaxrl.agents import APPO
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training import loop, sharding, signals
+from jaxrl.training import interruption, loop, sharding, signals
 from jaxrl.training.conducting import Driving, conduct
 from jaxrl.training.drivers import compiled, host, sharded
 from jaxrl.training.faults import TrainingError
@@ -65,6 +65,7 @@ def train(
 
     Raises:
         TrainingError: An observation, an action, a reward, a metric or a weight became NaN or infinite.
+        KeyboardInterrupt: Without `out`, `last_interrupted` then has the result so far.
     """
     plan = Plan(
         env=env,
@@ -90,7 +91,8 @@ def train(
 def finish(run: Run, driving: Driving, progress: bool) -> Result:
     """Take one run to its end, with a bar."""
     with (
-        signals.deferred(enabled=run.keeps_checkpoints or run.hosts.are_several) as held,
+        interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
+        signals.deferred(saves=run.keeps_checkpoints or run.hosts.are_several) as held,
         run.opened(),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.hosts.is_leader and not run.is_finished

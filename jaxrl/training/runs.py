@@ -162,6 +162,13 @@ class Run:
                 )
         self._saved_step = self.step
 
+    def saved_state(self) -> RunState:
+        """Read again the checkpoint at this step."""
+        checkpoint = self.folder and self.folder.latest(self.plan.form(self.agent))
+        if checkpoint is None or checkpoint.state.steps != self.step:
+            raise OSError(f"the checkpoint at step {self.step:,} has gone from under the run; start it again.")
+        return checkpoint.state
+
     def fail(self, error: TrainingError) -> None:
         self.error = error
         self.settings["record"]["diverged"] = [error.quantity, error.step]

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until a checkpoint is written and everything is closed."""
+"""Putting off Ctrl-C and SIGTERM until the state is safe and everything is closed."""
 
 import contextlib
 import logging
@@ -6,6 +6,9 @@ import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+_SAVING = "stopping after a checkpoint; Ctrl-C stops without one."
+_STOPPING = "stopping after this iteration; Ctrl-C again stops at once."
 
 
 class _Unwind(BaseException):
@@ -15,7 +18,8 @@ class _Unwind(BaseException):
 class Signals:
     """A signal stops the program at once, except within `held`. A second Ctrl-C does so even there."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, saves: bool = True) -> None:
+        self._saves = saves
         self.received: int | None = None
         self.is_urgent = self._is_held = self._is_own = False
 
@@ -43,15 +47,19 @@ class Signals:
         if not is_repeat:
             # Ctrl-C may have ended whatever read the output, and an error here would strike in mid-chunk.
             with contextlib.suppress(OSError, RuntimeError):
-                logging.getLogger("jaxrl").warning("stopping after a checkpoint; Ctrl-C stops without one.")
+                logging.getLogger("jaxrl").warning(_SAVING if self._saves else _STOPPING)
 
 
 @contextlib.contextmanager
-def deferred(*, enabled: bool) -> Iterator[Signals]:
-    """A signal that comes within the block goes to its usual handler once the block has been left."""
-    signals, usual = Signals(), {}
-    if enabled and threading.current_thread() is threading.main_thread():
+def deferred(*, saves: bool) -> Iterator[Signals]:
+    """A signal that comes within the block goes to its usual handler once the block has been left.
+
+    A run that `saves` nothing has use only for a Ctrl-C that raises `KeyboardInterrupt`, which its program may outlive.
+    """
+    signals, usual = Signals(saves=saves), {}
+    if threading.current_thread() is threading.main_thread():
         numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) not in (signal.SIG_IGN, None)]
+        numbers = [n for n in numbers if saves or signal.getsignal(n) is signal.default_int_handler]
         usual = {number: signal.signal(number, signals.handle) for number in numbers}
     try:
         with contextlib.suppress(_Unwind):

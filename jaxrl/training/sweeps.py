@@ -19,7 +19,7 @@ from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training import forms, loop, signals
+from jaxrl.training import forms, interruption, loop, signals
 from jaxrl.training.conducting import conduct
 from jaxrl.training.drivers import batched, host
 from jaxrl.training.faults import TrainingError
@@ -87,22 +87,32 @@ def sweep(
         done = sum(run.total if run.error else min(run.step, run.total) for run in runs)
         show(done, float(np.mean(returns)) if returns else math.nan)
 
-    with signals.deferred(enabled=folder is not None) as held, contextlib.ExitStack() as stack:
+    def result() -> SweepResult:
+        return SweepResult(axes=axes, _members=[run.result() for run in runs], _errors=[run.error for run in runs])
+
+    with (
+        interruption.keeping(lambda: None if folder or all(run.policy is None for run in runs) else result()),
+        signals.deferred(saves=folder is not None) as held,
+        contextlib.ExitStack() as stack,
+    ):
         if folder is not None:
             stack.enter_context(sweep_folder.owned(folder.absolute(), sweep_folder.written_axes(axes)))
         title = f"{type(agent).__name__} x {len(runs)}"
         show = stack.enter_context(progress_bar(title, sum(run.total for run in runs), enabled=progress))
         for group in [[run] for run in runs] if isinstance(env, PythonEnv) else groups.values():
             _finish(group, held, report)
-    return SweepResult(axes=axes, _members=[run.result() for run in runs], _errors=[run.error for run in runs])
+    return result()
 
 
 def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
+    is_batched = not isinstance(group[0].plan.env, PythonEnv)
     with contextlib.ExitStack() as stack:
         for run in group:
             stack.enter_context(run.opened())
+            if is_batched:
+                run.state = None  # All of them might not fit on one device. The driver reads each onto its own.
         try:
-            conduct(group, host.driving if isinstance(group[0].plan.env, PythonEnv) else batched.driving, held, show)
+            conduct(group, batched.driving if is_batched else host.driving, held, show)
         except TrainingError as error:
             group[0].fail(error)
     for run in group:

@@ -36,14 +36,14 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     footprint.check_fits(what, sharing_memory * footprint.size_of(forms.state(first.agent, env)))
 
     agents = _stacked(mesh, [strongly_typed(run.agent) for run in slots])
-    if first.state is None:
+    for run in slots:
+        run.policy = None
+    if first.step == 0:
         keys = _stacked(mesh, [key_from(run.seed) for run in slots])
         horizon, warmup, _ = loop.beginning(first.agent, env, first.plan.steps, None)
         states = hastily(_start, "warmup", "mesh")(keys, agents, env, horizon, warmup, mesh)
     else:
-        states = _stacked(mesh, [run.state for run in slots])
-    for run in slots:
-        run.state = run.policy = None
+        states = _restored(mesh, slots)
     yield _Batched(states, agents, env, mesh)
 
 
@@ -94,6 +94,23 @@ def _stacked(mesh: Mesh, trees: list[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: jax.device_put(jnp.stack(jax.device_put(leaves, home)), sharding), *trees)
 
 
+def _restored(mesh: Mesh, slots: list[Run]) -> RunState:
+    """From the runs' checkpoints. A device holds its share, and one more state while that is put in its slot."""
+    each, sharding = len(slots) // mesh.size, NamedSharding(mesh, _SPLIT)
+    form, shares = slots[0].plan.form(slots[0].agent), []
+    for number, device in enumerate(mesh.devices):
+        with jax.default_device(device):
+            share = jax.device_put(jax.tree.map(lambda x: jnp.zeros((each, *x.shape), x.dtype), form), device)
+            for index, run in enumerate(slots[number * each : (number + 1) * each]):
+                share = jax.block_until_ready(_put(share, run.saved_state(), index))
+        shares.append(share)
+
+    def joined(*parts: jax.Array) -> jax.Array:
+        return jax.make_array_from_single_device_arrays((len(slots), *parts[0].shape[1:]), sharding, parts)
+
+    return jax.tree.map(joined, *shares)
+
+
 def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) -> Callable[..., Any]:
     batched = jax.vmap(function, in_axes=[0 if spec == _SPLIT else None for spec in specs])
     return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
@@ -107,6 +124,11 @@ def _start(keys: Key, agents: Any, env: Any, horizon: float, warmup: int, mesh: 
 def _advance(agents: Any, env: Any, state: RunState, iterations: int, mesh: Mesh) -> Any:
     advance = functools.partial(loop.advance, rows=MOST_ITERATIONS)
     return _over_runs(advance, mesh, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(agents, env, state, iterations)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _put(share: RunState, state: RunState, index: int) -> RunState:
+    return jax.tree.map(lambda slots, x: slots.at[index].set(x), share, state)
 
 
 @jax.jit

@@ -1,0 +1,32 @@
+"""Keeping what a run without a folder had learned when Ctrl-C ended it."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from jaxrl.training.results import Result
+from jaxrl.training.sweep_results import SweepResult
+
+_HOW_TO_GET_IT = "jaxrl.last_interrupted() returns the result so far, until the next run begins."
+_kept: list[Result | SweepResult] = []
+
+
+def last_interrupted() -> Result | SweepResult:
+    """The result so far of the `train`, `train_offline` or `sweep` without `out` that Ctrl-C has just ended.
+
+    It is kept until the next run begins, which needs its memory.
+    """
+    if not _kept:
+        raise ValueError("Ctrl-C did not end the latest run, or it had no policy yet; with out=, use jaxrl.load.")
+    return _kept[-1]
+
+
+@contextlib.contextmanager
+def keeping(result_so_far: Callable[[], Result | SweepResult | None]) -> Iterator[None]:
+    _kept.clear()
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        if (result := result_so_far()) is not None:
+            _kept[:] = [result]
+            interrupt.add_note(_HOW_TO_GET_IT)
+        raise
