@@ -57,6 +57,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(command: str, arguments: Sequence[str]) -> int:
     module = importlib.import_module(f"jaxrl.cli.{command.replace('-', '_')}_command")
+    from jax.errors import JaxRuntimeError
+
     from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
     from jaxrl.training import TrainingError
 
@@ -77,6 +79,11 @@ def _run(command: str, arguments: Sequence[str]) -> int:
             print(f"jaxrl: {error}", file=sys.stderr)
         else:  # Settings that do not fit each other are found while the loop is traced, so they come from anywhere.
             raise UsageError(error) from None
+        return 1
+    except (MemoryError, JaxRuntimeError) as error:
+        if isinstance(error, JaxRuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        print(f"jaxrl: out of memory; lower --buffer-size, --batch-size or --num-envs. {error}", file=sys.stderr)
         return 1
     finally:
         logger.removeHandler(notices)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.agents import notation
+from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import Parser
 from jaxrl.envs.registry import Env, make
 from jaxrl.training.saving import settings
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str]) -> int:
     if given["video"]:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
         training.record_video(policy, env, given["video"], seed=seed)
-    score = training.evaluate(policy, env, episodes=notation.read("episodes", given["episodes"]), seed=seed)
+    score = evaluating.evaluate(policy, env, episodes=notation.read("episodes", given["episodes"]), seed=seed)
 
     if given["json"]:
         summary = {"mean_return": score.mean_return, "std_return": score.returns.std(), "episodes": len(score.returns)}

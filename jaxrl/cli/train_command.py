@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from jaxrl import data, training
+from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for
 from jaxrl.presets.config import chosen_settings
@@ -45,10 +46,10 @@ def main(arguments: Sequence[str]) -> int:
     if jax.process_index():
         return 0
     episodes, seed = config.options["eval_episodes"], config.options["seed"]
-    score = training.evaluate(result.policy, config.env, episodes=episodes, seed=seed)
+    score = evaluating.after_training(result.policy, config.env, episodes=episodes, seed=seed, progress=progress)
     print(
-        f"{type(config.agent).__name__} on {task}: mean return {score.mean_return:.1f} over {episodes} episodes, "
-        f"after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
+        f"{type(config.agent).__name__} on {task}: mean return {score.mean_return:.1f} over {len(score.returns)} "
+        f"episodes, after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
     )
     return 0
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jaxrl import data, envs, training
 from jaxrl.agents import AGENTS, notation
+from jaxrl.cli import evaluating
 from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
 from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
 from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
@@ -45,7 +46,9 @@ def main(arguments: Sequence[str]) -> int:
     result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
     found = [f"{name} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
     if env:
-        score = training.evaluate(result.policy, env, episodes=options["eval_episodes"], seed=options["seed"])
+        score = evaluating.after_training(
+            result.policy, env, episodes=options["eval_episodes"], seed=options["seed"], progress=progress
+        )
         found.append(f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes")
     print(f"{type(agent).__name__} on {episodes}, after {result.steps:,} steps: {', '.join(found)}.")
     return 0

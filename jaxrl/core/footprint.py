@@ -1,15 +1,30 @@
-"""Refusing a state that cannot fit, before it is allocated."""
+"""Refusing what cannot fit in memory, before it is allocated."""
 
 import contextlib
+import functools
 import math
+import mmap
 import os
-from pathlib import Path
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 
 from jaxrl.core.types import PyTree
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+Result = TypeVar("Result")
+
+_PROCESS, _GROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_SPARE_BYTES = 2**26  # For what a call allocates besides XLA's buffers, such as its threads' stacks.
+_ADVICE = "lower buffer_size, batch_size, num_envs or the networks' sizes"
+
+
+class _Limit(NamedTuple):
+    name: str
+    size: float
+    used: int
 
 
 def size_of(tree: PyTree) -> int:
@@ -19,18 +34,79 @@ def size_of(tree: PyTree) -> int:
 
 def check_fits(what: str, size: int) -> None:
     if size > (room := capacity()):
-        raise ValueError(f"{what} takes {size / 1e9:,.1f} GB, but the device has {room / 1e9:,.1f} GB; use less.")
+        name = min(_limits(), key=lambda limit: limit.size).name
+        raise ValueError(f"{what} takes {size / 1e9:,.1f} GB, but {name} has {room / 1e9:,.1f} GB; use less.")
 
 
 def capacity() -> float:
-    """All the bytes of the default device, used or not; infinite if that is unknown."""
+    """All the bytes of the default device that this process may have, used or not; infinite if that is unknown."""
+    return min(limit.size for limit in _limits())
+
+
+def guarded(program: Callable[..., Result]) -> Callable[..., Result]:
+    """A jitted function, or a partial of one, that refuses its first call if the memory for it is not free.
+
+    On a CPU, XLA reports no error if it cannot allocate scratch memory: the results never arrive, and waiting for them
+    cannot be interrupted.
+    """
+    bound, is_checked = functools.partial(program), jax.default_backend() != "cpu"
+
+    def call(*arguments: object) -> Result:
+        nonlocal is_checked
+        if not is_checked:
+            jitted: Any = bound.func
+            _check_free(jitted.lower(*bound.args, *arguments, **bound.keywords).compile())
+            is_checked = True
+        return program(*arguments)
+
+    return call
+
+
+def _check_free(compiled: jax.stages.Compiled) -> None:
+    if (each := compiled.memory_analysis()) is None:
+        return
+    devices = max(len(sharding.addressable_devices) for sharding in jax.tree.leaves(compiled.output_shardings))
+    size = devices * (each.temp_size_in_bytes + each.output_size_in_bytes - each.alias_size_in_bytes)
+    limit = min(_limits(), key=lambda limit: limit.size - limit.used)
+    if size + _SPARE_BYTES > (free := limit.size - limit.used):
+        raise ValueError(
+            f"training needs {(size + _SPARE_BYTES) / 1e9:,.1f} GB more, but {limit.name} has only "
+            f"{max(free, 0) / 1e9:,.1f} of {limit.size / 1e9:,.1f} GB left; {_ADVICE}."
+        )
+
+
+def _limits() -> list[_Limit]:
+    """`used` counts this process only, and only on Linux."""
     device = jax.local_devices()[0]
-    if device.platform != "cpu":
-        return (device.memory_stats() or {}).get("bytes_limit", math.inf)
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for file in _CONTAINER_LIMITS:
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return min(limits)
+    if device.platform != "cpu" or sys.platform == "win32":
+        return [_Limit("the device", (device.memory_stats() or {}).get("bytes_limit", math.inf), 0)]
+    import resource
+
+    mapped = private = data = 0
+    with contextlib.suppress(OSError):
+        mapped, resident, shared, _, _, data, _ = (
+            int(pages) * mmap.PAGESIZE for pages in (_PROCESS / "statm").read_text().split()
+        )
+        private = resident - shared
+    limits = [_Limit("the device", mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES"), private)]
+    limits += [_Limit("the container", size, private) for size in _container_limits()]
+    for kind, flag, used in ((resource.RLIMIT_DATA, "-d", data), (resource.RLIMIT_AS, "-v", mapped)):
+        if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(_Limit(f"the process (ulimit {flag})", size, used))
+    return limits
+
+
+def _container_limits() -> Iterator[int]:
+    """Of this process's control group and those above it, as Docker, Kubernetes, SLURM and systemd set them."""
+    try:
+        memberships = (_PROCESS / "cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        root, file = (_GROUPS / "memory", "memory.limit_in_bytes") if controllers else (_GROUPS, "memory.max")
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # It is not mounted, or says "max".
+                yield int((root / folder / file).read_text())

@@ -8,6 +8,7 @@ import numpy as np
 from jaxrl.core import checks, soundness, spaces
 from jaxrl.core.types import Key
 from jaxrl.envs import registry
+from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 
 MOST_AT_ONCE = 128
@@ -27,6 +28,13 @@ def check_policy(policy: Any, env: Env) -> None:
 
 def key_from(seed: int) -> Key:
     return jax.random.key(np.uint32(checks.seed("seed", seed)))
+
+
+def has_time_limit(env: Env) -> bool:
+    """ALE and EnvPool, which have no `_kind`, bring their own."""
+    if isinstance(env, PythonEnv):
+        return env._kind is None or env._kind.get("max_episode_steps") is not None
+    return env.max_episode_steps is not None
 
 
 def step_cap(env: Env, max_steps: int | None) -> int:

@@ -2,13 +2,20 @@
 
 import contextlib
 import logging
+import math
+import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
-_SAVING = "stopping after a checkpoint; Ctrl-C stops without one."
+_SAVING = "stopping after a checkpoint; a second signal stops without one."
 _STOPPING = "stopping after this iteration; Ctrl-C again stops at once."
+# One request may come twice: `timeout` signals both its child and the child's process group.
+_SECONDS_OF_AN_ECHO = 0.2
+_SECONDS_TO_UNWIND = 3.0
 
 
 class _Unwind(BaseException):
@@ -16,12 +23,13 @@ class _Unwind(BaseException):
 
 
 class Signals:
-    """A signal stops the program at once, except within `held`. A second Ctrl-C does so even there."""
+    """A signal stops the program at once, except within `held`. A second signal does so even there."""
 
     def __init__(self, *, saves: bool = True) -> None:
         self._saves = saves
         self.received: int | None = None
-        self.is_urgent = self._is_held = self._is_own = False
+        self.is_urgent = self._is_held = False
+        self._first_at: float | None = None
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
@@ -40,14 +48,17 @@ class Signals:
 
     def handle(self, number: int, frame: Any) -> None:
         # `received` may have come from another process of the run.
-        is_repeat, self._is_own, self.received = self._is_own, True, self.received or number
-        if (is_repeat and number == signal.SIGINT) or not (is_repeat or self._is_held):
+        first_at, self.received = self._first_at, self.received or number
+        if first_at is None:
+            self._first_at = time.monotonic()
+        elif number == signal.SIGTERM and time.monotonic() - first_at < _SECONDS_OF_AN_ECHO:
+            return
+        if first_at is not None or not self._is_held:
             self.is_urgent = True
             raise _Unwind
-        if not is_repeat:
-            # Ctrl-C may have ended whatever read the output, and an error here would strike in mid-chunk.
-            with contextlib.suppress(OSError, RuntimeError):
-                logging.getLogger("jaxrl").warning(_SAVING if self._saves else _STOPPING)
+        # Ctrl-C may have ended whatever read the output, and an error here would strike in mid-chunk.
+        with contextlib.suppress(OSError, RuntimeError):
+            logging.getLogger("jaxrl").warning(_SAVING if self._saves else _STOPPING)
 
 
 @contextlib.contextmanager
@@ -62,7 +73,7 @@ def deferred(*, saves: bool) -> Iterator[Signals]:
         numbers = [n for n in numbers if saves or signal.getsignal(n) is signal.default_int_handler]
         usual = {number: signal.signal(number, signals.handle) for number in numbers}
     try:
-        with contextlib.suppress(_Unwind):
+        with contextlib.suppress(_Unwind), _watchdog() if signal.SIGTERM in usual else contextlib.nullcontext():
             yield signals
     finally:
         for number, handler in usual.items():
@@ -70,3 +81,47 @@ def deferred(*, saves: bool) -> Iterator[Signals]:
     if signals.received is not None:
         signal.raise_signal(signals.received)
         raise SystemExit(128 + signals.received)  # The usual handler did not stop the program, but there is no result.
+
+
+@contextlib.contextmanager
+def _watchdog() -> Iterator[None]:
+    """Ends the process soon after a second SIGTERM, even if native code hangs, where no Python handler can run."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    usual, is_over = signal.set_wakeup_fd(writer.fileno()), threading.Event()
+    _watchdogs_in_use.append(usual)
+
+    def watch() -> None:
+        first_at = math.inf
+        while (number := reader.recv(1)) != b"\0":
+            if usual != -1:  # An event loop's, as in a notebook.
+                with contextlib.suppress(OSError):
+                    os.write(usual, number)
+            if number[0] != signal.SIGTERM:
+                continue
+            first_at = min(first_at, time.monotonic())
+            if time.monotonic() - first_at >= _SECONDS_OF_AN_ECHO and not is_over.wait(_SECONDS_TO_UNWIND):
+                os._exit(128 + signal.SIGTERM)
+
+    thread = threading.Thread(target=watch, name="jaxrl-watchdog", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(_watchdogs_in_use.pop())
+        is_over.set()
+        writer.send(b"\0")
+        thread.join()
+        reader.close()
+        writer.close()
+
+
+def _leave_watchdogs() -> None:
+    """A forked child's signals are not this process's."""
+    if _watchdogs_in_use:
+        signal.set_wakeup_fd(-1)
+
+
+_watchdogs_in_use: list[int] = []  # The wake-up descriptor that each has replaced.
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_leave_watchdogs)

@@ -30,6 +30,8 @@ from jaxrl.envs.host.pool import Leaves, Outcome
 
 _SECONDS_TO_CLOSE = 10.0
 _SECONDS_BETWEEN_CHECKS = 0.5
+# Once its input ends, it asks the worker to close, and then kills their process group.
+_REAPER = "read _; kill -TERM $PPID; sleep 2; kill -KILL 0"
 
 
 class _Worker:
@@ -38,10 +40,12 @@ class _Worker:
         self.is_busy = False
         # The accelerator is the learner's. In a session of its own, a worker is spared the terminal's Ctrl-C.
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "JAX_PLATFORMS": "cpu"}
-        with theirs:
-            program = f"import {__name__} as workers; workers.serve({theirs.fileno()})"
+        watched, self.lifeline = multiprocessing.Pipe(duplex=False)  # It closes when this process dies.
+        with theirs, watched:
+            ends = theirs.fileno(), watched.fileno()
+            program = f"import {__name__} as workers; workers.serve{ends}"
             command = [sys.executable, "-P", "-c", program, *sys.argv[1:]]
-            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=variables, start_new_session=True)
+            self.process = subprocess.Popen(command, pass_fds=ends, env=variables, start_new_session=True)
 
     def send(self, message: Any) -> None:
         self.is_busy = True
@@ -90,7 +94,7 @@ class Workers:
 def opened(
     factories: Sequence[Factory], spec: Spec, max_episode_steps: int | None, processes: int
 ) -> Iterator[Workers]:
-    """Workers that have made their instances. None outlives the block."""
+    """Workers that have made their instances. None outlives the block, or this process."""
     count = min(processes, len(factories))
     shares = [slice(len(factories) * i // count, len(factories) * (i + 1) // count) for i in range(count)]
     try:
@@ -137,17 +141,32 @@ def _stop(workers: list[_Worker]) -> None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(worker.process.pid, signal.SIGKILL)
             worker.process.wait()
+            worker.lifeline.close()
 
 
 def _joined(parts: list[Any]) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def serve(descriptor: int) -> None:
+@contextlib.contextmanager
+def _tied_to_parent(lifeline: int) -> Iterator[None]:
+    """A shell ends this worker if its parent is killed. A thread could not, if native code hung with the GIL."""
+    parent, quiet = os.getppid(), subprocess.DEVNULL
+    reaper = subprocess.Popen(["/bin/sh", "-c", _REAPER], stdin=lifeline, stdout=quiet, stderr=quiet)
+    os.close(lifeline)
+    try:
+        yield
+    finally:
+        if os.getppid() == parent:
+            reaper.kill()
+            reaper.wait()
+
+
+def serve(descriptor: int, lifeline: int) -> None:
     """A worker's whole life. It closes its instances when the connection ends, as it does if the parent dies."""
     os.set_inheritable(descriptor, False)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    with Connection(descriptor) as connection, contextlib.ExitStack() as stack:
+    with _tied_to_parent(lifeline), Connection(descriptor) as connection, contextlib.ExitStack() as stack:
         pool = None
         try:
             while True:

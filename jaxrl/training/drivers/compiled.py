@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core import footprint
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.envs.playing import key_from
 from jaxrl.training import loop
@@ -30,17 +31,17 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(start.compile)
             advance.lower(agent, env, start.out_info, 1, MOST_ITERATIONS)
-        state = begin(*given)
+        state = footprint.guarded(begin)(*given)
     state.fault.raise_if_found()
     yield Compiled(state, functools.partial(advance, agent, env))
 
 
 class Compiled(SingleDriver):
-    """`advance(state, iterations, rows)` is the program, which takes over the state's memory."""
+    """`advance(state, iterations, rows)` is a partial of the jitted program, which takes over the state's memory."""
 
     def __init__(self, state: RunState, advance: Callable[..., Any]) -> None:
         super().__init__(state)
-        self._advance = advance
+        self._advance = footprint.guarded(advance)
         self._metrics: dict[str, np.ndarray] = {}
 
     def advance(self, iterations: int) -> None:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxrl.core import soundness
+from jaxrl.core import footprint, soundness
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import Agent
@@ -41,7 +41,8 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
         else:
             given = env.spec if isinstance(env, PythonEnv) else strongly_typed(env)
             arguments = key, agent, given, float(plan.steps), 0, loop.recorded(agent, env, plan.prefill)
-            state = sharding.start(*arguments, mesh) if mesh else hastily(loop.begun, "warmup")(*arguments)
+            start = footprint.guarded(sharding.start if mesh else hastily(loop.begun, "warmup"))
+            state = start(*arguments, mesh) if mesh else start(*arguments)
         driver = _Host(state, agent, env.spec, source, mesh)
         for _ in range(warmup):
             driver.iterate(learns=False)
@@ -69,6 +70,7 @@ class _Host(SingleDriver):
         super().__init__(state)
         self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
         self._rows: list[tuple[Row, dict[str, float]]] = []
+        self._absorb = {learns: footprint.guarded(donating(_absorb, "learns", "mesh")) for learns in (False, True)}
 
     def advance(self, iterations: int) -> None:
         for _ in range(iterations):
@@ -98,9 +100,7 @@ class _Host(SingleDriver):
         self.is_sound, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
             state = donating(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)
-        self._state, row = donating(_absorb, "learns", "mesh")(
-            agent, spec, state, got.rollout, got.ended, learns, self._mesh
-        )
+        self._state, row = self._absorb[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
 
         values = np.asarray(row.values)
         is_fine = np.isfinite(values[1:]) | [name in EPISODE_METRICS for name in row.metrics]

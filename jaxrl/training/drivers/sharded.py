@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jaxrl.core import footprint
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.envs.playing import key_from
 from jaxrl.training import loop, sharding
@@ -25,7 +26,8 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
         )
     if run.state is None:
         warmup, prefill = loop.warmup_iterations(agent, env, plan.steps), loop.recorded(agent, env, plan.prefill)
-        state = sharding.start(key_from(run.seed), agent, env, float(plan.steps), warmup, prefill, mesh)
+        start = footprint.guarded(sharding.start)
+        state = start(key_from(run.seed), agent, env, float(plan.steps), warmup, prefill, mesh)
     else:
         state, run.state = sharding.placed(run.state, mesh), None
     state.fault.raise_if_found()

@@ -1,0 +1,44 @@
+"""The commands' evaluations, which may be long, and so report how far they are."""
+
+import logging
+import math
+import time
+
+from jaxrl.core.protocols import Policy
+from jaxrl.envs.playing import has_time_limit
+from jaxrl.envs.registry import Env
+from jaxrl.training.evaluation import Evaluation, watched_evaluation
+
+_SECONDS_BETWEEN_REPORTS = 5.0
+_SECONDS_WITHOUT_A_LIMIT = 30.0
+
+
+def after_training(policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool) -> Evaluation:
+    """The evaluation that ends a command. Without a time limit, a good policy might play for hours."""
+    seconds = math.inf if has_time_limit(env) else _SECONDS_WITHOUT_A_LIMIT
+    return evaluate(policy, env, episodes=episodes, seed=seed, progress=progress, seconds=seconds)
+
+
+def evaluate(
+    policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool = True, seconds: float = math.inf
+) -> Evaluation:
+    """The clock starts after the first steps, which leaves compilation out."""
+    logger, began, reported = logging.getLogger("jaxrl"), math.inf, math.inf
+
+    def watch(ended: int, steps: int) -> bool:
+        nonlocal began, reported
+        now = time.monotonic()
+        began, reported = min(began, now), min(reported, now)
+        if now - began >= seconds:
+            logger.warning(
+                f"stopped evaluating after {seconds:.0f} s, as the task has no time limit; set --max-episode-steps."
+            )
+            return True
+        if progress and now - reported >= _SECONDS_BETWEEN_REPORTS:
+            logger.info(
+                f"evaluating: {ended} of {episodes} episodes have ended; the longest running has {steps:,} steps."
+            )
+            reported = now
+        return False
+
+    return watched_evaluation(policy, env, episodes=episodes, seed=seed, watch=watch)
