@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import subprocess
 import sys
 
@@ -106,3 +107,12 @@ def test_the_tuned_matmul_has_the_derivatives_of_the_plain_one(shape):
         return jax.jit(jax.vmap(lambda w: [derive(inputs, w) for derive in every]))(kernels)
 
     jax.tree.map(close, derivatives(matmul), derivatives(jnp.matmul))
+
+
+def test_a_space_that_jax_cannot_flatten_is_named():
+    mixed = Dict(arm=Dict({1: Discrete(2), "a": Discrete(2)}))
+    with pytest.raises(TypeError, match=r"observation_space\['arm'\] has the keys \[1, 'a'\]"):
+        jaxrl.Spec(observation_space=mixed, action_space=Discrete(2))
+    deep = functools.reduce(lambda inner, _: Tuple([inner]), range(2000), Discrete(2))
+    with pytest.raises(ValueError, match="action_space is nested more than 50"):
+        jaxrl.Spec(observation_space=Discrete(2), action_space=deep)

@@ -8,7 +8,7 @@ from typing import Any
 import optax
 
 from jaxrl import exploration, replay, schedules
-from jaxrl.core import names
+from jaxrl.core import checks, names
 
 _RECORDS: dict[str, Any] = {
     "constant": schedules.Constant,
@@ -24,10 +24,12 @@ _OPTIMIZERS = {"adam": optax.adam, "adamw": optax.adamw, "rmsprop": optax.rmspro
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _WHOLE_NUMBERS = ("hidden", "skill_features")
 PYTHON_ONLY = ("network", "extra_loss")
+_QUOTED = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""", re.DOTALL)
 
 
 def read(name: str, value: Any) -> Any:
     """The value of the setting `name`, from TOML or JSON data or from text such as "linear(start=1, end=0)"."""
+    checks.nesting(name, value)
     if name == "task_settings":
         return read_table(name, value)
     if name == "critic_only" and isinstance(value, str):
@@ -74,7 +76,7 @@ def read_list(name: str, text: str) -> list[Any]:
 def read_table(name: str, value: Any) -> dict[str, Any]:
     """Plain data by name, from a table or from text such as "gravity=9.8, map='2x2'"."""
     if isinstance(value, str):
-        value = {key: part for key, part in _parse(name, f"table({value})").items() if key != "type"}
+        value = _parse(name, value, is_table=True)
     if not isinstance(value, dict | None):
         raise ValueError(f"{name} must be a table, or text such as gravity=9.8, but is {value!r}.")
     if code := [key for key, part in (value or {}).items() if isinstance(part, dict) and "custom" in part]:
@@ -99,18 +101,36 @@ def _record(name: str, table: dict[str, Any]) -> Any:
         raise ValueError(f"{name}: {error}") from None
 
 
-def _parse(name: str, text: str) -> Any:
+def _parse(name: str, text: str, *, is_table: bool = False) -> Any:
+    """A table's words are the user's own, and stay as typed. Elsewhere they are ours, with _ for a dash."""
+
     def data(node: ast.expr) -> Any:
         if isinstance(node, ast.Name):
-            return _WORDS.get(node.id.lower(), node.id)
+            return _WORDS.get(node.id.lower(), ast.get_source_segment(typed, node) if is_table else node.id)
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.args:
-            return {"type": node.func.id} | {str(keyword.arg): data(keyword.value) for keyword in node.keywords}
+            return {"type": node.func.id} | keywords(node)
         return ast.literal_eval(node)
 
+    def keywords(node: ast.expr) -> dict[str, Any]:
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name) or node.args:
+            raise ValueError
+        table = {keyword.arg: data(keyword.value) for keyword in node.keywords if keyword.arg}
+        if len(table) < len(node.keywords):
+            raise ValueError
+        return table
+
+    pieces = _QUOTED.split(f"table({text})" if is_table else text.strip())
+    pieces[::2] = [re.sub(r"\s+", " ", piece) for piece in pieces[::2]]
+    pieces[1::2] = [piece.replace("\n", r"\n").replace("\r", r"\r") for piece in pieces[1::2]]
+    typed = "".join(pieces)
+    # A dash between letters belongs to a name.
+    pieces[::2] = [re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", piece) for piece in pieces[::2]]
     try:
-        # A dash between letters belongs to a name.
-        source = re.sub(r"(?<=[A-Za-z])-(?=[A-Za-z])", "_", " ".join(text.split()))
-        return data(ast.parse(source, mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, RecursionError):
+        value = (keywords if is_table else data)(ast.parse("".join(pieces), mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):  # The last is the parser's full stack.
         examples = "a number, a word, a list such as 64,64, or a form such as linear(start=1, end=0)"
-        raise ValueError(f"cannot read {text!r} as {name}; write {examples}.") from None
+        if is_table:
+            examples = "each name once, with text in quotes, such as gravity=9.8, path='my robot.xml'"
+        raise ValueError(f"cannot read {text!r:.200} as {name}; write {examples}.") from None
+    checks.nesting(name, value)
+    return value

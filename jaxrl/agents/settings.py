@@ -21,6 +21,14 @@ Optimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
 Cell: TypeAlias = str | Module
 Check: TypeAlias = Callable[[str, Any], Any]
 
+# These are sizes only while another setting is on, and otherwise unused.
+_SIZES_IF = {
+    "memory_size": "memory",
+    "sequence_length": "memory",
+    "burn_in": "memory",
+    "other_skills": "continuous_skills",
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Setting:
@@ -35,6 +43,9 @@ def check(agent: Settings) -> None:
     for field in dataclasses.fields(agent):
         if field.name in SETTINGS:
             object.__setattr__(agent, field.name, SETTINGS[field.name].check(field.name, getattr(agent, field.name)))
+    for name, switch in _SIZES_IF.items():
+        if hasattr(agent, name) and getattr(agent, switch, True):
+            checks.size(name, getattr(agent, name), minimum=0)
     if getattr(agent, "shared_network", False) and agent.critic_only:
         raise ValueError("critic_only needs separate networks; turn shared_network off.")
     if getattr(agent, "memory", "") is None and any(
@@ -62,12 +73,12 @@ def _such_that(test: Callable[[Any], bool], expected: str) -> Check:
 
 def _hidden(name: str, value: Any) -> tuple[int, ...]:
     _such_that(lambda x: isinstance(x, Sequence) and not isinstance(x, str), "sizes such as (64, 64)")(name, value)
-    return tuple(checks.count(f"each size in {name}", size) for size in value)
+    return tuple(checks.size(f"each size in {name}", size) for size in value)
 
 
 def _indices(name: str, value: Any) -> tuple[int, ...]:
     _such_that(lambda x: isinstance(x, Sequence) and not isinstance(x, str), "indices such as (0, 1)")(name, value)
-    return tuple(checks.count(f"each index in {name}", index, minimum=0) for index in value)
+    return tuple(checks.size(f"each index in {name}", index, minimum=0) for index in value)
 
 
 def _keys(name: str, value: Any) -> tuple[str, ...]:
@@ -102,10 +113,10 @@ def _period(name: str, value: Any) -> Any:
     """A count that is a leaf, so it may be an array."""
     if isinstance(value, jax.Array | np.ndarray):
         return checks.number(name, checks.integers(name, value), low=1)
-    return checks.count(name, value)
+    return checks.size(name, value)
 
 
-_count = checks.count
+_count = checks.size
 _flag = _such_that(lambda x: isinstance(x, bool), "True or False")
 _share = partial(checks.number, low=0.0, high=1.0)
 _positive = partial(checks.number, low=0.0, above=True)
@@ -132,11 +143,14 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "extra_loss": (optional(_such_that(callable, "a function")), "Your own term to add to the loss."),
     # Memory.
     "memory": (optional(_cell), f"A recurrent cell for each network: {' or '.join(CELLS)}."),
-    "memory_size": (_count, "The units of a built-in cell, or of what MemoryDDPG writes."),
+    "memory_size": (checks.count, "The units of a built-in cell, or of what MemoryDDPG writes."),
     "feed_action": (_flag, "Give the memory the previous action."),
     "feed_reward": (_flag, "Give the memory the previous reward."),
-    "sequence_length": (_count, "With memory, the steps that a gradient goes back through."),
-    "burn_in": (partial(_count, minimum=0), "With memory, steps replayed before a sequence to renew its stored state."),
+    "sequence_length": (checks.count, "With memory, the steps that a gradient goes back through."),
+    "burn_in": (
+        partial(checks.count, minimum=0),
+        "With memory, steps replayed before a sequence to renew its stored state.",
+    ),
     # All with an actor.
     "critic_only": (_keys, "Keys of a Dict observation that the actor does not see; a.b is the key b within a."),
     # PPO.
@@ -159,9 +173,9 @@ _TABLE: dict[str, tuple[Check, str]] = {
     ),
     "max_rho": (_positive, "The bound on target / behaviour in V-trace's errors."),
     # Off-policy agents.
-    "buffer_size": (_count, "Rows of replay: one per step, and per episode one more for each stacked frame."),
+    "buffer_size": (checks.count, "Rows of replay: one per step, and per episode one more for each stacked frame."),
     "batch_size": (_count, "Transitions per gradient step; with memory, rounded up to whole sequences."),
-    "warmup_steps": (partial(_count, minimum=0), "Environment steps of random actions before learning."),
+    "warmup_steps": (partial(checks.count, minimum=0), "Environment steps of random actions before learning."),
     "updates": (_count, "Gradient steps per iteration."),
     "n_step": (_count, "Rewards summed before bootstrapping."),
     "sampler": (samplers.check, "Uniform or prioritised replay."),
@@ -198,7 +212,10 @@ _TABLE: dict[str, tuple[Check, str]] = {
     "continuous_skills": (_flag, "Skills are uniform from -1 to 1, and not one-hot."),
     "skill_features": (_indices, "Which numbers of the observation's boxes the skills should change; by default all."),
     "relative_skills": (_flag, "Predict a change from the skill alone, so that a skill must do the same everywhere."),
-    "other_skills": (_count, "How many other continuous skills a reward compares with; discrete ones use all others."),
+    "other_skills": (
+        checks.count,
+        "How many other continuous skills a reward compares with; discrete ones use all others.",
+    ),
     "components": (_count, "The normal distributions in the skill-dynamics model's mixture."),
     # MAML.
     "tasks": (_count, "Tasks per iteration. They share the environments out."),

@@ -1,5 +1,6 @@
 """JAX's persistent cache of compiled programs, which the command line has on by default."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -17,9 +18,18 @@ def turn_on() -> None:
         home = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
         folder = Path(os.environ.get("XDG_CACHE_HOME") or home) / "jaxrl"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # What is in it gets executed.
+        _note_last_uses(folder)
     except (OSError, RuntimeError):
         return
     if os.access(folder, os.W_OK):
         for name, value in (_DEFAULTS | {"jax_compilation_cache_dir": str(folder)}).items():
             if name.upper() not in os.environ:
                 jax.config.update(name, value)
+
+
+def _note_last_uses(folder: Path) -> None:
+    """With a size limit, JAX writes nothing while any entry lacks its time of last use. Without one, it notes none."""
+    for entry in folder.glob("*-cache"):
+        if not (note := entry.with_name(entry.name.removesuffix("cache") + "atime")).exists():
+            with contextlib.suppress(FileNotFoundError):  # Another command has evicted it.
+                note.write_bytes(entry.stat().st_mtime_ns.to_bytes(8, "little"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.cli.parsing import Parser
+from jaxrl.core.names import printable
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -15,5 +16,5 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse(arguments)
     out = given["out"] or os.path.join(given["folder"], "policy.jax")
     training.export(training.load_policy(given["folder"], best=given["best"]), out)
-    print(f"Wrote {out}.")
+    print(f"Wrote {printable(out)}.")
     return 0

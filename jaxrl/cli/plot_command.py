@@ -6,6 +6,7 @@ from jaxrl import training
 from jaxrl.cli.parsing import Parser
 from jaxrl.core import extras
 from jaxrl.core.files import absolute
+from jaxrl.core.names import printable
 
 _DESCRIPTION = """Draw learning curves. Runs that differ only in their seeds make one line, their interquartile mean,
 in a band of its 95 percent interval."""
@@ -28,5 +29,5 @@ def main(arguments: Sequence[str]) -> int:
         policy = training.load_policy(given["folders"][0])
         training.plot_skills(policy, training.load(given["folders"][0]).env, ax=figure.subplots())
     figure.savefig(out, dpi=150)
-    print(f"Wrote {given['out']}.")
+    print(f"Wrote {printable(given['out'])}.")
     return 0

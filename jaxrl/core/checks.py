@@ -2,6 +2,8 @@
 
 import math
 import numbers
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -61,11 +63,37 @@ def count(name: str, value: Any, *, minimum: int = 1) -> int:
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} sets the shape of the program, so it cannot be traced; make it a static argument.")
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not float(value).is_integer():
+    if not is_number or not _as_float(name, value).is_integer():
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but is {value}.")
     return int(value)
+
+
+def size(name: str, value: object, *, minimum: int = 1) -> int:
+    """A `count` that sets a shape or is held in an array, so that it must fit in JAX's integers."""
+    if (whole := count(name, value, minimum=minimum)) > (most := np.iinfo(jax.dtypes.canonicalize_dtype(int)).max):
+        raise ValueError(f"{name} must be at most {most:,}, JAX's largest integer, but is {whole:,}.")
+    return whole
+
+
+def _as_float(name: str, value: numbers.Real) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large: no float is beyond {sys.float_info.max:.1e}.") from None
+
+
+def nesting(name: str, value: object, *, deepest: int = 32) -> None:
+    """Refuse lists and tables that lie too deep within each other to be walked, or that contain themselves."""
+    level = [value]
+    for _ in range(deepest + 1):
+        containers = {id(each): each for each in level if isinstance(each, Mapping | list | tuple)}.values()
+        if not (
+            level := [part for each in containers for part in (each.values() if isinstance(each, Mapping) else each)]
+        ):
+            return
+    raise ValueError(f"{name} is nested more than {deepest} levels deep.")
 
 
 def seed(name: str, value: Any) -> int:
@@ -84,7 +112,7 @@ def number(name: str, value: Any, *, low: float = -math.inf, high: float = math.
         return value
     if isinstance(value, bool) or not isinstance(value, numbers.Real | np.ndarray | jax.Array):
         raise TypeError(f"{name} must be a number, but is {value!r}.")
-    concrete = np.asarray(value)
+    concrete = np.asarray(_as_float(name, value) if isinstance(value, numbers.Real) else value)
     if not np.all(np.isfinite(concrete) & (concrete > low if above else concrete >= low) & (concrete <= high)):
         limits = [f"{'above' if above else 'at least'} {low:g}"] * (low > -math.inf)
         limits += [f"at most {high:g}"] * (high < math.inf)

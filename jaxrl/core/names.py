@@ -1,10 +1,16 @@
-"""Messages for names that do not exist. Imports no JAX, so that the command line can answer quickly."""
+"""Names in messages. Imports no JAX, so that the command line can answer quickly."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def printable(text: object) -> str:
+    """With escapes for what a terminal would obey or cannot encode, line breaks included."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from jaxrl.core.types import Array, PyTree
 
 _LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _LIMITS = ("low", "high", "n", "nvec", "start")
+_DEEPEST = 50
 
 
 class StackedBox(Box):
@@ -49,7 +50,7 @@ class Spec:
 
     def __init__(self, *, observation_space: Space, action_space: Space, num_envs: int = 1) -> None:
         self._spaces = (observation_space, action_space)
-        self._num_envs = checks.count("num_envs", num_envs)
+        self._num_envs = checks.size("num_envs", num_envs)
         # Gymnasium's spaces cannot be hashed, and their equality has a tolerance.
         self._identity = (
             _identity("observation_space", observation_space),
@@ -111,7 +112,7 @@ class HasSpec:
 
 
 def _identity(name: str, space: Space) -> tuple[Any, ...]:
-    leaves, structure = innermost(space)
+    leaves, structure = jax.tree.flatten_with_path(as_tree(space, name))
     if not leaves:
         raise TypeError(f"{name} is {space!r}, which holds nothing.")
     described = []
@@ -126,13 +127,24 @@ def _identity(name: str, space: Space) -> tuple[Any, ...]:
     return structure, tuple(described)
 
 
-def as_tree(space: Space) -> PyTree:
+def as_tree(space: Space, name: str = "the space") -> PyTree:
     """The space as a pytree of its innermost spaces."""
-    if isinstance(space, Dict):
-        return {key: as_tree(part) for key, part in space.spaces.items()}
-    if isinstance(space, Tuple):
-        return tuple(as_tree(part) for part in space.spaces)
-    return space
+
+    def tree(part: Space, path: tuple[object, ...]) -> PyTree:
+        if len(path) > _DEEPEST:
+            raise ValueError(f"{name} is nested more than {_DEEPEST} levels deep; flatten it.")
+        if isinstance(part, Tuple):
+            return tuple(tree(inner, (*path, place)) for place, inner in enumerate(part.spaces))
+        if not isinstance(part, Dict):
+            return part
+        try:
+            sorted(part.spaces)
+        except TypeError:
+            where = name + "".join(f"[{key!r}]" for key in path)
+            raise TypeError(f"{where} has the keys {list(part)}, which JAX cannot sort; make them all text.") from None
+        return {key: tree(inner, (*path, key)) for key, inner in part.spaces.items()}
+
+    return tree(space, ())
 
 
 def from_tree(tree: PyTree) -> Space:

@@ -1,6 +1,7 @@
 """Tasks by name: the built-in ones, and those of other libraries."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from gymnasium import registry
@@ -71,6 +72,23 @@ def make(
         >>> make("Pendulum-v1", num_envs=8, gravity=9.81).action_space
         Box(-2.0, 2.0, (1,), float32)
     """
+    return make_with(
+        name, settings, num_envs=num_envs, backend=backend, processes=processes, max_episode_steps=max_episode_steps
+    )
+
+
+def make_with(
+    name: str,
+    settings: Mapping[str, object],
+    *,
+    num_envs: int = 1,
+    backend: str | None = None,
+    processes: int = 0,
+    max_episode_steps: int | None = None,
+) -> Any:
+    """`make`, for settings from a file or a flag, of which one may be called "name"."""
+    if ours := sorted(settings.keys() & {"num_envs", "backend", "processes", "max_episode_steps"}):
+        raise ValueError(f"{ours[0]} is a setting of the run; give it beside task_settings, not within them.")
     if not isinstance(name, str):
         raise TypeError(f"make needs a task's name, but got a {type(name).__name__}; see jaxrl.envs.from_gymnasium.")
     if backend is None:
@@ -83,8 +101,8 @@ def make(
         raise ValueError(f"processes is for the backends 'gymnasium' and 'pettingzoo', but {name} is from {backend!r}.")
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     origin = Origin(name=name, backend=backend, max_episode_steps=limit, processes=processes, settings=dict(settings))
-    settings |= {"processes": processes} if processes else {}
-    env = maker(name, num_envs=checks.count("num_envs", num_envs), max_episode_steps=limit, **settings)
+    settings = {**settings, "processes": processes} if processes else settings
+    env = maker(name, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit, **settings)
     return dataclasses.replace(env, _origin=origin)
 
 
@@ -98,7 +116,7 @@ def check(env: object, *, compiled: bool = False) -> None:
         raise TypeError(f"env is a {type(env).__name__}; pass the result of {fix}.")
 
 
-def _built_in(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
+def _built_in(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
     task, limit = names.look_up("task", name, _TASKS)
     fields = {field.name: field for field in dataclasses.fields(task)}
     for setting, value in settings.items():

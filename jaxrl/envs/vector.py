@@ -148,7 +148,7 @@ def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | N
             name = checks.leaf_name(type(task).__name__, path)
             raise TypeError(f"an environment must be a pytree of numbers, but {name} is not one; {fix}.")
     if max_episode_steps is not None:
-        max_episode_steps = checks.count("max_episode_steps", max_episode_steps)
+        max_episode_steps = checks.size("max_episode_steps", max_episode_steps)
     spec = Spec(observation_space=task.observation_space, action_space=task.action_space, num_envs=num_envs)
     return JaxEnv(task=task, spec=spec, max_episode_steps=max_episode_steps)
 

@@ -10,12 +10,11 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
-from jaxrl import envs
 from jaxrl.agents import AGENTS, ALGORITHMS, notation, settings, support
 from jaxrl.agents.settings import Setting, optional
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
-from jaxrl.envs.registry import BACKENDS, Env
+from jaxrl.envs.registry import BACKENDS, Env, make_with
 from jaxrl.presets import files
 
 
@@ -41,7 +40,7 @@ RUN_SETTINGS = ENV_SETTINGS | {
 }
 # Only `train` has these, and a config's options leave out those that are not set.
 SCALE_SETTINGS = {
-    "devices": Setting(check=optional(checks.count), help="Devices to share the environments and replay among."),
+    "devices": Setting(check=optional(checks.size), help="Devices to share the environments and replay among."),
     "workers": Setting(
         check=optional(partial(checks.count, minimum=0)), help="Ray actors to share the environments among."
     ),
@@ -83,7 +82,7 @@ def load(
     options = taken_options(chosen)
     agent = AGENTS[algorithm.lower()](**chosen)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
-    env = envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
+    env = make_with(task, of_env.pop("task_settings") or {}, **of_env)
     support.check(agent, env.spec)
     return Config(agent=agent, env=env, options=options)
 
@@ -99,7 +98,7 @@ def chosen_settings(
         table = files.read(file)
         try:
             horizon = table["record"].get("horizon") if isinstance(table.get("record"), dict) else None
-            if horizon not in (None, table.get("steps")):
+            if isinstance(horizon, int) and horizon != table.get("steps"):
                 warnings.warn(
                     f"{file}: that run's schedules had a horizon of {horizon:,} steps, not `steps`.", stacklevel=3
                 )

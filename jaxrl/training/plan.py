@@ -41,7 +41,8 @@ class Plan:
             raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
         for name, value in self.options().items():
             if value is not None or not name.endswith("_every"):
-                object.__setattr__(self, name, checks.count(name, value))
+                check = checks.size if name == "eval_episodes" else checks.count
+                object.__setattr__(self, name, check(name, value))
         if self.env is None:
             return
         self._check_scale(agent)

@@ -44,7 +44,8 @@ def draw(curves: Sequence[Curve], metric: str | None, ax: Any = None) -> Any:
     for curve in curves:
         if np.isnan(curve.history.get(metric, np.nan)).all() and "diverged" not in curve.settings["record"]:
             warnings.warn(
-                f"a run with the seed {curve.settings['seed']} has no {metric}; it is left out.", stacklevel=3
+                f"a run with the seed {curve.settings['seed']} has no {names.printable(metric)}; it is left out.",
+                stacklevel=3,
             )
             continue
         groups[json.dumps(_essence(curve), sort_keys=True)].append(curve)
@@ -58,20 +59,25 @@ def draw(curves: Sequence[Curve], metric: str | None, ax: Any = None) -> Any:
         if diverged := sum("diverged" in curve.settings["record"] for curve in group):
             label += f", {diverged} diverged"
         style = {"linestyle": ["-", "--", ":", "-."][index // 10 % 4], "marker": "o" if len(steps) == 1 else None}
-        (line,) = ax.plot(steps, statistics.interquartile_mean(scores), label=label, **style)
+        (line,) = ax.plot(steps, statistics.interquartile_mean(scores), label=_literal(label), **style)
         if len(group) > 1 and len(steps):
             ax.fill_between(steps, *statistics.interval(scores), color=line.get_color(), alpha=0.2, linewidth=0)
 
     tasks = {str(essence.get("task", "")) for essence in essences}
     ax.set(
         xlabel="gradient steps" if is_offline else "environment steps",
-        ylabel=metric.replace("_", " "),
-        title=tasks.pop() if len(tasks) == 1 else "",
+        ylabel=_literal(metric.replace("_", " ")),
+        title=_literal(tasks.pop()) if len(tasks) == 1 else "",
     )
     ax.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
     ax.grid(alpha=0.3)
     ax.legend(fontsize="small")
     return ax
+
+
+def _literal(text: str) -> str:
+    """Matplotlib takes what stands between dollars for maths."""
+    return names.printable(text).replace("$", r"\$")
 
 
 def _essence(curve: Curve) -> dict[str, Any]:

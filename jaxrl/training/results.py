@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.core import names
 from jaxrl.training import plots
 
 
@@ -64,7 +65,7 @@ class Result:
         return plots.draw([plots.Curve(settings=self.settings, history=self.history)], metric, ax)
 
     def __repr__(self) -> str:
-        return f"Result({'; '.join(f'{name} {value}' for name, value in self._summary())})"
+        return f"Result({'; '.join(f'{name} {names.printable(value)}' for name, value in self._summary())})"
 
     def _repr_html_(self) -> str:
         return html_table(self._summary())

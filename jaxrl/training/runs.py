@@ -93,7 +93,9 @@ class Run:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
             if self.hosts.are_several:
-                self.hosts.check_same(self.settings | {"record": self.settings["record"] | {"versions": None}})
+                self.hosts.check_same(
+                    self.settings | {"record": self.settings["record"] | {"versions": None, "arguments": None}}
+                )
             with self.hosts.together():
                 if self.folder is not None:
                     form = self.plan.form(self.agent)
@@ -164,7 +166,7 @@ class Run:
 
     def saved_state(self) -> RunState:
         """Read again the checkpoint at this step."""
-        checkpoint = self.folder and self.folder.latest(self.plan.form(self.agent))
+        checkpoint = self.folder.latest(self.plan.form(self.agent)) if self.folder else None
         if checkpoint is None or checkpoint.state.steps != self.step:
             raise OSError(f"the checkpoint at step {self.step:,} has gone from under the run; start it again.")
         return checkpoint.state
@@ -235,6 +237,8 @@ class Run:
             return
         folder.rewind(self.step)
         self.settings["record"]["horizon"] = self.horizon
+        if "arguments" in saved["record"]:  # A list that was empty then may be a log, which has grown since.
+            self.settings["record"]["arguments"] = saved["record"]["arguments"]
         folder.write_settings(self.settings)
         if checkpoint:
             logging.getLogger("jaxrl").info(f"resuming {folder.path} from step {self.step:,}.")

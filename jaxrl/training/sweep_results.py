@@ -97,7 +97,9 @@ class SweepResult:
     def _table(self) -> list[list[str]]:
         *grid, _ = self.axes
         lines = [[*grid, "IQM return", "95% interval", "seeds", "diverged"]]
-        points = itertools.product(*([str(written(name, value)) for value in self.axes[name]] for name in grid))
+        points = itertools.product(
+            *([names.printable(written(name, value)) for value in self.axes[name]] for name in grid)
+        )
         figures = zip(*map(np.ravel, (self.iqm, *self.interval, self.diverged.sum(-1))), strict=True)
         for point, (iqm, low, high, diverged) in zip(points, figures, strict=True):
             lines.append([*point, f"{iqm:.4g}", f"{low:.4g} to {high:.4g}", str(len(self.axes["seed"])), str(diverged)])

@@ -30,6 +30,8 @@ from jaxrl.training.saving import sweep_folder
 from jaxrl.training.signals import Signals
 from jaxrl.training.sweep_results import SweepResult
 
+_MOST_MEMBERS = 2**20
+
 
 def sweep(
     agent: Agent,
@@ -130,7 +132,10 @@ def _axes(agent: Any, grid: Mapping[str, Iterable[Any]], seeds: Any) -> dict[str
         listed = values.tolist() if isinstance(values, np.ndarray | jax.Array) else values
         axes[name] = tuple(getattr(_changed(agent, {name: value}), name) for value in listed)
     seeds = seeds if isinstance(seeds, Iterable) else range(checks.count("seeds", seeds))
-    axes["seed"] = tuple(checks.seed("each seed", seed) for seed in np.asarray(list(seeds)).tolist())
+    seeds = list(itertools.islice(seeds, _MOST_MEMBERS + 1))
+    if len(seeds) * math.prod(map(len, axes.values())) > _MOST_MEMBERS:
+        raise ValueError(f"seeds and grid make over {_MOST_MEMBERS:,} runs; for one given seed, pass seeds=[seed].")
+    axes["seed"] = tuple(checks.seed("each seed", seed) for seed in np.asarray(seeds).tolist())
     for name, values in sweep_folder.written_axes(axes).items():
         if not values or len({json.dumps(value) for value in values}) < len(values):
             raise ValueError(f"{name} needs one or more values that can be told apart, but has {values}.")

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -40,7 +41,7 @@ def record_video(
         render: From a JAX environment's state, or a Python one's observation, to an [H, W, 3] array of bytes. By
             default a JAX environment's `render(state)` is used, or a Python one's `render()`.
     """
-    file, fps = absolute(path), checks.count("fps", fps)
+    file, fps = absolute(path), checks.size("fps", fps)
     check_policy(policy, env)
     codec = names.look_up("video format", file.suffix.lower(), _CODECS)
     extras.load("av" if codec else "PIL", extra="video")
@@ -49,7 +50,7 @@ def record_video(
         contextlib.closing(play(key_from(seed), policy, env, render)) as all_frames,
         replacing(file, "wb") as out,
     ):
-        frames = map(_checked, itertools.islice(all_frames, checks.count("max_steps", max_steps) + 1))
+        frames = map(_checked, itertools.islice(all_frames, min(checks.count("max_steps", max_steps) + 1, sys.maxsize)))
         if codec:
             _write_video(out, frames, fps, file.suffix.lower()[1:], codec)
         else:
@@ -72,7 +73,7 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
     origin = env._origin
     if not render and origin and origin.backend == "gymnasium" and not atari.is_game(origin.name):
         settings: dict[str, Any] = origin.settings | {"render_mode": "rgb_array"}
-        env = registry.make(origin.name, backend="gymnasium", max_episode_steps=origin.max_episode_steps, **settings)
+        env = registry.make_with(origin.name, settings, backend="gymnasium", max_episode_steps=origin.max_episode_steps)
     seeds = seeds_from(key, env.num_envs)
     with opened(env, size=1, seed=seeds[0]) as now:
         now.reset(seeds[: now.size])

@@ -17,6 +17,8 @@ def run(line, **variables):
 
 def test_a_second_run_finds_its_loop_in_the_cache(tmp_path):
     line, variables = "train ppo CartPole-v1 --steps 1 --hidden 4", {"XDG_CACHE_HOME": str(tmp_path)}
+    (tmp_path / "jaxrl").mkdir()
+    (tmp_path / "jaxrl" / "jit_add-0-cache").write_bytes(b"As a Python program, with no limit on the size, leaves it.")
     first, second = (run(line, **variables, JAX_LOG_COMPILES="1").stderr for _ in range(2))
     assert ["cache hit for 'jit_advance'" in log for log in (first, second)] == [False, True]
     assert list(tmp_path.glob("jaxrl/jit_advance*"))

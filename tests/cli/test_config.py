@@ -1,11 +1,13 @@
 """Presets and config files."""
 
+import gymnasium
 import pytest
 
 import jaxrl
 from jaxrl import presets, replay, schedules
 from jaxrl.agents import ALGORITHMS, notation
 from jaxrl.presets import config
+from tests.host.python_envs import Counter
 
 TOML = """steps = 100_000
 hidden = [32, 16]
@@ -45,6 +47,14 @@ def test_a_file_overrides_the_preset_however_it_was_saved(tmp_path, name, text, 
         ("a.toml", 'epsilon = "polynomial(start=1)"', "polynomial needs end"),
         ("a.toml", "gamma = \"__import__('os').getpid()\"", "cannot read"),
         ("a.toml", 'network = "my.Net"', "network"),
+        pytest.param("a.json", '{"hidden": %s}' % ("[" * 5000 + "]" * 5000), "nested too deeply", id="deep JSON"),
+        pytest.param("a.toml", "hidden = " + "[" * 5000 + "]" * 5000, "nested too deeply", id="deep TOML"),
+        pytest.param("a.toml", "task_settings" + ".a" * 2000 + " = 1", "task_settings is nested more", id="deep keys"),
+        pytest.param("a.toml", f'gamma = "{"-" * 100_000}1"', "cannot read .* as gamma", id="deep text"),
+        pytest.param("a.toml", "gamma = 1" + "0" * 400, "gamma is too large", id="huge number"),
+        pytest.param("a.toml", "steps = 1" + "0" * 400, "steps is too large", id="huge count"),
+        ("a.toml", "target_period = 2147483648", "target_period must be at most 2,147,483,647"),
+        ("a.toml", 'task_settings = "a=1, a=2"', "each name once"),
         ("a.yaml", "gamma: 0.9", ".toml or .json"),
     ],
 )
@@ -68,3 +78,32 @@ def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
         written = {name: notation.write(value) for name, value in vars(agent).items()}
         built_in = {"dqn": "CartPole-v1", "maddpg": "Spread-v0"}.get(algorithm, "Pendulum-v1")
         assert presets.load(algorithm, built_in, overrides=written).agent == agent
+
+
+@pytest.fixture
+def given(monkeypatch):
+    """What the task "Spy-v0" was last made with."""
+
+    def spy(**settings):
+        seen.update(settings)
+        return Counter()
+
+    seen = {}
+    monkeypatch.setitem(gymnasium.registry, "Spy-v0", gymnasium.envs.registration.EnvSpec("Spy-v0", spy))
+    return seen
+
+
+def test_a_tasks_settings_arrive_as_they_were_typed(given):
+    text = """path='é/my-robot.xml',\xa0label="a  b's\xa0", type='hard', name=two-arm, """
+    text += "word='none', rows='a-b\nc', on=true"
+    presets.load("ppo", "Spy-v0", overrides={"task_settings": text})
+    expected = {"path": "é/my-robot.xml", "label": "a  b's\xa0", "type": "hard", "name": "two-arm", "word": "none"}
+    assert given == expected | {"rows": "a-b\nc", "on": True}
+    with pytest.raises(ValueError, match="num_envs is a setting of the run"):
+        presets.load("ppo", "Spy-v0", overrides={"task_settings": "num_envs=2"})
+
+
+def test_keys_within_a_tasks_setting_keep_their_dashes(given, tmp_path):
+    (tmp_path / "a.json").write_text('{"task-settings": {"max-speed": {"left-arm": 1, "left_arm": 2}}}')
+    presets.load("ppo", "Spy-v0", file=tmp_path / "a.json")
+    assert given == {"max_speed": {"left-arm": 1, "left_arm": 2}}

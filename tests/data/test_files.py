@@ -302,3 +302,17 @@ def test_nothing_to_read_is_an_error(tmp_path, name, message):
     (tmp_path / "empty").touch()
     with pytest.raises(DataError, match=message):
         data.load(tmp_path / name)
+
+
+def test_max_bytes_covers_plain_json_in_one_line_or_many(tmp_path):
+    for lines in ([line(list(range(200)))], [line([0])] * 200):
+        size = (path := write(tmp_path / "a.json", *lines)).stat().st_size
+        assert data.load(path, max_bytes=size)
+        with pytest.raises(DataError, match=r"a\.json, line \d+: the data expand beyond max_bytes"):
+            data.load(path, max_bytes=size // 2)
+
+
+def test_brackets_in_a_folders_name_are_no_part_of_a_glob(tmp_path):
+    for name in NAMES:
+        data.save(tmp_path / "hidden=[64, 64]" / name, drawn(FLAT))
+        assert_same(data.load(tmp_path / "hidden=[64, 64]" / f"*{name[-4:]}"), drawn(FLAT))

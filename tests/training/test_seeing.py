@@ -1,11 +1,14 @@
 """Loggers, plots, videos and summaries."""
 
+import io
 import math
 import shutil
 import sys
+from xml.etree import ElementTree
 
 import av
 import gymnasium
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -18,7 +21,7 @@ from jaxrl.training import TensorBoard, plots
 from jaxrl.training.history import History
 from tests.helpers import Count, close, stop_at
 from tests.host.python_envs import Counter
-from tests.saving.test_resume import AGENT, ENV, shared, train
+from tests.saving.small_run import AGENT, ENV, shared, train
 
 
 @shared
@@ -164,3 +167,14 @@ def test_runs_are_pooled_by_their_horizon_and_those_that_diverged_are_counted(tm
     assert labels == ["DQN, horizon=40 (2 seeds), 1 diverged", "DQN, horizon=100"]
     with pytest.warns(UserWarning, match="a horizon of 40 steps"):
         jaxrl.presets.load("dqn", "CartPole-v1", file=tmp_path / "extended" / "settings.json")
+
+
+def test_a_users_text_is_drawn_as_it_is():
+    history = {"step": np.array([1, 2]), "$a^^$": np.array([0.0, 1.0])}
+    table = {"algorithm": "ppo", "task": "$x_y_z$", "seed": 0, "record": {}}
+    curves = [plots.Curve(settings=table | {"file": file}, history=history) for file in ("$HOME/a_b_c/$X", "\\$\x1b$")]
+    plots.draw(curves, "$a^^$", (figure := Figure()).subplots())
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(svg := io.StringIO(), format="svg")
+    drawn = set(ElementTree.fromstring(svg.getvalue()).itertext())
+    assert {"$a^^$", "$x_y_z$", "PPO, file=$HOME/a_b_c/$X", r"PPO, file=\$\x1b$"} <= drawn

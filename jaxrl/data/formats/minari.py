@@ -42,6 +42,7 @@ def read(path: Path, options: Options) -> Dataset:
     folder = _data_folder(path)
     if (folder / _METADATA).is_file():
         with blamed(folder / _METADATA):
+            options.spend((folder / _METADATA).stat().st_size)
             metadata = json.loads((folder / _METADATA).read_bytes())
     else:  # Before Minari 0.5.
         with hdf5.opened(folder / _MAIN) as file:

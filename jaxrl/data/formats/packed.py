@@ -33,6 +33,7 @@ def unpack(text: str, options: Options) -> PyTree:
         frame = base64.b64decode(text, validate=True)
     except ValueError:
         raise ValueError("it is text, but not base64 of compressed arrays.") from None
+    options.spent -= len(text)  # It was counted with its line, and now counts as what it expands to.
     pickled = _decompressed(frame, options)
     for count, (operation, argument, _) in enumerate(pickletools.genops(pickled)):
         # The unpickler makes room for every place in its memo up to the highest.

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import dataclasses
 import json
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,7 +51,7 @@ def read(paths: list[Path], options: Options) -> Dataset:
     running: dict[Any, _Chain] = {}
     first_form: dict[str, Any] = {}
     policies: set[Any] = set()
-    for place, policy, table in _batches(paths):
+    for place, policy, table in _batches(paths, options):
         policies.add(policy)
         if policy is not None and options.policy_id not in (None, policy):
             continue
@@ -109,10 +110,10 @@ def _line(steps: Steps, index: int, start: int) -> dict[str, Any]:
     return line
 
 
-def _batches(paths: list[Path]) -> Iterator[tuple[tuple[Any, ...], str | None, dict[str, Any]]]:
+def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, ...], str | None, dict[str, Any]]]:
     """For each policy's batch in each line: its place, the policy and its columns."""
     for path in paths:
-        for place, line in _lines(path):
+        for place, line in _lines(path, options):
             with blamed(*place):
                 if not isinstance(line, dict) or line.get("type") not in ("SampleBatch", "MultiAgentBatch"):
                     raise ValueError("column 'type' must be SampleBatch or MultiAgentBatch.")
@@ -121,13 +122,17 @@ def _batches(paths: list[Path]) -> Iterator[tuple[tuple[Any, ...], str | None, d
                 yield place if policy is None else (*place, f"policy {policy!r}"), policy, table
 
 
-def _lines(path: Path) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]]:
     with blamed(path):
         with open(path, "rb") as raw:
             is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         # A byte that is not text then fails, or not, within its own line.
         with open(path, encoding="utf-16" if is_wide else "utf-8", errors="replace") as file:
-            for number, text in enumerate(file, 1):
+            # One character more than is left, so that a line of any length is refused before it is in memory.
+            lines = iter(lambda: file.readline(min(options.max_bytes - options.spent + 1, sys.maxsize)), "")
+            for number, text in enumerate(lines, 1):
+                with blamed(path, f"line {number}"):
+                    options.spend(len(text))
                 if not (stripped := text.strip("\ufeff \t\n")):
                     continue
                 try:

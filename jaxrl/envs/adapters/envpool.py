@@ -11,7 +11,7 @@ from jaxrl.envs.host.pool import Pool
 from jaxrl.envs.host.vectorized import Vectorized
 
 
-def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> PythonEnv:
+def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> PythonEnv:
     """The settings are EnvPool's own."""
     library = extras.load("envpool", extra="envpool")
     names.look_up("EnvPool task", name, dict.fromkeys(library.list_all_envs()))

@@ -64,7 +64,7 @@ def from_gymnasium(
         >>> from_gymnasium(lambda: gymnasium.make("FrozenLake-v1"), num_envs=4).observation_space
         Discrete(16)
     """
-    size = None if num_envs is None else checks.count("num_envs", num_envs)
+    size = None if num_envs is None else checks.size("num_envs", num_envs)
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     if checks.count("processes", processes, minimum=0) and os.name != "posix":
         raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
@@ -95,7 +95,8 @@ def from_gymnasium(
                     return from_gymnasium(
                         list(env.env_fns), num_envs=size, processes=env.num_envs, max_episode_steps=limit
                     )
-                return dataclasses.replace(_vector_factory(factory, _vector_spec(env, size, limit)), _kind=kind)
+                vector = _vector_factory(factory, _vector_spec(env, size, limit))
+                return dataclasses.replace(vector, _kind=kind, _factories=(factory,))
             specs.append(_spec(env, len(sources) if is_list else size or 1))
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
@@ -105,10 +106,12 @@ def from_gymnasium(
             return workers.opened(factories[first : first + size], spec, limit, int(processes))
         return instances.opened(factories[first : first + size], spec, limit)
 
-    return PythonEnv(spec=spec, _opener=opener, _kind=kind, _factory=sources[0])
+    return PythonEnv(spec=spec, _opener=opener, _kind=kind, _factories=tuple(sources))
 
 
-def make(name: str, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any) -> PythonEnv:
+def make(
+    name: str, /, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any
+) -> PythonEnv:
     """An environment from Gymnasium's registry. The settings go to its constructor."""
     if atari.is_game(name):
         extras.load("ale_py", extra="atari")

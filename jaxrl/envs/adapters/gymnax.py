@@ -49,7 +49,7 @@ def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> JaxEnv:
     return from_jax(task, num_envs=num_envs, max_episode_steps=int(params.max_steps_in_episode))
 
 
-def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
+def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
     """Settings that are fields of the task's `EnvParams` go there, and the rest to its constructor."""
     library = extras.load("gymnax", extra="gymnax")
     names.look_up("gymnax task", name, dict.fromkeys(library.registered_envs))

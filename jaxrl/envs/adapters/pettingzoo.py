@@ -31,7 +31,9 @@ def from_pettingzoo(
     return from_gymnasium(team, num_envs=num_envs, processes=processes, max_episode_steps=max_episode_steps)
 
 
-def make(name: str, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any) -> PythonEnv:
+def make(
+    name: str, /, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any
+) -> PythonEnv:
     """An environment from PettingZoo's registry. "module:id" imports a module that registers it."""
     pettingzoo = extras.load("pettingzoo", extra="pettingzoo")
     module, _, registered = name.rpartition(":")

@@ -8,7 +8,7 @@ from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.vector import JaxEnv
 
 
-def make(name: str, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
+def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
     """The settings override the task's config. `impl` is "jax" by default, since that runs on every device."""
     registry = extras.load("mujoco_playground", extra="playground").registry
     names.look_up("MuJoCo Playground task", name, dict.fromkeys(registry.ALL_ENVS))

@@ -31,7 +31,7 @@ class PythonEnv(HasSpec):
     _opener: Callable[[int, int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
     _kind: Any = None  # What tells it from other environments with the same spaces.
-    _factory: Any = None
+    _factories: tuple[Callable[[], object], ...] = ()
     _origin: Origin | None = None
 
     def __repr__(self) -> str:

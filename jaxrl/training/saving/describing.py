@@ -42,12 +42,18 @@ def describe(value: Any) -> Any:
     if isinstance(value, functools.partial):
         return describe({"function": value.func, "arguments": value.args} | value.keywords)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value)]
-        names = [name for name in names if not (isinstance(value, Module) and name == "parent")]
-        parts = {name: part for name in names if not isinstance(part := getattr(value, name), Spec)}
-        return {"class": type(value).__name__} | describe(parts)
+        return {"class": type(value).__name__} | describe(fields_of(value))
     name = getattr(value, "__name__", type(value).__name__)
     return {"function": name} | numbers if (numbers := numbers_held(value)) else name
+
+
+def fields_of(value: object) -> dict[str, object]:
+    """Those that tell one instance of a dataclass from another; none for anything else."""
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return {}
+    names = [field.name for field in dataclasses.fields(value)]
+    names = [name for name in names if not (isinstance(value, Module) and name == "parent")]
+    return {name: part for name in names if not isinstance(part := getattr(value, name, None), Spec)}
 
 
 def numbers_held(function: Any) -> dict[str, Any]:

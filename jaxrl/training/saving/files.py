@@ -8,11 +8,13 @@ from typing import Any
 
 import filelock
 
+from jaxrl.core import checks
 from jaxrl.core.files import UNFINISHED, replacing
 
 FORMAT = 1
 TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
+_DEEPEST = 200  # Far more than wrappers and networks need, and few enough for Python's stack.
 
 
 class Damaged(ValueError):
@@ -28,9 +30,10 @@ def read_document(path: Path) -> dict[str, Any]:
     """What `write_document` wrote, provided that this release knows its format."""
     try:
         document = json.loads(path.read_bytes())
+        checks.nesting("it", document, deepest=_DEEPEST)
         version = document.pop("format")
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Damaged(f"{path} is damaged, or was not written by jaxrl: {error!r}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise Damaged(f"{path} is damaged, or was not written by jaxrl: {type(error).__name__}: {error}") from None
     if version != FORMAT:
         raise ValueError(f"{path} has the format {version!r}, but this jaxrl reads up to {FORMAT}; upgrade jaxrl.")
     return document

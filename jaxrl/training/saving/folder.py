@@ -17,7 +17,7 @@ import numpy as np
 from jaxrl.core.files import UNFINISHED, absolute, replacing, sync, unused
 from jaxrl.core.types import PyTree
 from jaxrl.training.history import Entry, History
-from jaxrl.training.saving import archive, files, metrics, naming, settings
+from jaxrl.training.saving import archive, files, metrics, naming, schema, settings
 from jaxrl.training.saving.files import Damaged
 from jaxrl.training.saving.settings import Table
 from jaxrl.training.saving.sweep_folder import SWEEP
@@ -73,8 +73,10 @@ class RunFolder:
         if not (self.path / SETTINGS).is_file():
             raise ValueError(f"{self.path} is not a run's folder: it has no {SETTINGS}.")
         saved = files.read_document(self.path / SETTINGS)
-        if missing := {"algorithm", "num_envs", "seed", "steps", "record"} - saved.keys():
-            raise Damaged(f"{self.path / SETTINGS} is damaged: it lacks {', '.join(sorted(missing))}.")
+        try:
+            schema.check(saved)
+        except (TypeError, ValueError) as error:
+            raise Damaged(f"{self.path / SETTINGS} is damaged, or is from a later jaxrl: {error}") from None
         return saved
 
     def history(self) -> History:

@@ -17,6 +17,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
+from jaxrl.training.saving import arguments
 from jaxrl.training.saving.describing import describe, differences, numbers_held
 from jaxrl.training.saving.space_tables import read_space, write_space
 
@@ -32,6 +33,8 @@ def table(agent: Any, env: Env | Spec, **options: Any) -> Table:
     """`options` are the seed, the steps and the intervals. An offline run may have only a `Spec`."""
     of_env = _of_env(env)
     record = {"horizon": options["steps"], "versions": dict(_versions())} | of_env.pop("record")
+    if held := _arguments(agent, env):
+        record["arguments"] = held
     return _of_agent(agent) | of_env | options | {"record": record}
 
 
@@ -56,6 +59,9 @@ def check_same(saved: Table, given: Table, folder: object) -> None:
     # Workers keep their own episodes, so the state's are not those that replay ends with.
     found += differences("workers" in saved, "workers" in given, "having workers")
     _refuse(found + list(differences(saved["seed"], given["seed"], "seed")), folder)
+    if changed := arguments.changes(saved["record"].get("arguments", {}), given["record"].get("arguments", {})):
+        advice = "choose another folder, or if that changes nothing, delete record.arguments from its settings.json"
+        _refuse([*changed, advice], folder)
 
 
 def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any], *, to_act: bool = False) -> Any:
@@ -64,16 +70,16 @@ def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any],
         raise TypeError(f"pass either agent or {', '.join(custom)}.")
     ignored: list[str] = []
     if agent is None:
-        if _is_custom(saved["algorithm"]):
+        if is_custom(saved["algorithm"]):
             raise ValueError(f"{folder} was trained with an agent of your own; pass it as agent=.")
         kind = names.look_up("algorithm", saved["algorithm"], AGENTS)
         fields = {field.name: field for field in dataclasses.fields(kind)}
         for name in custom:
             names.look_up("setting", name, fields)
-        ignored = [name for name in fields if _is_custom(saved.get(name)) and name not in custom]
+        ignored = [name for name in fields if is_custom(saved.get(name)) and name not in custom]
         if missing := [name for name in ignored if not to_act or name in _SHAPE_A_POLICY]:
-            arguments = ", ".join(f"{name}=" for name in missing)
-            raise ValueError(f"{folder} was trained with code of your own, which is not stored; pass {arguments}.")
+            needed = ", ".join(f"{name}=" for name in missing)
+            raise ValueError(f"{folder} was trained with code of your own, which is not stored; pass {needed}.")
         plain = [name for name in fields if name in saved and name not in ignored and name not in custom]
         agent = kind(**{name: notation.read(name, saved[name]) for name in plain}, **custom)
     _refuse(_agent_differences(saved, _of_agent(agent) | {name: saved[name] for name in ignored}), folder)
@@ -99,7 +105,7 @@ def can_make(saved: Table) -> bool:
 
     def is_plain(value: Any) -> bool:
         if isinstance(value, dict):
-            return not _is_custom(value) and all(map(is_plain, value.values()))
+            return not is_custom(value) and all(map(is_plain, value.values()))
         return all(map(is_plain, value)) if isinstance(value, list) else ":" not in str(value)
 
     return "task" in saved and is_plain([saved[name] for name in _ORIGIN])
@@ -107,7 +113,7 @@ def can_make(saved: Table) -> bool:
 
 def make(saved: Table) -> Env:
     options = {name: saved[name] for name in ("backend", "max_episode_steps", "num_envs")}
-    return registry.make(saved["task"], **options, processes=0, **saved["task_settings"])
+    return registry.make_with(saved["task"], saved["task_settings"], **options)
 
 
 def spec_from(saved: Table) -> Spec:
@@ -138,7 +144,7 @@ def _of_env(env: Env | Spec) -> Table:
     what = env._kind if isinstance(env, PythonEnv) else {"task": env.task, "max_episode_steps": env.max_episode_steps}
     found: Table = {"num_envs": env.num_envs, "record": spaces | {"environment": describe(what)}}
     if (origin := env._origin) is None:
-        if numbers := numbers_held(getattr(env, "_factory", None)):
+        if isinstance(env, PythonEnv) and env._factories and (numbers := numbers_held(env._factories[0])):
             found["record"]["factory"] = numbers
         return found
     settings = {name: value if _is_json(value) else {"custom": value} for name, value in origin.settings.items()}
@@ -146,8 +152,14 @@ def _of_env(env: Env | Spec) -> Table:
     return made | {"task_settings": describe(settings), "processes": origin.processes} | found
 
 
+def _arguments(agent: object, env: Env | Spec) -> Table:
+    if isinstance(env, PythonEnv):
+        return arguments.record({"agent": agent, "environment": env._kind}, () if env._origin else env._factories)
+    return arguments.record({"agent": agent, "environment": None if isinstance(env, Spec) else env.task}, ())
+
+
 def _agent_differences(saved: Table, given: Table) -> list[str]:
-    if saved["algorithm"] != given["algorithm"] or _is_custom(saved["algorithm"]):
+    if saved["algorithm"] != given["algorithm"] or is_custom(saved["algorithm"]):
         return list(differences(saved["algorithm"], given["algorithm"], "algorithm"))
     # A setting that is newer than the run had its default there, and so had a newer field of a schedule or the like.
     saved = _of_agent(AGENTS[saved["algorithm"]]()) | saved
@@ -186,7 +198,7 @@ def _refuse(found: list[str], folder: object) -> None:
         raise ValueError(f"{folder} holds a run with other settings: {'; '.join(found)}.")
 
 
-def _is_custom(value: Any) -> bool:
+def is_custom(value: Any) -> bool:
     return isinstance(value, dict) and "custom" in value
 
 

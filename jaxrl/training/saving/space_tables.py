@@ -12,7 +12,7 @@ from jaxrl.training.saving.describing import describe
 
 def write_space(space: Any) -> dict[str, Any]:
     if isinstance(space, Dict):
-        return {"class": "Dict", "parts": [[key, write_space(part)] for key, part in sorted(space.items())]}
+        return {"class": "Dict", "parts": [[describe(key), write_space(part)] for key, part in sorted(space.items())]}
     if isinstance(space, Tuple):
         return {"class": "Tuple", "parts": [write_space(part) for part in space]}
     if isinstance(space, MultiBinary):
@@ -27,7 +27,7 @@ def write_space(space: Any) -> dict[str, Any]:
 def read_space(data: dict[str, Any]) -> Space:
     match data["class"]:
         case "Dict":
-            return Dict({key: read_space(part) for key, part in data["parts"]})
+            return Dict({_key(key): read_space(part) for key, part in data["parts"]})
         case "Tuple":
             return Tuple(map(read_space, data["parts"]))
         case "MultiBinary":
@@ -39,6 +39,11 @@ def read_space(data: dict[str, Any]) -> Space:
     low, high = (np.broadcast_to(np.array(data[side], data["dtype"]), data["shape"]) for side in ("low", "high"))
     box = Box(low, high, dtype=data["dtype"])
     return box if data["stack_axis"] is None else StackedBox(box, axis=data["stack_axis"])
+
+
+def _key(stored: Any) -> Any:
+    """JSON has a list for a tuple."""
+    return tuple(map(_key, stored)) if isinstance(stored, list) else stored
 
 
 def _numbers(array: np.ndarray) -> Any:

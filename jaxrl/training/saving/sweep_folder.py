@@ -33,6 +33,9 @@ def read_axes(folder: Path) -> dict[str, list[Any]]:
     axes = files.read_document(folder / SWEEP).get("axes")
     if not isinstance(axes, dict) or "seed" not in axes or not all(map(str.isidentifier, axes)):
         raise files.Damaged(f"{folder / SWEEP} is damaged: its axes cannot be read.")
+    for name, values in axes.items():
+        if not isinstance(values, list) or not values or (name == "seed" and set(map(type, values)) != {int}):
+            raise files.Damaged(f"{folder / SWEEP} is damaged: {name} cannot be {values!r:.60}.")
     return axes
 
 
