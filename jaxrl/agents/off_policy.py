@@ -57,14 +57,13 @@ def empty(replay: StepBuffer, spec: Spec, rollout_length: int, **examples: PyTre
         obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
         return replay.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
 
-    form = jax.eval_shape(build)
     needed = replay.rows_needed(rollout_length, frames=spaces.stack_depth(spec.observation_space)) * spec.num_envs
     if replay.capacity < needed:
         raise ValueError(
             f"buffer_size is {replay.capacity}, but {spec.num_envs} environments with rollout_length "
             f"{rollout_length} need at least {needed}."
         )
-    footprint.check_fits(f"a buffer_size of {replay.capacity:,}", footprint.size_of(form))
+    footprint.check_fits(f"a buffer_size of {replay.capacity:,}", footprint.size_of(jax.eval_shape(build)))
     return build()
 
 

@@ -30,7 +30,7 @@ class Planner(Record):
 
     def __post_init__(self) -> None:
         for name in ("horizon", "hold", "samples", "iterations"):
-            object.__setattr__(self, name, checks.count(name, getattr(self, name)))
+            object.__setattr__(self, name, checks.size(name, getattr(self, name)))
         object.__setattr__(self, "temperature", checks.number("temperature", self.temperature, low=0.0, above=True))
 
     @property

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import io
 import logging
 import os
 import sys
@@ -36,13 +37,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif command == "--version":
             print(f"jaxrl {__version__}")
         elif command in _COMMANDS:
-            if arguments is None:  # A program that calls this keeps its own settings of JAX.
+            if arguments is None:  # A program that calls this keeps its own settings of JAX, and its output.
                 caching.turn_on()
+                if isinstance(sys.stdout, io.TextIOWrapper):
+                    sys.stdout.reconfigure(errors="backslashreplace")  # Or a name could fail a run's last line.
             return _run(command, rest)
         else:
             raise UsageError(names.unknown("command", command, [*_COMMANDS, "--help", "--version"]))
     except UsageError as error:
-        print(f"jaxrl: {error}", file=sys.stderr)
+        _say(error)
         return 2
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):
@@ -76,7 +79,7 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         elif isinstance(error, BrokenPipeError):
             raise
         elif isinstance(error, TrainingError | OSError):
-            print(f"jaxrl: {error}", file=sys.stderr)
+            _say(error)
         else:  # Settings that do not fit each other are found while the loop is traced, so they come from anywhere.
             raise UsageError(error) from None
         return 1
@@ -91,7 +94,12 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         logger.propagate = propagates
 
 
+def _say(message: object) -> None:
+    """Names from files and flags may hold what a terminal would obey."""
+    print("jaxrl:", "\n".join(map(names.printable, str(message).split("\n"))), file=sys.stderr)
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
-            print(f"jaxrl: {record.getMessage()}", file=sys.stderr)
+            _say(record.getMessage())

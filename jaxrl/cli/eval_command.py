@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jaxrl import training
 from jaxrl.agents import notation
 from jaxrl.cli import evaluating
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.envs.registry import Env, make
 from jaxrl.training.saving import settings
 from jaxrl.training.saving.folder import RunFolder
@@ -15,14 +15,16 @@ from jaxrl.training.saving.folder import RunFolder
 
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(prog="jaxrl eval", description="Evaluate the greedy policy of a saved run.")
-    parser.add_argument("folder", metavar="DIR")
+    parser.add_argument("folder", metavar="DIR", type=fixed_path)
     parser.add_argument("--episodes", default="100", metavar="N", help="[100]")
     parser.add_argument("--seed", default="0", metavar="S", help="[0]")
     parser.add_argument("--best", action="store_true", help="Take the policy that did best in evaluation.")
     parser.add_argument("--task", help="In place of the run's own. An id with a colon must be given again.")
     parser.add_argument("--backend", help="In place of the run's own.")
     parser.add_argument("--json", action="store_true", help="Print JSON, with every episode's return.")
-    parser.add_argument("--video", metavar="FILE", help="Also record an episode, as .gif, .mp4 or .webm.")
+    parser.add_argument(
+        "--video", metavar="FILE", type=fixed_path, help="Also record an episode, as .gif, .mp4 or .webm."
+    )
     given = parser.parse(arguments)
 
     env = _environment(given["folder"], given["task"], given["backend"])

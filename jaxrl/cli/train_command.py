@@ -11,8 +11,9 @@ import jax
 
 from jaxrl import data, training
 from jaxrl.cli import evaluating
-from jaxrl.cli.parsing import Parser
+from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for
+from jaxrl.core.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.training.saving.files import TENSORBOARD
 
@@ -23,7 +24,10 @@ def main(arguments: Sequence[str]) -> int:
     began = time.perf_counter()
     parser = parser_for("train", "Train an agent, then evaluate its greedy policy.", arguments)
     parser.add_argument(
-        "--prefill", metavar="DATA", help="Recorded episodes to start an off-policy agent's replay with."
+        "--prefill",
+        metavar="DATA",
+        type=fixed_path,
+        help="Recorded episodes to start an off-policy agent's replay with.",
     )
     parser.add_argument("--distributed", metavar="X", help=_DISTRIBUTED)
     add_logging(parser)
@@ -48,8 +52,8 @@ def main(arguments: Sequence[str]) -> int:
     episodes, seed = config.options["eval_episodes"], config.options["seed"]
     score = evaluating.after_training(result.policy, config.env, episodes=episodes, seed=seed, progress=progress)
     print(
-        f"{type(config.agent).__name__} on {task}: mean return {score.mean_return:.1f} over {len(score.returns)} "
-        f"episodes, after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
+        f"{type(config.agent).__name__} on {printable(task)}: mean return {score.mean_return:.1f} "
+        f"over {len(score.returns)} episodes, after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
     )
     return 0
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
-from jaxrl import data, envs, training
+from jaxrl import data, training
 from jaxrl.agents import AGENTS, notation
 from jaxrl.cli import evaluating
+from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
 from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
+from jaxrl.core.names import printable
+from jaxrl.envs.registry import make_with
 from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
 
 _SUMMARY = "Train bc, marwil or an off-policy agent on recorded episodes. --steps counts gradient steps."
@@ -33,18 +36,19 @@ def main(arguments: Sequence[str]) -> int:
     options = taken_options(chosen)
     refuse_scale(parser, options)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
-    env = task and envs.make(task, **(of_env.pop("task_settings") or {}), **of_env)
+    path, held_path = fixed_path(path), fixed_path(held)
+    env = task and make_with(task, of_env.pop("task_settings") or {}, **of_env)
     limit = of_env["max_episode_steps"] or getattr(env, "max_episode_steps", None)
     reading = {"max_episode_steps": limit, "policy_id": policy_id, "max_bytes": notation.read("max_bytes", max_bytes)}
     try:
         validation = None if held.lower() == "none" else float(held)
     except ValueError:
-        validation = data.load(held, **reading)  # type: ignore[assignment]
+        validation = data.load(held_path, **reading)  # type: ignore[assignment]
 
     agent, episodes = AGENTS[algorithm.lower()](**chosen), data.load(path, **reading)
     options |= {"out": out, "progress": progress, "callbacks": [print_evaluation], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
-    found = [f"{name} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
+    found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
     if env:
         score = evaluating.after_training(
             result.policy, env, episodes=options["eval_episodes"], seed=options["seed"], progress=progress

@@ -38,7 +38,7 @@ def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: in
     policy = RandomPolicy(spec=env.spec) if policy is None else policy
     if hasattr(policy, "act") or not callable(policy):
         playing.check_policy(policy, env)
-    count, cap = checks.count("episodes", episodes), playing.step_cap(env, max_steps)
+    count, cap = checks.size("episodes", episodes), playing.step_cap(env, max_steps)
     seeds_key, key = jax.random.split(playing.key_from(seed))
     seeds = seeds_from(seeds_key, count + max(env.num_envs, playing.MOST_AT_ONCE))
     found: list[Episode] = []

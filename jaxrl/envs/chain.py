@@ -21,7 +21,7 @@ class Chain(Record):
     action_space = Discrete(2)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "length", checks.count("length", self.length, minimum=3))
+        object.__setattr__(self, "length", checks.size("length", self.length, minimum=3))
 
     @property
     def observation_space(self) -> Box:

@@ -32,7 +32,7 @@ class PointMass(Record):
     gamma: Scalar = 0.99
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dimensions", checks.count("dimensions", self.dimensions))
+        object.__setattr__(self, "dimensions", checks.size("dimensions", self.dimensions))
         names.look_up("reward", self.reward, dict.fromkeys(("dense", "sparse", "shaped")))
 
     @property

@@ -32,7 +32,7 @@ class Spread(Record):
     collision_cost: Scalar = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "members", checks.count("members", self.members))
+        object.__setattr__(self, "members", checks.size("members", self.members))
 
     @property
     def observation_space(self) -> Dict:

@@ -37,7 +37,7 @@ def frame_stack(env: JaxEnv, frames: int) -> JaxEnv:
 
     An episode begins with its first observation repeated. An action mask is not stacked.
     """
-    frames, space = checks.count("frames", frames), _checked(env).observation_space
+    frames, space = checks.size("frames", frames), _checked(env).observation_space
     stacked = masks.replaced(env.spec, _stacked_space(space, frames), space)
     return wrapped(env, _FrameStack, stacked, frames=frames)
 
@@ -60,7 +60,7 @@ def action_repeat(env: JaxEnv, repeats: int) -> JaxEnv:
 
     The time limit still counts the inner steps.
     """
-    repeats, limit = checks.count("repeats", repeats), _checked(env).max_episode_steps
+    repeats, limit = checks.size("repeats", repeats), _checked(env).max_episode_steps
     # A stack now moves on by several frames a step.
     space = _map_space(lambda leaf: leaf if spaces.stack_axis(leaf) is None else _box(leaf), env.observation_space)
     repeating = wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)

@@ -30,7 +30,7 @@ class GreedyPolicy(Record):
     candidates: int = static(default=128)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "candidates", checks.count("candidates", self.candidates))
+        object.__setattr__(self, "candidates", checks.size("candidates", self.candidates))
         for name in ("reward", "dynamics"):
             object.__setattr__(self, name, as_pytree(name, getattr(self, name)))
 

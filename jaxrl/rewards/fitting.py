@@ -192,7 +192,7 @@ def _preference_loss(model: RewardModel, given: tuple[Preferences, Scalar], rows
 def _fit(
     loss: Any, model: RewardModel, given: PyTree, count: int, updates: int, batch_size: int, rate: float, seed: int
 ) -> Fit:
-    sizes = count, checks.count("updates", updates), checks.count("batch_size", batch_size)
+    sizes = count, checks.size("updates", updates), checks.count("batch_size", batch_size)
     params, values = _descend(loss, sizes, key_from(seed), model, given, checks.number("learning_rate", rate, low=0.0))
     if not np.isfinite(values).all():
         raise ValueError(f"the loss became NaN or infinite at update {np.isfinite(values).argmin()}; check the data.")

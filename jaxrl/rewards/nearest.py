@@ -58,7 +58,7 @@ def npec(
     values = [evaluated(each, steps) for each in (reward, target)]
     # The distance is linear in the potential, so each reward's best one can be found alone.
     rests = [
-        _less_shaping(key_from(seed), model, steps, each, gamma, checks.count("updates", updates)) for each in values
+        _less_shaping(key_from(seed), model, steps, each, gamma, checks.size("updates", updates)) for each in values
     ]
     return _ratio(np.array(rests, np.float64), np.array(values, np.float64), noise=1e-5)
 

@@ -71,7 +71,7 @@ def watched_evaluation(
 ) -> Evaluation:
     """`evaluate`, until `watch` asks to stop. The round that this cuts short counts only if it is the first."""
     check_policy(policy, env)
-    episodes = checks.count("episodes", episodes)
+    episodes = checks.size("episodes", episodes)
     cap = step_cap(env, max_steps)
     rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
     played: list[_Round] = []

@@ -53,7 +53,7 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    return _run(agent, env, state, checks.count("iterations", iterations), not jax.config.jax_debug_nans)
+    return _run(agent, env, state, checks.size("iterations", iterations), not jax.config.jax_debug_nans)
 
 
 def beginning(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
@@ -106,7 +106,8 @@ def iterations_for(agent: Agent, env: Env, steps: int) -> int:
 
 
 def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
-    return iterations_for(agent, env, min(getattr(agent, "warmup_steps", 0), steps))
+    iterations = iterations_for(agent, env, min(getattr(agent, "warmup_steps", 0), steps))
+    return checks.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
 
 
 @functools.partial(jax.jit, static_argnames="warmup")

@@ -2,15 +2,19 @@
 
 import json
 import re
+from pathlib import Path
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 import jaxrl as library
 from jaxrl.agents import ALGORITHMS
 from tests.cli.test_commands import jaxrl
+from tests.data.cases import FLAT, drawn
 from tests.helpers import KEY, assert_identical, close, contents
 from tests.saving.test_formats import FORMATS
 from tests.saving.write_format import observations
@@ -97,6 +101,13 @@ def test_an_id_with_a_colon_must_be_given_again(capsys, tmp_path):
         ("eval {saved}/sweep", "holds a sweep; choose one of its members"),
         ("eval {saved}/dqn --episodes 0", "episodes must be at least 1"),
         ("export {saved}/dqn --out {tmp}", "is a folder"),
+        ("eval {tmp}/\x1b[2J", r"/\x1b[2J is not a run's folder"),
+        ("eval {saved}/dqn --episodes 2147483648", "episodes must be at most 2,147,483,647"),
+        ("train ppo CartPole-v1 --max-episode-steps 1e19", "max_episode_steps must be at most"),
+        ("train ppo CartPole-v1 --num-envs 1e19", "num_envs must be at most"),
+        ("train ppo CartPole-v1 --memory gru --memory-size 1e19", "memory_size must be at most"),
+        ("train dqn CartPole-v1 --warmup-steps 1e19 --steps 1e19", "warmup_steps, in iterations, must be at most"),
+        ("sweep ppo CartPole-v1 --seeds 1e19", "seeds and grid make over"),
         ("plot {tmp}", "holds no run"),
         ("plot {saved}/dqn --metric los", "did you mean 'loss'"),
         ("train ppo CartPole-v1 --tensorboard", "needs --out"),
@@ -113,3 +124,19 @@ def test_bad_input_gets_one_line_and_claims_no_folder(capsys, tmp_path, line, me
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert contents(tmp_path) == {}
+
+
+def test_paths_stay_put_when_making_the_task_changes_the_working_directory(capsys, tmp_path, monkeypatch):
+    def wandering(**settings):
+        monkeypatch.chdir(tmp_path / "elsewhere")
+        return gymnasium.make("CartPole-v1").unwrapped
+
+    def train(agent, env, *, out, prefill, **options):
+        raise ValueError(f"{Path(out).absolute()} {len(prefill)}")
+
+    (tmp_path / "elsewhere").mkdir()
+    library.data.save(tmp_path / "a.npz", drawn(FLAT)[:1])
+    monkeypatch.setitem(gymnasium.registry, "Wandering-v0", EnvSpec("Wandering-v0", wandering))
+    monkeypatch.setattr(library.training, "train", train)
+    monkeypatch.chdir(tmp_path)
+    assert jaxrl(capsys, "train dqn Wandering-v0 --out run --prefill a.npz")[2] == f"jaxrl: {tmp_path / 'run'} 1\n"
