@@ -24,7 +24,8 @@ from jaxrl.training.hosts import Hosts
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result, StopTraining
-from jaxrl.training.saving.folder import Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training.saving import byte_scaling
+from jaxrl.training.saving.folder import SETTINGS, Checkpoint, RunFolder, SavedPolicy
 from jaxrl.training.signals import Signals
 from jaxrl.training.state import RunState
 
@@ -56,6 +57,9 @@ class Run:
         methods = ("open", "log", "close")
         if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
+        if out is not None and getattr(agent, "network", None) is not None:
+            folder = RunFolder(out)
+            agent = byte_scaling.as_trained(agent, folder.settings()) if (folder.path / SETTINGS).is_file() else agent
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
         self.hosts, self.keeps_checkpoints = Hosts(are_several=plan.has_several_hosts), out is not None
         if not self.hosts.is_leader:
@@ -246,5 +250,5 @@ class Run:
             warnings.warn(
                 f"extending the run to {self.plan.steps:,} steps; schedules keep their first horizon of "
                 f"{self.horizon:,}, and stay at their end after it.",
-                stacklevel=5,
+                stacklevel=6,
             )

@@ -17,7 +17,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training.saving import arguments
+from jaxrl.training.saving import arguments, byte_scaling
 from jaxrl.training.saving.describing import describe, differences, numbers_held
 from jaxrl.training.saving.space_tables import read_space, write_space
 
@@ -33,6 +33,7 @@ def table(agent: Any, env: Env | Spec, **options: Any) -> Table:
     """`options` are the seed, the steps and the intervals. An offline run may have only a `Spec`."""
     of_env = _of_env(env)
     record = {"horizon": options["steps"], "versions": dict(_versions())} | of_env.pop("record")
+    record, agent = record | byte_scaling.record(agent), byte_scaling.as_given(agent)
     if held := _arguments(agent, env):
         record["arguments"] = held
     return _of_agent(agent) | of_env | options | {"record": record}
@@ -82,8 +83,9 @@ def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any],
             raise ValueError(f"{folder} was trained with code of your own, which is not stored; pass {needed}.")
         plain = [name for name in fields if name in saved and name not in ignored and name not in custom]
         agent = kind(**{name: notation.read(name, saved[name]) for name in plain}, **custom)
-    _refuse(_agent_differences(saved, _of_agent(agent) | {name: saved[name] for name in ignored}), folder)
-    return agent
+    given = _of_agent(byte_scaling.as_given(agent))
+    _refuse(_agent_differences(saved, given | {name: saved[name] for name in ignored}), folder)
+    return byte_scaling.as_trained(agent, saved)
 
 
 def env_from(saved: Table, folder: object, env: Env | None) -> Env:
