@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import schedules
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import floats, select
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 
+@modes.numpy_promotion()
 def epsilon_greedy(key: Key, *, q_values: ArrayLike, epsilon: Scalar, mask: ArrayLike | None = None) -> Array:
     """With probability `epsilon` a uniformly random action, and otherwise the first best one.
 
@@ -156,4 +157,4 @@ def skill_reward(*, log_probs: ArrayLike, other_log_probs: ArrayLike) -> Array:
     """
     own = floats(log_probs)
     others = checks.extra_axes("other_log_probs", other_log_probs, first="L", log_probs=own)
-    return jnp.log(len(others) + 1.0) - jax.nn.logsumexp(jnp.concatenate([own[None], others]) - own, axis=0)
+    return jnp.log(len(others) + 1.0) - jax.nn.logsumexp(jnp.concatenate([own[None], others]) - own[None], axis=0)

@@ -9,7 +9,7 @@ Example:
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, shards
+from jaxrl.core import checks, modes, shards
 from jaxrl.core.arrays import select
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
@@ -39,6 +39,7 @@ def init(example: PyTree) -> Stats:
     return Stats(count=jnp.zeros((), jnp.float32), mean=mean, variance=jax.tree.map(jnp.ones_like, mean))
 
 
+@modes.numpy_promotion()
 def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Stats:
     """Take in a batch with any leading axes, leaving out the items where `mask` is false (Chan et al., 1979)."""
     shape = _batch_shape(stats, batch)
@@ -72,6 +73,7 @@ def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Sta
     )
 
 
+@modes.numpy_promotion()
 def standardize(stats: Stats, values: PyTree, *, clip: Scalar | None = 10.0) -> PyTree:
     """(values - mean) / standard deviation, within plus or minus `clip`. Leaves without moments pass unchanged."""
     _batch_shape(stats, values)
@@ -79,6 +81,7 @@ def standardize(stats: Stats, values: PyTree, *, clip: Scalar | None = 10.0) -> 
     return scale(stats, centred, clip=clip)
 
 
+@modes.numpy_promotion()
 def scale(stats: Stats, values: PyTree, *, clip: Scalar | None = 10.0) -> PyTree:
     """As `standardize`, but without the shift, which would change the task if the values are rewards."""
     _batch_shape(stats, values)

@@ -7,7 +7,7 @@ step t's true successor, from before any reset. Gradients flow through them; the
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import floats
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
@@ -92,10 +92,11 @@ def n_step(*, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, g
     _check_rates(gamma=gamma)
     terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
     length = len(r)
-    windows = jnp.minimum(jnp.arange(min(checks.count("n", n), length))[:, None] + jnp.arange(length), length - 1)
+    windows = jnp.minimum(jnp.arange(min(checks.count("n", n), length))[:, None] + jnp.arange(length)[None], length - 1)
     return sum_window(r[windows], terminal[windows], ended.at[-1].set(True)[windows], gamma)
 
 
+@modes.numpy_promotion()
 def sum_window(rewards: Array, terminated: Array, last: Array, gamma: Scalar) -> NStep:
     """Fold `[n, ...]` windows into one step each. A window stops after the first step at which `last` is true."""
     total = jnp.zeros_like(rewards[0])

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxrl import returns
 from jaxrl.agents import recurrence
 from jaxrl.agents.settings import Settings
-from jaxrl.core import actions, checks
+from jaxrl.core import actions, checks, modes
 from jaxrl.core.arrays import counted, masked_mean
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.recurrent import History
@@ -30,6 +30,7 @@ class Batch(Transitions):
     next_inputs: PyTree
     mask: Array | None = None
 
+    @modes.numpy_promotion()
     def weighted_mean(self, loss: Array) -> Array:
         """The mean of a loss for each example, or the sum of such means over a first axis of critics."""
         weights = jnp.asarray(self.weights)
@@ -45,7 +46,7 @@ class Batch(Transitions):
         if self.mask is None:
             return errors
         errors = jnp.where(self.mask, errors, 0.0)
-        mean = errors.sum(0) / jnp.maximum(self.mask.sum(0), 1)
+        mean = errors.sum(0) / jnp.maximum(self.mask.sum(0, errors.dtype), 1)
         return _SHARE_OF_LARGEST * errors.max(0) + (1 - _SHARE_OF_LARGEST) * mean
 
 

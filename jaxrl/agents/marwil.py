@@ -9,6 +9,7 @@ from jaxrl import losses, normalize, returns
 from jaxrl.agents import batches, models
 from jaxrl.agents.bc import BC, Learner
 from jaxrl.agents.updating import Trainable, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl.core.arrays import floats
 from jaxrl.core.record import static
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
@@ -49,7 +50,7 @@ class MARWIL(BC):
             obs=steps.obs,
             actions=steps.actions,
             rewards=returns.discounted(rewards=steps.rewards, gamma=self.gamma, **ends),
-            discounts=jnp.where(jnp.asarray(steps.terminated)[last], 0.0, self.gamma ** (last - time + 1.0)),
+            discounts=jnp.where(jnp.asarray(steps.terminated)[last], 0.0, self.gamma ** floats(last - time + 1)),
             next_obs=jax.tree.map(lambda leaf: jnp.asarray(leaf)[last], steps.next_obs),
         )
 

@@ -243,9 +243,9 @@ class MemoryDDPG(Record):
             action, write = policy.step(given[0], memory)
             return write, (memory, action, write)
 
-        begin = steps.memory["memory"][0] * self.stored_first_memory
+        begin = steps.memory["memory"][0] * float(self.stored_first_memory)
         _, (memories, chosen, writes) = jax.lax.scan(unroll, begin, (steps.obs, nudges))
-        is_last = mask & (jnp.arange(len(mask))[:, None] == mask.sum(0) - 1)
+        is_last = mask & (jnp.arange(len(mask))[:, None] == mask.sum(0, keepdims=True) - 1)
 
         seen = (
             jnp.where(is_last[..., None], memories, jax.lax.stop_gradient(memories))

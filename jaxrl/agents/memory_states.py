@@ -112,7 +112,7 @@ def store(agent: Settings, state: State, rollout: Rollout) -> State:
         return state.replace(replay=_buffer(agent).add(state.replay, stored))
     valid = jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
     ends = (rollout.ended & valid).astype(jnp.int32)
-    number = (state.episodes + ends.cumsum(0) - ends) % _EPISODES_COUNTED
+    number = ((state.episodes[None] + ends.cumsum(0) - ends) % _EPISODES_COUNTED).astype(jnp.float32)
     is_held = jnp.floor((number + 1) * agent.validation_share) > jnp.floor(number * agent.validation_share)
     return state.replace(
         replay=_buffer(agent).add(state.replay, stored.replace(valid=valid & ~is_held)),

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.skills import Dynamics, SkillPolicy
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -47,6 +47,7 @@ class Planner(Record):
         skills = jax.vmap(self._plan)(jax.random.split(key, len(features)), features)[:, 0]
         return self.policy.following(key, skills, obs).replace(extras={"skill": skills})
 
+    @modes.on_host()
     def __call__(self, obs: PyTree) -> PyTree:
         raise TypeError("a planner draws its plans; use planner.act(key, None, obs).action, on a batch.")
 

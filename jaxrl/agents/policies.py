@@ -10,7 +10,7 @@ import numpy as np
 from jaxrl import exploration, normalize
 from jaxrl.agents import models
 from jaxrl.agents.normalizers import standardized
-from jaxrl.core import actions, soundness, spaces, tidying
+from jaxrl.core import actions, modes, soundness, spaces, tidying
 from jaxrl.core.protocols import Decision
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
@@ -113,6 +113,7 @@ class NetworkPolicy(Record):
         """The policy of the warm-up. It takes and gives this one's memory."""
         return RandomPolicy(spec=self.spec)
 
+    @modes.on_host()
     def __call__(self, obs: PyTree) -> PyTree:
         """The greedy action for one observation or a batch, in the environment's units; as NumPy outside `jit`."""
         if self._has_memory():

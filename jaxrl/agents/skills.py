@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict
 
 from jaxrl import normalize
 from jaxrl.agents.policies import NetworkPolicy
-from jaxrl.core import actions, masks, spaces
+from jaxrl.core import actions, masks, modes, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
@@ -120,6 +120,7 @@ class SkillPolicy(Record):
         """The untrained actor is as good as random, and replay needs its skills and log-probabilities."""
         return self
 
+    @modes.on_host()
     def __call__(self, obs: PyTree) -> PyTree:
         """The greedy action of the one skill."""
         if self.skill is None:

@@ -12,10 +12,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from jaxrl.core import spaces
+from jaxrl.core import modes, spaces
 from jaxrl.core.types import Array, Key, PyTree
 
 
+@modes.numpy_promotion()
 def to_env(space: Space, actions: PyTree) -> PyTree:
     """Actions in the environment's units and dtypes, clipped to its bounds."""
 
@@ -36,6 +37,7 @@ def to_env(space: Space, actions: PyTree) -> PyTree:
     return spaces.map_leaves(convert, space, actions)
 
 
+@modes.numpy_promotion()
 def from_env(space: Space, actions: PyTree) -> PyTree:
     """The inverse of `to_env`."""
 

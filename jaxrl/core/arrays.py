@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import shards
+from jaxrl.core import modes, shards
 from jaxrl.core.types import Array, ArrayLike, PyTree
 
 
@@ -16,12 +16,19 @@ def floats(value: ArrayLike) -> Array:
     return array if jnp.issubdtype(array.dtype, jnp.floating) else array.astype(float)
 
 
+def nan_unless(is_valid: Array, values: Array) -> Array:
+    """`values`, and NaN where they are not valid."""
+    with jax.debug_nans(False):  # Without `jit`, it would stop at the constant.
+        return jnp.where(is_valid, values, jnp.nan)
+
+
+@modes.numpy_promotion()
 def pick(values: Array, index: Array) -> Array:
     """`values[..., index]` for each example, and NaN where the index is out of range (JAX would clamp or wrap)."""
     size = values.shape[-1]
     # A masked sum, since the gradient of a gather is a scatter, which is slower.
     picked = jnp.where(jnp.arange(size) == index[..., None], values, 0.0).sum(-1)
-    return jnp.where((index >= 0) & (index < size), picked, jnp.nan)
+    return nan_unless((index >= 0) & (index < size), picked)
 
 
 def weighted(weights: Array, values: Array) -> Array:

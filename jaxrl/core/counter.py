@@ -5,6 +5,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl.core import modes
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike
 
@@ -22,7 +23,7 @@ class Counter(Record):
 
     def add(self, amount: ArrayLike) -> Self:
         low = self.low + jnp.asarray(amount, jnp.uint32)
-        return self.replace(high=self.high + (low < self.low), low=low)
+        return self.replace(high=self.high + (low < self.low).astype(jnp.uint32), low=low)
 
     def add_product(self, amount: Array, factor: int) -> Self:
         """Add `amount * factor`, which may not fit in one word."""
@@ -36,6 +37,7 @@ class Counter(Record):
         """The count as a float32, for use inside `jit`."""
         return self.high.astype(jnp.float32) * 2.0**32 + self.low.astype(jnp.float32)
 
+    @modes.on_host()
     def exact(self) -> Any:
         """The count on the host: an int, or an int64 array for a vmapped counter."""
         value = (np.asarray(self.high, np.int64) << 32) + np.asarray(self.low, np.int64)

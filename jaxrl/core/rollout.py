@@ -50,7 +50,7 @@ class Rollout(Record):
     def episode_ids(self) -> Array:
         """Numbers that count up at each new episode of an environment. A filler step has one to itself."""
         is_last = self.ended if self.valid is None else self.ended | ~self.valid | ~jnp.roll(self.valid, -1, axis=0)
-        return is_last.cumsum(0) - is_last
+        return is_last.cumsum(0) - is_last.astype(int)
 
     def _checked_shape(self) -> tuple[int, ...]:
         """`(T, B)`, provided that all fields agree on it."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from jaxrl.core import checks, masks, spaces
+from jaxrl.core import checks, masks, modes, spaces
 from jaxrl.core.protocols import Step
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
@@ -26,6 +26,7 @@ def of_numbers(name: str, tree: PyTree, batch_axes: int) -> Flags:
     return [(where, _any(~jnp.isfinite(x), batch_axes)) for where, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)]
 
 
+@modes.numpy_promotion()
 def of_observations(spec: Spec, obs: PyTree, batch_axes: int, *, acted_on: bool) -> Flags:
     """A final observation is not `acted_on`, so its mask may allow nothing."""
     flags = of_numbers("observation", obs, batch_axes)

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxrl.core import modes
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
@@ -18,6 +19,7 @@ from jaxrl.replay.steps import StepBuffer
 _LONGEST_ROLLOUT = 256
 
 
+@modes.on_host()
 def fill(buffer: Any, data: Any, *, state: BufferState | None = None, seed: int = 0) -> BufferState:
     """A buffer's state with the episodes added to it, or to an empty one. A full buffer evicts as it always does.
 

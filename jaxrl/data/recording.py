@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, soundness, spaces, tidying
+from jaxrl.core import checks, modes, soundness, spaces, tidying
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
@@ -20,6 +20,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 
 
+@modes.on_host()
 def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: int | None = None) -> Dataset:
     """Play `episodes` episodes, as `evaluate` does, and keep them. Only JAX environments give an `info`.
 
@@ -49,7 +50,7 @@ def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: in
             played, running = _round(now, _actor(jax.random.fold_in(key, done), policy, now), count - done, cap)
             found, capped = found + played, capped + running
     if capped and max_steps is None:
-        warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=2)
+        warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=3)
     return Dataset(found, spec=env.spec)
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
+from jaxrl.core import checks, modes
+from jaxrl.core.arrays import floats, nan_unless
 from jaxrl.core.types import Array, ArrayLike, Key
 from jaxrl.distributions.base import Distribution
 
@@ -77,13 +77,14 @@ class TanhNormal(_LocationScale):
         epsilon = float(jnp.finfo(action.dtype).eps)
         log_prob = self.log_prob_before_tanh(jnp.arctanh(jnp.clip(action, epsilon - 1.0, 1.0 - epsilon)))
         # The margin admits the rounding of an action that was scaled to other bounds and back.
-        return jnp.where((jnp.abs(action) <= 1.0 + 1e-4).all(-1), log_prob, jnp.nan)
+        return nan_unless((jnp.abs(action) <= 1.0 + 1e-4).all(-1), log_prob)
 
     def log_prob_before_tanh(self, value: ArrayLike) -> Array:
         """The log-density of the action tanh(`value`)."""
         loc, raw = checks.same_shape(loc=self.loc, value=value)
         return self._log_density((raw - loc) / self.scale) - _log_slope(floats(raw)).sum(-1)
 
+    @modes.numpy_promotion()
     def entropy(self) -> Array:
         """By Gauss-Hermite quadrature, as there is no closed form: within 1e-3 per element for scales up to 3."""
         nodes, weights = np.polynomial.hermite_e.hermegauss(96)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import checks
-from jaxrl.core.arrays import floats, pick, weighted
+from jaxrl.core.arrays import floats, nan_unless, pick, weighted
 from jaxrl.core.types import Array, ArrayLike, Key, Scalar
 from jaxrl.distributions.base import Distribution
 
@@ -88,7 +88,7 @@ class Bernoulli(Distribution):
     def log_prob(self, value: ArrayLike) -> Array:
         logits, bits = checks.same_shape(logits=self.logits, value=value)
         each = jax.nn.log_sigmoid(jnp.where(bits == 1, logits, -logits))
-        return jnp.where((bits == 0) | (bits == 1), each, jnp.nan).sum(-1)
+        return nan_unless((bits == 0) | (bits == 1), each).sum(-1)
 
     def entropy(self) -> Array:
         return self._pairs().entropy().sum(-1)

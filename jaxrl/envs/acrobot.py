@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from jaxrl.core.arrays import floats
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -34,7 +35,7 @@ class Acrobot(Record):
         return state, _observe(state)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
-        torque = (action - 1) * self.torque
+        torque = floats(action - 1) * self.torque
         # One step of the classical Runge-Kutta method.
         slopes = [self._slope(state, torque)]
         for fraction in (0.5, 0.5, 1.0):

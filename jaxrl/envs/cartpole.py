@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from jaxrl.core.arrays import floats
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -39,7 +40,7 @@ class CartPole(Record):
         sin, cos = jnp.sin(angle), jnp.cos(angle)
         mass = self.cart_mass + self.pole_mass
         share = self.pole_mass / mass
-        push = (2 * action - 1) * self.force / mass + share * self.half_length * spin**2 * sin
+        push = floats(2 * action - 1) * self.force / mass + share * self.half_length * spin**2 * sin
         spin_rate = (self.gravity * sin - push * cos) / (self.half_length * (4 / 3 - share * cos**2))
         acceleration = push - share * self.half_length * spin_rate * cos
         state = state + self.dt * jnp.stack([velocity, acceleration, spin, spin_rate])

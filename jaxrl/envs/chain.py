@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from gymnasium.spaces import Box, Discrete
 
 from jaxrl.core import checks
+from jaxrl.core.arrays import floats
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key
@@ -32,7 +33,7 @@ class Chain(Record):
 
     def step(self, key: Key, state: tuple[Array, Array], action: Array) -> tuple[tuple[Array, Array], Step]:
         place, time = jnp.clip(state[0] + 2 * action - 1, 0, self.length - 1), state[1] + 1
-        reward = 0.001 * (place == 0) + (place == self.length - 1)
+        reward = 0.001 * floats(place == 0) + floats(place == self.length - 1)
         return (place, time), Step(obs=self._observed(place), reward=reward, truncated=time >= self.length + 8)
 
     def _observed(self, place: Array | int) -> Array:

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core.arrays import floats
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -26,6 +27,6 @@ class HighLow(Record):
 
     def step(self, key: Key, state: tuple[Array, Array], action: Array) -> tuple[tuple[Array, Array], Step]:
         sign, time = state
-        is_last = time + 1 >= self.horizon
+        is_last = floats(time + 1) >= self.horizon
         reward = jnp.where(is_last, sign * jnp.clip(action[0], -1.0, 1.0), 0.0)
         return (sign, time + 1), Step(obs=jnp.zeros(1), reward=reward, terminated=is_last)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from jaxrl.core.arrays import floats
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -44,7 +45,7 @@ class MountainCar(_Valley):
     action_space = Discrete(3)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
-        state, arrived = self._drive(state, action - 1)
+        state, arrived = self._drive(state, floats(action - 1))
         return state, Step(obs=state, reward=-1.0, terminated=arrived)
 
     def render(self, state: Array) -> np.ndarray:
@@ -61,7 +62,7 @@ class MountainCarContinuous(_Valley):
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
         state, arrived = self._drive(state, jnp.clip(action[0], -1.0, 1.0))
-        return state, Step(obs=state, reward=100.0 * arrived - 0.1 * action[0] ** 2, terminated=arrived)
+        return state, Step(obs=state, reward=jnp.where(arrived, 100.0, 0.0) - 0.1 * action[0] ** 2, terminated=arrived)
 
     def render(self, state: Array) -> np.ndarray:
         return rendering.as_in_gymnasium("MountainCarContinuous-v0", state)

@@ -67,7 +67,7 @@ class PointMass(Record):
 
     def sparse_reward(self, steps: Steps) -> Array:
         """1 within 0.05 of the goal, less |a|^2."""
-        return (_distance(steps.next_obs) < _NEAR) - jnp.square(steps.actions).sum(-1)
+        return jnp.where(_distance(steps.next_obs) < _NEAR, 1.0, 0.0) - jnp.square(steps.actions).sum(-1)
 
     def shaped_reward(self, steps: Steps) -> Array:
         """The sparse one, shaped with the potential -10 |p - goal|."""

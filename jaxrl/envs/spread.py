@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, Scalar
@@ -47,6 +47,7 @@ class Spread(Record):
         state = jax.random.uniform(key, (3, self.members, 2), minval=-1.0, maxval=1.0).at[0].set(0.0)
         return state, self._observed(state)
 
+    @modes.numpy_promotion()
     def step(self, key: Key, state: Array, action: dict[str, Array]) -> tuple[Array, Step]:
         velocities, positions, landmarks = state
         chosen = jnp.stack([action[name] for name in self._names()])
@@ -60,6 +61,7 @@ class Spread(Record):
         rewards = -uncovered - self.collision_cost * (overlap & ~np.eye(self.members, dtype=bool)).sum(1)
         return state, Step(obs=self._observed(state), reward=dict(zip(self._names(), rewards, strict=True)))
 
+    @modes.numpy_promotion()
     def _observed(self, state: Array) -> dict[str, Array]:
         def of(index: int) -> Array:
             velocities, positions, landmarks = jnp.roll(state, -index, axis=1)

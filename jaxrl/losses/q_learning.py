@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import pick
+from jaxrl.core import checks, modes
+from jaxrl.core.arrays import nan_unless, pick
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -67,10 +67,11 @@ def double_dqn(
         next_target_q_values=next_target_q_values,
         next_q_values=next_q_values,
     )
-    next_values = jnp.where(jnp.isnan(choosing).any(-1), jnp.nan, pick(valued, choosing.argmax(-1)))
+    next_values = nan_unless(~jnp.isnan(choosing).any(-1), pick(valued, choosing.argmax(-1)))
     return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
 
 
+@modes.numpy_promotion()
 def dueling_q(*, values: ArrayLike, advantages: ArrayLike) -> Array:
     """The dueling network's Q-values (Wang et al., 2016): V + A - the mean of A over the actions.
 

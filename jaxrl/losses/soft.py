@@ -6,13 +6,14 @@ The temperature `alpha` gets a gradient from its own loss only.
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import floats, pick, weighted
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.deterministic import ddpg_critic
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
 
+@modes.numpy_promotion()
 def sac_critic(
     *,
     q_values: ArrayLike,

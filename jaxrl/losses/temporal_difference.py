@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import weighted
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Scalar
@@ -21,6 +21,7 @@ class TDLoss(Record):
     td_error: Array
 
 
+@modes.numpy_promotion()
 def td_loss(
     predictions: Array, *, rewards: Array, discounts: Array, next_values: Array, huber_delta: Scalar | None
 ) -> TDLoss:

@@ -27,9 +27,8 @@ class GRU(nn.Module):
         reset_in, keep_in, new_in = jnp.split(projected, 3, axis=-1)
         reset, keep, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
         candidate = jnp.tanh(new_in + nn.sigmoid(reset_in + reset) * new)
-        state = candidate + nn.sigmoid(keep_in + keep + jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32)) * (
-            state - candidate
-        )
+        keep_bias = jnp.broadcast_to(jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32), keep.shape)
+        state = candidate + nn.sigmoid(keep_in + keep + keep_bias) * (state - candidate)
         return state, state
 
     @nn.nowrap

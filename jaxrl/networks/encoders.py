@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from jaxrl.core import spaces
+from jaxrl.core.arrays import nan_unless
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks import pixels
@@ -59,20 +60,19 @@ def _convolve(images: Array, kernel: Array, strides: tuple[int, int], *_: Any, *
 def _encode(space: Any, x: Array) -> Array:
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
-        index = x.reshape(len(x), -1).astype(jnp.int32) - np.ravel(space.start).astype(np.int32)
+        index = x.reshape(len(x), -1).astype(jnp.int32) - np.reshape(space.start, (1, -1)).astype(np.int32)
         hot = jnp.concatenate([jax.nn.one_hot(index[:, i], int(n)) for i, n in enumerate(sizes)], axis=-1)
-        return jnp.where(((index >= 0) & (index < sizes)).all(-1, keepdims=True), hot, jnp.nan)
+        return nan_unless(((index >= 0) & (index < sizes[None])).all(-1, keepdims=True), hot)
 
     height = _height_axis(space)
-    is_bytes = pixels.is_bytes(space)
+    x = pixels.to_unit(x) if pixels.is_bytes(space) else x.astype(jnp.float32)
     if height is None:
-        x = x.reshape(len(x), -1)
-        return x / 255.0 if is_bytes else x.astype(jnp.float32)
+        return x.reshape(len(x), -1)
     x = jnp.moveaxis(x, (height + 1, height + 2), (1, 2))
     x = x.reshape(*x.shape[:3], math.prod(x.shape[3:]))
     # The small network is MinAtar's (Young and Tian, 2019).
     network = CNN() if min(x.shape[1:3]) >= _LARGE_SIDE else CNN(layers=((16, 3, 1),), features=128)
-    return network(x / 255.0 if is_bytes else x.astype(jnp.float32))
+    return network(x)
 
 
 def _height_axis(space: Box | MultiBinary) -> int | None:

@@ -33,11 +33,15 @@ def observing(space: Space | None) -> Iterator[None]:
         _observed.reset(token)
 
 
+def to_unit(x: Array) -> Array:
+    return x.astype(np.float32) / 255.0
+
+
 def scaled(x: Array) -> Array:
     """A batch of observed bytes divided by 255, and any other input as it is."""
     parts = [part for part in _observed.get() if spaces.dtype_of(part) == x.dtype]
     parts = [part for part in parts if part.shape == x.shape[1:]] or parts  # It may have been reshaped.
-    return x / 255.0 if any(map(is_bytes, parts)) else x
+    return to_unit(x) if any(map(is_bytes, parts)) else x
 
 
 class RawBytes(nn.Module):

@@ -4,6 +4,7 @@ from typing import Self
 
 import jax.numpy as jnp
 
+from jaxrl.core import modes
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array
 
@@ -48,6 +49,7 @@ class Ring(Record):
         """The serial numbers at `[..., lanes]` distances from each lane's oldest item."""
         return (self.oldest + offsets) % self.period
 
+    @modes.numpy_promotion()
     def slots(self, offsets: Array) -> Array:
         """The slots at `[..., lanes]` distances from each lane's oldest item."""
         return jnp.arange(len(self.sizes), dtype=jnp.int32) * self.length + (self.oldest + offsets) % self.length

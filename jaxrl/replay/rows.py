@@ -10,6 +10,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import modes
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
@@ -52,16 +53,19 @@ class Rows(Record):
     def lane_rows(self) -> int:
         return self.length + self.stacks.depth
 
+    @modes.numpy_promotion()
     def at(self, lanes: Array, positions: Array, valid: Array | bool = True) -> Array:
         """The rows at these positions; past the end, where writes are dropped, for those that are not valid."""
         return jnp.where(valid, lanes * self.lane_rows + positions % self.lane_rows, len(self.cursors) * self.lane_rows)
 
+    @modes.numpy_promotion()
     def around(self, lanes: Array, positions: Array, valid: Array | bool = True) -> RowsAt:
         def rows_at(shifts: range) -> Array:
             return self.at(lanes, positions + jnp.array(shifts, jnp.int32).reshape(-1, *(1,) * positions.ndim), valid)
 
         return rows_at
 
+    @modes.numpy_promotion()
     def behind(self, lanes: Array, positions: Array) -> Array:
         """How many rows before their lane's cursor these positions are."""
         return (self.cursors[lanes] - positions) % self.lane_rows
@@ -69,6 +73,7 @@ class Rows(Record):
     def observations(self, lanes: Array, positions: Array) -> PyTree:
         return self.stacks.read(self.obs, self.around(lanes, positions))
 
+    @modes.numpy_promotion()
     def appended(self, rollout: Rollout, valid: Array) -> tuple[Self, Array, Array]:
         """The rows with the valid steps added; and for each step, its position and its episode's age after it."""
         ended = rollout.ended & valid

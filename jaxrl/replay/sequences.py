@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, names
+from jaxrl.core import checks, modes, names
 from jaxrl.core.arrays import select
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, PyTree
@@ -90,6 +90,7 @@ class _WindowBuffer(StepBuffer):
         lane, positions, exists = self._shifted(state, ids, shift, is_obs=field == "obs")
         return _with_rows(state, _put(rows, field, rows.at(lane, positions, exists), values))
 
+    @modes.numpy_promotion()
     def rewrite(
         self, state: BufferState, function: Callable[[PyTree, PyTree], PyTree], *, part: ArrayLike = 0, parts: int = 1
     ) -> BufferState:
@@ -125,6 +126,7 @@ class _WindowBuffer(StepBuffer):
         lane, start = slots // state.ring.length, entry["last"] - steps + 1
         return _Located(lane=lane, start=start, before=before, steps=steps, age=entry["age"])
 
+    @modes.numpy_promotion()
     def _shifted(self, state: BufferState, ids: ArrayLike, shift: int, *, is_obs: bool) -> tuple[Array, Array, Array]:
         shift = checks.count("shift", shift, minimum=-(2**30))
         ids, rows, times = checks.integers("ids", ids).astype(jnp.int32), state.storage.rows, self._times()
@@ -147,6 +149,7 @@ class _WindowBuffer(StepBuffer):
         exists = is_real & (moved >= -item.age) & (room - moved <= rows.length) & (moved < remaining + is_obs)
         return item.lane, item.start + moved, exists
 
+    @modes.numpy_promotion()
     def _read(self, state: BufferState, slots: Array, weights: Array) -> Sequences:
         rows, item, times = state.storage.rows, self._locate(state, slots), self._times()
         mask = (times >= -item.before) & (times < item.steps)

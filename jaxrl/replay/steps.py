@@ -6,7 +6,7 @@ overwritten. The `Ring` counts items, and an index leads from each of its slots 
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
@@ -107,6 +107,7 @@ class StepBuffer(BaseBuffer):
         """After how many steps of a long episode `_items` repeats itself."""
         return 1
 
+    @modes.numpy_promotion()
     def _settled(
         self, state: BufferState, rows: Rows, enters: Array, entries: dict[str, Array], lost: Array
     ) -> BufferState:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxrl.core import checks
+from jaxrl.core.arrays import nan_unless
 from jaxrl.core.types import Array, ArrayLike
 
 __all__ = ["find", "get", "init", "total", "update"]
@@ -38,7 +39,7 @@ def get(tree: Array, indices: ArrayLike) -> Array:
     """The leaves at `indices`; NaN for an index out of range."""
     _, start, capacity = _layout(tree)
     index = checks.integers("indices", indices).astype(jnp.int32)
-    return jnp.where((index >= 0) & (index < capacity), tree[start + jnp.clip(index, 0, capacity - 1)], jnp.nan)
+    return nan_unless((index >= 0) & (index < capacity), tree[start + jnp.clip(index, 0, capacity - 1)])
 
 
 def update(tree: Array, indices: ArrayLike, values: ArrayLike) -> Array:
@@ -94,7 +95,7 @@ def find(tree: Array, masses: ArrayLike) -> Array:
 
     # Every read of the tree is in the loop or before it. XLA repeats later ones in each user of the result, and
     # then copies the tree so that an update cannot overtake them.
-    begin = jnp.zeros(wanted.shape, jnp.int32), jnp.where(tree[0] > 0, jnp.maximum(wanted, 0.0), jnp.nan)
+    begin = jnp.zeros(wanted.shape, jnp.int32), nan_unless(tree[0] > 0, jnp.maximum(wanted, 0.0))
     nodes, remaining = lax.fori_loop(0, depth, descend, begin)
     return jnp.where(jnp.isnan(remaining), -1, nodes - start)
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import returns
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.replay import storage
@@ -60,6 +60,7 @@ class TransitionBuffer(StepBuffer):
     def _items(self, ages: Array, ended: Array) -> tuple[Array, dict[str, Array]]:
         return jnp.ones(ages.shape, bool), {}
 
+    @modes.numpy_promotion()
     def _read(self, state: BufferState, slots: Array, weights: Array) -> Transitions:
         rows, ring = state.storage.rows, state.ring
         lane, position = slots // ring.length, storage.read(state.storage.index["last"], slots)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, extras
+from jaxrl.core import checks, extras, modes
 from jaxrl.core.steps import Steps
 from jaxrl.data.episodes import as_dataset, run_ends
 
@@ -21,6 +21,7 @@ class Interval:
     high: float
 
 
+@modes.on_host()
 def bootstrap(
     distance: Callable[[Any], Any], data: Any, *, resamples: int = 200, confidence: float = 0.95, seed: int = 0
 ) -> Interval:
@@ -68,6 +69,7 @@ class DistanceMatrix:
         return ax
 
 
+@modes.on_host()
 def distance_matrix(rewards: Mapping[str, Any], distance: Callable[[Any, Any], Any]) -> DistanceMatrix:
     """`distance(a, b)` for every ordered pair of the named rewards, since NPEC is not symmetric."""
     if not isinstance(rewards, Mapping) or not rewards:

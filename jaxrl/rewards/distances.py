@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
+from jaxrl.core import checks, modes
+from jaxrl.core.arrays import floats, nan_unless
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.data.episodes import as_dataset
@@ -30,6 +30,7 @@ def pearson_distance(a: ArrayLike, b: ArrayLike, *, weights: ArrayLike | None = 
     return _distance((first, abs(first)), (second, abs(second)), checked_weights("weights", weights, first.shape))
 
 
+@modes.on_host()
 def canonical(
     reward: Reward, coverage: Steps, *, gamma: Scalar, samples: Steps | None = None, max_bytes: int = MAX_BYTES
 ) -> Array:
@@ -41,6 +42,7 @@ def canonical(
     return _canonical(reward, coverage, checked_gamma(gamma), samples, max_bytes)[0]
 
 
+@modes.on_host()
 def epic(
     a: Reward, b: Reward, coverage: Steps, *, gamma: Scalar, samples: Steps | None = None, max_bytes: int = MAX_BYTES
 ) -> Array:
@@ -58,6 +60,7 @@ def epic(
     return _distance(first, second, checked_weights("weights", None, (len(coverage),)))
 
 
+@modes.on_host()
 def tabular_epic(
     a: ArrayLike,
     b: ArrayLike,
@@ -84,12 +87,13 @@ def tabular_epic(
     actions = checked_weights("action_weights", action_weights, tables[0].shape[1:2])
 
     def unshaped(table: Array) -> tuple[Array, Array]:
-        means = (table * actions[:, None] * states).sum((1, 2))
-        return table + gamma * means - means[:, None, None], abs(table) + abs(means).max()
+        means = (table * actions[None, :, None] * states[None, None]).sum((1, 2))
+        return table + gamma * means[None, None] - means[:, None, None], abs(table) + abs(means).max()
 
     return _distance(unshaped(tables[0]), unshaped(tables[1]), checked_weights("coverage", coverage, tables[0].shape))
 
 
+@modes.on_host()
 def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = MAX_BYTES) -> Array:
     """Episode return correlation: the Pearson distance of the two rewards' discounted returns on these episodes."""
     data, gamma = as_dataset("episodes", episodes), checked_gamma(gamma)
@@ -133,7 +137,7 @@ def _canonical(
     # exactly its potential. That constant enters a step once, less gamma times if the step goes on.
     mean, stopping = jnp.where(drawn.terminated, 0.0, later).mean(), 1 - gamma + gamma * jnp.mean(drawn.terminated)
     share = jnp.where(
-        stopping > 0, (1 - gamma + gamma * jnp.asarray(coverage.terminated)) / jnp.maximum(stopping, 1e-30), 1.0
+        stopping > 0, (1 - gamma + gamma * floats(coverage.terminated)) / jnp.maximum(stopping, 1e-30), 1.0
     )
     return own + shaping(now, after, coverage.terminated, gamma) - gamma * mean * share, abs(own) + abs(now) + abs(
         after
@@ -153,6 +157,6 @@ def _distance(first: tuple[Array, Array], second: tuple[Array, Array], weights: 
         if not isinstance(spread, jax.core.Tracer) and not spread > noise:
             problem = "is constant here, but for shaping and rounding" if jnp.isfinite(spread) else "is NaN or infinite"
             raise ValueError(f"{name} {problem}, so the distance is undefined.")
-        return jnp.where(spread > noise, centred / spread, jnp.nan)
+        return nan_unless(spread > noise, centred / spread)
 
     return jnp.minimum(jnp.linalg.norm((unit("a", *first) - unit("b", *second)).ravel()) / 2, 1.0)

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Dict
 
 from jaxrl import losses, normalize
 from jaxrl.agents.settings import SETTINGS
-from jaxrl.core import checks, names, spaces
+from jaxrl.core import checks, modes, names, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec, check_spec
 from jaxrl.core.steps import Steps
@@ -37,6 +37,7 @@ class RewardModel(Record):
     reward_stats: normalize.Stats
 
     @classmethod
+    @modes.on_host()
     def init(
         cls,
         spec: Spec,
@@ -88,6 +89,7 @@ class Fit:
     losses: np.ndarray = dataclasses.field(repr=False)
 
 
+@modes.on_host()
 def fit_regression(
     model: RewardModel,
     steps: Steps,
@@ -116,6 +118,7 @@ def fit_regression(
     )
 
 
+@modes.on_host()
 def fit_preferences(
     model: RewardModel,
     preferences: Preferences,
@@ -152,7 +155,8 @@ def descend(
 
     def step(carry: PyTree, key: Key) -> tuple[PyTree, Array]:
         value, grads = jax.value_and_grad(loss)(carry[0], jax.random.randint(key, (batch_size,), 0, count))
-        changes, state = optimizer.update(grads, carry[1])
+        with modes.numpy_promotion():  # optax's own arithmetic is not strict.
+            changes, state = optimizer.update(grads, carry[1])
         return (optax.apply_updates(carry[0], changes), state), value
 
     (params, _), values = jax.lax.scan(step, (params, optimizer.init(params)), jax.random.split(key, updates))

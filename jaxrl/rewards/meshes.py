@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import merge_axes
 from jaxrl.core.footprint import size_of
 from jaxrl.core.steps import Steps, as_arrays
@@ -22,6 +22,7 @@ MAX_BYTES = 2**27
 _CPU_BLOCK_BYTES = 2**24  # Larger blocks fall out of the cache, and are slower.
 
 
+@modes.on_host()
 def mesh(reward: Reward, *, obs: PyTree, actions: PyTree, next_obs: PyTree, max_bytes: int = MAX_BYTES) -> Array:
     """[N, A, M] rewards, from N observations, A actions and M successors. No step is terminated.
 
@@ -48,6 +49,7 @@ def mesh(reward: Reward, *, obs: PyTree, actions: PyTree, next_obs: PyTree, max_
     return _mesh(reward, parts, shape, min(size, math.prod(shape)), trace)
 
 
+@modes.on_host()
 def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int = MAX_BYTES) -> Array:
     """[N] for each observation x, the mean of R(x, A, S') over the samples' paired actions and successors.
 

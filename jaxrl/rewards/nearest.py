@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import normalize
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
@@ -25,6 +25,7 @@ from jaxrl.rewards.functions import Reward, checked_gamma, shaping
 from jaxrl.rewards.meshes import evaluated
 
 
+@modes.on_host()
 def tabular_npec(reward: ArrayLike, target: ArrayLike, *, gamma: Scalar, coverage: ArrayLike | None = None) -> float:
     """NPEC, exactly, for [S, A, S] arrays. `coverage` weights the transitions."""
     tables = np.array(checked_tables(reward, target), np.float64)
@@ -37,6 +38,7 @@ def tabular_npec(reward: ArrayLike, target: ArrayLike, *, gamma: Scalar, coverag
     return _ratio(np.sqrt(weights) * rests, np.sqrt(weights) * tables, noise=1e-6)
 
 
+@modes.on_host()
 def npec(
     reward: Reward,
     target: Reward,

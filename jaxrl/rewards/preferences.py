@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.record import Record
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.data.episodes import as_dataset
@@ -45,6 +45,7 @@ class Preferences(Record):
         return len(self.labels)
 
 
+@modes.on_host()
 def synthetic_preferences(
     episodes: Any, count: int, *, length: int, reward: Reward | None = None, temperature: float = 0.0, seed: int = 0
 ) -> Preferences:

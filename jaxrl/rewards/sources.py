@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from jaxrl.core import checks, spaces
+from jaxrl.core import checks, modes, spaces
 from jaxrl.core.spaces import Spec, check_spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
@@ -28,6 +28,7 @@ def rollout_steps(policy: Any, env: Env, count: int, *, episodes: int = 100, see
     return steps.shuffled(seed=seed)[:count]
 
 
+@modes.on_host()
 def modelled_steps(dynamics: Dynamics, steps: Steps) -> Steps:
     """The steps' observations and actions, with the successors `dynamics(obs, actions)`. None is terminated."""
     obs, actions = jax.tree.map(jnp.asarray, (bare(steps).obs, steps.actions))
@@ -41,6 +42,7 @@ def scrambled_steps(steps: Steps, *, seed: int = 0) -> Steps:
     return third.replace(obs=first.obs, actions=second.actions)
 
 
+@modes.on_host()
 def independent_steps(spec: Spec, count: int, *, seed: int = 0) -> Steps:
     """Independent draws from the spaces, by Gymnasium's rules: uniform within bounds, and normal without any."""
     check_spec(spec)

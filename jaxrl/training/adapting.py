@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from jaxrl.agents.maml import MAML, Learner
-from jaxrl.core import checks, soundness, spaces
+from jaxrl.core import checks, modes, soundness, spaces
 from jaxrl.core.types import Key
 from jaxrl.envs import registry
 from jaxrl.envs.families import Family
@@ -13,6 +13,7 @@ from jaxrl.envs.playing import key_from
 from jaxrl.envs.vector import JaxEnv
 
 
+@modes.on_host()
 def adapt(agent: MAML, learner: Learner, env: JaxEnv, *, inner_steps: int = 1, seed: int = 0) -> Any:
     """The greedy policy after `inner_steps` policy-gradient steps on the task of `env`.
 

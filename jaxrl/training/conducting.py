@@ -59,7 +59,7 @@ class _Leg:
         plan = first.plan
         warm = first.rounded(min(getattr(first.agent, "warmup_steps", 0), plan.steps))
         if first.step == 0 and warm == first.total:
-            warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=4)
+            warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=5)
         for run in self._cohort.values():
             run.step = max(run.step, warm)
         self._drop_diverged()

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, soundness
+from jaxrl.core import checks, modes, soundness
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
@@ -66,6 +66,7 @@ def evaluate(
     return watched_evaluation(policy, env, episodes=episodes, seed=seed, max_steps=max_steps, watch=lambda *_: False)
 
 
+@modes.on_host()
 def watched_evaluation(
     policy: Policy, env: Env, *, episodes: int, seed: int, max_steps: int | None = None, watch: Watch
 ) -> Evaluation:
@@ -87,7 +88,7 @@ def watched_evaluation(
                 break
     returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
     if capped.any():
-        warnings.warn(f"{capped.sum()} of {len(capped)} episodes were stopped at max_steps={cap}.", stacklevel=3)
+        warnings.warn(f"{capped.sum()} of {len(capped)} episodes were stopped at max_steps={cap}.", stacklevel=4)
     return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from jaxrl.agents import APPO
+from jaxrl.core import modes
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
@@ -22,6 +23,7 @@ from jaxrl.training.results import Report, Result
 from jaxrl.training.runs import Run
 
 
+@modes.on_host()
 def train(
     agent: Agent,
     env: Env,
@@ -93,6 +95,7 @@ def finish(run: Run, driving: Driving, progress: bool) -> Result:
     with (
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.hosts.are_several) as held,
+        modes.keys_under_vmap(hasattr(run.agent, "iterate")),
         run.opened(),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.hosts.is_leader and not run.is_finished

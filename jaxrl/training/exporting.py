@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import extras, spaces
+from jaxrl.core import extras, modes, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.files import absolute, replacing
 from jaxrl.core.spaces import Spec
@@ -15,6 +15,7 @@ from jaxrl.core.types import Array, PyTree
 from jaxrl.training.saving.folder import check_not_a_runs_own
 
 
+@modes.on_host()
 def export(
     policy: Any,
     path: str | os.PathLike[str],

@@ -92,7 +92,7 @@ def collecting_policy(agent: Agent, learner: Any, spec: Spec, *, learns: bool) -
 
 def collect_key(key: Key) -> Key:
     """The part of the run's key that `absorb` leaves for collecting."""
-    return shards.own(jax.random.split(key, 3)[1])
+    return shards.own(jax.random.split(jax.random.clone(key), 3)[1])
 
 
 def absorb(
@@ -153,7 +153,7 @@ def first_fault(fault: Fault, begin: Counter, form: Row, table: Array, iteration
     """Search a finished table of rows that began at the step `begin`, which spares the loop from doing so."""
     length, num_envs = form.shape
     time, place = jnp.divmod(table[:, 0].astype(jnp.int32), len(form.watched))
-    must_be_finite = jnp.array([name not in EPISODE_METRICS for name in form.metrics])
+    must_be_finite = jnp.array([[name not in EPISODE_METRICS for name in form.metrics]])
     bad = jnp.column_stack([time < length, ~jnp.isfinite(table[:, 1:]) & must_be_finite])
     bad &= (jnp.arange(len(table)) < iterations)[:, None]
     row = bad.any(1).argmax()

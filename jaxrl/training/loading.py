@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.agents import notation
+from jaxrl.core import modes
 from jaxrl.envs.registry import Env
 from jaxrl.training import forms, sharding
 from jaxrl.training.faults import TrainingError
@@ -15,6 +16,7 @@ from jaxrl.training.saving.folder import SETTINGS, RunFolder, SavedPolicy
 from jaxrl.training.sweep_results import SweepResult
 
 
+@modes.on_host()
 def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None = None, **custom: Any) -> Any:
     """The `Result` of a run at its last good checkpoint, or the `SweepResult` of a sweep. The folder is only read.
 
@@ -39,6 +41,7 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
     return result
 
 
+@modes.on_host()
 def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: Any = None, **custom: Any) -> Any:
     """A run's latest greedy policy, or the `best` by evaluation. It needs no environment, and reads no checkpoint."""
     run = RunFolder(folder)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.bc import BC
-from jaxrl.core import checks, spaces
+from jaxrl.core import checks, modes, spaces
 from jaxrl.core.protocols import Agent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics
@@ -25,6 +25,7 @@ from jaxrl.training.iteration import Row
 from jaxrl.training.state import RunState
 
 
+@modes.on_host()
 def start(key: Key, agent: Agent, env: JaxEnv, *, steps: int, prefill: Any = None) -> RunState:
     """Set up a run, and do the agent's warm-up of random actions.
 
@@ -36,6 +37,7 @@ def start(key: Key, agent: Agent, env: JaxEnv, *, steps: int, prefill: Any = Non
     return begun(key, agent, env, *beginning(agent, env, checked_steps(agent, env, steps), prefill))
 
 
+@modes.on_host()
 def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
     """Repeat "take the policy, collect a rollout, learn" in a `lax.scan`.
 
@@ -53,7 +55,8 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    return _run(agent, env, state, checks.size("iterations", iterations), not jax.config.jax_debug_nans)
+    with modes.keys_under_vmap(hasattr(agent, "iterate")):
+        return _run(agent, env, state, checks.size("iterations", iterations), not jax.config.jax_debug_nans)
 
 
 def beginning(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:

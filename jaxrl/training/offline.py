@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from jaxrl.agents import PPO
-from jaxrl.core import checks
+from jaxrl.core import checks, modes
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
@@ -30,6 +30,7 @@ from jaxrl.training.saving import settings
 from jaxrl.training.state import RunState
 
 
+@modes.on_host()
 def train_offline(
     agent: Any,
     data: Any,

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents.skills import SkillPolicy
-from jaxrl.core import extras, spaces
+from jaxrl.core import extras, modes, spaces
 from jaxrl.data.recording import record
 from jaxrl.envs.registry import Env
 
 _DIRECTIONS = 8
 
 
+@modes.on_host()
 def plot_skills(
     policy: SkillPolicy,
     env: Env,

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import modes
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key
@@ -42,6 +43,7 @@ class RunState(Record):
         """Whether any quantity has become NaN or infinite."""
         return self.fault.found
 
+    @modes.on_host()
     def check(self) -> None:
         """Raise `TrainingError` if the run, or any of several vmapped ones, has diverged. Call it outside `jit`."""
         for member in zip(*jnp.atleast_1d(self.diverged).nonzero(), strict=True):

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, names
+from jaxrl.core import checks, modes, names
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import PythonEnv
@@ -33,6 +33,7 @@ from jaxrl.training.sweep_results import SweepResult
 _MOST_MEMBERS = 2**20
 
 
+@modes.on_host()
 def sweep(
     agent: Agent,
     env: Env,
@@ -95,6 +96,7 @@ def sweep(
     with (
         interruption.keeping(lambda: None if folder or all(run.policy is None for run in runs) else result()),
         signals.deferred(saves=folder is not None) as held,
+        modes.keys_under_vmap(),
         contextlib.ExitStack() as stack,
     ):
         if folder is not None:

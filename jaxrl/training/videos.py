@@ -10,7 +10,7 @@ from typing import IO, Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, extras, names
+from jaxrl.core import checks, extras, modes, names
 from jaxrl.core.files import absolute, replacing
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs import registry, rendering
@@ -25,6 +25,7 @@ from jaxrl.training.evaluation import Playing
 _CODECS = {".gif": None, ".mp4": "libx264", ".webm": "libvpx-vp9"}
 
 
+@modes.on_host()
 def record_video(
     policy: Any,
     env: Env,

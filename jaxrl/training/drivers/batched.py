@@ -41,7 +41,7 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     if first.step == 0:
         keys = _stacked(mesh, [key_from(run.seed) for run in slots])
         horizon, warmup, _ = loop.beginning(first.agent, env, first.plan.steps, None)
-        states = hastily(_start, "warmup", "mesh")(keys, agents, env, horizon, warmup, mesh)
+        states = footprint.guarded(hastily(_start, "warmup", "mesh"))(keys, agents, env, horizon, warmup, mesh)
     else:
         states = _restored(mesh, slots)
     yield _Batched(states, agents, env, mesh)
@@ -53,12 +53,11 @@ class _Batched:
     def __init__(self, states: RunState, agents: Any, env: Any, mesh: Mesh) -> None:
         self._states, self._agents, self._env, self._mesh, self.is_sound = states, agents, env, mesh, True
         self._metrics: dict[str, np.ndarray] = {}
+        self._advance = footprint.guarded(donating(_advance, "mesh"))
 
     def advance(self, iterations: int) -> None:
         self.is_sound = False
-        self._states, metrics = donating(_advance, "mesh")(
-            self._agents, self._env, self._states, iterations, self._mesh
-        )
+        self._states, metrics = self._advance(self._agents, self._env, self._states, iterations, self._mesh)
         self._metrics = {name: np.asarray(values)[:, :iterations] for name, values in metrics.items()}
         self.is_sound = True
 
