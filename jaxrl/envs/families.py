@@ -27,4 +27,4 @@ class Family(Record):
         reset_key, memory_key, key = jax.random.split(key, 3)
         begin = Collector(episodes=env.reset(reset_key), memory=policy.init_memory(memory_key, num_envs))
         _, rollout, metrics = collect(key, env, policy, begin, length)
-        return rollout, metrics if jax.config.jax_debug_nans else with_gaps(metrics)
+        return rollout, metrics if jax.debug_nans.value else with_gaps(metrics)

@@ -83,7 +83,7 @@ def watched_evaluation(
             if steps >= cap or not now.running.any():
                 played.append(now)
                 done += len(now.running)
-            elif watch(done + np.count_nonzero(~now.running[: episodes - done]), steps):
+            elif watch(done + int((~now.running[: episodes - done]).sum()), steps):
                 played, cap = played or [now], cap if played else steps
                 break
     returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))

@@ -56,7 +56,7 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
     """
     registry.check(env, compiled=True)
     with modes.keys_under_vmap(hasattr(agent, "iterate")):
-        return _run(agent, env, state, checks.size("iterations", iterations), not jax.config.jax_debug_nans)
+        return _run(agent, env, state, checks.size("iterations", iterations), not jax.debug_nans.value)
 
 
 def beginning(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
