@@ -48,11 +48,19 @@ def using(value):
     return lambda: Level(value)
 
 
+def cyclic(level):
+    graph = {"level": level}
+    graph.update(dict.fromkeys(range(50), graph))
+    return graph
+
+
 FACTORIES = {
     "keyword": lambda x: partial(Level, level=x),
     "positional": lambda x: partial(Level, x),
     "nested": lambda x: partial(Level, options={"walls": [(0, x)], "hook": print}),
     "long": lambda x: partial(Level, ["wall"] * 1000 + [x]),
+    "large table": lambda x: partial(Level, dict.fromkeys(range(1000), x)),
+    "cycle": lambda x: partial(Level, cyclic(x)),
     "path": lambda x: partial(Level, Path(x)),
     "array": lambda x: partial(Level, np.frombuffer(x.encode() * 9, np.uint8)),
     "absent": lambda x: partial(Level, level=x) if x == "hard" else Level,

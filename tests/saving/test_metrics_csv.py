@@ -22,6 +22,7 @@ RESAVED = {
     "sorted by a metric": "step,episodes,loss\n40,3,1e-05\n20,1,0.5\n60,0,-2.25",
     "Windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("1e-05", "1.00E-05"),
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
+    "spaces": CLEAN.replace(",", ", "),
     "tabs": CLEAN.replace(",", "\t"),
     "empty rows and columns": CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
 }

@@ -27,6 +27,7 @@ from gymnasium import Space
 from jaxrl.training.saving.describing import describe, fields_of
 
 Json: TypeAlias = "str | int | float | list[Json] | dict[str, Json] | None"
+_Ids: TypeAlias = tuple[int, ...]  # Of the objects that a value lies within.
 
 _ANYTHING = "<not compared>"
 _LITERALS, _PYTHON = "<literals>", "<python>"
@@ -37,14 +38,14 @@ _LIBRARIES = ("flax", "gymnasium", "jax", "jaxrl", "optax", "pettingzoo")
 _HARMLESS = ("render_mode", "disable_env_checker")
 _MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 _SECRET = re.compile("key|token|secret|passw|credential|auth", re.IGNORECASE)
-_DEEPEST, _LONGEST_TEXT = 8, 500
+_DEEPEST, _LONGEST_TEXT, _MOST_KEYS = 8, 500, 200
 
 
 def record(parts: Mapping[str, object], factories: Sequence[object]) -> dict[str, Json]:
     """The arguments of an environment's factories, and of each function within `parts`, by where it is."""
     code = dict(_functions(parts, ""))
     code |= {f"factory {place + 1}" if place else "factory": each for place, each in enumerate(factories)}
-    found: dict[str, Json] = {where: _of_code(each, 0) for where, each in code.items()}
+    found: dict[str, Json] = {where: _of_code(each, ()) for where, each in code.items()}
     return found and found | {_PYTHON: f"{sys.version_info.major}.{sys.version_info.minor}"}
 
 
@@ -74,10 +75,10 @@ def _functions(value: object, where: str) -> Iterator[tuple[str, object]]:
             yield from _functions(part, f"{where}.{key}" if where else str(key))
 
 
-def _of_code(code: object, depth: int) -> dict[str, Json]:
+def _of_code(code: object, outer: _Ids) -> dict[str, Json]:
     if isinstance(code, functools.partial):
         given = {str(place): value for place, value in enumerate(code.args)} | code.keywords
-        return _of_code(code.func, depth) | _table(given, depth)
+        return _of_code(code.func, outer) | _table(given, outer)
     if isinstance(code, types.MethodType):
         function, owner = code.__func__, code.__self__
     else:
@@ -91,7 +92,7 @@ def _of_code(code: object, depth: int) -> dict[str, Json]:
     if function.__name__ == "<lambda>":  # It is one expression, so all that it mentions is an argument.
         held |= {name: function.__globals__[name] for name in uses.globals if name in function.__globals__}
         held |= {_LITERALS: tuple(uses.literals)} if uses.literals else {}
-    return _table({name: uses.as_argument(name, value) for name, value in held.items()}, depth)
+    return _table({name: uses.as_argument(name, value) for name, value in held.items()}, outer)
 
 
 def _variables(function: types.FunctionType) -> dict[str, object]:
@@ -135,29 +136,31 @@ def _parts(value: object) -> Mapping[object, object] | None:
     return value if isinstance(value, dict) else None
 
 
-def _table(parts: Mapping[str, object], depth: int) -> dict[str, Json]:
-    table = {name: _plain(part, depth + 1) for name, part in parts.items() if name not in _HARMLESS}
+def _table(parts: Mapping[str, object], outer: _Ids) -> dict[str, Json]:
+    table = {name: _plain(part, outer) for name, part in parts.items() if name not in _HARMLESS}
     secrets = [name for name in table if _SECRET.search(name) and isinstance(parts[name], str | bytes)]
     return table | {name: _digest(table[name]) for name in secrets if table[name] != _ANYTHING}
 
 
-def _plain(value: object, depth: int) -> Json:
+def _plain(value: object, outer: _Ids) -> Json:
     found: Json = _ANYTHING
-    if depth > _DEEPEST:
+    if len(outer) >= _DEEPEST or id(value) in outer:
         return found
+    outer = (*outer, id(value))
     if (parts := _parts(value)) is not None:
         if all(isinstance(key, _DATA | tuple) for key in parts):
-            return _table({str(key): part for key, part in parts.items()}, depth)
+            table = _table({str(key): part for key, part in parts.items()}, outer)
+            return table if len(table) <= _MOST_KEYS else _digest(table)
     elif isinstance(value, list | tuple | set | frozenset):
-        items = [_plain(part, depth + 1) for part in value]
+        items = [_plain(part, outer) for part in value]
         if _ANYTHING not in json.dumps(items):
             found = items if isinstance(value, list | tuple) else sorted(items, key=str)
         elif isinstance(value, tuple):
-            return _table({str(place): part for place, part in enumerate(value)}, depth)
+            return _table({str(place): part for place, part in enumerate(value)}, outer)
     elif isinstance(value, _DATA) or _has_numbers(value):
         found = describe(value)
     elif callable(value):
-        return _of_code(value, depth) or found
+        return _of_code(value, outer) or found
     return _digest(found) if len(json.dumps(found)) > _LONGEST_TEXT else found
 
 
@@ -168,7 +171,7 @@ def _has_numbers(value: object) -> bool:
 
 
 def _digest(value: Json) -> str:
-    return f"sha256 {hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]}"
+    return f"sha256 {hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]}"
 
 
 def _is_a_librarys(code: object) -> bool:

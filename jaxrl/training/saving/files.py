@@ -31,7 +31,7 @@ def read_document(path: Path) -> dict[str, Any]:
     try:
         document = json.loads(path.read_bytes())
         checks.nesting("it", document, deepest=_DEEPEST)
-        version = document.pop("format")
+        version = checks.count("format", document.pop("format"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Damaged(f"{path} is damaged, or was not written by jaxrl: {type(error).__name__}: {error}") from None
     if version != FORMAT:

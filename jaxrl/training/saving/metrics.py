@@ -149,6 +149,8 @@ def _header(file: TextIO) -> tuple[list[str], str]:
             names = next(csv.reader(file, delimiter=delimiter), [])
         except csv.Error:
             names = []
+        if all(name != name.strip() for name in names[1:]):  # Padding, since our own names have none.
+            names = [name.strip() for name in names]
         if "step" in names and len(names) > 1:
             break
     return [re.sub(f"^'(?={_FORMULA})", "", name) for name in names], delimiter

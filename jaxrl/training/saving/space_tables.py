@@ -36,6 +36,8 @@ def read_space(data: dict[str, Any]) -> Space:
             return Discrete(data["n"], start=data["start"], dtype=data["dtype"])
         case "MultiDiscrete":
             return MultiDiscrete(data["n"], start=data["start"], dtype=data["dtype"])
+    if data["class"] != "Box":
+        raise ValueError(f"there is no space {data['class']!r}.")
     low, high = (np.broadcast_to(np.array(data[side], data["dtype"]), data["shape"]) for side in ("low", "high"))
     box = Box(low, high, dtype=data["dtype"])
     return box if data["stack_axis"] is None else StackedBox(box, axis=data["stack_axis"])
