@@ -6,7 +6,7 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
-	api replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
+	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
 	training/test_loop.py training/test_train.py saving/test_formats.py)
 # The benchmarks' JAX. It takes the build for a GPU or a TPU if the machine has one.
 ACCELERATOR := $(if $(shell command -v nvidia-smi),[cuda12],$(if $(wildcard /dev/accel0 /dev/vfio/0),[tpu]))
@@ -15,11 +15,16 @@ NEWEST_PYTHON ?= $(shell python3 .ci/newest_python.py)
 # The two test processes have a core each, so XLA's further threads would only spin.
 ONE_THREAD := PJRT_NPROC=1
 LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' --
+# The commit that the benchmarks compare with.
+RELEASE ?= 4652a4f3af2911ba0692f8c5e7b153a576939127
+CLANG_FORMAT ?= clang-format-14
+ARM_CXX ?= aarch64-linux-gnu-g++
+KERNELS := $(wildcard jaxrl/kernels/native/*) jaxrl/kernels/build.py
 PIP_INSTALL := install --quiet --no-compile --disable-pip-version-check
 # Modules are compiled as they are first imported. Without a cache, each process that a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest \
+.PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest test-sanitize \
 	bench bench-newest bench-growth bench-learning
 
 demo: .venv/installed
@@ -36,6 +41,9 @@ test: .venv/installed
 
 test-slow: .venv/installed
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 $(SLOW)
+
+test-sanitize: .venv/installed
+	$(ONE_THREAD) $(BIN)/python -m tests.kernels.strict_builds sanitizers
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills
@@ -67,22 +75,26 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(CLANG_FORMAT) --dry-run --Werror $(filter %.cc %.h,$(KERNELS)) tests/kernels/*.cc
+	$(BIN)/python -m tests.kernels.strict_builds warnings
+	CXX=$(ARM_CXX) $(BIN)/python -m tests.kernels.strict_builds warnings aarch64
 
-bench: .venv-bench/installed .venv-jax-peers/installed .venv-python-peers/installed
-	.venv-bench/bin/python benchmarks/speed.py --jax-peers .venv-jax-peers/bin/python \
+bench: .venv-release/installed .venv-bench/installed .venv-jax-peers/installed .venv-python-peers/installed
+	.venv-bench/bin/python benchmarks/speed.py --release .venv-release --jax-peers .venv-jax-peers/bin/python \
 		--python-peers .venv-python-peers/bin/python $(ARGS)
 
-bench-newest: .venv-newest/installed .venv-newest-peers/installed
-	.venv-newest/bin/python benchmarks/speed.py --jax-peers .venv-newest-peers/bin/python $(ARGS)
+bench-newest: .venv-release/installed .venv-newest/installed .venv-newest-peers/installed
+	.venv-newest/bin/python benchmarks/speed.py --release .venv-release --jax-peers .venv-newest-peers/bin/python $(ARGS)
 
 bench-growth: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/growth.py
+	.venv-bench/bin/python benchmarks/folder_cost.py
 
 bench-learning: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/learning.py $(ARGS)
 
 .venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,docs,data,export,plot,tensorboard,video]'
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt $(KERNELS)
 
 .venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt
 .venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt tests/extras/host/peers.txt
@@ -91,11 +103,11 @@ bench-learning: .venv-bench/installed
 .venv-jax/installed: pyproject.toml tests/extras/jax/constraints.txt
 
 .venv-notebook/installed: PACKAGES = -c constraints.txt -e '.[notebook]'
-.venv-notebook/installed: pyproject.toml constraints.txt
+.venv-notebook/installed: pyproject.toml constraints.txt $(KERNELS)
 
 .venv-bench/installed: PACKAGES = '$(JAX)' -e '.[box2d,mujoco,plot]'
 .venv-newest/installed: PACKAGES = 'jax$(ACCELERATOR)' -e .
-.venv-bench/installed .venv-newest/installed: pyproject.toml
+.venv-bench/installed .venv-newest/installed: pyproject.toml $(KERNELS)
 
 .venv-jax-peers/installed: PACKAGES = '$(JAX)' -r benchmarks/jax-peers.txt
 .venv-newest-peers/installed: PACKAGES = 'jax$(ACCELERATOR)' -r benchmarks/jax-peers.txt
@@ -104,6 +116,13 @@ bench-learning: .venv-bench/installed
 
 .venv-python-peers/installed: PACKAGES = '$(JAX)' -r benchmarks/python-peers.txt
 .venv-python-peers/installed: benchmarks/python-peers.txt
+
+# The package alone, so that it runs on the very libraries that it is compared on.
+.venv-release/installed: Makefile
+	rm -rf $(@D) && mkdir $(@D)
+	git archive --prefix=jaxrl/ --output=$(@D)/source.tar.gz $(RELEASE)
+	$(PYTHON) -m pip $(PIP_INSTALL) --no-deps --target $(@D) $(@D)/source.tar.gz
+	@touch $@
 
 %/installed:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later; set PYTHON.")'

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         training,
     )
     from jaxrl.agents import APPO, BC, DADS, DDPG, DQN, MADDPG, MAML, MARWIL, PPO, SAC, TD3, MemoryDDPG
+    from jaxrl.core.cpu import configure_cpu
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
     from jaxrl.core.spaces import Spec
@@ -70,6 +71,7 @@ __all__ = [
     "TrainingError",
     "adapt",
     "agents",
+    "configure_cpu",
     "data",
     "distributions",
     "envs",
@@ -104,6 +106,7 @@ __all__ = [
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
     "agents": ("APPO", "BC", "DADS", "DDPG", "DQN", "MADDPG", "MAML", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
+    "core.cpu": ("configure_cpu",),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),
     "core.spaces": ("Spec",),

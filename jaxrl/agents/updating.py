@@ -11,6 +11,7 @@ from jaxrl.agents.settings import Optimizer, Settings
 from jaxrl.core import checks, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Metrics, PyTree, Scalar
+from jaxrl.kernels import adam
 from jaxrl.schedules import Scheduled, value_at
 
 
@@ -88,16 +89,14 @@ class Trainable(Record):
     ) -> tuple[Self, Array]:
         """Apply the gradients, and return their norm from before clipping too."""
         checks.scalars(learning_rate=learning_rate, max_grad_norm=max_grad_norm)
-        grads = shards.mean(grads)
-        norm = optax.tree.norm(grads)
-        if max_grad_norm is not None:
-            grads = optax.tree.scale(max_grad_norm / jnp.maximum(norm, max_grad_norm), grads)
-        transformation = optimizer(jnp.asarray(learning_rate, jnp.float32))
-        state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
-        updates, state = transformation.update(grads, state, self.params)
-        # A float32 rate or norm would widen the moments of bfloat16 weights.
-        state = optax.tree.cast_like(state, self.optimizer_state)
-        return self.replace(params=optax.apply_updates(self.params, updates), optimizer_state=state), norm
+        grads, rate = shards.mean(grads), jnp.asarray(learning_rate, jnp.float32)
+        stepped = adam.native_step(optimizer, self.params, self.optimizer_state, grads, rate, max_grad_norm)
+        if stepped is None:
+            transformation = optimizer(rate)
+            state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
+            stepped = adam.plain_step(transformation, self.params, state, grads, max_grad_norm)
+        params, state, norm = stepped
+        return self.replace(params=params, optimizer_state=state), norm
 
 
 def _with_current_hyperparams(

@@ -23,6 +23,7 @@ _COMMANDS = {
     "plot": "Draw the learning curves of saved runs: jaxrl plot runs",
     "export": "Write a saved run's policy as a jax.export file: jaxrl export runs/a",
     "list": "Show the algorithms, the tasks and the presets.",
+    "info": "Show the versions, the devices, and the kernels in use.",
 }
 
 

@@ -1,16 +1,15 @@
 """`jaxrl sweep`."""
 
-import os
 from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.agents import notation
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for, refuse_scale
-from jaxrl.core import checks
+from jaxrl.core import checks, cpu
 
 
 def main(arguments: Sequence[str]) -> int:
-    make_cpu_devices((len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1)
+    make_cpu_devices(cpu.cores())
     parser = parser_for("sweep", "Train seeds x settings, and compare their final policies.", arguments)
     parser.add_argument("--seeds", default="8", metavar="N", help="How many seeds, counted from --seed. [8]")
     grid_help = "Values to try, such as learning_rate=1e-4,1e-3 or 'hidden=[64,64],[256]'."

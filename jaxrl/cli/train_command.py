@@ -10,9 +10,9 @@ from typing import Any
 import jax
 
 from jaxrl import data, training
-from jaxrl.cli import evaluating
+from jaxrl.cli import evaluating, threads
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for
+from jaxrl.cli.settings_flags import config_from, make_cpu_devices, overrides_in, parser_for
 from jaxrl.core.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.training.saving.files import TENSORBOARD
@@ -35,6 +35,8 @@ def main(arguments: Sequence[str]) -> int:
     loggers = loggers_for(parser, given)
     task, (out, progress, prefill) = given["task"], (given.pop(name) for name in ("out", "progress", "prefill"))
     _set_devices_up(parser, given)
+    flags = {name: value for name, value in given.items() if name not in ("algorithm", "task", "config")}
+    threads.configure_if_it_helps(given["algorithm"].lower(), task, given["config"], overrides_in(flags, out))
     config = config_from(given, out)
     result = training.train(
         config.agent,
@@ -43,7 +45,7 @@ def main(arguments: Sequence[str]) -> int:
         prefill=prefill and data.load(prefill, max_episode_steps=getattr(config.env, "max_episode_steps", None)),
         out=out,
         progress=progress,
-        callbacks=[print_evaluation],
+        callbacks=[print_evaluation] if config.options["eval_every"] else [],
         loggers=loggers,
     )
 

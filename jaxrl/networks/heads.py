@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from jaxrl import losses
 from jaxrl.core import actions, spaces
@@ -15,7 +15,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
 from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
 from jaxrl.networks.cells import GRU
-from jaxrl.networks.torsos import dense
+from jaxrl.networks.torsos import Features, computed, dense
 
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
 
@@ -26,7 +26,7 @@ class Value(nn.Module):
     gain: float | None = None
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Features) -> Array:
         return dense(1, gain=self.gain)(features)[:, 0]
 
 
@@ -37,7 +37,8 @@ class QValues(nn.Module):
     dueling: bool = False
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Features) -> Array:
+        features = computed(features) if self.dueling else features
         outputs = dense(self.actions, gain=None)(features)
         return losses.dueling_q(values=Value()(features), advantages=outputs) if self.dueling else outputs
 
@@ -48,7 +49,7 @@ class Action(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Features) -> Array:
         return jnp.tanh(dense(self.size, gain=None)(features))
 
 
@@ -58,7 +59,8 @@ class Write(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, features: Array) -> Array:
+    def __call__(self, features: Features) -> Array:
+        features = computed(features)
         inputs, memory = features[:, : -self.size], features[:, -self.size :]
         return GRU(size=self.size)(memory, dense(GRU.gates * self.size, gain=None)(inputs))[0]
 
@@ -69,7 +71,7 @@ class SquashedNormal(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, features: Array) -> TanhNormal:
+    def __call__(self, features: Features) -> TanhNormal:
         loc, log_scale = jnp.split(dense(2 * self.size, gain=None)(features), 2, axis=-1)
         return TanhNormal(loc=loc, scale=jnp.exp(jnp.clip(log_scale, -20.0, 2.0)))
 
@@ -97,10 +99,9 @@ class NormalMixture(nn.Module):
     components: int
 
     @nn.compact
-    def __call__(self, features: Array) -> Mixture:
-        outputs = dense(self.components * (1 + self.size), gain=None)(features).reshape(
-            len(features), self.components, -1
-        )
+    def __call__(self, features: Features) -> Mixture:
+        outputs = dense(self.components * (1 + self.size), gain=None)(features)
+        outputs = outputs.reshape(len(outputs), self.components, -1)
         return Mixture(log_weights=jax.nn.log_softmax(outputs[..., 0]), means=outputs[..., 1:])
 
 
@@ -110,7 +111,10 @@ class ActionDistribution(nn.Module):
     spec: Spec
 
     @nn.compact
-    def __call__(self, features: Array) -> Distribution:
+    def __call__(self, features: Features) -> Distribution:
+        if not isinstance(self.spec.action_space, Box | Discrete | MultiBinary):
+            features = computed(features)
+
         def outputs(size: int) -> Array:
             return dense(int(size), gain=_POLICY_GAIN)(features)
 

@@ -10,7 +10,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels
 from jaxrl.networks.encoders import Encoder
-from jaxrl.networks.torsos import MLP
+from jaxrl.networks.torsos import MLP, computed
 
 
 class Model(nn.Module):
@@ -34,10 +34,12 @@ class Model(nn.Module):
 
     def conclude(self, x: Array, actions: Array | None = None) -> PyTree:
         if actions is not None:
-            x = self.mlp(jnp.concatenate([x, actions], axis=-1))
-        elif self.network is None:
-            x = self.mlp(x)
-        return tuple(head(x) for head in self.head) if isinstance(self.head, tuple) else self.head(x)
+            x = jnp.concatenate([x, actions], axis=-1)
+        features = self.mlp.deferred(x) if actions is not None or self.network is None else x
+        if not isinstance(self.head, tuple):
+            return self.head(features)
+        x = computed(features)
+        return tuple(head(x) for head in self.head)
 
     @nn.nowrap
     def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:

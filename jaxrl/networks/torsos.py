@@ -1,35 +1,60 @@
 """Dense layers."""
 
+import dataclasses
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 
 from jaxrl.core import names
 from jaxrl.core.types import Array
+from jaxrl.kernels import mlp as kernels
+from jaxrl.kernels.mlp import ACTIVATIONS
 from jaxrl.networks import pixels
 from jaxrl.networks.matmul import matmul
 
 Module = nn.Module
 Activation = str | Callable[[Array], Array]
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "elu": jax.nn.elu,
-    "gelu": jax.nn.gelu,
-    "leaky_relu": jax.nn.leaky_relu,
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-    "tanh": jnp.tanh,
-}
+
+@dataclasses.dataclass(frozen=True)
+class Deferred:
+    """An MLP's features, not yet computed, so that a native kernel can run the MLP and the head in one call."""
+
+    inputs: Array
+    parameters: list[Array]
+    activation: str
 
 
-def dense(features: int, *, gain: float | None, name: str | None = None) -> nn.Module:
+Features: TypeAlias = Array | Deferred
+
+
+def computed(features: Features) -> Array:
+    """A head with several layers calls this first, or each of them would compute the features again."""
+    if not isinstance(features, Deferred):
+        return features
+    return kernels.mlp(features.inputs, features.parameters, features.activation, has_head=False)
+
+
+class Dense(nn.Dense):
+    """Its name is part of the stored names of its weights."""
+
+    def __call__(self, inputs: Features) -> Array:
+        if isinstance(inputs, Deferred):
+            own = _parameters(self.variables["params"], len(inputs.parameters[-1]), self.features)
+            if own and kernels.serves(inputs.inputs, whole := inputs.parameters + own):
+                return kernels.mlp(inputs.inputs, whole, inputs.activation, has_head=True)
+        return super().__call__(computed(inputs))
+
+
+def dense(features: int, *, gain: float | None, name: str | None = None) -> Dense:
     """A linear layer that starts orthogonal with this `gain`, or for `None` uniform within 1 / sqrt(inputs)."""
     uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     kernel_init = uniform if gain is None else nn.initializers.orthogonal(gain)
-    return nn.Dense(
+    return Dense(
         features, kernel_init=kernel_init, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel), name=name
     )
 
@@ -53,3 +78,22 @@ class MLP(nn.Module, kw_only=True):
         for size in self.hidden:
             x = activate(dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x))
         return x
+
+    @nn.nowrap
+    def deferred(self, x: Array) -> Features:
+        """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
+        if self.is_initializing() or not (isinstance(self.activation, str) and self.activation in ACTIVATIONS):
+            return self(x)
+        stored, sizes = self.variables.get("params", {}), itertools.pairwise((x.shape[-1], *self.hidden))
+        layers = [_parameters(stored.get(f"Dense_{i}", {}), *size) for i, size in enumerate(sizes)]
+        parameters = [array for layer in layers for array in layer]
+        return Deferred(x, parameters, self.activation) if all(layers) and kernels.serves(x, parameters) else self(x)
+
+
+def _parameters(layer: Mapping[str, Array], inputs: int, outputs: int) -> list[Array]:
+    """A layer's weights and biases. Empty if they do not fit, which flax then reports."""
+    fits = {name: jnp.shape(array) for name, array in layer.items()} == {
+        "kernel": (inputs, outputs),
+        "bias": (outputs,),
+    }
+    return [layer["kernel"], layer["bias"]] if fits else []

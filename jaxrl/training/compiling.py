@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from jaxrl.core import spaces
+from jaxrl.kernels.threefry import with_native_draws
 
 _FOR_SPEED = {
     "xla_cpu_prefer_vector_width": 512,  # LLVM keeps to 256 bits unless it is asked. Other CPUs ignore this.
@@ -20,13 +21,18 @@ _FOR_HASTE = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters"
 @functools.cache
 def donating(function: Callable[..., Any], *static: str) -> Any:
     """The jitted function, taking over the memory of its `state` so that the buffer is never held twice."""
-    return jax.jit(function, static_argnames=static, donate_argnames="state", compiler_options=_supported(_FOR_SPEED))
+    return jax.jit(
+        with_native_draws(function),
+        static_argnames=static,
+        donate_argnames="state",
+        compiler_options=_supported(_FOR_SPEED),
+    )
 
 
 @functools.cache
 def hastily(function: Callable[..., Any], *static: str) -> Any:
     """The jitted function, for one that runs once, so that compiling it takes longer than running it."""
-    return jax.jit(function, static_argnames=static, compiler_options=_supported(_FOR_HASTE))
+    return jax.jit(with_native_draws(function), static_argnames=static, compiler_options=_supported(_FOR_HASTE))
 
 
 def calls_lapack(env: Any) -> bool:

@@ -14,9 +14,11 @@ ROOT = Path(__file__).parents[2]
 BIN = ROOT / ".venv-package/bin"
 
 
-def output(folder, program, *arguments):
+def output(folder, program, *arguments, **variables):
     usual = {name: value for name, value in os.environ.items() if name != "XLA_FLAGS"}  # Those are for the tests' JAX.
-    done = subprocess.run([BIN / program, *arguments], cwd=folder, env=usual, capture_output=True, text=True)
+    done = subprocess.run(
+        [BIN / program, *arguments], cwd=folder, env=usual | variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -40,11 +42,15 @@ def test_the_core_needs_no_nightly_and_no_torch(tmp_path):
     assert {name: version for name, version in versions.items() if re.search(r"dev|\d(a|b|rc)\d", version)} == {}
 
 
-@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+@pytest.mark.parametrize("source", ["sdist", "git", "wheel"])
 def test_it_solves_cartpole_with_its_preset_from_an_empty_folder(source, tmp_path, tmp_path_factory):
     (built,) = ROOT.glob("dist/*.whl" if source == "wheel" else "dist/*.tar.gz")
     package = f"jaxrl @ git+{repository_of(tmp_path_factory.mktemp('git')).as_uri()}" if source == "git" else built
-    output(tmp_path, "pip", "install", "--no-deps", "--force-reinstall", package)
+    # The sdist is built with no compiler on the PATH. The wheel comes last, since the newest JAX is tested with it.
+    variables = {"PATH": str(BIN), "CXX": ""} if source == "sdist" else {}
+    output(tmp_path, "pip", "install", "--no-deps", "--force-reinstall", package, **variables)
+    kernels = "plain JAX: the kernels were not built" if source == "sdist" else "native"
+    assert re.search(f"kernels +{kernels}", output(tmp_path, "jaxrl", "info"))
     home = Path(output(tmp_path, "python", "-c", "import jaxrl; print(jaxrl.__file__)").strip()).parent
     assert home.is_relative_to(BIN.parent)
     assert {path.name for path in home.glob("presets/*.toml")} == {path.name for path in ROOT.glob("jaxrl/*/*.toml")}

@@ -1,0 +1,182 @@
+"""A whole MLP as one call, and its backward pass as another.
+
+The derivative of `Forward` is `Tangent`, which is linear and has the transpose `Backward`. So reverse mode is native,
+and forward mode and higher derivatives are plain JAX.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.core import ShapedArray
+from jax.interpreters import ad
+
+from jaxrl.core.types import Array
+from jaxrl.kernels import library
+from jaxrl.kernels.primitive import Arrays, Kernel, Tangents
+
+T = TypeVar("T")
+
+# In the order of Activation in native/routines.h.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "elu": jax.nn.elu,
+    "gelu": jax.nn.gelu,
+    "leaky_relu": jax.nn.leaky_relu,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+    "tanh": jnp.tanh,
+}
+# From the tangent of an activation's input, and its output, to the output's tangent. The others keep their slopes.
+_FROM_OUTPUTS: dict[str, Callable[[Array, Array], Array]] = {
+    "elu": lambda tangent, y: jnp.where(y > 0, tangent, tangent * (y + 1)),
+    "leaky_relu": lambda tangent, y: jnp.where(y >= 0, tangent, 0.01 * tangent),
+    "relu": lambda tangent, y: jnp.where(y > 0, tangent, 0.0),
+    "tanh": lambda tangent, y: tangent * (1 - y * y),
+}
+_MAX_LAYERS = 16
+_MAX_WEIGHTS = 2**17  # Of one layer. Larger ones outgrow a core's cache, and are left to XLA.
+
+
+def is_small(parameters: Arrays) -> bool:
+    return len(parameters) <= 2 * _MAX_LAYERS and all(array.size <= _MAX_WEIGHTS for array in parameters)
+
+
+def serves(inputs: Array, parameters: Arrays) -> bool:
+    return bool(parameters) and library.serves(inputs, *parameters) and is_small(parameters)
+
+
+def mlp(inputs: Array, parameters: Arrays, activation: str, *, has_head: bool) -> Array:
+    """[B, I] inputs through dense layers, given as weights and biases in turn. A head has no activation."""
+    layers = len(parameters) // 2
+    return Forward(list(ACTIVATIONS).index(activation), layers, layers - has_head, False)(inputs, *parameters)[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Pass(Kernel):
+    """The operands begin with the primals: the inputs, and each layer's weights and biases."""
+
+    activation: int
+    layers: int
+    activated: int
+
+    @property
+    def _name(self) -> str:
+        return list(ACTIVATIONS)[self.activation]
+
+    @property
+    def _slopes(self) -> int:
+        return 0 if self._name in _FROM_OUTPUTS else self.activated
+
+    @property
+    def _network(self) -> tuple[int, int, int]:
+        return self.activation, self.layers, self.activated
+
+    def batches(self, is_mapped: Sequence[bool]) -> bool:
+        """With shared weights, XLA makes one large product of all members."""
+        return all(is_mapped[1 : 1 + 2 * self.layers : 2])
+
+
+@dataclasses.dataclass(frozen=True)
+class Forward(_Pass):
+    """Gives the outputs, or the residuals: every layer's outputs, and then any slopes."""
+
+    handler: ClassVar[str] = "jaxrl_mlp_forward"
+    keeps_residuals: bool
+
+    def plain(self, *operands: Array) -> Arrays:
+        (x, *parameters), activate = operands, ACTIVATIONS[self._name]
+        outputs, slopes = [], []
+        for i in range(self.layers):
+            x = x @ parameters[2 * i] + parameters[2 * i + 1][None]
+            if self.keeps_residuals and i < self._slopes:
+                slopes.append(jax.jvp(activate, (x,), (jnp.ones_like(x),))[1])
+            outputs.append(x := activate(x) if i < self.activated else x)
+        return outputs + slopes if self.keeps_residuals else [x]
+
+    def results(self, *operands: ShapedArray) -> Sequence[ShapedArray]:
+        x = operands[0]
+        outputs = [x.update(shape=(*x.shape[:-1], biases.shape[-1])) for biases in operands[2::2]]
+        return outputs + outputs[: self._slopes] if self.keeps_residuals else outputs[-1:]
+
+    def jvp(self, axes: int, operands: Arrays, tangents: Tangents) -> tuple[Arrays, Arrays]:
+        if self.keeps_residuals:
+            return super().jvp(axes, operands, tangents)
+        residuals = Forward(*self._network, True)(*operands, axes=axes)
+        is_moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
+        linear = Tangent(*self._network, is_moving[0], any(is_moving[1:]))
+        given = map(ad.instantiate_zeros, linear.wanted(tangents))
+        return [residuals[self.layers - 1]], linear(*operands, *residuals, *given, axes=axes)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Derivative(_Pass):
+    """After the primals come the residuals, and then the operands that it is linear in."""
+
+    of_inputs: bool
+    of_parameters: bool
+
+    def wanted(self, primals: Sequence[T]) -> Sequence[T]:
+        return primals[0 if self.of_inputs else 1 : None if self.of_parameters else 1]
+
+    def _split(self, operands: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+        primals, known = 1 + 2 * self.layers, 1 + 3 * self.layers + self._slopes
+        return operands[:primals], operands[primals:known], operands[known:]
+
+    def _tangent(self, primals: Arrays, residuals: Arrays, *tangents: Array) -> Array:
+        moving = tangents[0] if self.of_inputs else None
+        for i, x in enumerate([primals[0], *residuals[: self.layers - 1]]):
+            terms = [] if moving is None else [moving @ primals[1 + 2 * i]]
+            if self.of_parameters:
+                weights, biases = tangents[self.of_inputs + 2 * i :][:2]
+                terms.append(x @ weights + biases[None])
+            moving = sum(terms[1:], terms[0])
+            if i < self._slopes:
+                moving *= residuals[self.layers + i]
+            elif i < self.activated:
+                moving = _FROM_OUTPUTS[self._name](moving, residuals[i])
+        assert moving is not None
+        return moving
+
+
+@dataclasses.dataclass(frozen=True)
+class Tangent(_Derivative):
+    """From the tangents of the wanted primals to those of the outputs."""
+
+    def plain(self, *operands: Array) -> Arrays:
+        primals, residuals, tangents = self._split(operands)
+        return [self._tangent(primals, residuals, *tangents)]
+
+    def results(self, *operands: ShapedArray) -> Sequence[ShapedArray]:
+        return [self._split(operands)[1][self.layers - 1]]
+
+    def transpose(self, axes: int, cotangents: Tangents, *operands: Array) -> Sequence[Array | None]:
+        primals, residuals, tangents = self._split(operands)
+        if isinstance(cotangents[0], ad.Zero):
+            return [None] * len(operands)
+        backward = Backward(*self._network, self.of_inputs, self.of_parameters)
+        pairs = zip(tangents, backward(*primals, *residuals, cotangents[0], axes=axes), strict=True)
+        gradients = [gradient if ad.is_undefined_primal(tangent) else None for tangent, gradient in pairs]
+        return [None] * (len(operands) - len(gradients)) + gradients
+
+
+@dataclasses.dataclass(frozen=True)
+class Backward(_Derivative):
+    """From the cotangents of the outputs to the gradients of the wanted primals."""
+
+    handler: ClassVar[str] = "jaxrl_mlp_backward"
+
+    def plain(self, *operands: Array) -> Arrays:
+        primals, residuals, (cotangents,) = self._split(operands)
+        return jax.linear_transpose(lambda *x: self._tangent(primals, residuals, *x), *self.wanted(primals))(cotangents)
+
+    def results(self, *operands: ShapedArray) -> Sequence[ShapedArray]:
+        return self.wanted(self._split(operands)[0])
+
+    def transpose(self, axes: int, cotangents: Tangents, *operands: Array) -> Sequence[Array | None]:
+        primals, residuals, _ = self._split(operands)
+        linear = Tangent(*self._network, self.of_inputs, self.of_parameters)
+        return [None] * (len(operands) - 1) + [
+            *linear(*primals, *residuals, *map(ad.instantiate_zeros, cotangents), axes=axes)
+        ]

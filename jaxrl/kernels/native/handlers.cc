@@ -1,0 +1,157 @@
+// What the library exports: the kernels as XLA FFI handlers, and their set-up. The Python files list the operands.
+#include <cmath>
+
+#include "kernels.h"
+#include "operands.h"
+#include "threads.h"
+
+namespace jaxrl {
+namespace {
+
+// `bind(operands)` takes a member's arrays, and gives the function that does its work. Members differ only in where
+// their data lies, so checking the first checks all.
+template <typename Bind>
+ffi::Error ForMembers(ffi::RemainingArgs arguments, ffi::RemainingRets results, size_t own_axes, const Bind& bind) {
+  Operands first(arguments, results, own_axes);
+  const auto run_first = bind(first);
+  if (ffi::Error error = first.Finish(); error.failure()) return error;
+  ParallelFor(first.Members(), [&](long member) {
+    if (member == 0) return run_first();
+    Operands operands(arguments, results, own_axes, member);
+    bind(operands)();
+  });
+  return ffi::Error::Success();
+}
+
+// The shape of a matrix, or with one axis of a row.
+struct Lengths {
+  int64_t lengths[2];
+  size_t axes;
+  operator Shape() const { return Shape(lengths, axes); }
+};
+
+Lengths Matrix(long rows, long columns) { return {{rows, columns}, 2}; }
+Lengths Row(long size) { return {{size, 0}, 1}; }
+
+long NextLength(Operands& operands, int axis) {
+  const Shape shape = operands.NextShape();
+  const long length = shape.size() == 2 ? shape[axis] : 0;
+  operands.Require(length > 0, "an array is empty, or is not a matrix");
+  return length;
+}
+
+// The arguments that both passes begin with.
+struct Network {
+  Mlp mlp{};
+  long rows = 0;
+
+  Network(Operands& operands, int64_t activation, int64_t layers, int64_t activated) {
+    const bool is_valid = layers >= 1 && layers <= kMaxLayers && activated >= layers - 1 && activated <= layers &&
+                          activation >= 0 && activation < static_cast<int64_t>(Activation::kCount);
+    operands.Require(is_valid, "the layers or the activation are out of range");
+    if (!is_valid) return;
+    mlp.layers = layers, mlp.activated = activated, mlp.activation = static_cast<Activation>(activation);
+    rows = NextLength(operands, 0), mlp.widths[0] = NextLength(operands, 1);
+    mlp.inputs = operands.Argument(Values(0));
+    for (int i = 0; i < mlp.layers; ++i) {
+      mlp.widths[i + 1] = NextLength(operands, 1);
+      mlp.weights[i] = operands.Argument(Weights(i));
+      mlp.biases[i] = operands.Argument(Row(mlp.widths[i + 1]));
+    }
+  }
+
+  Lengths Values(int depth) const { return Matrix(rows, mlp.widths[depth]); }
+  Lengths Weights(int layer) const { return Matrix(mlp.widths[layer], mlp.widths[layer + 1]); }
+
+  template <typename Take>
+  void TakeResiduals(Take take) {
+    for (int i = 0; i < mlp.layers; ++i) mlp.outputs[i] = take(Values(i + 1));
+    if (mlp.activation != Activation::kGelu && mlp.activation != Activation::kSilu) return;
+    for (int i = 0; i < mlp.activated; ++i) mlp.slopes[i] = take(Values(i + 1));
+  }
+};
+
+ffi::Error HandleForward(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t activation, int64_t layers,
+                         int64_t activated, bool keeps_residuals) {
+  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+    Network net(operands, activation, layers, activated);
+    if (keeps_residuals) {
+      net.TakeResiduals([&](Shape shape) { return operands.Result(shape); });
+    } else if (net.mlp.layers) {
+      net.mlp.outputs[net.mlp.layers - 1] = operands.Result(net.Values(net.mlp.layers));
+    }
+    return [net] { Forward(net.mlp, net.rows); };
+  });
+}
+
+ffi::Error HandleBackward(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t activation, int64_t layers,
+                          int64_t activated, bool of_inputs, bool of_parameters) {
+  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+    Network net(operands, activation, layers, activated);
+    net.TakeResiduals([&](Shape shape) { return operands.Argument(shape); });
+    const float* cotangents = operands.Argument(net.Values(net.mlp.layers));
+    Gradients wanted{};
+    if (of_inputs) wanted.inputs = operands.Result(net.Values(0));
+    for (int i = 0; of_parameters && i < net.mlp.layers; ++i) {
+      wanted.weights[i] = operands.Result(net.Weights(i));
+      wanted.biases[i] = operands.Result(Row(net.mlp.widths[i + 1]));
+    }
+    return [net, cotangents, wanted] { Backward(net.mlp, net.rows, cotangents, wanted); };
+  });
+}
+
+ffi::Error HandleAdam(ffi::RemainingArgs arguments, ffi::RemainingRets results, double b1, double b2, double epsilon,
+                      bool clips) {
+  return ForMembers(arguments, results, 0, [&](Operands& operands) {
+    const int32_t* count = operands.Argument<int32_t>({});
+    const float *rate = operands.Argument({}), *max_norm = operands.Argument({});
+    int32_t* new_count = operands.Result<int32_t>({});
+    float* norm = operands.Result({});
+    std::vector<SizedLeaf> leaves(std::max<size_t>(operands.Arguments(), 3) / 4);
+    for (SizedLeaf& leaf : leaves) {
+      const Shape shape = operands.NextShape();
+      leaf = {{operands.Argument(shape), operands.Argument(shape), operands.Argument(shape), operands.Argument(shape),
+               operands.Result(shape), operands.Result(shape), operands.Result(shape)},
+              Operands::Size(shape)};
+    }
+    return [=, leaves = std::move(leaves)] {
+      const int32_t steps = *count + (*count < INT32_MAX);
+      const auto correction = [steps](float decay) { return 1 - std::pow(decay, static_cast<float>(steps)); };
+      const float length = GradientNorm(leaves);
+      const float scale = clips ? *max_norm / std::max(length, *max_norm) : 1;  // std::max keeps a NaN that is first.
+      Adam({scale, float(b1), float(1 - b1), float(b2), float(1 - b2), float(epsilon), *rate / correction(b1),
+            1 / correction(b2)},
+           leaves);
+      *new_count = steps, *norm = length;
+    };
+  });
+}
+
+ffi::Error HandleThreefry(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t per_key, bool keeps_pairs) {
+  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+    const long keys = NextLength(operands, 0);
+    operands.Require(per_key > 0 && per_key <= INT32_MAX, "the number of draws is out of range");
+    const Draws draws{operands.Argument<uint32_t>(Matrix(keys, 2)), per_key, keeps_pairs,
+                      operands.Result<uint32_t>(Matrix(keys, int64_t{int32_t(per_key)} * (1 + keeps_pairs)))};
+    return [draws, keys] { Threefry(draws, keys); };
+  });
+}
+
+auto BindArrays() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets(); }
+auto BindMlp() { return BindArrays().Attr<int64_t>("activation").Attr<int64_t>("layers").Attr<int64_t>("activated"); }
+
+}  // namespace
+}  // namespace jaxrl
+
+#pragma GCC visibility push(default)
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_forward, jaxrl::HandleForward, jaxrl::BindMlp().Attr<bool>("keeps_residuals"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_backward, jaxrl::HandleBackward,
+                              jaxrl::BindMlp().Attr<bool>("of_inputs").Attr<bool>("of_parameters"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    jaxrl_adam, jaxrl::HandleAdam,
+    jaxrl::BindArrays().Attr<double>("b1").Attr<double>("b2").Attr<double>("eps").Attr<bool>("clips"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_threefry, jaxrl::HandleThreefry,
+                              jaxrl::BindArrays().Attr<int64_t>("per_key").Attr<bool>("keeps_pairs"));
+extern "C" bool jaxrl_use_instruction_set(const char* name) { return jaxrl::UseInstructionSet(name); }
+extern "C" void jaxrl_set_threads(int count) { jaxrl::SetThreads(count); }
+#pragma GCC visibility pop

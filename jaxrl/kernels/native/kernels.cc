@@ -1,0 +1,156 @@
+#include "kernels.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+#include "threads.h"
+
+namespace jaxrl {
+namespace {
+
+constexpr long kMaxParts = 16;
+constexpr long kLeastProducts = 100'000;  // In a part, which then takes a few microseconds.
+constexpr long kLeastElements = 16'384;   // The same for elementwise work.
+
+const Routines* routines = &kBaseline;
+
+struct Range {
+  long begin, end;
+};
+
+Range Part(long size, long parts, long index) { return {size * index / parts, size * (index + 1) / parts}; }
+
+// A power of two.
+long Parts(long most) {
+  long parts = 1;
+  while (2 * parts <= std::min(most, kMaxParts)) parts *= 2;
+  return parts;
+}
+
+long Padded(long size) { return (size + 15) / 16 * 16; }
+
+long Parameters(const Mlp& mlp) {
+  long total = 0;
+  for (int i = 0; i < mlp.layers; ++i) total += Padded(mlp.widths[i] * mlp.widths[i + 1]) + Padded(mlp.widths[i + 1]);
+  return total;
+}
+
+// Each part reads all weights and writes a gradient for them, so parts grow in number more slowly than the rows do.
+long RowParts(const Mlp& mlp, long rows) {
+  const long products = rows * Parameters(mlp);
+  const long wanted = std::max<long>(2, std::sqrt(products / kLeastProducts / 2));
+  return Parts(std::min({wanted, products / kLeastProducts, std::max(rows / 64, std::min(rows / 16, 2L))}));
+}
+
+// Room that begins on a cache line.
+float* Reserve(std::vector<float>& storage, size_t size) {
+  if (storage.size() < size + 16) storage.resize(size + 16);
+  return storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % 64 / 4;
+}
+
+float* Scratch(const Mlp& mlp) {
+  thread_local std::vector<float> storage;
+  return Reserve(storage, 2 * kTileRows * *std::max_element(mlp.widths + 1, mlp.widths + 1 + mlp.layers));
+}
+
+// `wanted`, with the gradients of the weights and biases going to `room`.
+Gradients Redirected(const Mlp& mlp, Gradients wanted, float* room) {
+  for (int i = 0; i < mlp.layers; ++i) {
+    wanted.weights[i] = room;
+    wanted.biases[i] = room += Padded(mlp.widths[i] * mlp.widths[i + 1]);
+    room += Padded(mlp.widths[i + 1]);
+  }
+  return wanted;
+}
+
+long ElementParts(const std::vector<SizedLeaf>& leaves) {
+  long total = 0;
+  for (const SizedLeaf& leaf : leaves) total += leaf.size;
+  return Parts(total / kLeastElements);
+}
+
+}  // namespace
+
+bool UseInstructionSet(const char* name) {
+  const std::string_view wanted = name;
+  const Routines* found = wanted == "baseline" ? &kBaseline : nullptr;
+#ifdef __x86_64__
+  if (wanted == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found = &kAvx2;
+  if (wanted == "avx512" && __builtin_cpu_supports("avx512f")) found = &kAvx512;
+#endif
+  if (found) routines = found;
+  return found;
+}
+
+void Forward(const Mlp& mlp, long rows) {
+  const long parts = RowParts(mlp, rows);
+  ParallelFor(parts, [&mlp, rows, parts](long part) {
+    const auto [begin, end] = Part(rows, parts, part);
+    routines->forward(mlp, begin, end, Scratch(mlp));
+  });
+}
+
+void Backward(const Mlp& mlp, long rows, const float* cotangents, const Gradients& wanted) {
+  thread_local std::vector<float> storage;
+  const long parts = RowParts(mlp, rows), size = Parameters(mlp);
+  const bool has_partial_sums = wanted.weights[0] && parts > 1;
+  float* room = has_partial_sums ? Reserve(storage, (parts - 1) * size) : nullptr;
+  const auto of_part = [&](long part) {
+    return room && part ? Redirected(mlp, wanted, room + (part - 1) * size) : wanted;
+  };
+  ParallelFor(parts, [&](long part) {
+    const auto [begin, end] = Part(rows, parts, part);
+    routines->backward(mlp, cotangents, of_part(part), begin, end, Scratch(mlp));
+  });
+  if (!has_partial_sums) return;
+
+  const long slices = Parts(size * (parts - 1) / kLeastElements);
+  ParallelFor(slices, [&](long slice) {
+    const auto add = [&](float* sums, const float* terms, long count) {
+      const auto [begin, end] = Part(count, slices, slice);
+      routines->add(sums + begin, terms + begin, end - begin);
+    };
+    for (long part = 1; part < parts; ++part) {
+      const Gradients partial = of_part(part);
+      for (int i = 0; i < mlp.layers; ++i) {
+        add(wanted.weights[i], partial.weights[i], mlp.widths[i] * mlp.widths[i + 1]);
+        add(wanted.biases[i], partial.biases[i], mlp.widths[i + 1]);
+      }
+    }
+  });
+}
+
+float GradientNorm(const std::vector<SizedLeaf>& leaves) {
+  const long parts = ElementParts(leaves);
+  float sums[kMaxParts] = {}, total = 0;
+  ParallelFor(parts, [&](long part) {
+    for (const SizedLeaf& leaf : leaves) {
+      const auto [begin, end] = Part(leaf.size, parts, part);
+      sums[part] += routines->sum_of_squares(leaf.gradients + begin, end - begin);
+    }
+  });
+  for (float sum : sums) total += sum;
+  return std::sqrt(total);
+}
+
+void Adam(const AdamStep& step, const std::vector<SizedLeaf>& leaves) {
+  const long parts = ElementParts(leaves);
+  ParallelFor(parts, [&](long part) {
+    for (const SizedLeaf& leaf : leaves) {
+      const auto [begin, end] = Part(leaf.size, parts, part);
+      routines->adam(step, leaf, begin, end);
+    }
+  });
+}
+
+void Threefry(const Draws& draws, long keys) {
+  const long size = keys * draws.per_key, parts = Parts(4 * size / kLeastElements);
+  ParallelFor(parts, [&](long part) {
+    const auto [begin, end] = Part(size, parts, part);
+    routines->threefry(draws, begin, end);
+  });
+}
+
+}  // namespace jaxrl

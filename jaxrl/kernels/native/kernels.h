@@ -1,0 +1,25 @@
+// The kernels: the routines, on work that is divided by its shape alone, so that no result depends on the threads.
+#pragma once
+
+#include <vector>
+
+#include "routines.h"
+
+namespace jaxrl {
+
+// False if this CPU lacks the named instruction set.
+bool UseInstructionSet(const char* name);
+
+void Forward(const Mlp& mlp, long rows);
+void Backward(const Mlp& mlp, long rows, const float* cotangents, const Gradients& wanted);
+
+struct SizedLeaf : AdamLeaf {
+  long size;
+};
+
+float GradientNorm(const std::vector<SizedLeaf>& leaves);
+void Adam(const AdamStep& step, const std::vector<SizedLeaf>& leaves);
+
+void Threefry(const Draws& draws, long keys);
+
+}  // namespace jaxrl

@@ -1,0 +1,66 @@
+// The single-threaded arithmetic. routines.cc is compiled once for each instruction set, and fills one table each time.
+#pragma once
+
+#include <stdint.h>
+
+namespace jaxrl {
+
+constexpr int kMaxLayers = 16;
+constexpr long kTileRows = 96;  // The rows that pass through all layers together, so that they stay in the cache.
+
+// In the order of ACTIVATIONS in mlp.py.
+enum class Activation { kElu, kGelu, kLeakyRelu, kRelu, kSilu, kTanh, kCount };
+
+// Layer i maps widths[i] to widths[i + 1] values. The first `activated` layers end in the activation.
+struct Mlp {
+  int layers, activated;
+  Activation activation;
+  long widths[kMaxLayers + 1];
+  const float* inputs;
+  const float* weights[kMaxLayers];
+  const float* biases[kMaxLayers];
+  float* outputs[kMaxLayers];  // Null for a hidden layer whose outputs are not kept.
+  float* slopes[kMaxLayers];   // The activation's derivatives. Null if they follow from its outputs, or are not kept.
+};
+
+// Those that are null are not wanted.
+struct Gradients {
+  float* inputs;
+  float* weights[kMaxLayers];
+  float* biases[kMaxLayers];
+};
+
+struct AdamStep {
+  float clip_scale, b1, one_minus_b1, b2, one_minus_b2, epsilon;
+  float rate;               // Over the bias correction of the first moment.
+  float second_correction;  // The reciprocal of the second moment's.
+};
+
+// Each output may be its input.
+struct AdamLeaf {
+  const float *gradients, *parameters, *first, *second;
+  float *new_parameters, *new_first, *new_second;
+};
+
+// Hashes the counters 0 to `per_key` - 1 under each key, a pair of words.
+struct Draws {
+  const uint32_t* keys;
+  long per_key;
+  bool keeps_pairs;  // As new keys. Otherwise a result is the XOR of its two words.
+  uint32_t* results;
+};
+
+// `scratch` has room for two tiles of the widest layer.
+struct Routines {
+  void (*forward)(const Mlp&, long begin, long end, float* scratch);
+  // The gradients of the weights and biases are set to their sums over these rows.
+  void (*backward)(const Mlp&, const float* cotangents, const Gradients&, long begin, long end, float* scratch);
+  void (*add)(float* sums, const float* terms, long size);
+  float (*sum_of_squares)(const float* values, long size);
+  void (*adam)(const AdamStep&, const AdamLeaf&, long begin, long end);
+  void (*threefry)(const Draws&, long begin, long end);
+};
+
+extern const Routines kBaseline, kAvx2, kAvx512;
+
+}  // namespace jaxrl

@@ -1,0 +1,51 @@
+"""A call whose arrays do not fit each other is an error, and touches none of them."""
+
+import jax
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.usefixtures("native")
+
+NETWORK = {"activation": 1, "layers": 1, "activated": 1}  # GELU, which keeps slopes too.
+PRIMALS = [(5, 3), (3, 4), (4,)]
+# The arguments, the results and the attributes of a sound call.
+CALLS = {
+    "jaxrl_mlp_forward": (PRIMALS, [(5, 4)] * 2, NETWORK | {"keeps_residuals": True}),
+    "jaxrl_mlp_backward": (PRIMALS + [(5, 4)] * 3, PRIMALS, NETWORK | {"of_inputs": True, "of_parameters": True}),
+    "jaxrl_adam": ([()] * 3 + [(3,)] * 4, [()] * 2 + [(3,)] * 3, {"b1": 0.9, "b2": 0.9, "eps": 1.0, "clips": True}),
+    "jaxrl_threefry": ([(3, 2)], [(3, 10)], {"per_key": 5, "keeps_pairs": True}),
+}
+
+
+def call(name, arguments, results, attributes, dtype=None):
+    def arrays(shapes):
+        usual = dtype or ("uint32" if name == "jaxrl_threefry" else "float32")
+        return [np.ones(s, "int32" if name == "jaxrl_adam" and i == 0 else usual) for i, s in enumerate(shapes)]
+
+    attributes = {key: np.asarray(value)[()] for key, value in attributes.items()}
+    jax.block_until_ready(jax.ffi.ffi_call(name, arrays(results))(*arrays(arguments), **attributes))
+
+
+def changed(shapes):
+    for i, shape in enumerate(shapes):
+        yield [*shapes[:i], (*shape[:-1], shape[-1] - 1) if shape else (2,), *shapes[i + 1 :]]
+    yield from (shapes[:-1], [*shapes, ()], [(2, *shape) for shape in shapes])
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_each_wrong_shape_count_or_dtype_is_refused(name):
+    arguments, results, attributes = CALLS[name]
+    call(name, arguments, results, attributes)
+    wrong = [(each, results, attributes) for each in changed(arguments)]
+    wrong += [(arguments, each, attributes) for each in changed(results) if each]
+    for each in [*wrong, (arguments, results, attributes, "float16")]:
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jaxrl's kernel"):
+            call(name, *each)
+
+
+@pytest.mark.parametrize("wrong", [{"layers": 0}, {"layers": 17, "activated": 17}, {"activated": 2}, {"activation": 6}])
+@pytest.mark.parametrize("name", ["jaxrl_mlp_forward", "jaxrl_mlp_backward"])
+def test_an_attribute_out_of_range_is_refused(name, wrong):
+    arguments, results, attributes = CALLS[name]
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="out of range"):
+        call(name, arguments, results, attributes | wrong)
