@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.core import hoisting
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
@@ -63,7 +64,9 @@ def collect(
             )
         return Collector(episodes=episodes, memory=decision.memory), (row, scores)
 
-    collector, (rollout, scores) = jax.lax.scan(step, collector, (act_keys, step_keys, resets))
+    collector, (rollout, scores) = hoisting.scan(
+        step, collector, (act_keys, step_keys, resets), max_bytes=_MAX_BYTES_DRAWN_AHEAD
+    )
     finished = rollout.ended.sum().astype(jnp.float32)
     mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / jnp.maximum(finished, 1)
     return collector, rollout, {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}
