@@ -118,6 +118,8 @@ class _Leg:
                 errors = self._driver.errors()
                 for slot, run in self._cohort.items():
                     run.take_in({name: values[slot] for name, values in done.items()}, errors.get(slot))
+                for run in self._cohort.values():
+                    run.write_rows()
         fitting = int(iterations * _CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
         self._pace = max(min(fitting, MOST_ITERATIONS), 1)
         self._drop_diverged()

@@ -47,12 +47,14 @@ class History:
 
     def add(self, metrics: dict[str, np.ndarray]) -> None:
         """Take in `[iterations]` arrays, as `run` gives them."""
-        episodes = metrics.get("episodes", np.zeros(0)).astype(np.float64)  # An offline run has none.
-        self._iterations += len(next(iter(metrics.values())))
-        for name, values in metrics.items():
-            terms = (values * episodes)[episodes > 0] if name in _PER_EPISODE else values
-            # One by one, so that the sum does not depend on where the chunks end.
-            self._sums[name] = float(np.concatenate([[self._sums.get(name, 0.0)], terms]).cumsum()[-1])
+        table = np.array(list(metrics.values()), np.float64)
+        for terms, name in zip(table, metrics, strict=True):
+            if name in _PER_EPISODE:
+                terms[:] = np.where(metrics["episodes"] > 0, terms * metrics["episodes"], 0.0)
+        # One by one, so that the sums do not depend on where the chunks end.
+        table[:, 0] += [self._sums.get(name, 0.0) for name in metrics]
+        self._sums.update(zip(metrics, table.cumsum(1)[:, -1].tolist(), strict=True))
+        self._iterations += table.shape[1]
 
     def recent_return(self) -> float:
         """The mean return of the open row's episodes, or else of the latest row that had any."""

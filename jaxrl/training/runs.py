@@ -1,5 +1,6 @@
 """One run's bookkeeping between chunks: its history, evaluation, callbacks and folder."""
 
+import collections
 import contextlib
 import functools
 import logging
@@ -19,7 +20,7 @@ from jaxrl.core.counter import Counter
 from jaxrl.core.soundness import Unsound
 from jaxrl.training.evaluation import evaluate
 from jaxrl.training.faults import TrainingError
-from jaxrl.training.history import History
+from jaxrl.training.history import Entry, History
 from jaxrl.training.hosts import Hosts
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.plan import Plan
@@ -72,6 +73,7 @@ class Run:
         self.state: RunState | None = None
         self.error: TrainingError | None = None
         self.policy: Any = None
+        self._unwritten: collections.deque[Entry] = collections.deque()
         self._best: SavedPolicy | None = None
         self._saved_step, self.signals = 0, Signals()
 
@@ -117,8 +119,8 @@ class Run:
             yield
 
     def next_pause(self) -> int:
-        """The step that a chunk must end at. That is each row's, unless nothing but the history takes the rows."""
-        is_watched = self._callbacks or self._loggers or self.keeps_checkpoints or self.hosts.are_several
+        """The step that a chunk must end at. That is each row's, unless only the history and a folder take rows."""
+        is_watched = self._callbacks or self._loggers or self.hosts.are_several
         plan = self.plan
         return plan.next_row(self.step) if is_watched or plan.measures_rows else plan.next_evaluation(self.step)
 
@@ -130,6 +132,14 @@ class Run:
             self.step, metrics = self.step + taken * self.stride, {name: x[taken:] for name, x in metrics.items()}
             if taken < left and (error is None or self.step < error.step):
                 self.history.close_row(self.step, **({"eval_return": math.nan} if self.plan.eval_every else {}))
+                if self.folder is not None:
+                    self._unwritten.append(self.history.last)
+
+    def write_rows(self) -> None:
+        """Add those that `take_in` has closed to the folder. A checkpoint must not get ahead of them."""
+        while self.folder is not None and self._unwritten:
+            self.folder.add_row(self._unwritten[0])
+            self._unwritten.popleft()
 
     def close_row(self, learner: Callable[[], Any]) -> bool:
         """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop."""
@@ -158,6 +168,7 @@ class Run:
     def save(self, state: Callable[[], RunState]) -> None:
         if not self.keeps_checkpoints or self.step <= self._saved_step:
             return
+        self.write_rows()
         checkpoint = Checkpoint(state=self.hosts.gathered(state()), history=self.history, horizon=self.horizon)
         with self.hosts.together():
             if self.folder is not None:

@@ -93,3 +93,9 @@ def test_the_history_is_the_same_whether_or_not_the_run_pauses_at_each_row():
     watched = jaxrl.train(agent, env, **options, callbacks=[lambda report: None]).history
     assert unwatched["step"][:4].tolist() == [15, 21, 30, 36]
     np.testing.assert_equal(unwatched, watched)
+
+
+def test_a_folder_gets_the_rows_within_a_chunk_up_to_a_divergence(tmp_path):
+    with pytest.raises(jaxrl.TrainingError):
+        train(task=Count(bad_reward_at=150), log_every=20, out=tmp_path)
+    assert np.loadtxt(tmp_path / "metrics.csv", delimiter=",", skiprows=1)[:, 0].tolist() == list(range(20, 150, 20))

@@ -53,10 +53,11 @@ class _Batched:
     def __init__(self, states: RunState, agents: Any, env: Any, mesh: Mesh) -> None:
         self._states, self._agents, self._env, self._mesh, self.is_sound = states, agents, env, mesh, True
         self._metrics: dict[str, np.ndarray] = {}
+        self._learners: PyTree = None
         self._advance = footprint.guarded(donating(_advance, "mesh"))
 
     def advance(self, iterations: int) -> None:
-        self.is_sound = False
+        self.is_sound, self._learners = False, None
         self._states, metrics = self._advance(self._agents, self._env, self._states, iterations, self._mesh)
         self._metrics = {name: np.asarray(values)[:, :iterations] for name, values in metrics.items()}
         self.is_sound = True
@@ -69,17 +70,16 @@ class _Batched:
         faults: Any = jax.tree.map(np.array, self._states.fault)
         return {slot: jax.tree.map(lambda x, slot=slot: x[slot], faults).error() for slot in faults.found.nonzero()[0]}
 
-    def state(self, slot: int) -> RunState:
-        return self._slot(self._states, slot)
-
     def learner(self, slot: int) -> Any:
-        return jax.device_put(jax.device_get(self._slot(self._states.learner, slot)))
+        if self._learners is None:  # All at once, since each transfer costs far more than its bytes.
+            self._learners = jax.device_get(self._states.learner)
+        return jax.device_put(jax.tree.map(lambda x: x[slot].copy(), self._learners))
 
-    def _slot(self, tree: PyTree, slot: int) -> PyTree:
+    def state(self, slot: int) -> RunState:
         """Cut from the one device's share, so that nothing else is gathered."""
         device, index = divmod(slot, len(self._states.horizon) // self._mesh.size)
         share = jax.tree.map(
-            lambda x: next(s.data for s in x.addressable_shards if s.device == self._mesh.devices[device]), tree
+            lambda x: next(s.data for s in x.addressable_shards if s.device == self._mesh.devices[device]), self._states
         )
         return jax.device_put(_take(share, index), jax.local_devices()[0])
 

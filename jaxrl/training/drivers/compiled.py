@@ -14,6 +14,7 @@ from jaxrl.envs.playing import key_from
 from jaxrl.training import loop
 from jaxrl.training.compiling import donating, hastily
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver, SingleDriver
+from jaxrl.training.faults import TrainingError
 from jaxrl.training.runs import Run
 from jaxrl.training.state import RunState
 
@@ -43,13 +44,19 @@ class Compiled(SingleDriver):
         super().__init__(state)
         self._advance = footprint.guarded(advance)
         self._metrics: dict[str, np.ndarray] = {}
+        self._errors: dict[int, TrainingError] = {}
 
     def advance(self, iterations: int) -> None:
         self.is_sound = False
         self._state, metrics = self._advance(self._state, iterations, MOST_ITERATIONS)
-        self._state.fault.raise_if_found()
         self._metrics = {name: np.asarray(values)[None, :iterations] for name, values in metrics.items()}
+        if error := self._state.fault.error():
+            self._errors[0] = error  # So that the rows before it are kept.
+            raise error
         self.is_sound = True
+
+    def errors(self) -> dict[int, TrainingError]:
+        return self._errors
 
     def take_metrics(self) -> dict[str, np.ndarray]:
         metrics, self._metrics = self._metrics, {}
