@@ -6,6 +6,7 @@ own virtual environment.
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -16,8 +17,17 @@ from workloads import WORKLOADS
 PACKAGES = {"sb3": "stable-baselines3", "sbx": "sbx-rl"}
 
 
-def main(library, name):
+def configure_cpu(library):
+    if library == "jaxrl":
+        importlib.import_module("jaxrl").configure_cpu()
+    else:
+        os.environ["PJRT_NPROC"] = "1"  # All that jaxrl's call does.
+
+
+def main(library, name, *flags):
     workload = WORKLOADS[name]
+    if "--configure-cpu" in flags:
+        configure_cpu(library)
     run, score = importlib.import_module(f"contestants.with_{library.replace('sbx', 'sb3')}").prepare(library, workload)
     for line in sys.stdin:
         began = time.perf_counter()

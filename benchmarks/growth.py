@@ -1,6 +1,7 @@
 """How time per step and peak memory grow with the buffer, the environments and the length of a run.
 
-Each case has a process of its own, and is timed as the best of three runs, or one long one, after compiling.
+Each case has a process of its own, and is timed as the best of three runs, or one long one, after compiling. The start,
+which fills the buffer with zeros and does the warm-up, is timed apart.
 """
 
 import multiprocessing
@@ -17,18 +18,27 @@ import jaxrl
 
 
 def measure(name, changes, prioritized):
-    """Seconds per environment step, the state's bytes, and the peak's."""
+    """Seconds per environment step, the state's bytes, the peak's, and the seconds of the start."""
+    jaxrl.configure_cpu()
     workload = WORKLOADS[name] | changes
     agent, env = agent_for(workload), jaxrl.make(workload["task"], num_envs=workload["num_envs"])
     agent = agent.replace(sampler=jaxrl.replay.Prioritized()) if prioritized else agent
     run = jaxrl.train(agent, env, steps=getattr(agent, "warmup_steps", 0) + 100, progress=False)
-    size, times = sum(leaf.nbytes for leaf in jax.tree.leaves(run.state)), []
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(run.state))
     del run
-    for _ in range(3 if workload["steps"] < 10**6 else 1):
-        began = time.perf_counter()
-        steps = jaxrl.train(agent, env, steps=workload["steps"], progress=False).steps
-        times.append((time.perf_counter() - began) / steps)
-    return min(times), size, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def timed():
+        began, rows = time.perf_counter(), []
+        note = [lambda report: rows.append((time.perf_counter(), report.step))]
+        jaxrl.train(
+            agent, env, steps=workload["steps"], log_every=workload["steps"] // 20, callbacks=note, progress=False
+        )
+        (first, first_step), (last, last_step) = rows[0], rows[-1]
+        per_step = (last - first) / (last_step - first_step)
+        return per_step, max(first - began - per_step * (first_step - getattr(agent, "warmup_steps", 0)), 0)
+
+    times, starts = zip(*(timed() for _ in range(3 if workload["steps"] < 10**6 else 1)), strict=True)
+    return min(times), size, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, min(starts)
 
 
 def full_replay(capacity):
@@ -64,11 +74,12 @@ def report(label, setting, value, before, after):
         return " → ".join(f"{side[index] / scale:,.{digits}f}" for side in (before, after))
 
     growth = f"{after[0] / before[0]:.2f}"
-    row(label, f"`{setting}` from {value:,}", pair(0, 1e-6, 1), growth, pair(1, 1e6, 1), pair(2, 1e6, 0))
+    start = pair(3, 1, 2) if len(before) > 3 else ""
+    row(label, f"`{setting}` from {value:,}", pair(0, 1e-6, 1), growth, start, pair(1, 1e6, 1), pair(2, 1e6, 0))
 
 
 def main():
-    row("Workload", "Ten times the", "µs per step", "Ratio", "State, MB", "Peak, MB")
+    row("Workload", "Ten times the", "µs per step", "Ratio", "Start, s", "State, MB", "Peak, MB")
     for label, setting, name, changes, prioritized in CASES:
         value = (WORKLOADS[name] | changes)[setting]
         sides = (alone(measure, name, changes | {setting: factor * value}, prioritized) for factor in (1, 10))

@@ -1,31 +1,28 @@
-"""Time jaxrl beside its peers, and exit with 1 if a workload misses its required ratio or does not learn.
+"""Time jaxrl beside its release and its peers. Exit with 1 if a workload is too slow, or does not learn.
 
-Each library has its own process, and they take turns. A first run of each compiles, and is timed apart.
+Each contestant has its own process, and they take turns. A first run of each compiles, and is timed apart.
 """
 
 import argparse
-import contextlib
-import json
 import os
 import platform
 import re
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 import arithmetic
+from processes import Contestant, runs_of
 from workloads import WORKLOADS
 
 HEADER = (
     "Workload",
-    "Peer",
     "Steps/s",
-    "Ratio (range)",
-    "Required",
-    "Goal",
+    "Over the release",
+    "Without `configure_cpu`",
+    "Peer",
+    "Over the peer",
     "Of the limit",
     "Score",
     "Compiling, s",
@@ -33,82 +30,76 @@ HEADER = (
 )
 
 
-@contextlib.contextmanager
-def process_of(python, library, workload, environment):
-    """A function from a seed to the report of a run. `wall` counts from the start of the process."""
-    command, began = [python, str(Path(__file__).with_name("contestant.py")), library, workload], time.perf_counter()
-    # Without this, the first process would take most of a GPU's memory.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | environment
-    with (
-        tempfile.TemporaryFile("w+") as errors,
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True, env=environment
-        ) as process,
-    ):
-
-        def answer():
-            for line in process.stdout:
-                if line.startswith("{"):  # Libraries print too.
-                    return json.loads(line)
-            errors.seek(0)
-            sys.exit(f"{errors.read()}\n{library} failed on {workload}.")
-
-        def run(seed):
-            print(seed, file=process.stdin, flush=True)
-            return answer() | {"wall": time.perf_counter() - began} | answer()
-
-        yield run
-
-
-def runs_of(python, library, name, pairs, *, alone):
-    """The first run, and then the timed ones. With `alone`, no process lives on while another library runs."""
+def contestants_for(name, pythons, release, *, is_cpu):
+    """By label. Where jaxrl calls `configure_cpu`, it also runs without, and so does each peer, both ways."""
     workload = WORKLOADS[name]
-    with tempfile.TemporaryDirectory() as cache:
-        environment = {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
-        environment |= {"JAX_ENABLE_COMPILATION_CACHE": str("is_cached" in workload)}
-        if not (alone or "is_cold" in workload):
-            with process_of(python, library, name, environment) as run:
-                yield from map(run, range(pairs + 1))
-            return
-        for seed in range(pairs + 1):
-            with process_of(python, library, name, environment) as run:
-                report = run(seed)
-                report = run(seed) if seed and "is_cold" not in workload else report
-            yield report | {"seconds": report["wall"]} if "is_cold" in workload else report
+    configures = is_cpu and "configures_cpu" in workload
+    found = {"jaxrl": Contestant(sys.executable, "jaxrl", configures_cpu=configures)}
+    found["release"] = Contestant(sys.executable, "jaxrl", path=release)
+    found |= {peer: Contestant(pythons[peer], peer) for peer in workload["peers"]}
+    if configures:
+        found["unconfigured"] = Contestant(sys.executable, "jaxrl")
+        found |= {f"{peer}, one thread": Contestant(pythons[peer], peer, True) for peer in workload["peers"]}
+    return found
 
 
-def measure(name, pythons, pairs, limit, *, alone):
+def race(name, contestants, rounds, *, alone):
+    """Each contestant's first run and timed runs. A peer that is far behind another in the first round drops out."""
+    going = {label: runs_of(each, name, rounds, alone=alone) for label, each in contestants.items()}
+    runs = {label: [] for label in going}
+    for turn in range(rounds + 1):
+        for label, each in going.items():
+            runs[label].append(next(each))
+        peers = {label: runs[label][-1]["seconds"] for label in going if contestants[label].library != "jaxrl"}
+        for label, seconds in peers.items():
+            if turn == 1 and seconds > 1.3 * min(peers.values()):
+                going.pop(label).close()
+                del runs[label]
+    for each in going.values():
+        each.close()
+    if len({each[0]["jax"] for each in runs.values()}) != 1:
+        sys.exit(f"all libraries must use the same JAX, but report {[each[0] for each in runs.values()]}.")
+    return runs
+
+
+def measure(name, contestants, rounds, limit, *, alone):
     """Print the workload's row, and say whether it meets what is required."""
-    workload = WORKLOADS[name]
-    libraries = ["jaxrl", *workload["peers"]]
-    turns = list(zip(*(runs_of(pythons[each], each, name, pairs, alone=alone) for each in libraries), strict=True))
-    if len({run["jax"] for run in turns[0]}) != 1:
-        sys.exit(f"all libraries must use the same JAX, but report {turns[0]}.")
-    runs = dict(zip(libraries, zip(*turns, strict=True), strict=True))
+    workload, runs = WORKLOADS[name], race(name, contestants, rounds, alone=alone)
 
-    def typical(library, quantity):
-        return median(run[quantity] for run in runs[library][1:])
+    def typical(label, quantity):
+        return median(run[quantity] for run in runs[label][1:])
 
-    peer = min(workload["peers"], key=lambda library: typical(library, "seconds"))
-    ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in zip(runs["jaxrl"], runs[peer], strict=True)][1:]
+    def ratios(ours, theirs):
+        return [b["seconds"] / a["seconds"] for a, b in zip(runs[ours][1:], runs[theirs][1:], strict=True)]
 
-    def both(cell):
-        return " / ".join(cell(library) for library in ("jaxrl", peer))
+    def spread(ours, theirs):
+        each = ratios(ours, theirs) if ours in runs and theirs else None
+        return f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})" if each else ""
 
-    steps, is_cold, least = workload["steps"] * workload.get("seeds", 1), "is_cold" in workload, workload["least_score"]
+    def of_each(cell):
+        return " / ".join(cell(label) for label in ("jaxrl", "release", peer) if label)
+
+    peers = [label for label in runs if contestants[label].library != "jaxrl"]
+    peer = min(peers, key=lambda label: typical(label, "seconds"), default=None)
+    steps = workload["steps"] * workload.get("seeds", 1) * workload.get("copies", 1)
+    is_cold, least = "is_cold" in workload, workload["least_score"]
     row(
         name,
-        f"{peer} {runs[peer][0]['version']}",
-        both(lambda x: f"{typical(x, 'seconds'):.1f} s" if is_cold else f"{steps / typical(x, 'seconds'):,.0f}"),
-        f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-        workload["required_ratio"] or "",
-        workload["goal"] or "",
+        of_each(lambda x: f"{typical(x, 'seconds'):.1f} s" if is_cold else f"{steps / typical(x, 'seconds'):,.0f}"),
+        spread("jaxrl", "release"),
+        spread("unconfigured", "release"),
+        peer.replace(library := contestants[peer].library, f"{library} {runs[peer][0]['version']}") if peer else "",
+        spread("jaxrl", peer),
         f"{work * steps / typical('jaxrl', 'seconds') / limit:.0%}" if (work := arithmetic.per_step(workload)) else "",
-        "" if is_cold else both(lambda x: f"{typical(x, 'score'):.{2 if abs(least) < 1 else 0}f}"),
-        "" if is_cold else both(lambda x: f"{max(runs[x][0]['seconds'] - typical(x, 'seconds'), 0):.1f}"),
-        both(lambda x: f"{runs[x][-1]['peak'] / 1e6:,.0f}"),
+        "" if is_cold else of_each(lambda x: f"{typical(x, 'score'):.{2 if abs(least) < 1 else 0}f}"),
+        "" if is_cold else of_each(lambda x: f"{max(runs[x][0]['seconds'] - typical(x, 'seconds'), 0):.1f}"),
+        of_each(lambda x: f"{runs[x][-1]['peak'] / 1e6:,.0f}"),
     )
-    return median(ratios) >= (workload["required_ratio"] or 0) and (is_cold or typical("jaxrl", "score") >= least)
+    required = {("jaxrl", "release"): workload["over_release"], ("jaxrl", peer): 1, ("unconfigured", "release"): 1}
+    is_fast = workload["over_release"] is None or all(
+        median(ratios(*pair)) >= ratio for pair, ratio in required.items() if set(pair) <= runs.keys()
+    )
+    return is_fast and (is_cold or typical("jaxrl", "score") >= least)
 
 
 def row(*cells):
@@ -133,23 +124,27 @@ def main():
     parser.add_argument(
         "--python-peers", help="the same for python-peers.txt; without it, their workloads are left out"
     )
-    parser.add_argument("--pairs", type=int, default=5)
+    parser.add_argument("--release", required=True, help="a folder that holds the release's jaxrl package")
+    parser.add_argument("--rounds", "--pairs", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS)
     parser.add_argument("--alone", action="store_true", help="one process at a time, as on a TPU")
     given = parser.parse_args()
-    pythons = {"jaxrl": sys.executable} | dict.fromkeys(("rejax", "flashbax"), given.jax_peers)
+    pythons = dict.fromkeys(("rejax", "flashbax"), given.jax_peers)
     pythons |= dict.fromkeys(("sb3", "sbx"), given.python_peers)
 
     kind, description = machine()
     names = given.only or [name for name in WORKLOADS if name != "ppo-huge" or kind != "cpu"]
-    names = [name for name in names if pythons[WORKLOADS[name]["peers"][0]]]
+    names = [name for name in names if all(pythons[peer] for peer in WORKLOADS[name]["peers"])]
     limit = arithmetic.limit()
-    print(f"{description} The limit is {limit / 1e9:,.0f} GFLOP/s. Pairs of figures are jaxrl / peer.\n")
+    subprocess.run([sys.executable, "-m", "jaxrl", "info"], check=True)
+    print(f"{description} The limit is {limit / 1e9:,.0f} GFLOP/s. Figures are jaxrl / release / peer.\n")
     row(*HEADER)
     print("|---" * len(HEADER) + "|")
-    missed = [
-        name for name in names if not measure(name, pythons, given.pairs, limit, alone=given.alone or kind == "tpu")
-    ]
+    missed = []
+    for name in names:
+        contestants = contestants_for(name, pythons, given.release, is_cpu=kind == "cpu")
+        if not measure(name, contestants, given.rounds, limit, alone=given.alone or kind == "tpu"):
+            missed.append(name)
     if missed:
         sys.exit(f"Below the required ratio or score: {', '.join(missed)}.")
 

@@ -1,4 +1,8 @@
-"""The speed workloads, stated once for jaxrl and its peers. `least_score` is what jaxrl's result must reach."""
+"""The speed workloads, stated once for jaxrl and its peers.
+
+`over_release` is the least speed that passes, as a multiple of the release's, and `least_score` the least result. With
+`configures_cpu`, jaxrl calls `configure_cpu()`, as its command would.
+"""
 
 _PPO = {
     "algorithm": "ppo",
@@ -19,19 +23,38 @@ _PPO = {
     "peers": ["rejax"],
     "least_score": 400,
 }
-_REPLAY = {"learning_rate": 1e-3, "gamma": 0.99, "activation": "relu", "buffer_size": 100_000, "peers": ["rejax"]}
+_SMALL = {"configures_cpu": True}
+_REPLAY = {"learning_rate": 1e-3, "gamma": 0.99, "activation": "relu", "buffer_size": 100_000}
+_SAC = _REPLAY | {"algorithm": "sac", "task": "Pendulum-v1", "num_envs": 1, "warmup_steps": 100, "tau": 0.005}
+_SAC |= _SMALL | {"peers": ["rejax"], "least_score": -400}
 _ON_GYMNASIUM = {"backend": "gymnasium", "peers": ["sb3", "sbx"]}
 
 WORKLOADS = {
-    "ppo-small": _PPO | {"required_ratio": 1.15, "goal": 2.5, "steps": 4 * 128 * 400},
-    "ppo-wide": _PPO | {"required_ratio": 1.8, "goal": 3.5, "steps": 64 * 128 * 100, "num_envs": 64, "minibatches": 8},
-    "ppo-sweep": _PPO | {"required_ratio": 2.5, "goal": 5, "steps": 4 * 128 * 200, "seeds": 16},
+    "ppo-small": _PPO | _SMALL | {"over_release": 1.7, "steps": 4 * 128 * 400},
+    "ppo-wide": _PPO | _SMALL | {"over_release": 1.35, "steps": 64 * 128 * 100, "num_envs": 64, "minibatches": 8},
+    "ppo-sweep": _PPO | {"over_release": 1.3, "steps": 4 * 128 * 200, "seeds": 16},
+    "ppo-pendulum": _PPO
+    | _SMALL
+    | {
+        "task": "Pendulum-v1",
+        "over_release": 1.7,
+        "least_score": -600,
+        "steps": 4 * 1024 * 74,
+        "rollout_length": 1024,
+        "epochs": 2,
+        "minibatches": 16,
+        "activation": "relu",
+        "gamma": 0.9,
+        "entropy_coef": 0.0,
+        "max_grad_norm": None,
+    },
     "dqn": _REPLAY
+    | _SMALL
     | {
         "algorithm": "dqn",
         "task": "CartPole-v1",
-        "required_ratio": 6,
-        "goal": 15,
+        "peers": ["flashbax"],
+        "over_release": 1.9,
         "least_score": 100,
         "steps": 100_000,
         "num_envs": 8,
@@ -43,26 +66,14 @@ WORKLOADS = {
         "target_period": 100,
         "max_grad_norm": 10.0,
     },
-    "sac": _REPLAY
-    | {
-        "algorithm": "sac",
-        "task": "Pendulum-v1",
-        "required_ratio": 1.2,
-        "goal": 2,
-        "least_score": -400,
-        "steps": 4_000,
-        "num_envs": 1,
-        "hidden": (256, 256),
-        "batch_size": 256,
-        "warmup_steps": 100,
-        "tau": 0.005,
-    },
+    "sac-small": _SAC
+    | {"over_release": 1.7, "steps": 10_000, "hidden": (64, 64), "batch_size": 100, "buffer_size": 10_000},
+    "sac": _SAC | {"over_release": 1, "steps": 4_000, "hidden": (256, 256), "batch_size": 256},
     # A step is one round. The score is the share of draws that fall on the half of the items with 9 times the priority.
     "replay": {
         "algorithm": "replay",
         "peers": ["flashbax"],
-        "required_ratio": 1.3,
-        "goal": 3,
+        "over_release": 1,
         "least_score": 0.7,
         "steps": 20_000,
         "capacity": 2**20,
@@ -71,25 +82,19 @@ WORKLOADS = {
         "batch_size": 256,
         "alpha": 0.6,
     },
-    "host-light": _PPO | _ON_GYMNASIUM | {"required_ratio": 4, "goal": 10, "steps": 4 * 128 * 100, "least_score": 300},
-    "host-mujoco": _PPO
-    | _ON_GYMNASIUM
-    | {
-        "task": "HalfCheetah-v5",
-        "required_ratio": 1.7,
-        "goal": 3,
-        "least_score": 100,
-        "steps": 16 * 128 * 40,
-        "num_envs": 16,
-    },
     # Each run is a new process, timed from outside to the end of its first iteration.
-    "cold-start": _PPO | {"required_ratio": 1, "goal": None, "steps": 4 * 128, "is_cold": True, "least_score": None},
+    "cold-start": _PPO | {"over_release": 1, "steps": 4 * 128, "is_cold": True, "least_score": None},
 }
-WORKLOADS["warm-start"] = WORKLOADS["cold-start"] | {"required_ratio": None, "goal": 3, "is_cached": True}
+WORKLOADS["warm-start"] = WORKLOADS["cold-start"] | {"over_release": None, "is_cached": True}
+# Two processes train at the same time, and a run lasts until both are done.
+WORKLOADS["two-at-once"] = WORKLOADS["ppo-small"] | {"over_release": 1, "copies": 2, "peers": []}
+WORKLOADS["host-light"] = _PPO | _ON_GYMNASIUM | {"over_release": 1.7, "steps": 4 * 128 * 100, "least_score": 300}
+WORKLOADS["host-mujoco"] = WORKLOADS["host-light"] | {
+    "task": "HalfCheetah-v5",
+    "over_release": 1.5,
+    "least_score": 100,
+    "steps": 16 * 128 * 40,
+    "num_envs": 16,
+}
 # For accelerators only.
-WORKLOADS["ppo-huge"] = WORKLOADS["ppo-wide"] | {
-    "required_ratio": None,
-    "goal": None,
-    "num_envs": 4096,
-    "steps": 4096 * 128 * 100,
-}
+WORKLOADS["ppo-huge"] = WORKLOADS["ppo-wide"] | {"over_release": None, "num_envs": 4096, "steps": 4096 * 128 * 100}

@@ -1,12 +1,14 @@
-"""flashbax's prioritised item buffer."""
+"""flashbax's prioritised item buffer, or a DQN loop on its uniform one."""
 
 import flashbax
 import jax
 
-from contestants import rounds
+from contestants import plain_dqn, rounds
 
 
 def prepare(library, w):
+    if w["algorithm"] == "dqn":
+        return plain_dqn.prepare(w)
     buffer = flashbax.make_prioritised_item_buffer(
         max_length=w["capacity"],
         min_length=1,

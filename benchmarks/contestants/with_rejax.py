@@ -29,7 +29,8 @@ def algorithm_for(w):
     if w["algorithm"] == "ppo":
         return rejax.PPO.create(
             **shared,
-            **pick(w, "gae_lambda", "max_grad_norm"),
+            gae_lambda=w["gae_lambda"],
+            max_grad_norm=w["max_grad_norm"] or np.inf,
             agent_kwargs={"activation": w["activation"], "hidden_layer_sizes": w["hidden"]},
             num_steps=w["rollout_length"],
             num_epochs=w["epochs"],
@@ -38,18 +39,13 @@ def algorithm_for(w):
             ent_coef=w["entropy_coef"],
             vf_coef=w["value_coef"],
         )
-    # Its polyak is the share of the old target, and it counts the target's period in environment steps.
-    shared |= pick(w, "batch_size", "buffer_size") | {"fill_buffer": w["warmup_steps"], "num_epochs": 1}
-    shared |= {"agent_kwargs": pick(w, "activation")}
-    if w["algorithm"] == "sac":
-        return rejax.SAC.create(**shared, hidden_layer_sizes=w["hidden"], polyak=1 - w["tau"], target_update_freq=1)
-    return rejax.DQN.create(
+    return rejax.SAC.create(
         **shared,
-        max_grad_norm=w["max_grad_norm"],
-        ddqn=True,
-        eps_start=1.0,
-        eps_end=w["final_epsilon"],
-        exploration_fraction=w["exploration_share"],
-        target_update_freq=w["target_period"] * w["num_envs"],
-        polyak=0.0,
+        **pick(w, "batch_size", "buffer_size"),
+        fill_buffer=w["warmup_steps"],
+        num_epochs=1,
+        agent_kwargs=pick(w, "activation"),
+        hidden_layer_sizes=w["hidden"],
+        polyak=1 - w["tau"],  # The share of the old target.
+        target_update_freq=1,
     )
