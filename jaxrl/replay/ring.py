@@ -14,7 +14,8 @@ ID_RANGE = 2**30
 
 def check_capacity(capacity: int) -> None:
     if capacity > ID_RANGE // 2:
-        raise ValueError(f"capacity is {capacity}, but a buffer holds at most {ID_RANGE // 2} items.")
+        most = f"a buffer holds at most {ID_RANGE // 2} items"
+        raise ValueError(f"capacity is {capacity}, but {most}; for an agent, lower buffer_size.")
 
 
 class Ring(Record):

@@ -108,6 +108,7 @@ def test_an_id_with_a_colon_must_be_given_again(capsys, tmp_path):
         ("train ppo CartPole-v1 --memory gru --memory-size 1e19", "memory_size must be at most"),
         ("train dqn CartPole-v1 --warmup-steps 1e19 --steps 1e19", "warmup_steps, in iterations, must be at most"),
         ("sweep ppo CartPole-v1 --seeds 1e19", "seeds and grid make over"),
+        ("train dqn CartPole-v1 --buffer-size 1e19", "lower buffer_size"),
         ("plot {tmp}", "holds no run"),
         ("plot {saved}/dqn --metric los", "did you mean 'loss'"),
         ("train ppo CartPole-v1 --tensorboard", "needs --out"),
