@@ -89,6 +89,7 @@ class SkillPolicy(Record):
     def spec(self) -> Spec:
         return self.skills.spec
 
+    @modes.on_host()
     def with_skill(self, skill: Any) -> "SkillPolicy":
         """The policy of one skill: an index, or with `continuous_skills` a vector."""
         return self.replace(skill=self.skills.vector(skill))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.settings import Optimizer, Settings
-from jaxrl.core import checks, shards
+from jaxrl.core import checks, modes, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Metrics, PyTree, Scalar
 from jaxrl.kernels import adam
@@ -84,6 +84,7 @@ class Trainable(Record):
         rate = jnp.asarray(value_at(learning_rate, 0.0), jnp.float32)
         return cls(params=params, optimizer_state=optimizer(rate).init(params))
 
+    @modes.numpy_promotion()
     def step(
         self, grads: PyTree, optimizer: Optimizer, learning_rate: Scalar, max_grad_norm: Scalar | None
     ) -> tuple[Self, Array]:

@@ -45,7 +45,7 @@ def calls_lapack(env: Any) -> bool:
 @jax.jit
 def _first_step(env: Any) -> Any:
     key = jax.random.key(0)
-    return env.step(key, env.reset(key), spaces.zeros(env.action_space, (env.num_envs,)))
+    return env.step(key, env.reset(jax.random.key(1)), spaces.zeros(env.action_space, (env.num_envs,)))
 
 
 def _supported(options: dict[str, Any]) -> dict[str, Any] | None:

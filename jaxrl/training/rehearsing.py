@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.normalizers import update_normalizers
-from jaxrl.core import spaces
+from jaxrl.core import footprint, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -57,7 +57,7 @@ def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
 
 
 def start(key: Key, agent: Any, spec: Spec, steps: Steps, horizon: float) -> RunState:
-    return _start(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon)
+    return footprint.guarded(_start)(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon)
 
 
 def table(agent: Any, steps: Steps) -> Table | None:
