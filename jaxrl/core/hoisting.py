@@ -20,7 +20,7 @@ def scan(
 
     The draws that follow from `inputs` alone are hoisted, unless they would take more than `max_bytes`.
     """
-    if jax.config.values["jax_disable_jit"]:
+    if jax.config.values["jax_disable_jit"] or jax.debug_key_reuse.value:  # That check cannot follow keys through vmap.
         return jax.lax.scan(step, carry, inputs)
     leaves = jax.tree.leaves(inputs)
     traced, shapes = jax.make_jaxpr(step, return_shape=True)(carry, jax.tree.map(lambda x: x[0], inputs))
