@@ -3,7 +3,8 @@ BIN := .venv/bin
 # The tests that compile and run many whole training loops.
 SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.py $(wildcard tests/agents/test_memory*.py) \
 	tests/agents/test_parameter_noise.py tests/agents/test_teams.py tests/cli/test_caching.py \
-	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py
+	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py \
+	tests/modes tests/saving/test_raw_pixels.py
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
 	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
@@ -43,7 +44,7 @@ test-slow: .venv/installed
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 $(SLOW)
 
 test-sanitize: .venv/installed
-	$(ONE_THREAD) $(BIN)/python -m tests.kernels.strict_builds sanitizers
+	$(BIN)/python -m tests.kernels.strict_builds sanitizers
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills

@@ -46,7 +46,8 @@ def status() -> Status:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     except (OSError, jax.errors.JaxRuntimeError) as error:
         return Status(False, f"the kernels did not load: {error}")
-    library.jaxrl_set_threads(threads)
+    # With several devices, each of XLA's threads has a program of its own to run.
+    library.jaxrl_set_threads(threads, jax.local_device_count() == 1)
     for name in allowed:
         if library.jaxrl_use_instruction_set(name.encode()):
             return Status(True, f"{name} instructions, on up to {threads} thread{'s' if threads > 1 else ''}")

@@ -25,7 +25,7 @@ def variants(native):
             if native.jaxrl_use_instruction_set(name.encode()):
                 results = []
                 for threads in (1, 2, 5):
-                    native.jaxrl_set_threads(threads)
+                    native.jaxrl_set_threads(threads, threads == 2)
                     results.append(jax.device_get(function()))
                     assert_identical(results[-1], results[0])
                 yield results[0]

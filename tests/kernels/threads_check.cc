@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <string>
 #include <thread>
@@ -62,8 +63,26 @@ void FallsAsleep(pid_t worker) {
   Check(false, "an idle worker did not sleep");
 }
 
+// Lends a new thread each time, and gets it back when the work ends.
+struct Lender final : jaxrl::Lender {
+  std::vector<std::thread> lent;
+  long Threads() const override { return 2; }
+  void Schedule(std::function<void()> work) override { lent.emplace_back(std::move(work)); }
+};
+
+void BorrowsAndGivesBack() {
+  Lender lender;
+  EachTaskRunsOnce();
+  Worker();
+  Check(std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}) <= 3, "it has threads of its own");
+  Check(!lender.lent.empty(), "no worker was borrowed");
+  for (std::thread& thread : lender.lent) thread.join();
+}
+
 int main() {
-  jaxrl::SetThreads(3);
+  jaxrl::SetThreads(9, true);
+  BorrowsAndGivesBack();
+  jaxrl::SetThreads(3, true);
   std::thread rival(EachTaskRunsOnce);
   EachTaskRunsOnce();
   rival.join();

@@ -8,13 +8,25 @@
 namespace jaxrl {
 namespace {
 
+class XlaThreads final : public Lender {
+ public:
+  explicit XlaThreads(ffi::ThreadPool threads) : threads_(threads) {}
+  long Threads() const override { return threads_.num_threads(); }
+  void Schedule(std::function<void()> work) override { threads_.Schedule(std::move(work)); }
+
+ private:
+  ffi::ThreadPool threads_;
+};
+
 // `bind(operands)` takes a member's arrays, and gives the function that does its work. Members differ only in where
 // their data lies, so checking the first checks all.
 template <typename Bind>
-ffi::Error ForMembers(ffi::RemainingArgs arguments, ffi::RemainingRets results, size_t own_axes, const Bind& bind) {
+ffi::Error ForMembers(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                      size_t own_axes, const Bind& bind) {
   Operands first(arguments, results, own_axes);
   const auto run_first = bind(first);
   if (ffi::Error error = first.Finish(); error.failure()) return error;
+  XlaThreads lender(threads);
   ParallelFor(first.Members(), [&](long member) {
     if (member == 0) return run_first();
     Operands operands(arguments, results, own_axes, member);
@@ -71,9 +83,9 @@ struct Network {
   }
 };
 
-ffi::Error HandleForward(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t activation, int64_t layers,
-                         int64_t activated, bool keeps_residuals) {
-  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+ffi::Error HandleForward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                         int64_t activation, int64_t layers, int64_t activated, bool keeps_residuals) {
+  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
     Network net(operands, activation, layers, activated);
     if (keeps_residuals) {
       net.TakeResiduals([&](Shape shape) { return operands.Result(shape); });
@@ -84,9 +96,9 @@ ffi::Error HandleForward(ffi::RemainingArgs arguments, ffi::RemainingRets result
   });
 }
 
-ffi::Error HandleBackward(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t activation, int64_t layers,
-                          int64_t activated, bool of_inputs, bool of_parameters) {
-  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                          int64_t activation, int64_t layers, int64_t activated, bool of_inputs, bool of_parameters) {
+  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
     Network net(operands, activation, layers, activated);
     net.TakeResiduals([&](Shape shape) { return operands.Argument(shape); });
     const float* cotangents = operands.Argument(net.Values(net.mlp.layers));
@@ -100,9 +112,9 @@ ffi::Error HandleBackward(ffi::RemainingArgs arguments, ffi::RemainingRets resul
   });
 }
 
-ffi::Error HandleAdam(ffi::RemainingArgs arguments, ffi::RemainingRets results, double b1, double b2, double epsilon,
-                      bool clips) {
-  return ForMembers(arguments, results, 0, [&](Operands& operands) {
+ffi::Error HandleAdam(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results, double b1,
+                      double b2, double epsilon, bool clips) {
+  return ForMembers(threads, arguments, results, 0, [&](Operands& operands) {
     const int32_t* count = operands.Argument<int32_t>({});
     const float *rate = operands.Argument({}), *max_norm = operands.Argument({});
     int32_t* new_count = operands.Result<int32_t>({});
@@ -127,8 +139,9 @@ ffi::Error HandleAdam(ffi::RemainingArgs arguments, ffi::RemainingRets results, 
   });
 }
 
-ffi::Error HandleThreefry(ffi::RemainingArgs arguments, ffi::RemainingRets results, int64_t per_key, bool keeps_pairs) {
-  return ForMembers(arguments, results, 2, [&](Operands& operands) {
+ffi::Error HandleThreefry(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                          int64_t per_key, bool keeps_pairs) {
+  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
     const long keys = NextLength(operands, 0);
     operands.Require(per_key > 0 && per_key <= INT32_MAX, "the number of draws is out of range");
     const Draws draws{operands.Argument<uint32_t>(Matrix(keys, 2)), per_key, keeps_pairs,
@@ -137,7 +150,7 @@ ffi::Error HandleThreefry(ffi::RemainingArgs arguments, ffi::RemainingRets resul
   });
 }
 
-auto BindArrays() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets(); }
+auto BindArrays() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets(); }
 auto BindMlp() { return BindArrays().Attr<int64_t>("activation").Attr<int64_t>("layers").Attr<int64_t>("activated"); }
 
 }  // namespace
@@ -153,5 +166,5 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_threefry, jaxrl::HandleThreefry,
                               jaxrl::BindArrays().Attr<int64_t>("per_key").Attr<bool>("keeps_pairs"));
 extern "C" bool jaxrl_use_instruction_set(const char* name) { return jaxrl::UseInstructionSet(name); }
-extern "C" void jaxrl_set_threads(int count) { jaxrl::SetThreads(count); }
+extern "C" void jaxrl_set_threads(int count, bool borrows) { jaxrl::SetThreads(count, borrows); }
 #pragma GCC visibility pop

@@ -79,19 +79,18 @@ int CurrentCore() { return -1; }
 void LeaveCore(int) {}
 #endif
 
+thread_local Lender* current_lender = nullptr;
+
 class Pool {
  public:
   // False if another call has the pool.
-  bool TryRun(long count, int threads, void (*run)(const void*, long), const void* context) {
+  bool TryRun(long count, int threads, Lender* lender, void (*run)(const void*, long), const void* context) {
     if (is_taken_.load(std::memory_order_relaxed) || is_taken_.exchange(true, std::memory_order_acquire)) return false;
-    const long helpers = std::min<long>(count, threads) - 1;
-    while (workers_ < helpers && Start()) ++workers_;
     run_ = run, context_ = context;
     callers_core_.store(CurrentCore(), std::memory_order_relaxed);
     unclaimed_.store(uint64_t{1} << 32 | count);
-    if (const long asleep = asleep_.load()) {
-      if (const long missing = std::min(asleep, helpers - (workers_ - asleep)); missing > 0) Wake(missing);
-    }
+    const long helpers = std::min<long>(count, threads) - 1;
+    lender ? Borrow(*lender, helpers) : Recruit(helpers);
 
     long own = 0;
     for (long index = 0; index >= 0; index = Claim(/*from_front=*/true)) run(context, index), ++own;
@@ -105,13 +104,37 @@ class Pool {
   }
 
  private:
+  void Recruit(long helpers) {
+    while (workers_ < helpers && Start()) ++workers_;
+    const long asleep = asleep_.load();
+    if (const long missing = std::min(asleep, helpers - (workers_ - asleep)); missing > 0) Wake(missing);
+  }
+
+  void Borrow(Lender& lender, long helpers) {
+    if (borrowed_ >= helpers || Clock::now() < resting_until_.load()) return;
+    for (const long most = std::min(helpers, lender.Threads() - 1); borrowed_ < most;) {
+      ++borrowed_;
+      lender.Schedule([this, caller = std::this_thread::get_id()] {
+        // If no other thread was free, the caller finds this in its own queue, ahead of the rest of its program.
+        const auto rest = std::this_thread::get_id() == caller ? kShortestRest : Work(/*is_borrowed=*/true);
+        resting_until_ = Clock::now() + rest;
+        --borrowed_;
+      });
+    }
+  }
+
   bool Start() {
     sigset_t all, before;  // Signals are for the program's own threads.
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     bool has_started = true;
     try {
-      std::thread([this] { Work(); }).detach();
+      std::thread([this] {
+        for (;;) {
+          const auto rest = Work(/*is_borrowed=*/false);
+          rest.count() ? std::this_thread::sleep_for(rest) : Sleep();
+        }
+      }).detach();
     } catch (const std::system_error&) {
       has_started = false;
     }
@@ -147,27 +170,31 @@ class Pool {
     --wakeups_;
   }
 
-  void Work() {
+  // Does tasks until none come, or until it is in the way. Returns how long it should then stand aside.
+  std::chrono::milliseconds Work(bool is_borrowed) {
     FlushingDenormals flushing;
-    for (auto rest = kShortestRest;;) {
+    Clock::duration busy{};
+    for (const auto arrived = Clock::now();;) {
       LeaveCore(callers_core_.load(std::memory_order_relaxed));
       const auto began = Clock::now();
       const auto used_before = ThreadTime();
-      const bool is_idle = Serve(began + kWindow);
-      const auto passed = Clock::now() - began;
-      if (passed - (ThreadTime() - used_before) > std::max<Clock::duration>(passed, kWindow) / 4) {
-        std::this_thread::sleep_for(rest);
-        rest = std::min(2 * rest, kLongestRest);
-      } else if (is_idle) {
-        Sleep();
-      } else {
-        rest = std::max(rest * 7 / 8, kShortestRest);
+      const bool is_idle = Serve(began + kWindow, busy);
+      const auto now = Clock::now();
+      const auto lost = now - began - (ThreadTime() - used_before);
+      // If the tasks are a small part of the program, as beside convolutions, XLA has more use for its thread.
+      const bool is_wasted = is_borrowed && 5 * busy < now - arrived;
+      const auto rest = rest_.load();
+      if (is_wasted || lost > std::max<Clock::duration>(now - began, kWindow) / 4) {
+        rest_ = std::min(2 * rest, kLongestRest);
+        return rest;
       }
+      rest_ = std::max(rest * 7 / 8, kShortestRest);
+      if (is_idle) return 0ms;
     }
   }
 
-  // Does tasks until the deadline. True if it stopped because none came.
-  bool Serve(Clock::time_point deadline) {
+  // Does tasks until the deadline, and adds their time to `busy`. True if it stopped because none came.
+  bool Serve(Clock::time_point deadline, Clock::duration& busy) {
     for (auto now = Clock::now(), active = now; now < deadline; now = Clock::now()) {
       if (now - active > kPolling) return true;
       if (now - active > kPolling / 10) std::this_thread::yield();
@@ -176,6 +203,7 @@ class Pool {
           run_(context_, index);
           finished_.fetch_add(1, std::memory_order_release);
           active = Clock::now();
+          busy += active - now;
           break;
         }
       }
@@ -191,12 +219,15 @@ class Pool {
   alignas(128) std::atomic<long> finished_{0};  // By workers.
   alignas(128) std::atomic<bool> is_taken_{false};
   long workers_ = 0, wakeups_ = 0;
-  std::atomic<long> asleep_{0};
+  std::atomic<long> asleep_{0}, borrowed_{0};
+  std::atomic<Clock::time_point> resting_until_{};
+  std::atomic<std::chrono::milliseconds> rest_{kShortestRest};
   std::mutex mutex_;
   std::condition_variable wakeup_;
 };
 
 std::atomic<int> most_threads{1};
+std::atomic<bool> may_borrow{false};
 
 // It is never destroyed, since its workers outlive `main`. The child of a fork has none of them, and gets a new one.
 Pool* pool = [] {
@@ -206,12 +237,18 @@ Pool* pool = [] {
 
 }  // namespace
 
-void SetThreads(int count) { most_threads = count; }
+void SetThreads(int count, bool borrows) { most_threads = count, may_borrow = borrows; }
+
+Lender::Lender() { current_lender = this; }
+Lender::~Lender() { current_lender = nullptr; }
 
 void RunTasks(long count, void (*run)(const void*, long), const void* context) {
   FlushingDenormals flushing;
   const int threads = most_threads.load(std::memory_order_relaxed);
-  if (count > 1 && count <= INT32_MAX && threads > 1 && pool->TryRun(count, threads, run, context)) return;
+  if (count > 1 && count <= INT32_MAX && threads > 1) {
+    Lender* lender = may_borrow && current_lender && current_lender->Threads() > 1 ? current_lender : nullptr;
+    if (pool->TryRun(count, threads, lender, run, context)) return;
+  }
   for (long index = 0; index < count; ++index) run(context, index);
 }
 
