@@ -6,14 +6,14 @@ from jaxrl.core import hoisting
 from tests.helpers import KEY, assert_identical
 
 
-@pytest.mark.parametrize(("max_bytes", "is_hoisted"), [(1000, True), (10, False)])
-def test_a_scan_draws_its_noise_ahead_and_gives_the_same_results(max_bytes, is_hoisted):
+@pytest.mark.parametrize(("length", "max_bytes", "is_hoisted"), [(5, 1000, True), (5, 10, False), (67, 10**4, True)])
+def test_a_scan_draws_its_noise_ahead_and_gives_the_same_results(length, max_bytes, is_hoisted):
     def run(scan, scale):
         def step(total, inputs):
             noise = 2 * scale * jax.random.randint(inputs["key"], (3,), 0, 100)
             return total * inputs["factor"] + noise, (total, noise, inputs["key"], 1)
 
-        return scan(step, jnp.zeros(3, jnp.int32), {"key": jax.random.split(KEY, 5), "factor": jnp.arange(5)})
+        return scan(step, jnp.zeros(3, jnp.int32), {"key": jax.random.split(KEY, length), "factor": jnp.arange(length)})
 
     def ours(scale):
         return run(lambda *given: hoisting.scan(*given, max_bytes=max_bytes), scale)

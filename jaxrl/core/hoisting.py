@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Var
+from jax.extend.core import Jaxpr, JaxprEqn, Var, subjaxprs
 
 from jaxrl.core.types import PyTree
 
@@ -45,7 +45,18 @@ def scan(
         return jax.core.eval_jaxpr(part, traced.consts, *jax.tree.leaves(arguments))
 
     rows, structure = jax.vmap(lambda row: run(ahead, row))(leaves), jax.tree.structure(shapes)
-    return jax.lax.scan(lambda now, row: jax.tree.unflatten(structure, run(body, now, row)), carry, rows)
+    # Unrolling spares most copies of the carry. It pays for its compilation only in a long loop of tiny operations.
+    unroll = 4 if length >= 64 and jax.default_backend() == "cpu" and _is_tiny(body) else 1
+    return jax.lax.scan(lambda now, row: jax.tree.unflatten(structure, run(body, now, row)), carry, rows, unroll=unroll)
+
+
+def _is_tiny(jaxpr: Jaxpr) -> bool:
+    made = [variable.aval for equation in _all_equations(jaxpr) for variable in equation.outvars]
+    return len(made) <= 300 and all(isinstance(x, ShapedArray) and x.size <= 256 for x in made)
+
+
+def _all_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    return [*jaxpr.eqns, *(equation for inner in subjaxprs(jaxpr) for equation in _all_equations(inner))]
 
 
 def _early(
