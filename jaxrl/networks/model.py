@@ -10,7 +10,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels
 from jaxrl.networks.encoders import Encoder
-from jaxrl.networks.torsos import MLP, computed
+from jaxrl.networks.torsos import MLP, computed, deferred
 
 
 class Model(nn.Module):
@@ -35,7 +35,7 @@ class Model(nn.Module):
     def conclude(self, x: Array, actions: Array | None = None) -> PyTree:
         if actions is not None:
             x = jnp.concatenate([x, actions], axis=-1)
-        features = self.mlp.deferred(x) if actions is not None or self.network is None else x
+        features = deferred(self.mlp, x) if actions is not None or self.network is None else x
         if not isinstance(self.head, tuple):
             return self.head(features)
         x = computed(features)

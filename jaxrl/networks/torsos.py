@@ -79,15 +79,15 @@ class MLP(nn.Module, kw_only=True):
             x = activate(dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x))
         return x
 
-    @nn.nowrap
-    def deferred(self, x: Array) -> Features:
-        """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
-        if self.is_initializing() or not (isinstance(self.activation, str) and self.activation in ACTIVATIONS):
-            return self(x)
-        stored, sizes = self.variables.get("params", {}), itertools.pairwise((x.shape[-1], *self.hidden))
-        layers = [_parameters(stored.get(f"Dense_{i}", {}), *size) for i, size in enumerate(sizes)]
-        parameters = [array for layer in layers for array in layer]
-        return Deferred(x, parameters, self.activation) if all(layers) and kernels.serves(x, parameters) else self(x)
+
+def deferred(mlp: MLP, x: Array) -> Features:
+    """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
+    if mlp.is_initializing() or not (isinstance(mlp.activation, str) and mlp.activation in ACTIVATIONS):
+        return mlp(x)
+    stored, sizes = mlp.variables.get("params", {}), itertools.pairwise((x.shape[-1], *mlp.hidden))
+    layers = [_parameters(stored.get(f"Dense_{i}", {}), *size) for i, size in enumerate(sizes)]
+    parameters = [array for layer in layers for array in layer]
+    return Deferred(x, parameters, mlp.activation) if all(layers) and kernels.serves(x, parameters) else mlp(x)
 
 
 def _parameters(layer: Mapping[str, Array], inputs: int, outputs: int) -> list[Array]:
