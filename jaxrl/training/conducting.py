@@ -67,7 +67,7 @@ class _Leg:
         due_checkpoint = plan.next_checkpoint(first.step)
         while self._cohort:
             first = next(iter(self._cohort.values()))
-            with first.hosts.together():
+            with first.hosts.together(), self._signals.interruptible():
                 self._close_rows(warm)
             # Each process has its own clock and signals, but all must do the same.
             is_late: int = plan.checkpoint_every is None and time.monotonic() > self._save_by

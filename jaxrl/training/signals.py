@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _SAVING = "stopping after a checkpoint; a second signal stops without one."
-_STOPPING = "stopping after this iteration; Ctrl-C again stops at once."
+_STOPPING = "stopping after this update; Ctrl-C again stops at once."
 # One request may come twice: `timeout` signals both its child and the child's process group.
 _SECONDS_OF_AN_ECHO = 0.2
 _SECONDS_TO_UNWIND = 3.0
@@ -40,6 +40,17 @@ class Signals:
         finally:
             self._is_held = False
         self.leave_if_asked()
+
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """For the user's code, which may hang, while the state is sound. Only a checkpoint is worth waiting for it."""
+        was_held, self._is_held = self._is_held, self._is_held and self._saves
+        try:
+            if not self._is_held:
+                self.leave_if_asked()
+            yield
+        finally:
+            self._is_held = was_held
 
     def leave_if_asked(self) -> None:
         """For a long wait within `held`, at a point where the state is sound."""

@@ -45,7 +45,7 @@ def test_the_result_so_far_is_kept_and_the_error_says_where(times):
 def test_an_environment_that_is_broken_off_leaves_the_iterations_before():
     def hang(env, result):
         if env.steps == 8:
-            press(2)
+            press()
         return *result[:3], False, {}
 
     with pytest.raises(KeyboardInterrupt):

@@ -25,6 +25,7 @@ from jaxrl.training.faults import TrainingError
 from jaxrl.training.iteration import EPISODE_METRICS, Row
 from jaxrl.training.remote import crew
 from jaxrl.training.runs import Run
+from jaxrl.training.signals import Signals
 from jaxrl.training.state import RunState
 
 
@@ -43,7 +44,7 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
             arguments = key, agent, given, float(plan.steps), 0, loop.recorded(agent, env, plan.prefill)
             start = footprint.guarded(sharding.start if mesh else hastily(loop.begun, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
-        driver = _Host(state, agent, env.spec, source, mesh)
+        driver = _Host(state, agent, env.spec, source, mesh, run.signals)
         for _ in range(warmup):
             driver.iterate(learns=False)
         yield driver
@@ -66,9 +67,12 @@ def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
 
 
 class _Host(SingleDriver):
-    def __init__(self, state: RunState, agent: Agent, spec: Spec, source: Source, mesh: Mesh | None) -> None:
+    def __init__(
+        self, state: RunState, agent: Agent, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
+    ) -> None:
         super().__init__(state)
         self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
+        self._signals = signals
         self._rows: list[tuple[Row, dict[str, float]]] = []
         self._absorb = {learns: footprint.guarded(donating(_absorb, "learns", "mesh")) for learns in (False, True)}
 
@@ -91,7 +95,8 @@ class _Host(SingleDriver):
     def iterate(self, *, learns: bool) -> tuple[Row, dict[str, float]]:
         agent, spec, state, begin = self._agent, self._spec, self._state, self._state.steps
         try:
-            got = self._source.collect(state, self.learner(0), learns=learns)
+            with self._signals.interruptible():
+                got = self._source.collect(state, self.learner(0), learns=learns)
         except UnsoundAt as error:
             self._check_weights()
             # The environment's values came from the step before, and the rest would have been the next one's.
