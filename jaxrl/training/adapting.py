@@ -6,11 +6,13 @@ import jax
 
 from jaxrl.agents.maml import MAML, Learner
 from jaxrl.core import checks, modes, soundness, spaces
+from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key
 from jaxrl.envs import registry
 from jaxrl.envs.families import Family
 from jaxrl.envs.playing import key_from
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.training import faults
 
 
 @modes.on_host()
@@ -28,7 +30,11 @@ def adapt(agent: MAML, learner: Learner, env: JaxEnv, *, inner_steps: int = 1, s
         if not spaces.are_alike(ours := getattr(learner.spec, name), theirs := getattr(env, name)):
             raise ValueError(f"env's {name} is {theirs}, but the policy's is {ours}.")
     for step in range(checks.count("inner_steps", inner_steps, minimum=0)):
-        learner = _adapted(jax.random.fold_in(key_from(seed), step), agent, learner, env)
+        learner, rollout = _adapted(jax.random.fold_in(key_from(seed), step), agent, learner, env)
+        names = [name for name, _ in faults.watched(env.spec, rollout)]
+        time, place = divmod(int(faults.first_in(env.spec, rollout)), len(names))
+        if time < agent.rollout_length:
+            raise soundness.Unsound(names[place])
     policy = agent.policy(learner, explore=False)
     if soundness.any_in(policy):
         raise soundness.Unsound("a policy weight")
@@ -36,7 +42,7 @@ def adapt(agent: MAML, learner: Learner, env: JaxEnv, *, inner_steps: int = 1, s
 
 
 @jax.jit
-def _adapted(key: Key, agent: MAML, learner: Learner, env: JaxEnv) -> Learner:
+def _adapted(key: Key, agent: MAML, learner: Learner, env: JaxEnv) -> tuple[Learner, Rollout]:
     policy = agent.policy(learner, explore=True)
     rollout, _ = Family(env=env).collect(key, env.task, policy, num_envs=env.num_envs, length=agent.rollout_length)
-    return agent.inner_update(learner, rollout)
+    return agent.inner_update(learner, rollout), rollout

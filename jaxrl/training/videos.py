@@ -68,6 +68,7 @@ def _jax_frames(key: Key, policy: Any, env: JaxEnv, render: Any) -> Iterator[np.
         if not now.running[0]:
             return
         now = now.step(jax.random.fold_in(key, time), policy, env)
+        now.check(env)
 
 
 def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator[np.ndarray]:

@@ -62,6 +62,16 @@ def test_a_nan_is_named_in_training_evaluation_and_recording(kind, name):
         jaxrl.data.record(None, env, episodes=2, max_steps=3)
 
 
+def test_a_nan_flag_is_named_in_adapting_and_filming(tmp_path):
+    env, agent = broken("jax", "terminated"), jaxrl.MAML(hidden=(), rollout_length=3)
+    with pytest.raises(ValueError, match="terminated became NaN"):
+        jaxrl.adapt(agent, agent.init_learner(KEY, env.spec), env)
+    with pytest.raises(ValueError, match="terminated became NaN"):
+        jaxrl.record_video(
+            RandomPolicy(spec=env.spec), env, tmp_path / "a.gif", render=lambda state: np.zeros((2, 2, 3), np.uint8)
+        )
+
+
 @pytest.mark.xdist_group("bad numbers")
 def test_a_nan_reward_in_evaluation_ends_training():
     env, other = from_gymnasium(Counter, num_envs=2), broken("python", "reward")
