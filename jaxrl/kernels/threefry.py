@@ -33,7 +33,8 @@ def with_native_draws(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def replaced(*arguments: P.args, **keywords: P.kwargs) -> T:
-        if not library.serves() or jax.config.values["jax_disable_jit"]:
+        # The check for reused keys knows only JAX's own primitives.
+        if not library.serves() or jax.config.values["jax_disable_jit"] or jax.config.values["jax_debug_key_reuse"]:
             return function(*arguments, **keywords)
         traced, shapes = jax.make_jaxpr(lambda: function(*arguments, **keywords), return_shape=True)()
         results = jax.core.eval_jaxpr(_rewritten(traced.jaxpr, {}), traced.consts)
