@@ -12,8 +12,8 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.agents import off_policy
-from jaxrl.core import footprint
+from jaxrl.agents.common import off_policy
+from jaxrl.core import memory_limits
 
 OVERRIDES = {
     "dqn": {"buffer_size": 1_010_000, "warmup_steps": 1_020_000, "steps": 1_030_000},
@@ -27,7 +27,7 @@ def main():
     algorithm = parser.parse_args().algorithm
     config = jaxrl.presets.load(algorithm, "ALE/Pong-v5", overrides=OVERRIDES[algorithm])
     result = jaxrl.train(config.agent, config.env, **config.options)
-    size = footprint.size_of(result.state)
+    size = memory_limits.size_of(result.state)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{algorithm}: {result.steps:,} steps; state {size / 1e9:.2f} GB; peak memory {peak / 1e9:.2f} GB")
 

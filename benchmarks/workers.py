@@ -10,7 +10,7 @@ import numpy as np
 from scoring import main, row, summary
 
 import jaxrl
-from jaxrl.training.remote import cluster
+from jaxrl.training.drivers import ray_cluster
 
 ENVS, SLEEP, ITERATIONS, ROUNDS = 8, 0.005, 6, 3
 
@@ -31,7 +31,7 @@ def speed(agent, workers):
 
 
 def scaling():
-    with cluster.joined(4):
+    with ray_cluster.joined(4):
         found = np.array([[speed(jaxrl.APPO(), workers) for workers in (1, 2, 4)] for _ in range(ROUNDS)])
     row("Workers", "Steps/s", "Over one worker")
     for workers, speeds in zip((1, 2, 4), found.T, strict=True):

@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Dict
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents import off_policy
-from jaxrl.agents.normalizers import Normalizers
+from jaxrl.agents.common import off_policy
+from jaxrl.agents.common.normalizers import Normalizers
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.host.env import seeds_from
 from tests.helpers import KEY

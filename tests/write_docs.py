@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import jaxrl
-from jaxrl.agents import notation
-from jaxrl.agents.settings import SETTINGS
+from jaxrl.agents.common import config_text
+from jaxrl.agents.common.hyperparameters import SETTINGS
 from tests.agents.abilities import ABILITIES, AXES
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -48,7 +48,7 @@ def _row(setting, agents):
     """The default is followed by the agents that have it, unless that is all of these."""
     having = defaultdict(list)
     for name in (name for name in agents if setting in _DEFAULTS[name]):
-        having[notation.write(_DEFAULTS[name][setting])].append(name)
+        having[config_text.write(_DEFAULTS[name][setting])].append(name)
     groups = sorted(having.items(), key=lambda group: -len(group[1]))
     if len(_owners(setting)) == len(ABILITIES) or len(groups[0][1]) == len(agents):
         groups[0] = groups[0][0], []

@@ -2,6 +2,9 @@
 
 from jaxrl.agents.appo import APPO
 from jaxrl.agents.bc import BC
+from jaxrl.agents.common.normalizers import update_normalizers
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import LossContext, UpdateOutput
 from jaxrl.agents.dads import DADS
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
@@ -9,13 +12,10 @@ from jaxrl.agents.maddpg import MADDPG
 from jaxrl.agents.maml import MAML
 from jaxrl.agents.marwil import MARWIL
 from jaxrl.agents.memory_ddpg import MemoryDDPG, MemoryDDPGOutput
-from jaxrl.agents.normalizers import update_normalizers
-from jaxrl.agents.policies import NetworkPolicy
 from jaxrl.agents.ppo import PPO, PPOBatch
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.skills import SkillPolicy
 from jaxrl.agents.team_policy import TeamPolicy
-from jaxrl.agents.updating import LossContext, UpdateOutput
 from jaxrl.core.protocols import Agent, Decision, IterateOutput, Policy, TaskFamily
 
 __all__ = [

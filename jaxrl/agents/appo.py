@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, replay, returns, targets
-from jaxrl.agents import on_policy, recurrence, settings
-from jaxrl.agents.normalizers import update_normalizers
-from jaxrl.agents.on_policy import Learner, State
-from jaxrl.agents.updating import ExtraLoss, UpdateOutput, copy, tick
+from jaxrl.agents.common import actor_critic, hyperparameters, recurrent
+from jaxrl.agents.common.actor_critic import Learner, State
+from jaxrl.agents.common.normalizers import update_normalizers
+from jaxrl.agents.common.train_state import ExtraLoss, UpdateOutput, copy, tick
 from jaxrl.core import shards
 from jaxrl.core.arrays import masked_mean
 from jaxrl.core.record import Record, static
@@ -44,7 +44,7 @@ class APPO(Record):
     value_coef: Scalar = 0.5
     normalize_advantages: bool = static(default=True)
 
-    memory: settings.Cell | None = static(default=None)
+    memory: hyperparameters.Cell | None = static(default=None)
     memory_size: int = static(default=64)
     feed_action: bool = static(default=False)
     feed_reward: bool = static(default=False)
@@ -54,25 +54,25 @@ class APPO(Record):
     activation: Activation = static(default="tanh")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = 0.5
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    init = on_policy.init
-    policy = on_policy.policy
-    value = on_policy.value
-    end_episodes = on_policy.end_episodes
-    _per_device = on_policy.per_device
+    init = actor_critic.init
+    policy = actor_critic.policy
+    value = actor_critic.value
+    end_episodes = actor_critic.end_episodes
+    _per_device = actor_critic.per_device
     allows_policy_lag = True
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the actor's lagged copy, the optimiser and the normalisers."""
-        learner = on_policy.init_learner(self, key, spec)
+        learner = actor_critic.init_learner(self, key, spec)
         return learner.replace(target=copy(learner.networks.params["actor"]), target_phase=jnp.int32(0))
 
     def learn(self, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
@@ -80,7 +80,7 @@ class APPO(Record):
         size, remainder = divmod(rollout.rewards.shape[1], self.minibatches)
         if remainder:
             raise ValueError(f"minibatches ({self.minibatches}) must divide num_envs ({rollout.rewards.shape[1]}).")
-        data = on_policy.cleaned(rollout).replace(info=None)
+        data = actor_critic.mask_padding(rollout).replace(info=None)
 
         def step(learner: Learner, batch: Rollout) -> tuple[Learner, Metrics]:
             learner, out = self.update(key, learner, batch, progress=progress)
@@ -91,7 +91,7 @@ class APPO(Record):
 
         learner, each = jax.lax.scan(epoch, state.learner, jax.random.split(key, self.epochs))
         if self.kl_coef is not None and self.kl_penalty_target is not None:
-            learner = on_policy.with_adapted_kl(learner, each["kl"][-1].mean(), self.kl_penalty_target)
+            learner = actor_critic.with_adapted_kl(learner, each["kl"][-1].mean(), self.kl_penalty_target)
         return State(learner=update_normalizers(self, learner, rollout)), jax.tree.map(jnp.mean, each)
 
     def update(
@@ -100,20 +100,20 @@ class APPO(Record):
         """One gradient step on a rollout of any recent exploring policy, and a target sync if one is due."""
         if not isinstance(batch, Rollout):
             raise TypeError(f"batch must be a jaxrl.Rollout, but is a {type(batch).__name__}.")
-        batch = on_policy.cleaned(batch)
+        batch = actor_critic.mask_padding(batch)
         (obs, inputs), taken, behaviour = (
-            recurrence.inputs_of(self, learner, batch),
+            recurrent.inputs_of(self, learner, batch),
             batch.extras["sample"],
             batch.extras["log_prob"],
         )
-        lagged, _ = on_policy.forward(
+        lagged, _ = actor_critic.forward(
             self, learner.spec, learner.networks.params | {"actor": learner.target}, obs, inputs
         )
-        log_ratios, next_values = lagged.log_prob(taken) - behaviour, on_policy.next_values(self, learner, batch)
+        log_ratios, next_values = lagged.log_prob(taken) - behaviour, actor_critic.next_values(self, learner, batch)
         ratios = jnp.exp(jnp.minimum(log_ratios, 20.0))
 
         def objective(params: PyTree) -> tuple[Array, Metrics]:
-            distribution, values = on_policy.forward(self, learner.spec, params, obs, inputs)
+            distribution, values = actor_critic.forward(self, learner.spec, params, obs, inputs)
             trace = returns.vtrace(
                 rewards=learner.normalizers.rewards(batch.rewards),
                 values=jax.lax.stop_gradient(values),
@@ -131,7 +131,7 @@ class APPO(Record):
                     log_probs=log_probs,
                     behavior_log_probs=behaviour,
                     target_log_probs=behaviour + log_ratios,
-                    advantages=on_policy.standardized(advantages, batch.valid)
+                    advantages=actor_critic.standardized(advantages, batch.valid)
                     if self.normalize_advantages
                     else advantages,
                     clip=None if self.clip is None else value_at(self.clip, progress),
@@ -147,9 +147,9 @@ class APPO(Record):
                 each["kl_coef"] = jnp.full_like(values, self.kl_coef * learner.kl_scale)
                 each["policy_loss"] += each["kl_coef"] * each["kl"]
             outputs = {"distribution": distribution, "log_probs": log_probs, "values": values}
-            return on_policy.total_loss(self, params, batch.replace(obs=obs), each, outputs, progress)
+            return actor_critic.total_loss(self, params, batch.replace(obs=obs), each, outputs, progress)
 
-        learner, out = on_policy.descended(self, learner, objective, progress)
+        learner, out = actor_critic.descended(self, learner, objective, progress)
         phase, online = tick(jnp.asarray(learner.target_phase), self.target_period), learner.networks.params["actor"]
         target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
         return learner.replace(target=target, target_phase=phase), out

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents import batches, models, on_policy, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl.agents import support
+from jaxrl.agents.common import actor_critic, batches, hyperparameters, network_factory
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Mode, NetworkPolicy, Sample
+from jaxrl.agents.common.train_state import ExtraLoss, TrainState, UpdateOutput, extra_term, with_extra_metrics
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
@@ -24,9 +25,9 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    actor: Trainable
+    actor: TrainState
     normalizers: Normalizers
-    critic: Trainable | None = None
+    critic: TrainState | None = None
     mean_square: Array | None = None  # Of the advantages: c^2.
     batches_seen: Array | None = None
 
@@ -41,26 +42,26 @@ class BC(Record):
     activation: Activation = static(default="tanh")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=True)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    init = on_policy.init
+    init = actor_critic.init
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the optimiser and the normalisers."""
         support.check(self, spec)
-        actor = Trainable.init(self._actor(spec).init_params(key), self.optimizer, self.learning_rate)
+        actor = TrainState.init(self._actor(spec).init_params(key), self.optimizer, self.learning_rate)
         return Learner(spec=spec, actor=actor, normalizers=Normalizers.init(self, spec))
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """Draws from the actor's distribution, or takes its greedy action."""
         fields = {"params": learner.actor.params, "obs_stats": learner.normalizers.obs_stats}
-        return NetworkPolicy(model=self._actor(learner.spec), rule=Draw() if explore else Mode(), **fields)
+        return NetworkPolicy(model=self._actor(learner.spec), rule=Sample() if explore else Mode(), **fields)
 
     def make_batch(self, steps: Steps) -> Transitions:
         """What `update` takes, from `dataset.flatten()`. Take any rows of it as a minibatch."""
@@ -82,7 +83,9 @@ class BC(Record):
         self, learner: Learner, batch: Batch, progress: Scalar, loss_of: Any
     ) -> tuple[Learner, Metrics, Metrics]:
         def objective(params: PyTree) -> tuple[Array, tuple[Metrics, Metrics]]:
-            distribution = models.masked(learner.spec, batch.obs, self._actor(learner.spec).run(params, batch.obs))
+            distribution = network_factory.masked(
+                learner.spec, batch.obs, self._actor(learner.spec).run(params, batch.obs)
+            )
             log_probs = distribution.log_prob(batch.actions)
             term, extra = extra_term(self, "actor", params, batch, distribution=distribution, log_probs=log_probs)
             loss = batch.weighted_mean(loss_of(log_probs)) + term
@@ -96,4 +99,4 @@ class BC(Record):
 
     def _actor(self, spec: Spec) -> Model:
         head = heads.ActionDistribution(spec=spec)
-        return models.build(self, spec, head, part="actor", orthogonal=True, withheld=self.critic_only)
+        return network_factory.build(self, spec, head, part="actor", orthogonal=True, withheld=self.critic_only)

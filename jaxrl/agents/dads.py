@@ -12,12 +12,13 @@ from gymnasium.spaces import Box
 from jax.tree_util import Partial
 
 from jaxrl import exploration, losses, normalize
-from jaxrl.agents import batches, off_policy, planning, sac, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.normalizers import Normalizers
+from jaxrl.agents import planning, sac, support
+from jaxrl.agents.common import batches, hyperparameters, off_policy
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.train_state import ExtraLoss, TrainState, UpdateOutput, with_extra_metrics
 from jaxrl.agents.sac import SAC
 from jaxrl.agents.skills import Dynamics, SkillPolicy, Skills
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, with_extra_metrics
 from jaxrl.core import shards, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
@@ -34,7 +35,7 @@ from jaxrl.schedules import Scheduled, value_at
 class Learner(Record):
     spec: Spec = static()
     sac: sac.Learner
-    dynamics: Trainable
+    dynamics: TrainState
     dynamics_stats: normalize.Stats
     normalizers: Normalizers
 
@@ -74,7 +75,7 @@ class DADS(Record):
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
@@ -88,7 +89,7 @@ class DADS(Record):
     n_step = 1
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
         if self.skills < 2 and not self.continuous_skills:
             raise ValueError("skills must be at least 2, unless they are continuous.")
 
@@ -112,7 +113,7 @@ class DADS(Record):
         return Learner(
             spec=spec,
             sac=self._sac().init_learner(sac_key, self._skills(spec).joined_spec()),
-            dynamics=Trainable.init(self._model(spec).init_params(model_key), self.optimizer, self.learning_rate),
+            dynamics=TrainState.init(self._model(spec).init_params(model_key), self.optimizer, self.learning_rate),
             dynamics_stats=normalize.init(self._observed(spec, example, example)),
             normalizers=Normalizers.init(self, spec),
         )

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import exploration, losses, targets
-from jaxrl.agents import batches, models, off_policy, parameter_noise, recurrence, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Direct, Noisy
-from jaxrl.agents.updating import (
+from jaxrl.agents import support
+from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy, parameter_noise, recurrent
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Direct, Noisy
+from jaxrl.agents.common.train_state import (
     ExtraLoss,
-    Trainable,
+    TrainState,
     UpdateOutput,
     copy,
     extra_term,
@@ -35,8 +36,8 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    actor: Trainable
-    critics: Trainable
+    actor: TrainState
+    critics: TrainState
     target: dict[str, PyTree]
     normalizers: Normalizers
     target_phase: Array
@@ -71,7 +72,7 @@ class DDPG(Record):
     target_period: int = 1
     huber_delta: Scalar | None = None
 
-    memory: settings.Cell | None = static(default=None)
+    memory: hyperparameters.Cell | None = static(default=None)
     memory_size: int = static(default=64)
     feed_action: bool = static(default=False)
     feed_reward: bool = static(default=False)
@@ -82,7 +83,7 @@ class DDPG(Record):
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
@@ -98,7 +99,7 @@ class DDPG(Record):
     allows_policy_lag = True
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
         parameter_noise.check(self, "noise.scale", getattr(self.noise, "scale", None))
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
@@ -107,11 +108,11 @@ class DDPG(Record):
         actor_key, critic_key = jax.random.split(key)
         actor = self._actor(spec).init_params(actor_key)
         size = actions.size(spec.action_space)
-        critics = models.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
+        critics = network_factory.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
         return Learner(
             spec=spec,
-            actor=Trainable.init(actor, self.optimizer, off_policy.actor_learning_rate(self)),
-            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
+            actor=TrainState.init(actor, self.optimizer, off_policy.actor_learning_rate(self)),
+            critics=TrainState.init(critics, self.optimizer, self.learning_rate),
             target=copy({"actor": actor, "critics": critics}),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),
@@ -125,18 +126,18 @@ class DDPG(Record):
         """The actor; exploring, with parameter noise or else action noise at the progress of the latest update."""
         actor = self._actor(learner.spec), learner.actor.params
         if not explore:
-            return recurrence.policy(self, learner, Direct(), actor)
+            return recurrent.policy(self, learner, Direct(), actor)
         critics = self._critic(learner.spec), learner.critics.params
         if learner.noise_scale is None:
-            return recurrence.policy(self, learner, Noisy(noise=self.noise, progress=learner.progress), actor, critics)
-        greedy = recurrence.policy(self, learner, Direct(), actor, critics)
+            return recurrent.policy(self, learner, Noisy(noise=self.noise, progress=learner.progress), actor, critics)
+        greedy = recurrent.policy(self, learner, Direct(), actor, critics)
         return parameter_noise.PerturbedPolicy(greedy=greedy, scale=learner.noise_scale)
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The least of the critics' values of the actor's action. With memory, pass a `Rollout`."""
-        _, inputs = recurrence.inputs_of(self, learner, obs)
+        _, inputs = recurrent.inputs_of(self, learner, obs)
         action = self._actor(learner.spec).run(learner.actor.params, inputs)
-        return models.run_critics(self._critic(learner.spec), learner.critics.params, inputs, action).min(0)
+        return network_factory.run_critics(self._critic(learner.spec), learner.critics.params, inputs, action).min(0)
 
     def update(
         self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
@@ -167,10 +168,10 @@ class DDPG(Record):
             )
             noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
             next_actions = jnp.clip(next_actions + noise, -1.0, 1.0)
-        next_q = models.run_critics(critic, learner.target["critics"], batch.next_inputs, next_actions)
+        next_q = network_factory.run_critics(critic, learner.target["critics"], batch.next_inputs, next_actions)
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            q_values = models.run_critics(critic, params, batch.inputs, batch.actions)
+            q_values = network_factory.run_critics(critic, params, batch.inputs, batch.actions)
             td = losses.ddpg_critic(
                 q_values=q_values,
                 rewards=batch.rewards,
@@ -199,13 +200,13 @@ class DDPG(Record):
             loss = batch.weighted_mean(losses.ddpg_actor(q_values=q_values))
             return loss + kernel_penalty(params, self.l2_coef) + term, extra
 
-        def step() -> tuple[Trainable, Metrics, Metrics]:
+        def step() -> tuple[TrainState, Metrics, Metrics]:
             (loss, extra), grads = jax.value_and_grad(objective, has_aux=True)(learner.actor.params)
             rate = value_at(off_policy.actor_learning_rate(self), progress)
             actor, grad_norm = learner.actor.step(grads, self.optimizer, rate, self.max_grad_norm)
             return actor, {"actor_loss": shards.mean(loss), "actor_grad_norm": grad_norm}, extra
 
-        def wait() -> tuple[Trainable, Metrics, Metrics]:
+        def wait() -> tuple[TrainState, Metrics, Metrics]:
             # A zero gradient would not do: the optimiser's momentum would still move the actor.
             return learner.actor, learner.actor_metrics, objective(learner.actor.params)[1]
 
@@ -228,10 +229,10 @@ class DDPG(Record):
 
     def _actor(self, spec: Spec) -> Model:
         head = heads.Action(size=actions.size(spec.action_space))
-        return models.build(self, spec, head, part="actor", withheld=self.critic_only)
+        return network_factory.build(self, spec, head, part="actor", withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Value(), part="critic")
+        return network_factory.build(self, spec, heads.Value(), part="critic")
 
 
 class TD3(DDPG):

@@ -7,10 +7,19 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import exploration, losses, schedules, targets
-from jaxrl.agents import batches, models, off_policy, parameter_noise, recurrence, settings, support
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Best, EpsilonGreedy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
+from jaxrl.agents import support
+from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy, parameter_noise, recurrent
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Argmax, EpsilonGreedy
+from jaxrl.agents.common.train_state import (
+    ExtraLoss,
+    TrainState,
+    UpdateOutput,
+    copy,
+    extra_term,
+    tick,
+    with_extra_metrics,
+)
 from jaxrl.core import actions, masks, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec
@@ -26,7 +35,7 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    critic: Trainable
+    critic: TrainState
     target: PyTree
     normalizers: Normalizers
     target_phase: Array
@@ -58,7 +67,7 @@ class DQN(Record):
     target_period: int = 100
     huber_delta: Scalar | None = None
 
-    memory: settings.Cell | None = static(default=None)
+    memory: hyperparameters.Cell | None = static(default=None)
     memory_size: int = static(default=64)
     feed_action: bool = static(default=False)
     feed_reward: bool = static(default=False)
@@ -68,7 +77,7 @@ class DQN(Record):
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = 10.0
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
@@ -84,7 +93,7 @@ class DQN(Record):
     allows_policy_lag = True
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
         parameter_noise.check(self, "epsilon", self.epsilon)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
@@ -93,7 +102,7 @@ class DQN(Record):
         params = self._model(spec).init_params(key)
         return Learner(
             spec=spec,
-            critic=Trainable.init(params, self.optimizer, self.learning_rate),
+            critic=TrainState.init(params, self.optimizer, self.learning_rate),
             target=copy(params),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),
@@ -104,7 +113,7 @@ class DQN(Record):
     def policy(self, learner: Learner, *, explore: bool) -> Any:
         """Greedy; or exploring, by parameter noise or else epsilon-greedy at the progress of the latest update."""
         network = self._model(learner.spec), learner.critic.params
-        greedy = recurrence.policy(self, learner, Best(), network)
+        greedy = recurrent.policy(self, learner, Argmax(), network)
         if not explore:
             return greedy
         if learner.noise_scale is not None:
@@ -114,8 +123,8 @@ class DQN(Record):
 
     def q_values(self, learner: Learner, obs: PyTree) -> Array:
         """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
-        obs, inputs = recurrence.inputs_of(self, learner, obs)
-        return models.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
+        obs, inputs = recurrent.inputs_of(self, learner, obs)
+        return network_factory.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The value of the greedy action."""
@@ -137,7 +146,7 @@ class DQN(Record):
                 rewards=batch.rewards,
                 discounts=batch.discounts,
                 next_target_q_values=next_target_q,
-                next_q_values=models.masked(learner.spec, batch.next_obs, next_q),
+                next_q_values=network_factory.masked(learner.spec, batch.next_obs, next_q),
                 huber_delta=self.huber_delta,
             )
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
@@ -181,4 +190,4 @@ class DQN(Record):
 
     def _model(self, spec: Spec) -> Model:
         head = heads.QValues(actions=actions.choices(spec.action_space), dueling=self.dueling)
-        return models.build(self, spec, head, part="critic")
+        return network_factory.build(self, spec, head, part="critic")

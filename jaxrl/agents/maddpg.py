@@ -8,12 +8,21 @@ import optax
 from gymnasium.spaces import Discrete
 
 from jaxrl import exploration, losses, targets
-from jaxrl.agents import batches, models, off_policy, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Direct, Draw, Mode, NetworkPolicy, Noisy
+from jaxrl.agents import support
+from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Direct, Mode, NetworkPolicy, Noisy, Sample
+from jaxrl.agents.common.train_state import (
+    ExtraLoss,
+    TrainState,
+    UpdateOutput,
+    copy,
+    extra_term,
+    tick,
+    with_extra_metrics,
+)
 from jaxrl.agents.team_policy import TeamPolicy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
 from jaxrl.core import actions, shards, teams
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
@@ -29,8 +38,8 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    actors: Trainable  # By member.
-    critics: Trainable  # In the members' order.
+    actors: TrainState  # By member.
+    critics: TrainState  # In the members' order.
     target: dict[str, PyTree]
     normalizers: Normalizers
     target_phase: Array
@@ -65,7 +74,7 @@ class MADDPG(Record):
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
@@ -79,7 +88,7 @@ class MADDPG(Record):
     memory = None
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def init(self, key: Key, spec: Spec) -> off_policy.State:
         """A new learner, and an empty buffer with room for each member's reward."""
@@ -99,11 +108,11 @@ class MADDPG(Record):
         critic_key, *keys = jax.random.split(key, 1 + len(members))
         actors = {name: model.init_params(key) for key, (name, model) in zip(keys, members.items(), strict=True)}
         size = actions.feature_size(spec.action_space)
-        critics = models.init_critics(critic_key, self._critic(spec), len(members), action_size=size)
+        critics = network_factory.init_critics(critic_key, self._critic(spec), len(members), action_size=size)
         return Learner(
             spec=spec,
-            actors=Trainable.init(actors, self.optimizer, off_policy.actor_learning_rate(self)),
-            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
+            actors=TrainState.init(actors, self.optimizer, off_policy.actor_learning_rate(self)),
+            critics=TrainState.init(critics, self.optimizer, self.learning_rate),
             target=copy({"actors": actors, "critics": critics}),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),
@@ -115,7 +124,7 @@ class MADDPG(Record):
         stats, noisy = learner.normalizers.obs_stats, Noisy(noise=self.noise, progress=learner.progress)
 
         def own(name: str, model: Model) -> NetworkPolicy:
-            greedy, exploring = (Mode(), Draw()) if _is_discrete(model) else (Direct(), noisy)
+            greedy, exploring = (Mode(), Sample()) if _is_discrete(model) else (Direct(), noisy)
             seen = stats and stats.replace(mean=stats.mean[name], variance=stats.variance[name])
             params = learner.actors.params[name]
             return NetworkPolicy(model=model, params=params, obs_stats=seen, rule=exploring if explore else greedy)
@@ -127,7 +136,7 @@ class MADDPG(Record):
         """What each member expects if all take their greedy actions."""
         chosen = actions.features(learner.spec.action_space, self.policy(learner, explore=False)(obs))
         seen = learner.normalizers.obs(obs)
-        values = models.run_critics(self._critic(learner.spec), learner.critics.params, seen, chosen)
+        values = network_factory.run_critics(self._critic(learner.spec), learner.critics.params, seen, chosen)
         return dict(zip(teams.members(learner.spec.action_space), values, strict=True))
 
     def update(
@@ -153,11 +162,11 @@ class MADDPG(Record):
         self, key: Key, learner: Learner, batch: Batch, taken: dict[str, Array], progress: Scalar
     ) -> tuple[Learner, Array, Metrics, Metrics]:
         critic, rewards = self._critic(learner.spec), _each_reward(batch)
-        following, _ = self._try_actors(key, learner.spec, learner.target["actors"], batch.next_obs)
-        next_q = models.run_critics(critic, learner.target["critics"], batch.next_obs, _joined(following))
+        following, _ = self._sample_actions(key, learner.spec, learner.target["actors"], batch.next_obs)
+        next_q = network_factory.run_critics(critic, learner.target["critics"], batch.next_obs, _joined(following))
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            q_values = models.run_critics(critic, params, batch.obs, _joined(taken))
+            q_values = network_factory.run_critics(critic, params, batch.obs, _joined(taken))
             td = losses.ddpg_critic(
                 q_values=q_values[None],
                 rewards=rewards,
@@ -178,7 +187,7 @@ class MADDPG(Record):
         self, key: Key, learner: Learner, batch: Batch, taken: dict[str, Array], progress: Scalar
     ) -> tuple[Learner, Metrics, Metrics]:
         def objective(params: PyTree) -> tuple[Array, Metrics]:
-            chosen, squared_logits = self._try_actors(key, learner.spec, params, batch.obs)
+            chosen, squared_logits = self._sample_actions(key, learner.spec, params, batch.obs)
             # Each member changes its own action only. The others do as they did.
             q_values = jnp.stack(
                 [
@@ -195,7 +204,7 @@ class MADDPG(Record):
         actors, grad_norm = learner.actors.step(grads, self.optimizer, rate, self.max_grad_norm)
         return learner.replace(actors=actors), {"actor_loss": loss, "actor_grad_norm": grad_norm}, extra
 
-    def _try_actors(self, key: Key, spec: Spec, params: PyTree, obs: PyTree) -> tuple[dict[str, Array], Scalar]:
+    def _sample_actions(self, key: Key, spec: Spec, params: PyTree, obs: PyTree) -> tuple[dict[str, Array], Scalar]:
         """Each member's action as the critics take it, and the discrete members' mean squared logits, summed."""
         chosen, squared_logits = {}, jnp.float32(0)
         for index, (name, model) in enumerate(self._actors(spec).items()):
@@ -205,7 +214,7 @@ class MADDPG(Record):
                 own = jax.random.fold_in(key, index)
                 chosen[name] = shards.drawn(
                     lambda whole, key=own: whole.gumbel_softmax(key, temperature=self.gumbel_temperature),  # type: ignore[misc]
-                    models.masked(model.spec, obs[name], output),
+                    network_factory.masked(model.spec, obs[name], output),
                     axis=0,
                 )
         return chosen, squared_logits
@@ -214,12 +223,12 @@ class MADDPG(Record):
         def build(own: Spec) -> Model:
             discrete = isinstance(own.action_space, Discrete)
             head = heads.ActionDistribution(spec=own) if discrete else heads.Action(size=actions.size(own.action_space))
-            return models.build(self, own, head, part="actor")
+            return network_factory.build(self, own, head, part="actor")
 
         return {name: build(own) for name, own in teams.member_specs(spec).items()}
 
     def _critic(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Value(), part="critic")
+        return network_factory.build(self, spec, heads.Value(), part="critic")
 
 
 def _is_discrete(actor: Model) -> bool:

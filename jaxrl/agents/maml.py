@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, returns
-from jaxrl.agents import models, on_policy, settings, support
-from jaxrl.agents.normalizers import Normalizers, update_normalizers
-from jaxrl.agents.on_policy import State
-from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl.agents import support
+from jaxrl.agents.common import actor_critic, hyperparameters, network_factory
+from jaxrl.agents.common.actor_critic import State
+from jaxrl.agents.common.normalizers import Normalizers, update_normalizers
+from jaxrl.agents.common.policies import Mode, NetworkPolicy, Sample
+from jaxrl.agents.common.train_state import ExtraLoss, TrainState, UpdateOutput, extra_term, with_extra_metrics
 from jaxrl.core import shards
 from jaxrl.core.arrays import merge_axes
 from jaxrl.core.protocols import IterateOutput, TaskFamily
@@ -28,7 +29,7 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    actor: Trainable
+    actor: TrainState
     normalizers: Normalizers
 
 
@@ -54,15 +55,15 @@ class MAML(Record):
     hidden: tuple[int, ...] = static(default=(64, 64))
     activation: Activation = static(default="tanh")
     network: Module | None = static(default=None)
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = 0.5
     normalize_observations: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    init = on_policy.init
+    init = actor_critic.init
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     @property
     def rollouts(self) -> int:
@@ -72,14 +73,14 @@ class MAML(Record):
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the optimiser and the normaliser."""
         support.check(self, spec)
-        actor = Trainable.init(self._actor(spec).init_params(key), self.optimizer, self.learning_rate)
+        actor = TrainState.init(self._actor(spec).init_params(key), self.optimizer, self.learning_rate)
         return Learner(spec=spec, actor=actor, normalizers=Normalizers.init(self, spec))
 
     def policy(self, learner: Learner, *, explore: bool) -> NetworkPolicy:
         """The policy before any adaptation."""
         model, stats = self._actor(learner.spec), learner.normalizers.obs_stats
         return NetworkPolicy(
-            model=model, params=learner.actor.params, obs_stats=stats, rule=Draw() if explore else Mode()
+            model=model, params=learner.actor.params, obs_stats=stats, rule=Sample() if explore else Mode()
         )
 
     def _per_device(self, devices: int) -> "MAML":
@@ -164,9 +165,11 @@ class MAML(Record):
         self, learner: Learner, rollout: Rollout, advantages: Array, clip: Scalar | None
     ) -> tuple[Metrics, Distribution]:
         """With the ratio, and not the log-probability, so that it stays right once the weights have moved."""
-        rollout = on_policy.cleaned(rollout)
+        rollout = actor_critic.mask_padding(rollout)
         obs = learner.normalizers.obs(rollout.obs)
-        distribution = models.masked(learner.spec, obs, self._actor(learner.spec).run(learner.actor.params, obs))
+        distribution = network_factory.masked(
+            learner.spec, obs, self._actor(learner.spec).run(learner.actor.params, obs)
+        )
         ratio = {
             "log_probs": distribution.log_prob(rollout.extras["sample"]),
             "old_log_probs": rollout.extras["log_prob"],
@@ -191,7 +194,7 @@ class MAML(Record):
         return centred / (centred.std() + 1e-5 * jnp.abs(totals).mean() + 1e-8) if normalize else centred
 
     def _actor(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.ActionDistribution(spec=spec), part="actor", orthogonal=True)
+        return network_factory.build(self, spec, heads.ActionDistribution(spec=spec), part="actor", orthogonal=True)
 
 
 def _with_weights(learner: Learner, params: PyTree) -> Learner:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import losses, normalize, returns
-from jaxrl.agents import batches, models
 from jaxrl.agents.bc import BC, Learner
-from jaxrl.agents.updating import Trainable, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl.agents.common import batches, network_factory
+from jaxrl.agents.common.train_state import TrainState, UpdateOutput, extra_term, with_extra_metrics
 from jaxrl.core.arrays import floats
 from jaxrl.core.record import static
 from jaxrl.core.spaces import Spec
@@ -32,7 +32,7 @@ class MARWIL(BC):
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the optimisers and the normalisers."""
         actor_key, critic_key = jax.random.split(key)
-        critic = Trainable.init(self._critic(spec).init_params(critic_key), self.optimizer, self.learning_rate)
+        critic = TrainState.init(self._critic(spec).init_params(critic_key), self.optimizer, self.learning_rate)
         learner = super().init_learner(actor_key, spec)
         return learner.replace(critic=critic, mean_square=jnp.float32(0), batches_seen=jnp.float32(0))
 
@@ -93,4 +93,4 @@ class MARWIL(BC):
         return learner, UpdateOutput(metrics=with_extra_metrics(metrics, actor=actor_extra, critic=critic_extra))
 
     def _critic(self, spec: Spec) -> Model:
-        return models.build(self, spec, heads.Value(gain=1.0), part="critic", orthogonal=True)
+        return network_factory.build(self, spec, heads.Value(gain=1.0), part="critic", orthogonal=True)

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import exploration, losses, targets
-from jaxrl.agents import batches, memory_states, models, off_policy, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.memory_states import WritingPolicy
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Direct, Noisy
-from jaxrl.agents.updating import (
+from jaxrl.agents import memory_states, support
+from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Direct, Noisy
+from jaxrl.agents.common.train_state import (
     ExtraLoss,
-    Trainable,
+    TrainState,
     UpdateOutput,
     copy,
     extra_term,
@@ -23,6 +23,7 @@ from jaxrl.agents.updating import (
     tick,
     with_extra_metrics,
 )
+from jaxrl.agents.memory_states import WritingPolicy
 from jaxrl.core import actions
 from jaxrl.core.arrays import counted
 from jaxrl.core.record import Record, static
@@ -42,8 +43,8 @@ _SHARES = {"policy": (1.0, 0.0), "bellman": (0.0, 1.0), "both": (1.0, 1.0)}
 
 class Learner(Record):
     spec: Spec = static()
-    policy: dict[str, Trainable]  # By optimiser. Each holds the "actor", the "writer" or both.
-    critic: Trainable
+    policy: dict[str, TrainState]  # By optimiser. Each holds the "actor", the "writer" or both.
+    critic: TrainState
     target: dict[str, PyTree]
     normalizers: Normalizers
     target_phase: Array
@@ -106,7 +107,7 @@ class MemoryDDPG(Record):
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
@@ -122,7 +123,7 @@ class MemoryDDPG(Record):
     allows_policy_lag = True
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, their targets, the optimisers and the normalisers."""
@@ -135,10 +136,10 @@ class MemoryDDPG(Record):
         return Learner(
             spec=spec,
             policy={
-                parts[0]: Trainable.init({p: weights[p] for p in parts}, self.optimizer, rates[parts[0]])
+                parts[0]: TrainState.init({p: weights[p] for p in parts}, self.optimizer, rates[parts[0]])
                 for parts in groups
             },
-            critic=Trainable.init(weights["critic"], self.optimizer, self.learning_rate),
+            critic=TrainState.init(weights["critic"], self.optimizer, self.learning_rate),
             target=copy(weights),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),
@@ -306,9 +307,9 @@ class MemoryDDPG(Record):
     def _models(self, spec: Spec) -> dict[str, Model]:
         action, write = heads.Action(size=actions.size(spec.action_space)), heads.Write(size=self.memory_size)
         return {
-            "actor": models.build(self, spec, action, part="actor", withheld=self.critic_only),
-            "writer": models.build(self, spec, write, part="actor", withheld=self.critic_only).clone(
+            "actor": network_factory.build(self, spec, action, part="actor", withheld=self.critic_only),
+            "writer": network_factory.build(self, spec, write, part="actor", withheld=self.critic_only).clone(
                 mlp=MLP(hidden=())
             ),
-            "critic": models.build(self, spec, heads.Value(), part="critic"),
+            "critic": network_factory.build(self, spec, heads.Value(), part="critic"),
         }

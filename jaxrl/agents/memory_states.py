@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from jaxrl.agents import off_policy
-from jaxrl.agents.normalizers import update_normalizers, without_running_returns
-from jaxrl.agents.policies import NetworkPolicy, seen_by
-from jaxrl.agents.settings import Settings
+from jaxrl.agents.common import off_policy
+from jaxrl.agents.common.hyperparameters import Settings
+from jaxrl.agents.common.normalizers import update_normalizers, without_running_returns
+from jaxrl.agents.common.policies import NetworkPolicy, seen_by
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
@@ -141,7 +141,7 @@ def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: S
             replay = _buffer(agent).write(replay, ids, "obs", {"gradient": out.gradients})
         return replay
 
-    state, metrics = off_policy.replayed(agent, update_key, _buffer(agent), state, progress, write_back)
+    state, metrics = off_policy.update_from_replay(agent, update_key, _buffer(agent), state, progress, write_back)
     if agent.refresh_period is not None:
         state = _refreshed(agent, state)
     if state.held_out is None:

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl import losses, replay, returns
-from jaxrl.agents import on_policy, recurrence, settings
-from jaxrl.agents.normalizers import update_normalizers
-from jaxrl.agents.on_policy import Learner, State
-from jaxrl.agents.updating import ExtraLoss, UpdateOutput, with_extra_metrics
+from jaxrl.agents.common import actor_critic, hyperparameters, recurrent
+from jaxrl.agents.common.actor_critic import Learner, State
+from jaxrl.agents.common.normalizers import update_normalizers
+from jaxrl.agents.common.train_state import ExtraLoss, UpdateOutput, with_extra_metrics
 from jaxrl.core import shards
 from jaxrl.core.arrays import masked_mean, merge_axes, select
 from jaxrl.core.record import Record, static
@@ -65,7 +65,7 @@ class PPO(Record):
     value_coef: Scalar = 0.5
     normalize_advantages: bool = static(default=True)
 
-    memory: settings.Cell | None = static(default=None)
+    memory: hyperparameters.Cell | None = static(default=None)
     memory_size: int = static(default=64)
     feed_action: bool = static(default=False)
     feed_reward: bool = static(default=False)
@@ -76,21 +76,21 @@ class PPO(Record):
     activation: Activation = static(default="tanh")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = 0.5
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
     extra_loss: ExtraLoss | None = static(default=None)
 
-    init = on_policy.init
-    init_learner = on_policy.init_learner
-    policy = on_policy.policy
-    value = on_policy.value
-    end_episodes = on_policy.end_episodes
-    _per_device = on_policy.per_device
+    init = actor_critic.init
+    init_learner = actor_critic.init_learner
+    policy = actor_critic.policy
+    value = actor_critic.value
+    end_episodes = actor_critic.end_episodes
+    _per_device = actor_critic.per_device
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def learn(self, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
@@ -129,12 +129,12 @@ class PPO(Record):
 
         The batch is flattened to [T * B, ...], or with memory cut into sequences, which may span episodes.
         """
-        rollout = on_policy.cleaned(rollout)
+        rollout = actor_critic.mask_padding(rollout)
         values = self.value(learner, rollout)
         advantages = returns.gae(
             rewards=learner.normalizers.rewards(rollout.rewards),
             values=values,
-            next_values=on_policy.next_values(self, learner, rollout),
+            next_values=actor_critic.next_values(self, learner, rollout),
             terminated=rollout.terminated,
             truncated=rollout.truncated,
             gamma=self.gamma,
@@ -152,7 +152,7 @@ class PPO(Record):
         )
         if self.memory is None:
             return merge_axes(batch, 2)
-        return recurrence.cut(self, batch).replace(memory=recurrence.cut_memory(self, rollout))
+        return recurrent.cut(self, batch).replace(memory=recurrent.cut_memory(self, rollout))
 
     def update(
         self, key: Key, learner: Learner, batch: PPOBatch, *, progress: Scalar = 0.0
@@ -166,8 +166,8 @@ class PPO(Record):
             raise ValueError("batch.memory is for agents with memory, and they need it; use make_batch.")
         batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
         if self.normalize_advantages:
-            batch = batch.replace(advantages=on_policy.standardized(batch.advantages, batch.valid))
-        return on_policy.descended(
+            batch = batch.replace(advantages=actor_critic.standardized(batch.advantages, batch.valid))
+        return actor_critic.descended(
             self, learner, lambda params: self._objective(params, learner, batch, progress), progress
         )
 
@@ -195,7 +195,7 @@ class PPO(Record):
             )
             each |= {"kl": kl, "kl_coef": jnp.full_like(kl, kl_coef)}
         outputs = {"distribution": distribution, "log_probs": log_probs, "values": values}
-        return on_policy.total_loss(self, params, batch, each, outputs, progress)
+        return actor_critic.total_loss(self, params, batch, each, outputs, progress)
 
     def _adapt_kl(self, learner: Learner, data: PPOBatch, target: Scalar) -> Learner:
         """Move the penalty's weight by how far the policy has come over the whole iteration."""
@@ -203,10 +203,10 @@ class PPO(Record):
         now, _ = self._forward(
             learner.spec, learner.networks.params, data.replace(obs=learner.normalizers.obs(data.obs))
         )
-        return on_policy.with_adapted_kl(learner, masked_mean(data.distribution.kl(now), data.valid), target)
+        return actor_critic.with_adapted_kl(learner, masked_mean(data.distribution.kl(now), data.valid), target)
 
     def _forward(self, spec: Spec, params: PyTree, batch: PPOBatch) -> tuple[Distribution, Array]:
-        return on_policy.forward(self, spec, params, batch.obs, recurrence.resumed(batch.obs, batch.memory))
+        return actor_critic.forward(self, spec, params, batch.obs, recurrent.resumed(batch.obs, batch.memory))
 
 
 def _explained_variance(data: PPOBatch) -> Array:

@@ -8,11 +8,20 @@ import optax
 from gymnasium.spaces import Discrete
 
 from jaxrl import losses, targets
-from jaxrl.agents import batches, models, off_policy, recurrence, settings, support
-from jaxrl.agents.batches import Batch
-from jaxrl.agents.normalizers import Normalizers
-from jaxrl.agents.policies import Draw, Mode, NetworkPolicy
-from jaxrl.agents.updating import ExtraLoss, Trainable, UpdateOutput, copy, extra_term, tick, with_extra_metrics
+from jaxrl.agents import support
+from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy, recurrent
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.normalizers import Normalizers
+from jaxrl.agents.common.policies import Mode, NetworkPolicy, Sample
+from jaxrl.agents.common.train_state import (
+    ExtraLoss,
+    TrainState,
+    UpdateOutput,
+    copy,
+    extra_term,
+    tick,
+    with_extra_metrics,
+)
 from jaxrl.core import actions, masks, shards
 from jaxrl.core.arrays import pick
 from jaxrl.core.record import Record, static
@@ -28,9 +37,9 @@ from jaxrl.schedules import Scheduled, value_at
 
 class Learner(Record):
     spec: Spec = static()
-    actor: Trainable
-    critics: Trainable
-    log_alpha: Trainable
+    actor: TrainState
+    critics: TrainState
+    log_alpha: TrainState
     target: PyTree
     normalizers: Normalizers
     target_phase: Array
@@ -62,7 +71,7 @@ class SAC(Record):
     target_period: int = 1
     huber_delta: Scalar | None = None
 
-    memory: settings.Cell | None = static(default=None)
+    memory: hyperparameters.Cell | None = static(default=None)
     memory_size: int = static(default=64)
     feed_action: bool = static(default=False)
     feed_reward: bool = static(default=False)
@@ -73,7 +82,7 @@ class SAC(Record):
     activation: Activation = static(default="relu")
     network: Module | None = static(default=None)
     critic_only: tuple[str, ...] = static(default=())
-    optimizer: settings.Optimizer = static(default=optax.adam)
+    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = static(default=False)
     normalize_rewards: bool = static(default=False)
@@ -89,22 +98,22 @@ class SAC(Record):
     allows_policy_lag = True
 
     def __post_init__(self) -> None:
-        settings.check(self)
+        hyperparameters.check(self)
 
     def init_learner(self, key: Key, spec: Spec) -> Learner:
         """The weights, the critics' targets, the temperature, the optimisers and the normalisers."""
         support.check(self, spec)
         actor_key, critic_key = jax.random.split(key)
         size = None if _is_discrete(spec) else actions.size(spec.action_space)
-        critics = models.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
+        critics = network_factory.init_critics(critic_key, self._critic(spec), self.critics, action_size=size)
         return Learner(
             spec=spec,
-            actor=Trainable.init(
+            actor=TrainState.init(
                 self._actor(spec).init_params(actor_key), self.optimizer, off_policy.actor_learning_rate(self)
             ),
-            critics=Trainable.init(critics, self.optimizer, self.learning_rate),
+            critics=TrainState.init(critics, self.optimizer, self.learning_rate),
             # Always Adam: the user's optimiser might decay the temperature as if it were a weight.
-            log_alpha=Trainable.init(jnp.log(jnp.float32(self.alpha)), optax.adam, self.learning_rate),
+            log_alpha=TrainState.init(jnp.log(jnp.float32(self.alpha)), optax.adam, self.learning_rate),
             target=copy(critics),
             normalizers=Normalizers.init(self, spec),
             target_phase=jnp.int32(0),
@@ -114,19 +123,19 @@ class SAC(Record):
         """Draws from the actor's distribution, or takes its greedy action."""
         actor = self._actor(learner.spec), learner.actor.params
         if not explore:
-            return recurrence.policy(self, learner, Mode(), actor)
-        return recurrence.policy(self, learner, Draw(), actor, (self._critic(learner.spec), learner.critics.params))
+            return recurrent.policy(self, learner, Mode(), actor)
+        return recurrent.policy(self, learner, Sample(), actor, (self._critic(learner.spec), learner.critics.params))
 
     def value(self, learner: Learner, obs: PyTree) -> Array:
         """The least of the critics' values of the greedy action, with the entropy bonus of later steps.
 
         With memory, pass a `Rollout`.
         """
-        (obs, inputs), critic = recurrence.inputs_of(self, learner, obs), self._critic(learner.spec)
+        (obs, inputs), critic = recurrent.inputs_of(self, learner, obs), self._critic(learner.spec)
         action = self._distribution(learner.spec, learner.actor.params, obs, inputs).mode()
         if _is_discrete(learner.spec):
-            return pick(models.run_critics(critic, learner.critics.params, inputs).min(0), action)
-        return models.run_critics(critic, learner.critics.params, inputs, action).min(0)
+            return pick(network_factory.run_critics(critic, learner.critics.params, inputs).min(0), action)
+        return network_factory.run_critics(critic, learner.critics.params, inputs, action).min(0)
 
     def update(
         self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
@@ -149,7 +158,7 @@ class SAC(Record):
         self, key: Key, learner: Learner, batch: Batch, progress: Scalar
     ) -> tuple[Learner, Array, Metrics, Metrics]:
         discrete = _is_discrete(learner.spec)
-        following = self._try_actor(
+        following = self._sample_action_and_q(
             key, learner.spec, learner.actor.params, learner.target, batch.next_obs, batch.next_inputs
         )
         backup: dict[str, Any] = {
@@ -163,10 +172,10 @@ class SAC(Record):
 
         def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
             if discrete:
-                q_values = models.run_critics(self._critic(learner.spec), params, batch.inputs)
+                q_values = network_factory.run_critics(self._critic(learner.spec), params, batch.inputs)
                 td = losses.sac_discrete_critic(q_values=q_values, actions=batch.actions, **backup)
             else:
-                q_values = models.run_critics(self._critic(learner.spec), params, batch.inputs, batch.actions)
+                q_values = network_factory.run_critics(self._critic(learner.spec), params, batch.inputs, batch.actions)
                 td = losses.sac_critic(q_values=q_values, **backup)
             term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
@@ -189,7 +198,9 @@ class SAC(Record):
         alpha_loss = losses.sac_discrete_alpha if discrete else losses.sac_alpha
 
         def objective(params: PyTree) -> tuple[Array, tuple[dict[str, Any], Metrics]]:
-            tried = self._try_actor(key, learner.spec, params, learner.critics.params, batch.obs, batch.inputs)
+            tried = self._sample_action_and_q(
+                key, learner.spec, params, learner.critics.params, batch.obs, batch.inputs
+            )
             loss = actor_loss(q_values=tried["q_values"], log_probs=tried["log_probs"], alpha=alpha)
             term, extra = extra_term(self, "actor", params, batch, **tried)
             return batch.weighted_mean(loss) + term, (tried, extra)
@@ -212,7 +223,7 @@ class SAC(Record):
         metrics = {"actor_loss": loss, "actor_grad_norm": grad_norm, "entropy": batch.mean(entropy), "alpha": alpha}
         return learner.replace(actor=actor, log_alpha=log_alpha), metrics, extra
 
-    def _try_actor(
+    def _sample_action_and_q(
         self, key: Key, spec: Spec, actor: PyTree, critics: PyTree, obs: PyTree, inputs: PyTree
     ) -> dict[str, Any]:
         """The log-probabilities and Q-values of every discrete action, or of one drawn continuous action."""
@@ -222,14 +233,14 @@ class SAC(Record):
         else:
             axis = distribution.loc.ndim - 2
             drawn, log_probs = shards.drawn(lambda whole: whole.sample_and_log_prob(key), distribution, axis=axis)
-        q_values = models.run_critics(self._critic(spec), critics, inputs, drawn)
+        q_values = network_factory.run_critics(self._critic(spec), critics, inputs, drawn)
         return {"distribution": distribution, "actions": drawn, "log_probs": log_probs, "q_values": q_values}
 
     def _alpha(self, learner: Learner) -> Array:
         return jnp.exp(learner.log_alpha.params) if self.learn_alpha else jnp.float32(self.alpha)
 
     def _distribution(self, spec: Spec, actor: PyTree, obs: PyTree, inputs: PyTree) -> Any:
-        return models.masked(spec, obs, self._actor(spec).run(actor, inputs))
+        return network_factory.masked(spec, obs, self._actor(spec).run(actor, inputs))
 
     def _target_entropy(self, spec: Spec, batch: Batch) -> Scalar:
         if self.target_entropy is not None:
@@ -246,12 +257,14 @@ class SAC(Record):
     def _actor(self, spec: Spec) -> Model:
         discrete, size = _is_discrete(spec), actions.size(spec.action_space)
         head = heads.ActionDistribution(spec=spec) if discrete else heads.SquashedNormal(size=size)
-        return models.build(self, spec, head, part="actor", withheld=self.critic_only)
+        return network_factory.build(self, spec, head, part="actor", withheld=self.critic_only)
 
     def _critic(self, spec: Spec) -> Model:
         if _is_discrete(spec):
-            return models.build(self, spec, heads.QValues(actions=actions.choices(spec.action_space)), part="critic")
-        return models.build(self, spec, heads.Value(), part="critic")
+            return network_factory.build(
+                self, spec, heads.QValues(actions=actions.choices(spec.action_space)), part="critic"
+            )
+        return network_factory.build(self, spec, heads.Value(), part="critic")
 
 
 def _is_discrete(spec: Spec) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from jaxrl import normalize
-from jaxrl.agents.policies import NetworkPolicy
+from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.core import actions, masks, modes, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Decision

@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 
 from jaxrl import training
-from jaxrl.agents import notation
+from jaxrl.agents.common import config_text
 from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.envs.registry import Env, make
-from jaxrl.training.saving import settings
-from jaxrl.training.saving.folder import RunFolder
+from jaxrl.storage import run_config
+from jaxrl.storage.run_folder import RunFolder
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -28,11 +28,11 @@ def main(arguments: Sequence[str]) -> int:
     given = parser.parse(arguments)
 
     env = _environment(given["folder"], given["task"], given["backend"])
-    policy, seed = training.load_policy(given["folder"], best=given["best"]), notation.read("seed", given["seed"])
+    policy, seed = training.load_policy(given["folder"], best=given["best"]), config_text.read("seed", given["seed"])
     if given["video"]:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
         training.record_video(policy, env, given["video"], seed=seed)
-    score = evaluating.evaluate(policy, env, episodes=notation.read("episodes", given["episodes"]), seed=seed)
+    score = evaluating.evaluate(policy, env, episodes=config_text.read("episodes", given["episodes"]), seed=seed)
 
     if given["json"]:
         summary = {"mean_return": score.mean_return, "std_return": score.returns.std(), "episodes": len(score.returns)}
@@ -49,6 +49,6 @@ def _environment(folder: str, task: str | None, backend: str | None) -> Env:
     if "offline" in saved["record"] and saved["record"]["environment"] is None:
         raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
     # A name that the user has typed again may import a module.
-    if not settings.can_make(saved | {"task": ""} if task else saved):
+    if not run_config.can_make(saved | {"task": ""} if task else saved):
         raise ValueError(f"{folder} was trained on your own environment, or an id that imports a module; give --task.")
-    return settings.make(saved | {"backend": backend} if backend else saved)
+    return run_config.make(saved | {"backend": backend} if backend else saved)

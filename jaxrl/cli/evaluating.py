@@ -4,10 +4,10 @@ import logging
 import math
 import time
 
+from jaxrl.analysis.evaluation import Evaluation, watched_evaluation
 from jaxrl.core.protocols import Policy
-from jaxrl.envs.playing import has_time_limit
+from jaxrl.envs.evaluation_checks import has_time_limit
 from jaxrl.envs.registry import Env
-from jaxrl.training.evaluation import Evaluation, watched_evaluation
 
 _SECONDS_BETWEEN_REPORTS = 5.0
 _SECONDS_WITHOUT_A_LIMIT = 30.0

@@ -9,7 +9,8 @@ from typing import Any
 import jax
 
 from jaxrl import presets
-from jaxrl.agents import AGENTS, notation
+from jaxrl.agents import AGENTS
+from jaxrl.agents.common import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, settings_of
 
@@ -66,9 +67,9 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
 
     group = parser.add_argument_group("settings, with their defaults where there is no preset")
     for name, setting in known.items():
-        if name in notation.PYTHON_ONLY or (name in SCALE_SETTINGS and command != "train"):
+        if name in config_text.PYTHON_ONLY or (name in SCALE_SETTINGS and command != "train"):
             continue
-        flag, text = name.replace("_", "-"), f"{setting.help} [{notation.write(defaults[name])}]"
+        flag, text = name.replace("_", "-"), f"{setting.help} [{config_text.write(defaults[name])}]"
         if isinstance(defaults[name], bool):
             group.add_argument(f"--{flag}", action=argparse.BooleanOptionalAction, default=argparse.SUPPRESS, help=text)
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl import training
-from jaxrl.agents import notation
+from jaxrl.agents.common import config_text
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for, refuse_scale
 from jaxrl.core import checks, cpu
 
@@ -22,11 +22,11 @@ def main(arguments: Sequence[str]) -> int:
         name, has_values, text = entry.partition("=")
         if not has_values or (name := name.replace("-", "_")) in grid:
             parser.error(f"--grid takes each setting once, as NAME=VALUES, but got {entry!r}")
-        grid[name] = notation.read_list(name, text)
+        grid[name] = config_text.read_list(name, text)
     config = config_from(given, out)
     refuse_scale(parser, config.options)
     first = config.options.pop("seed")
-    seeds = range(first, first + checks.count("seeds", notation.read("seeds", seeds)))
+    seeds = range(first, first + checks.count("seeds", config_text.read("seeds", seeds)))
     result = training.sweep(
         config.agent, config.env, **config.options, seeds=seeds, grid=grid, out=out, progress=progress
     )

@@ -15,7 +15,7 @@ from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, overrides_in, parser_for
 from jaxrl.core.names import printable
 from jaxrl.presets.config import chosen_settings
-from jaxrl.training.saving.files import TENSORBOARD
+from jaxrl.storage.files import TENSORBOARD
 
 _DISTRIBUTED = "Be one process of several: auto on SLURM or a TPU pod, or else HOST:PORT,PROCESSES,INDEX."
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from jaxrl import data, training
-from jaxrl.agents import AGENTS, notation
+from jaxrl.agents import AGENTS
+from jaxrl.agents.common import config_text
 from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
@@ -39,7 +40,11 @@ def main(arguments: Sequence[str]) -> int:
     path, held_path = fixed_path(path), fixed_path(held)
     env = task and make_with(task, of_env.pop("task_settings") or {}, **of_env)
     limit = of_env["max_episode_steps"] or getattr(env, "max_episode_steps", None)
-    reading = {"max_episode_steps": limit, "policy_id": policy_id, "max_bytes": notation.read("max_bytes", max_bytes)}
+    reading = {
+        "max_episode_steps": limit,
+        "policy_id": policy_id,
+        "max_bytes": config_text.read("max_bytes", max_bytes),
+    }
     try:
         validation = None if held.lower() == "none" else float(held)
     except ValueError:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, flatdim, unflatten
 
-from jaxrl.core import spaces, tidying
+from jaxrl.core import host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
@@ -24,7 +24,7 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
         if is_flat and name != "actions" and flatdim(space) > 1:  # As RLlib stores them, with categories one-hot.
             value = jax.tree.map(lambda *each: np.stack(each), *(_plain(unflatten(space, row)) for row in value))
         for where, leaf, part in spaces.unpack(f"the data's {name}", space, value):
-            array = tidying.in_dtype(where, leaf, tidying.copied(where, part, (len(steps), *leaf.shape), leaf))
+            array = host_arrays.in_dtype(where, leaf, host_arrays.copied(where, part, (len(steps), *leaf.shape), leaf))
             if name == "actions" and isinstance(leaf, Box):
                 given, array = array, np.clip(array, leaf.low, leaf.high).astype(array.dtype)
                 if not np.allclose(given, array):
@@ -37,7 +37,7 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
         spaces.unpack("obs", spec.observation_space, obs), jax.tree.leaves(next_obs), strict=True
     ):
         if (axis := spaces.stack_axis(space)) is not None:
-            tidying.check_slides(name, axis, now, after, np.ones(len(steps), bool))
+            host_arrays.check_slides(name, axis, now, after, np.ones(len(steps), bool))
     return steps.replace(obs=obs, next_obs=next_obs, actions=fitted("actions", spec.action_space, steps.actions))
 
 

@@ -11,7 +11,7 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import as_dataset
-from jaxrl.envs.playing import key_from
+from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.replay import Buffer, ReservoirBuffer
 from jaxrl.replay.base import BufferState
 from jaxrl.replay.steps import StepBuffer

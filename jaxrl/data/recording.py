@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, modes, soundness, spaces, tidying
+from jaxrl.core import checks, host_arrays, modes, spaces, value_checks
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
-from jaxrl.envs import playing, registry
+from jaxrl.envs import evaluation_checks, registry
 from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.pool import Outcome
@@ -38,10 +38,10 @@ def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: in
     registry.check(env)
     policy = RandomPolicy(spec=env.spec) if policy is None else policy
     if hasattr(policy, "act") or not callable(policy):
-        playing.check_policy(policy, env)
-    count, cap = checks.size("episodes", episodes), playing.step_cap(env, max_steps)
-    seeds_key, key = jax.random.split(playing.key_from(seed))
-    seeds = seeds_from(seeds_key, count + max(env.num_envs, playing.MOST_AT_ONCE))
+        evaluation_checks.check_policy(policy, env)
+    count, cap = checks.size("episodes", episodes), evaluation_checks.step_cap(env, max_steps)
+    seeds_key, key = jax.random.split(evaluation_checks.key_from(seed))
+    seeds = seeds_from(seeds_key, count + max(env.num_envs, evaluation_checks.MOST_AT_ONCE))
     found: list[Episode] = []
     capped = 0
     with _opened(env, count, seeds[0]) as now:
@@ -87,7 +87,8 @@ def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
     def chosen(obs: PyTree) -> list[np.ndarray]:
         parts = spaces.unpack("action", space, policy(obs))
         return [
-            tidying.in_dtype(name, leaf, tidying.copied(name, part, leaf.shape, leaf)) for name, leaf, part in parts
+            host_arrays.in_dtype(name, leaf, host_arrays.copied(name, part, leaf.shape, leaf))
+            for name, leaf, part in parts
         ]
 
     def act(running: np.ndarray) -> PyTree:
@@ -105,7 +106,7 @@ def _opened(env: Env, episodes: int, seed: int) -> Iterator[Any]:
         with opened(env, size=min(episodes, env.num_envs), seed=seed) as now:
             yield now
     else:
-        yield _JaxEpisodes(env.resized(min(episodes, playing.MOST_AT_ONCE)))
+        yield _JaxEpisodes(env.resized(min(episodes, evaluation_checks.MOST_AT_ONCE)))
 
 
 class _JaxEpisodes:
@@ -125,7 +126,7 @@ class _JaxEpisodes:
         step = jax.device_get(step.replace(reward=self._episodes.last_reward))
         for name, bad in (step._bad_flags or {}).items():
             if (bad & ~self._ended).any():
-                raise soundness.Unsound(name)
+                raise value_checks.InvalidValueError(name)
         self._ended = self._ended | step.terminated | step.truncated
         self.obs, self.info, self.first, self.last_rewards = step.obs, step.info, ~self.is_live, step.reward
         leaves, flags = jax.tree.leaves(step.obs), {"terminated": step.terminated, "truncated": step.truncated}

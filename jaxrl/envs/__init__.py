@@ -3,23 +3,23 @@
 from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.spaces import StackedBox
 from jaxrl.envs import wrappers
-from jaxrl.envs.acrobot import Acrobot
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.adapters.gymnax import from_gymnax
 from jaxrl.envs.adapters.pettingzoo import from_pettingzoo
-from jaxrl.envs.cartpole import CartPole, CartPoleNoVel
-from jaxrl.envs.chain import Chain
-from jaxrl.envs.gridworld import GridWorld
-from jaxrl.envs.high_low import HighLow
+from jaxrl.envs.builtin.acrobot import Acrobot
+from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
+from jaxrl.envs.builtin.chain import Chain
+from jaxrl.envs.builtin.gridworld import GridWorld
+from jaxrl.envs.builtin.high_low import HighLow
+from jaxrl.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
+from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
+from jaxrl.envs.builtin.point_goal import PointGoal
+from jaxrl.envs.builtin.point_mass import PointMass
+from jaxrl.envs.builtin.spread import Spread
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.masking import ObserveActionMask
-from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
-from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
-from jaxrl.envs.point_goal import PointGoal
-from jaxrl.envs.point_mass import PointMass
 from jaxrl.envs.registry import make, tasks
-from jaxrl.envs.spread import Spread
 from jaxrl.envs.vector import EpisodeState, JaxEnv, from_jax
 
 __all__ = [

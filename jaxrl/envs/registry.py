@@ -7,19 +7,19 @@ from typing import Any, TypeAlias
 from gymnasium import registry
 
 from jaxrl.core import checks, names
-from jaxrl.envs.acrobot import Acrobot
 from jaxrl.envs.adapters import brax, envpool, gymnasium, gymnax, pettingzoo, playground
-from jaxrl.envs.cartpole import CartPole, CartPoleNoVel
-from jaxrl.envs.chain import Chain
-from jaxrl.envs.gridworld import GridWorld
-from jaxrl.envs.high_low import HighLow
+from jaxrl.envs.builtin.acrobot import Acrobot
+from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
+from jaxrl.envs.builtin.chain import Chain
+from jaxrl.envs.builtin.gridworld import GridWorld
+from jaxrl.envs.builtin.high_low import HighLow
+from jaxrl.envs.builtin.mountain_car import MountainCar, MountainCarContinuous
+from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
+from jaxrl.envs.builtin.point_goal import PointGoal
+from jaxrl.envs.builtin.point_mass import PointMass
+from jaxrl.envs.builtin.spread import Spread
 from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.mountain_car import MountainCar, MountainCarContinuous
 from jaxrl.envs.origin import Origin
-from jaxrl.envs.pendulum import Pendulum, PendulumNoVel
-from jaxrl.envs.point_goal import PointGoal
-from jaxrl.envs.point_mass import PointMass
-from jaxrl.envs.spread import Spread
 from jaxrl.envs.vector import JaxEnv, from_jax
 
 Env: TypeAlias = JaxEnv | PythonEnv

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, soundness, spaces, teams
+from jaxrl.core import checks, spaces, teams, value_checks
 from jaxrl.core.arrays import select, strongly_typed
 from jaxrl.core.protocols import Environment, Step
 from jaxrl.core.record import Record, static
@@ -170,7 +170,9 @@ def _reward(task: Environment, reward: Any) -> PyTree:
 def _bad_flags(step: Step) -> dict[str, Array] | None:
     """A NaN would pass for true. Flags that are not floats, as most are not, cost nothing."""
     flags = {"terminated": step.terminated, "truncated": step.truncated}
-    found = {name: bad for name, flag in flags.items() for _, bad in soundness.of_numbers(name, jnp.asarray(flag), 0)}
+    found = {
+        name: bad for name, flag in flags.items() for _, bad in value_checks.of_numbers(name, jnp.asarray(flag), 0)
+    }
     return (step._bad_flags or {}) | found or None
 
 

@@ -4,16 +4,15 @@
 advantages and old values get no gradient. `discounts` is gamma**steps, or 0 after termination.
 """
 
-from jaxrl.losses.asynchronous import appo_clip
+from jaxrl.losses.appo import appo_clip
 from jaxrl.losses.comparisons import preference
-from jaxrl.losses.deterministic import ddpg_actor, ddpg_critic
+from jaxrl.losses.ddpg import ddpg_actor, ddpg_critic
 from jaxrl.losses.imitation import marwil_policy, marwil_value
 from jaxrl.losses.likelihood import negative_log_likelihood
 from jaxrl.losses.memory_states import memory_bellman, memory_saved_gradient
-from jaxrl.losses.proximal import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
+from jaxrl.losses.ppo import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
 from jaxrl.losses.q_learning import double_dqn, dqn, dueling_q
-from jaxrl.losses.skills import skill_dynamics
-from jaxrl.losses.soft import (
+from jaxrl.losses.sac import (
     sac_actor,
     sac_alpha,
     sac_critic,
@@ -21,6 +20,7 @@ from jaxrl.losses.soft import (
     sac_discrete_alpha,
     sac_discrete_critic,
 )
+from jaxrl.losses.skills import skill_dynamics
 from jaxrl.losses.temporal_difference import TDLoss
 
 __all__ = [

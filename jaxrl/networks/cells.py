@@ -24,11 +24,11 @@ class GRU(nn.Module):
 
     @nn.compact
     def __call__(self, state: Array, projected: Array) -> tuple[Array, Array]:
-        reset_in, keep_in, new_in = jnp.split(projected, 3, axis=-1)
-        reset, keep, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
+        reset_in, update_in, new_in = jnp.split(projected, 3, axis=-1)
+        reset, update, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
         candidate = jnp.tanh(new_in + nn.sigmoid(reset_in + reset) * new)
-        keep_bias = jnp.broadcast_to(jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32), keep.shape)
-        state = candidate + nn.sigmoid(keep_in + keep + keep_bias) * (state - candidate)
+        update_bias = jnp.broadcast_to(jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32), update.shape)
+        state = candidate + nn.sigmoid(update_in + update + update_bias) * (state - candidate)
         return state, state
 
     @nn.nowrap
@@ -44,9 +44,10 @@ class LSTM(nn.Module):
 
     @nn.compact
     def __call__(self, state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
-        admit, keep, new, show = jnp.split(projected + dense(4 * self.size, gain=1.0)(state[1]), 4, axis=-1)
-        cell = nn.sigmoid(keep + 1.0) * state[0] + nn.sigmoid(admit) * jnp.tanh(new)
-        output = nn.sigmoid(show) * jnp.tanh(cell)
+        gates = projected + dense(4 * self.size, gain=1.0)(state[1])
+        input_gate, forget_gate, cell_gate, output_gate = jnp.split(gates, 4, axis=-1)
+        cell = nn.sigmoid(forget_gate + 1.0) * state[0] + nn.sigmoid(input_gate) * jnp.tanh(cell_gate)
+        output = nn.sigmoid(output_gate) * jnp.tanh(cell)
         return (cell, output), output
 
     @nn.nowrap

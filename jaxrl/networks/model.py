@@ -30,9 +30,9 @@ class Model(nn.Module):
 
     @nn.compact
     def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
-        return self.conclude(self._features(obs), actions)
+        return self.apply_head(self._features(obs), actions)
 
-    def conclude(self, x: Array, actions: Array | None = None) -> PyTree:
+    def apply_head(self, x: Array, actions: Array | None = None) -> PyTree:
         if actions is not None:
             x = jnp.concatenate([x, actions], axis=-1)
         features = deferred(self.mlp, x) if actions is not None or self.network is None else x

@@ -46,8 +46,8 @@ class RecurrentModel(Model):
 
     def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
         features, inputs = self.embed(obs, jnp.zeros((len(jax.tree.leaves(obs)[0]), self.previous_size)))
-        _, outputs = self.remember(self._blank(inputs.shape), inputs)
-        return self.conclude(jnp.concatenate([outputs, features], axis=-1), actions)
+        _, outputs = self.cell_step(self._blank(inputs.shape), inputs)
+        return self.apply_head(jnp.concatenate([outputs, features], axis=-1), actions)
 
     @nn.compact
     def embed(self, obs: PyTree, previous: Array) -> tuple[Array, Array]:
@@ -57,7 +57,7 @@ class RecurrentModel(Model):
             inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection")(inputs)
         return features, inputs
 
-    def remember(self, state: PyTree, inputs: Array) -> tuple[PyTree, Array]:
+    def cell_step(self, state: PyTree, inputs: Array) -> tuple[PyTree, Array]:
         after, outputs = self.cell(state, inputs)
         if jnp.ndim(outputs) != 2:
             raise ValueError(f"memory must map [B, D] inputs to [B, H] outputs, but gave shape {jnp.shape(outputs)}.")
@@ -71,31 +71,31 @@ class RecurrentModel(Model):
         return self._blank((batch_size, inputs.shape[-1]))
 
     @nn.nowrap
-    def recall(self, params: PyTree, history: History, member: int = 0) -> tuple[Array, PyTree]:
+    def unroll(self, params: PyTree, history: History, member: int = 0) -> tuple[Array, PyTree]:
         """For each step after the burn-in, what the head is given and the state that the step leaves."""
         state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
         if history.burn_in:
             early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))
             fixed, state, early = jax.lax.stop_gradient((params, state, early))
-            _, states = self._unroll(fixed, state, early, history.skipped)
+            _, states = self._scan(fixed, state, early, history.skipped)
             state = jax.tree.map(lambda x: x[-1], states)
-        return self._unroll(params, state, steps, None)
+        return self._scan(params, state, steps, None)
 
     @nn.nowrap
-    def finish(self, params: PyTree, recalled: Array, actions: Array | None = None) -> PyTree:
-        """The head's outputs on what `recall` gave."""
+    def head_over_time(self, params: PyTree, unrolled: Array, actions: Array | None = None) -> PyTree:
+        """The head's outputs on what `unroll` gave."""
 
-        def conclude(*inputs: Array) -> PyTree:
-            return self.apply({"params": params}, *inputs, method="conclude")
+        def apply_head(*inputs: Array) -> PyTree:
+            return self.apply({"params": params}, *inputs, method="apply_head")
 
-        return over_one_batch_axis(conclude, recalled.shape[:-1], recalled, actions)
+        return over_one_batch_axis(apply_head, unrolled.shape[:-1], unrolled, actions)
 
     @nn.nowrap
     def run(self, params: PyTree, inputs: History, actions: Array | None = None, *, member: int = 0) -> PyTree:
-        recalled, _ = self.recall(params, inputs, member)
+        unrolled, _ = self.unroll(params, inputs, member)
         if inputs.at is not None:
-            recalled = jnp.take_along_axis(recalled, inputs.at[..., None], axis=0)
-        return self.finish(params, recalled, actions)
+            unrolled = jnp.take_along_axis(unrolled, inputs.at[..., None], axis=0)
+        return self.head_over_time(params, unrolled, actions)
 
     @nn.nowrap
     def _blank(self, input_shape: tuple[int, ...]) -> PyTree:
@@ -104,7 +104,7 @@ class RecurrentModel(Model):
         return jax.tree.map(lambda x: jnp.repeat(x, input_shape[0], axis=0), state)
 
     @nn.nowrap
-    def _unroll(self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None) -> tuple[Array, PyTree]:
+    def _scan(self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None) -> tuple[Array, PyTree]:
         obs, previous, first = steps
 
         def call(method: str) -> Any:
@@ -112,7 +112,7 @@ class RecurrentModel(Model):
 
         def step(state: PyTree, given: PyTree) -> tuple[PyTree, PyTree]:
             inputs, is_first, is_skipped = given
-            after, outputs = call("remember")(select(is_first, self._blank(inputs.shape), state), inputs)
+            after, outputs = call("cell_step")(select(is_first, self._blank(inputs.shape), state), inputs)
             after = after if is_skipped is None else select(is_skipped, state, after)
             return after, (outputs, after)
 

@@ -10,8 +10,9 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
-from jaxrl.agents import AGENTS, ALGORITHMS, notation, settings, support
-from jaxrl.agents.settings import Setting, optional
+from jaxrl.agents import AGENTS, ALGORITHMS, support
+from jaxrl.agents.common import config_text, hyperparameters
+from jaxrl.agents.common.hyperparameters import Setting, optional
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
 from jaxrl.envs.registry import BACKENDS, Env, make_with
@@ -28,7 +29,7 @@ ENV_SETTINGS = {
     "backend": Setting(check=optional(_backend), help=f"One of {', '.join(BACKENDS)}; none tries the first two."),
     "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
     "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
-    "task_settings": Setting(check=notation.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
+    "task_settings": Setting(check=config_text.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
 }
 RUN_SETTINGS = ENV_SETTINGS | {
     "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
@@ -124,11 +125,13 @@ def available() -> dict[str, list[str]]:
 def settings_of(algorithm: str) -> dict[str, Setting]:
     """All that can be set for a run of this algorithm."""
     fields = dataclasses.fields(look_up("algorithm", algorithm, AGENTS))
-    return RUN_SETTINGS | {field.name: settings.SETTINGS[field.name] for field in fields}
+    return RUN_SETTINGS | {field.name: hyperparameters.SETTINGS[field.name] for field in fields}
 
 
 def _converted(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: look_up("setting", key, known).check(key, notation.read(key, value)) for key, value in table.items()}
+    return {
+        key: look_up("setting", key, known).check(key, config_text.read(key, value)) for key, value in table.items()
+    }
 
 
 def _presets(algorithm: str) -> dict[str, dict[str, Any]]:

@@ -12,14 +12,14 @@ import optax
 from gymnasium.spaces import Box, Dict
 
 from jaxrl import losses, normalize
-from jaxrl.agents.settings import SETTINGS
+from jaxrl.agents.common.hyperparameters import SETTINGS
 from jaxrl.core import checks, modes, names, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec, check_spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.data.conforming import conformed
-from jaxrl.envs.playing import key_from
+from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import MLP, Activation, Module

@@ -12,7 +12,7 @@ from jax.extend.core import jaxprs_in_params
 
 from jaxrl.core import checks, modes
 from jaxrl.core.arrays import merge_axes
-from jaxrl.core.footprint import size_of
+from jaxrl.core.memory_limits import size_of
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.core.types import Array, PyTree
 from jaxrl.data.episodes import rows as rows_of

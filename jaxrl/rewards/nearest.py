@@ -15,7 +15,7 @@ from jaxrl.core import checks, modes
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
-from jaxrl.envs.playing import key_from
+from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import MLP

@@ -5,14 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents import notation
+from jaxrl.agents.common import config_text
 from jaxrl.core import modes
 from jaxrl.envs.registry import Env
-from jaxrl.training import forms, sharding
-from jaxrl.training.faults import TrainingError
+from jaxrl.loop import data_parallel, state_shapes
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.storage import run_config, sweep_folder
+from jaxrl.storage.run_folder import SETTINGS, RunFolder, SavedPolicy
 from jaxrl.training.results import Result
-from jaxrl.training.saving import settings, sweep_folder
-from jaxrl.training.saving.folder import SETTINGS, RunFolder, SavedPolicy
 from jaxrl.training.sweep_results import SweepResult
 
 
@@ -32,9 +32,9 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
     if (run.path / sweep_folder.SWEEP).exists():
         return _load_sweep(run.as_given(), agent, env, custom)
     saved = run.settings()
-    agent = settings.agent_from(saved, run.path, agent, custom)
-    if "offline" not in saved["record"] or env is not None or settings.can_make(saved):
-        env = settings.env_from(saved, run.path, env)
+    agent = run_config.agent_from(saved, run.path, agent, custom)
+    if "offline" not in saved["record"] or env is not None or run_config.can_make(saved):
+        env = run_config.env_from(saved, run.path, env)
     result = _result(run, saved, agent, env, with_state=True)
     if result.policy is None:
         raise ValueError(f"{run.path} has no checkpoint yet.")
@@ -46,8 +46,8 @@ def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: An
     """A run's latest greedy policy, or the `best` by evaluation. It needs no environment, and reads no checkpoint."""
     run = RunFolder(folder)
     saved = run.settings()
-    agent = settings.agent_from(saved, run.path, agent, custom, to_act=True)
-    if stored := run.policy("best" if best else "policy", forms.policy(agent, settings.spec_from(saved))):
+    agent = run_config.agent_from(saved, run.path, agent, custom, to_act=True)
+    if stored := run.policy("best" if best else "policy", state_shapes.policy(agent, run_config.spec_from(saved))):
         return stored.policy
     raise ValueError(
         f"{run.path} has no best policy; train with eval_every." if best else f"{run.path} has no policy yet."
@@ -56,8 +56,8 @@ def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: An
 
 def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with_state: bool) -> Result:
     is_offline = "offline" in saved["record"]
-    spec = settings.spec_from(saved) if is_offline else env.spec
-    form = forms.policy(agent, spec)
+    spec = run_config.spec_from(saved) if is_offline else env.spec
+    shapes = state_shapes.policy(agent, spec)
     if checkpoint := run.latest(_form(saved, agent, spec if is_offline else env)) if with_state else None:
         state = checkpoint.state
         latest, history = (
@@ -65,8 +65,8 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
             checkpoint.history,
         )
     else:
-        latest, history = run.policy("policy", form) or SavedPolicy(policy=None, step=0), run.history()
-    best = run.policy_or_warning("best", form)
+        latest, history = run.policy("policy", shapes) or SavedPolicy(policy=None, step=0), run.history()
+    best = run.policy_or_warning("best", shapes)
     return Result(
         agent=agent,
         env=env,
@@ -81,22 +81,24 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
 
 
 def _form(saved: dict[str, Any], agent: Any, env: Any) -> Any:
-    return sharding.form(agent, env, saved["devices"]) if "devices" in saved else forms.state(agent, env)
+    return data_parallel.shapes(agent, env, saved["devices"]) if "devices" in saved else state_shapes.state(agent, env)
 
 
 def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:
     stored = sweep_folder.read_axes(folder)
     if any(isinstance(value, dict) for axis in stored.values() for value in axis):
         raise ValueError(f"the grid of {folder} has code of your own; call sweep again with it, or load one member.")
-    axes = {name: tuple(notation.read(name, value) for value in axis) for name, axis in stored.items()}
+    axes = {name: tuple(config_text.read(name, value) for value in axis) for name, axis in stored.items()}
     members, errors = [], []
     runs = [RunFolder(path) for path in sweep_folder.members(folder, stored)]
     for run, (*point, _) in zip(runs, itertools.product(*axes.values()), strict=True):
         if not ((path := run.path) / SETTINGS).exists():
             raise ValueError(f"the sweep has not begun {path}; resume it, or load one member.")
         saved = run.settings()
-        env = settings.env_from(saved, path, env)
-        own = settings.agent_from(saved, path, agent and agent.replace(**dict(zip(axes, point, strict=False))), custom)
+        env = run_config.env_from(saved, path, env)
+        own = run_config.agent_from(
+            saved, path, agent and agent.replace(**dict(zip(axes, point, strict=False))), custom
+        )
         members.append(_result(run, saved, own, env, with_state=False))
         errors.append(TrainingError(*diverged) if (diverged := saved["record"].get("diverged")) else None)
     return SweepResult(axes=axes, _members=members, _errors=errors)

@@ -15,19 +15,19 @@ from jaxrl.core.steps import Steps
 from jaxrl.data.conforming import conformed, fingerprint, spec_of
 from jaxrl.data.episodes import Dataset, as_dataset
 from jaxrl.envs import registry
-from jaxrl.envs.playing import key_from
+from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
-from jaxrl.training import forms, rehearsing
-from jaxrl.training.compiling import donating
+from jaxrl.loop import offline, state_shapes
+from jaxrl.loop.state import RunState
+from jaxrl.storage import run_config
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
-from jaxrl.training.experiment import finish
+from jaxrl.training.drivers.jit_options import jit_donated
 from jaxrl.training.loggers import Logger
-from jaxrl.training.plan import Plan
+from jaxrl.training.online import finish
+from jaxrl.training.options import Plan
 from jaxrl.training.results import Report, Result
-from jaxrl.training.runs import Run
-from jaxrl.training.saving import settings
-from jaxrl.training.state import RunState
+from jaxrl.training.session import Run
 
 
 @modes.on_host()
@@ -60,19 +60,19 @@ def train_offline(
     """
     if (
         isinstance(agent, type)
-        or not (rehearsing.has_replay(agent) or hasattr(agent, "make_batch"))
+        or not (offline.has_replay(agent) or hasattr(agent, "make_batch"))
         or isinstance(agent, PPO)
     ):
         raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
     data, held = _split(as_dataset("data", data), validation, checks.seed("seed", seed))
-    if rehearsing.has_replay(agent) and not all(part.has_rewards for part in (data, held) if part):
+    if offline.has_replay(agent) and not all(part.has_rewards for part in (data, held) if part):
         raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
     if env is not None:
         registry.check(env)
     elif eval_every is not None:
         raise ValueError("eval_every needs env, an environment to evaluate in.")
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
-    agent = rehearsing.sized(agent, data, spec)
+    agent = offline.sized(agent, data, spec)
     plan = OfflinePlan(
         env=env,
         eval_env=env,
@@ -87,7 +87,7 @@ def train_offline(
         agent=agent,
         has_folder=out is not None,
     )
-    return finish(Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers), _driving, progress)
+    return finish(Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers), _open_driver, progress)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,21 +99,21 @@ class OfflinePlan(Plan):
     measures_rows = True
 
     def stride(self, agent: Any) -> int:
-        return rehearsing.stride(agent)
+        return offline.stride(agent)
 
-    def form(self, agent: Any) -> RunState:
-        return forms.state(agent, self.spec)
+    def shapes(self, agent: Any) -> RunState:
+        return state_shapes.state(agent, self.spec)
 
     def table(self, agent: Any, seed: int) -> dict[str, Any]:
-        table = settings.table(agent, self.env or self.spec, seed=seed, **self.options())
+        table = run_config.table(agent, self.env or self.spec, seed=seed, **self.options())
         table["record"] |= {"offline": fingerprint(self.data)}
         return table
 
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         if self.held is None:
             return super().measurer(agent)
-        agent, source = rehearsing.held_out(agent, self.spec, self.held, self.conformed(self.held))
-        validate = functools.partial(rehearsing.validate, strongly_typed(agent), source=source)
+        agent, source = offline.held_out(agent, self.spec, self.held, self.conformed(self.held))
+        validate = functools.partial(offline.validate, strongly_typed(agent), source=source)
         return lambda learner, progress: {k: float(v) for k, v in validate(learner(), progress=progress).items()}
 
     def conformed(self, data: Dataset) -> Steps:
@@ -121,17 +121,17 @@ class OfflinePlan(Plan):
 
 
 @contextlib.contextmanager
-def _driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan: Any = run.plan
     agent, steps = strongly_typed(run.agent), plan.conformed(plan.data)
-    table = rehearsing.table(agent, steps)
+    table = offline.table(agent, steps)
     state, run.state = (
-        run.state or rehearsing.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps)),
+        run.state or offline.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps)),
         None,
     )
     del steps
-    yield Compiled(state, functools.partial(donating(rehearsing.advance, "rows"), agent, table))
+    yield Compiled(state, functools.partial(jit_donated(offline.advance, "rows"), agent, table))
 
 
 def _split(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset | None]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jaxrl.analysis import curves
 from jaxrl.core.files import absolute
-from jaxrl.training import plots
+from jaxrl.storage.run_folder import SETTINGS, RunFolder
 from jaxrl.training.results import Result
-from jaxrl.training.saving.folder import SETTINGS, RunFolder
 from jaxrl.training.sweep_results import SweepResult
 
 
@@ -22,21 +22,21 @@ def plot(*sources: Result | SweepResult | str | os.PathLike[str], metric: str | 
         sources: Results, or folders. A folder stands for every run within it.
         metric: A column of the history; by default the training return, or for an offline run its first loss.
     """
-    curves: list[plots.Curve] = []
+    runs: list[curves.Curve] = []
     folders: dict[Path, RunFolder] = {}
     for source in sources:
         if isinstance(source, SweepResult):
-            curves += source._curves()
+            runs += source._curves()
         elif isinstance(source, Result):
-            curves.append(plots.Curve(settings=source.settings, history=source.history))
+            runs.append(curves.Curve(settings=source.settings, history=source.history))
         elif not (found := list(_runs_in(absolute(source)))):
             raise ValueError(f"{source} holds no run.")
         else:
             folders |= {path.resolve(): RunFolder(path) for path in found}
-    curves += [plots.Curve(settings=run.settings(), history=run.history().columns()) for run in folders.values()]
-    if not any(curve.history for curve in curves):
+    runs += [curves.Curve(settings=run.settings(), history=run.history().columns()) for run in folders.values()]
+    if not any(curve.history for curve in runs):
         raise ValueError("there are no metrics to plot yet.")
-    return plots.draw(curves, metric, ax)
+    return curves.draw(runs, metric, ax)
 
 
 def _runs_in(folder: Path) -> Iterable[Path]:

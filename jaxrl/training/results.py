@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.analysis import curves
 from jaxrl.core import names
-from jaxrl.training import plots
 
 
 class StopTraining(Exception):
@@ -62,7 +62,7 @@ class Result:
 
     def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
         """Draw a column of the history against the steps, and return Matplotlib's axes."""
-        return plots.draw([plots.Curve(settings=self.settings, history=self.history)], metric, ax)
+        return curves.draw([curves.Curve(settings=self.settings, history=self.history)], metric, ax)
 
     def __repr__(self) -> str:
         return f"Result({'; '.join(f'{name} {names.printable(value)}' for name, value in self._summary())})"

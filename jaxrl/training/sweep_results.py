@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.analysis import curves, stats
 from jaxrl.core import names
-from jaxrl.training import plots, statistics
-from jaxrl.training.faults import TrainingError
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.storage.run_config import written
 from jaxrl.training.results import Result, html_table
-from jaxrl.training.saving.settings import written
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -39,12 +39,12 @@ class SweepResult:
     @property
     def iqm(self) -> np.ndarray:
         """The interquartile mean of `returns` over the seeds. A NaN ranks lowest, so up to a quarter may be."""
-        return statistics.interquartile_mean(self.returns)
+        return stats.interquartile_mean(self.returns)
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
         """The low and high ends of the 95% bootstrap interval of `iqm`."""
-        return statistics.interval(self.returns)
+        return stats.interval(self.returns)
 
     @property
     def history(self) -> dict[str, np.ndarray]:
@@ -80,7 +80,7 @@ class SweepResult:
 
     def plot(self, metric: str = "episode_return", *, ax: Any = None) -> Any:
         """Draw each setting's `iqm` of a column against the steps, in its interval, and return Matplotlib's axes."""
-        return plots.draw(self._curves(), metric, ax)
+        return curves.draw(self._curves(), metric, ax)
 
     def __repr__(self) -> str:
         lines = self._table()
@@ -91,8 +91,8 @@ class SweepResult:
         header, *rows = self._table()
         return html_table(rows, header)
 
-    def _curves(self) -> list[plots.Curve]:
-        return [plots.Curve(settings=member.settings, history=member.history) for member in self._members]
+    def _curves(self) -> list[curves.Curve]:
+        return [curves.Curve(settings=member.settings, history=member.history) for member in self._members]
 
     def _table(self) -> list[list[str]]:
         *grid, _ = self.axes

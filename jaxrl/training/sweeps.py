@@ -19,14 +19,15 @@ from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import Agent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.training import forms, interruption, loop, signals
-from jaxrl.training.conducting import conduct
+from jaxrl.loop import online, state_shapes
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.storage import sweep_folder
+from jaxrl.training import interruption, signals
 from jaxrl.training.drivers import batched, host
-from jaxrl.training.faults import TrainingError
-from jaxrl.training.plan import Plan
+from jaxrl.training.options import Plan
 from jaxrl.training.progress import progress_bar
-from jaxrl.training.runs import Run
-from jaxrl.training.saving import sweep_folder
+from jaxrl.training.runner import run_to_end
+from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
 from jaxrl.training.sweep_results import SweepResult
 
@@ -60,7 +61,7 @@ def sweep(
         out: A folder that gets a run's folder for each member. If it holds this sweep already, that resumes. The
             other arguments are those of `train`.
     """
-    steps = loop.checked_steps(agent, env, steps)
+    steps = online.checked_steps(agent, env, steps)
     plan = Plan(
         env=env,
         eval_env=eval_env,
@@ -83,7 +84,7 @@ def sweep(
     for run in runs:
         groups[_program(run.agent)].append(run)
     for group in groups.values():
-        forms.state(group[0].agent, env)  # Settings that cannot work should not be found hours in.
+        state_shapes.state(group[0].agent, env)  # Settings that cannot work should not be found hours in.
 
     def report() -> None:
         returns = [score for run in runs if not run.error and not math.isnan(score := run.history.recent_return())]
@@ -116,7 +117,7 @@ def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
             if is_batched:
                 run.state = None  # All of them might not fit on one device. The driver reads each onto its own.
         try:
-            conduct(group, batched.driving if is_batched else host.driving, held, show)
+            run_to_end(group, batched.open_driver if is_batched else host.open_driver, held, show)
         except TrainingError as error:
             group[0].fail(error)
     for run in group:

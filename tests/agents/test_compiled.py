@@ -76,7 +76,7 @@ def test_a_run_compiles_its_start_and_its_loop_once_whatever_its_length():
     agent, env = jaxrl.DQN(hidden=(3,), warmup_steps=8, batch_size=2), jaxrl.make("CartPole-v1", num_envs=2)
     with compilations() as compiled:
         jaxrl.train(agent, env, steps=3000, log_every=7, progress=False)
-    assert (compiled.count("jit(begun)"), compiled.count("jit(advance)")) == (1, 1)
+    assert (compiled.count("jit(init_run)"), compiled.count("jit(advance)")) == (1, 1)
     with compilations() as compiled:
         jaxrl.train(agent, env, steps=50, seed=1, progress=False)
     assert compiled == []

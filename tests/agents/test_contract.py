@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict
 
 import jaxrl
 from jaxrl.agents import AGENTS
-from jaxrl.training.saving import naming
+from jaxrl.storage import array_names
 from tests.agents.abilities import ABILITIES, ACTIONS, AXES
 from tests.helpers import KEY, differ
 from tests.saving.test_formats import FORMATS
@@ -108,7 +108,7 @@ def test_it_trains_and_then_acts_within_the_space(name, choice):
     memory = jax.eval_shape(lambda: result.policy.init_memory(KEY, 1))
     vectors = {None: int(name in ("MemoryDDPG", "DADS")), "GRU": 1, "LSTM": 2}[choice["memory"]]
     assert sum(leaf.size > 0 for leaf in jax.tree.leaves(memory)) == vectors
-    priorities = naming.flatten(result.state).get("replay/sampler/masses")
+    priorities = array_names.flatten(result.state).get("replay/sampler/masses")
     assert (priorities is not None) == (choice["sampler"] == "prioritised")
     if choice["source"] != "recorded data":  # Programs read these by name.
         released = (FORMATS[-1] / name.lower() / "metrics.csv").read_text().splitlines()[0].split(",")

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents import batches, off_policy
+from jaxrl.agents.common import batches, off_policy
 from jaxrl.core import actions
 from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect

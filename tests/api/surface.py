@@ -18,8 +18,9 @@ import jax
 
 import jaxrl
 from jaxrl import cli
-from jaxrl.agents import AGENTS, notation
-from jaxrl.agents.settings import SETTINGS
+from jaxrl.agents import AGENTS
+from jaxrl.agents.common import config_text
+from jaxrl.agents.common.hyperparameters import SETTINGS
 from jaxrl.cli.parsing import Parser
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.torsos import ACTIVATIONS
@@ -80,7 +81,7 @@ def facts():
         env = jaxrl.make(task)
         found[f"task {task}"] = [*_shown("task", env.task), f"max_episode_steps={env.max_episode_steps}"]
     found["backends"] = list(jaxrl.envs.registry.BACKENDS)
-    found["words"] = [*notation._RECORDS, *notation._OPTIMIZERS, *notation._WORDS, *ACTIVATIONS, *CELLS]
+    found["words"] = [*config_text._RECORDS, *config_text._OPTIMIZERS, *config_text._WORDS, *ACTIVATIONS, *CELLS]
     project = tomllib.loads((SNAPSHOT.parents[2] / "pyproject.toml").read_text())["project"]
     found["extras"] = [name for name in project["optional-dependencies"] if name not in ("docs", "lint", "test")]
     return found | dict(_of_commands())

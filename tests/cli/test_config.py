@@ -5,7 +5,8 @@ import pytest
 
 import jaxrl
 from jaxrl import presets, replay, schedules
-from jaxrl.agents import ALGORITHMS, notation
+from jaxrl.agents import ALGORITHMS
+from jaxrl.agents.common import config_text
 from jaxrl.presets import config
 from tests.host.python_envs import Counter
 
@@ -75,7 +76,7 @@ def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
     for task in presets.available()[algorithm]:
         chosen = config.chosen_settings(algorithm, task)
         agent = ALGORITHMS[algorithm](**{name: chosen[name] for name in chosen.keys() - config.RUN_SETTINGS})
-        written = {name: notation.write(value) for name, value in vars(agent).items()}
+        written = {name: config_text.write(value) for name, value in vars(agent).items()}
         built_in = {"dqn": "CartPole-v1", "maddpg": "Spread-v0"}.get(algorithm, "Pendulum-v1")
         assert presets.load(algorithm, built_in, overrides=written).agent == agent
 

@@ -67,7 +67,7 @@ ATARI = jaxrl.Spec(
 
 
 def test_a_million_atari_steps_take_less_than_seven_and_a_half_gigabytes(monkeypatch):
-    monkeypatch.setattr("jaxrl.core.footprint.capacity", lambda: np.inf)
+    monkeypatch.setattr("jaxrl.core.memory_limits.capacity", lambda: np.inf)
     # With 4 more rows for each episode, this holds a million steps if episodes last 80 or more.
     agent = jaxrl.DQN(buffer_size=1_050_000, hidden=(), sampler=replay.Prioritized())
     state = jax.eval_shape(lambda: agent.init(KEY, ATARI))

@@ -12,7 +12,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from jaxrl.envs import from_gymnasium, wrappers
-from jaxrl.training.saving import settings
+from jaxrl.storage import run_config
 from tests.host.python_envs import Counter
 from tests.saving.small_run import AGENT, ENV
 
@@ -41,7 +41,7 @@ class Maker:
 
 def table(env, agent=AGENT):
     env = env if hasattr(env, "num_envs") else from_gymnasium(env)
-    return json.loads(json.dumps(settings.table(agent, env, seed=0, steps=1), allow_nan=False))
+    return json.loads(json.dumps(run_config.table(agent, env, seed=0, steps=1), allow_nan=False))
 
 
 def using(value):
@@ -82,9 +82,9 @@ FACTORIES = {
 @pytest.mark.parametrize("factory", FACTORIES.values(), ids=FACTORIES)
 def test_another_plain_argument_is_refused(factory):
     saved = table(factory("easy"))
-    settings.check_same(saved, table(factory("easy")), "run")
+    run_config.check_same(saved, table(factory("easy")), "run")
     with pytest.raises(ValueError, match=r"run holds a run with other settings: (factory|environment).* there, but"):
-        settings.check_same(saved, table(factory("hard")), "run")
+        run_config.check_same(saved, table(factory("hard")), "run")
 
 
 def test_the_argument_is_named_also_in_an_agents_code():
@@ -92,7 +92,7 @@ def test_the_argument_is_named_also_in_an_agents_code():
         return AGENT.replace(optimizer=lambda rate: getattr(optax, kind)(rate))
 
     with pytest.raises(ValueError, match=r"agent\.optimizer\.kind is 'adam' there, but 'sgd' here"):
-        settings.check_same(table(ENV, agent("adam")), table(ENV, agent("sgd")), "run")
+        run_config.check_same(table(ENV, agent("adam")), table(ENV, agent("sgd")), "run")
 
 
 def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
@@ -106,19 +106,19 @@ def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
             using([0] * (steps - 1)),
         ]
 
-    settings.check_same(table(factories(1)), table(factories(2)), "run")
+    run_config.check_same(table(factories(1)), table(factories(2)), "run")
 
 
 def test_a_secret_is_compared_but_not_stored():
     saved = table(partial(Level, api_key="hunter2"))
     assert "hunter2" not in json.dumps(saved)
     with pytest.raises(ValueError, match="api_key"):
-        settings.check_same(saved, table(partial(Level, api_key="hunter3")), "run")
+        run_config.check_same(saved, table(partial(Level, api_key="hunter3")), "run")
 
 
 def test_a_folder_from_before_arguments_were_recorded_or_from_another_python_resumes():
     saved, given = (table(lambda: Level("easy")) for _ in range(2))
     saved["record"]["arguments"] |= {"<python>": "3.0", "factory": {"<literals>": ["compiled otherwise"]}}
-    settings.check_same(saved, given, "run")
+    run_config.check_same(saved, given, "run")
     del saved["record"]["arguments"]
-    settings.check_same(saved, given, "run")
+    run_config.check_same(saved, given, "run")

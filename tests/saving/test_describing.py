@@ -13,8 +13,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 import jaxrl
 from jaxrl.envs import StackedBox
-from jaxrl.training.saving.describing import describe
-from jaxrl.training.saving.space_tables import read_space, write_space
+from jaxrl.storage.fingerprint import describe
+from jaxrl.storage.space_json import read_space, write_space
 
 Mode = enum.Enum("Mode", "EASY HARD")
 

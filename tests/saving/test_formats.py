@@ -11,8 +11,8 @@ import pytest
 import jaxrl
 from jaxrl.agents import ALGORITHMS
 from jaxrl.envs import wrappers
-from jaxrl.training.saving import archive, files, naming
-from jaxrl.training.saving.describing import describe
+from jaxrl.storage import archive, array_names, files
+from jaxrl.storage.fingerprint import describe
 from tests.helpers import assert_identical, close
 from tests.saving.write_format import OFFLINE, RUNS, behaviour
 
@@ -81,7 +81,7 @@ def test_a_run_loads_whether_x64_is_on_or_off(tmp_path):
         saved = jaxrl.load(FORMATS[0] / "ppo")
         for policy in (saved.policy, jaxrl.load_policy(FORMATS[0] / "ppo")):
             close(policy(obs), np.array(expected["actions"]), 1e-4)
-        arrays = naming.flatten(saved.state)
+        arrays = array_names.flatten(saved.state)
         assert any(array.dtype.itemsize == 8 for array in arrays.values())
         folder = shutil.copytree(FORMATS[0] / "ppo", tmp_path / "run")
         notes = archive.read(folder / "checkpoints/64")[1]

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import jaxrl
-from jaxrl.training.saving import metrics
+from jaxrl.storage import metrics_csv
 from tests.helpers import contents
 from tests.saving.small_run import RELEASED
 
@@ -37,11 +37,11 @@ def path(tmp_path):
 def test_a_resaved_file_keeps_its_rows_through_a_resume_and_a_new_row(path, text):
     for step, kept in ((60, ROWS), (50, ROWS[:2])):
         path.write_bytes(text.encode())
-        metrics.cut(path, step)
-        assert list(metrics.read(path)) == kept
+        metrics_csv.cut(path, step)
+        assert list(metrics_csv.read(path)) == kept
     path.write_bytes(text.encode())
-    metrics.append(path, row := {"step": 80, "episodes": 2, "loss": 7.5})
-    assert list(metrics.read(path)) == [*ROWS, row]
+    metrics_csv.append(path, row := {"step": 80, "episodes": 2, "loss": 7.5})
+    assert list(metrics_csv.read(path)) == [*ROWS, row]
     assert list(contents(path.parent)) == [path]
 
 
@@ -63,7 +63,7 @@ def test_a_resaved_file_keeps_its_rows_through_a_resume_and_a_new_row(path, text
 def test_a_damaged_file_is_named_and_kept(path, data, message):
     path.write_bytes(data)
     with pytest.raises(ValueError, match=rf"metrics\.csv.*{message}"):
-        metrics.cut(path, 60)
+        metrics_csv.cut(path, 60)
     assert contents(path.parent) == {path: data}
 
 
@@ -71,7 +71,7 @@ def test_what_cannot_be_read_after_the_checkpoint_is_kept_in_a_copy(path):
     for name in ("metrics.csv.damaged", "metrics.csv.damaged-2"):
         path.write_text(text := f"{CLEAN}mean of {name},1.3,-0.6")
         with pytest.warns(UserWarning, match=f"line 5.*kept as {name},"):
-            metrics.cut(path, 60)
+            metrics_csv.cut(path, 60)
         assert (path.read_text(), path.with_name(name).read_text()) == (CLEAN, text)
 
 
@@ -86,8 +86,8 @@ def test_names_stay_text(path):
     names = ["=1+1", "-log p", "@a", "'=b", "'c", "two\nlines", "a\rb", 'x,"y";step', "é"]
     rows = [{"step": step} | dict.fromkeys(names, -1.0) for step in (1, 2)]
     for row in rows:
-        metrics.append(path, row)
-    metrics.cut(path, 2)
-    assert list(metrics.read(path)) == rows
+        metrics_csv.append(path, row)
+    metrics_csv.cut(path, 2)
+    assert list(metrics_csv.read(path)) == rows
     with path.open(newline="", encoding="utf-8") as file:
         assert next(csv.reader(file)) == ["step", "'=1+1", "'-log p", "'@a", "''=b", *names[4:]]

@@ -12,7 +12,7 @@ import pytest
 
 import jaxrl
 from jaxrl.core import files
-from jaxrl.training.saving import archive, orbax_io
+from jaxrl.storage import archive, orbax_io
 from tests.helpers import assert_identical, contents, stop_at
 from tests.saving.small_run import ENV, RELEASED, shared, train
 

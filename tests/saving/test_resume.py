@@ -18,9 +18,9 @@ import pytest
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents import off_policy
+from jaxrl.agents.common import off_policy
 from jaxrl.envs import from_gymnasium
-from jaxrl.training.saving import archive, naming
+from jaxrl.storage import archive, array_names
 from tests import contract
 from tests.agents.cases import CASES, PRIORITIZED, over
 from tests.helpers import KEY, assert_identical, contents, differ, stop_at
@@ -310,7 +310,7 @@ def test_a_pickle_in_place_of_a_policy_is_not_read(tmp_path):
 def test_stored_names_do_not_depend_on_optaxs_nesting_or_on_the_sum_tree():
     def names(optimizer):
         agent = AGENT.replace(optimizer=optimizer, sampler=replay.Prioritized())
-        return jax.eval_shape(naming.flatten, jax.eval_shape(lambda: agent.init(KEY, ENV.spec)))
+        return jax.eval_shape(array_names.flatten, jax.eval_shape(lambda: agent.init(KEY, ENV.spec)))
 
     plain = names(optax.adam)
     assert plain == names(lambda rate: optax.chain(optax.identity(), optax.chain(optax.clip(1.0), optax.adam(rate))))

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxrl
 from jaxrl.core import spaces
-from jaxrl.training.saving import files
+from jaxrl.storage import files
 
 SMALL = {"hidden": (4,), "normalize_observations": True, "normalize_rewards": True}
 REPLAY = SMALL | {"warmup_steps": 8, "buffer_size": 24, "batch_size": 4, "n_step": 2}

@@ -13,15 +13,16 @@ from jax.sharding import PartitionSpec
 
 import jaxrl
 from jaxrl import data, presets, replay
-from jaxrl.agents import off_policy, update_normalizers
+from jaxrl.agents import update_normalizers
+from jaxrl.agents.common import off_policy
 from jaxrl.core import shards
 from jaxrl.envs import Step, from_gymnasium, from_jax
-from jaxrl.training import sharding
+from jaxrl.loop import data_parallel
 from tests.agents.test_memory import drift, played, ready
 from tests.helpers import KEY, Count, assert_identical, close, differ, large_copies, stop_at
 from tests.host.python_envs import Counter
 
-MESH, SPLIT, WHOLE = sharding.mesh_of(2), PartitionSpec(shards.AXIS), PartitionSpec()
+MESH, SPLIT, WHOLE = data_parallel.mesh_of(2), PartitionSpec(shards.AXIS), PartitionSpec()
 SGD = {"hidden": (8,), "optimizer": optax.sgd, "learning_rate": 0.1, "max_grad_norm": 0.5}
 SGD |= {"normalize_observations": True, "normalize_rewards": True}
 REPLAY = SGD | {"batch_size": 32, "buffer_size": 1024, "warmup_steps": 32, "sampler": replay.Prioritized()}
@@ -124,8 +125,8 @@ def test_a_run_keeps_its_learners_equal_resumes_and_loads(agent, discrete, tmp_p
 def test_only_gradients_and_small_statistics_cross_devices(name):
     agent, env = AGENTS[name][0], drift(discrete=AGENTS[name][1])
     agent = agent.replace(buffer_size=2**20) if hasattr(agent, "store") else agent.replace(rollout_length=1024)
-    state = jax.eval_shape(lambda: sharding.start(KEY, agent, env, 1e3, 0, None, MESH))
-    lowered = jax.jit(lambda state: sharding.advance(agent, env, state, 3, 3, MESH), donate_argnums=0).lower(state)
+    state = jax.eval_shape(lambda: data_parallel.start(KEY, agent, env, 1e3, 0, None, MESH))
+    lowered = jax.jit(lambda state: data_parallel.advance(agent, env, state, 3, 3, MESH), donate_argnums=0).lower(state)
     program = lowered.compile().as_text()
     assert not re.search(r"all-gather|all-to-all|collective-permute", program)
     reduced = re.findall(r"= (.*) all-reduce(?:-start)?\(", program)

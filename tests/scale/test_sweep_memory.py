@@ -7,7 +7,7 @@ import jax
 import pytest
 
 import jaxrl
-from jaxrl.training.saving import archive
+from jaxrl.storage import archive
 from tests.helpers import assert_identical
 
 AGENT = jaxrl.DQN(hidden=(4,), buffer_size=100_000, warmup_steps=8, batch_size=2)

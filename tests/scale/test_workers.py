@@ -15,9 +15,9 @@ import pytest
 
 import jaxrl
 from jaxrl import presets
-from jaxrl.agents import off_policy
+from jaxrl.agents.common import off_policy
 from jaxrl.envs import from_gymnasium
-from jaxrl.training.remote import cluster
+from jaxrl.training.drivers import ray_cluster
 from tests.helpers import KEY, stop_at
 from tests.host.python_envs import Counter, Offset, fail_late, hang_late
 
@@ -70,7 +70,7 @@ class TestOnAClusterThatIsRunning:
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
     def ray(cls):
-        with cluster.joined(2) as ray:
+        with ray_cluster.joined(2) as ray:
             yield ray
             assert ray.is_initialized()
 

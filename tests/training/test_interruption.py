@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import from_gymnasium
-from jaxrl.training.history import History
+from jaxrl.storage.history import History
 from tests import contract
 from tests.helpers import assert_identical, stop_at
 from tests.host.python_envs import Counter

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, Tuple
 
 import jaxrl
 from jaxrl import data, losses, replay, schedules
-from jaxrl.agents import off_policy
+from jaxrl.agents.common import off_policy
 from jaxrl.data import Dataset, Episode
 from jaxrl.data.conforming import conformed
 from jaxrl.envs import from_gymnasium, from_jax
@@ -114,7 +114,7 @@ def test_validation_losses_come_from_the_held_out_episodes_and_change_nothing():
 
     plain, checked = (jaxrl.train_offline(BC, always(0), steps=100, validation=held) for held in (None, always(1)))
     assert_identical(plain.policy, checked.policy)
-    chance = checked.policy.replace(rule=jaxrl.agents.policies.Draw()).act(KEY, None, np.zeros((1, 1))).extras
+    chance = checked.policy.replace(rule=jaxrl.agents.common.policies.Sample()).act(KEY, None, np.zeros((1, 1))).extras
     close(checked.history["validation_actor_loss"][-1], -chance["distribution"].log_prob(np.ones(1, int))[0], 1e-4)
     assert checked.history["actor_loss"][-1] < 0.1 < 2 < checked.history["validation_actor_loss"][-1]
 

@@ -16,9 +16,10 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
+from jaxrl.analysis import curves
 from jaxrl.core.random_policy import RandomPolicy
-from jaxrl.training import TensorBoard, plots
-from jaxrl.training.history import History
+from jaxrl.storage.history import History
+from jaxrl.training import TensorBoard
 from tests.helpers import Count, close, stop_at
 from tests.host.python_envs import Counter
 from tests.saving.small_run import AGENT, ENV, shared, train
@@ -72,17 +73,17 @@ def test_a_history_of_any_length_is_bounded_and_keeps_its_totals():
 def test_seeds_make_one_line_in_a_band_and_settings_make_the_labels():
     def curve(gamma, seed, steps):
         settings = {"algorithm": "ppo", "task": "T", "gamma": gamma, "clip": 0.2, "seed": seed, "record": {}}
-        return plots.Curve(settings=settings, history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed})
+        return curves.Curve(settings=settings, history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed})
 
-    curves = [curve(0.9, seed, [1, 3] if seed else [1, 2, 3, 4]) for seed in (0, 1, 2, 100)] + [curve(0.5, 0, [7, 8])]
+    runs = [curve(0.9, seed, [1, 3] if seed else [1, 2, 3, 4]) for seed in (0, 1, 2, 100)] + [curve(0.5, 0, [7, 8])]
     with pytest.warns(UserWarning, match="seed 5 has no x"), pytest.warns(UserWarning, match="only to step 3"):
-        ax = plots.draw([*curves, curve(0.9, 5, [])], "x", Figure().subplots())
+        ax = curves.draw([*runs, curve(0.9, 5, [])], "x", Figure().subplots())
     assert [line.get_label() for line in ax.lines] == ["PPO, gamma=0.9 (4 seeds)", "PPO, gamma=0.5"]
     assert [line.get_xydata().tolist() for line in ax.lines] == [[[1, 16], [2, 17], [3, 18]], [[7, 7], [8, 8]]]
     (band,) = ax.collections
     assert band.get_paths()[0].contains_point((2, 17))
     with pytest.raises(ValueError, match="unknown metric 'y'"):
-        plots.draw(curves, "y", ax)
+        curves.draw(runs, "y", ax)
 
 
 @shared
@@ -172,8 +173,8 @@ def test_runs_are_pooled_by_their_horizon_and_those_that_diverged_are_counted(tm
 def test_a_users_text_is_drawn_as_it_is():
     history = {"step": np.array([1, 2]), "$a^^$": np.array([0.0, 1.0])}
     table = {"algorithm": "ppo", "task": "$x_y_z$", "seed": 0, "record": {}}
-    curves = [plots.Curve(settings=table | {"file": file}, history=history) for file in ("$HOME/a_b_c/$X", "\\$\x1b$")]
-    plots.draw(curves, "$a^^$", (figure := Figure()).subplots())
+    runs = [curves.Curve(settings=table | {"file": file}, history=history) for file in ("$HOME/a_b_c/$X", "\\$\x1b$")]
+    curves.draw(runs, "$a^^$", (figure := Figure()).subplots())
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(svg := io.StringIO(), format="svg")
     drawn = set(ElementTree.fromstring(svg.getvalue()).itertext())

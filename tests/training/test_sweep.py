@@ -8,9 +8,9 @@ import pytest
 import scipy.stats
 
 import jaxrl
+from jaxrl.analysis import stats
 from jaxrl.envs import from_gymnasium
-from jaxrl.training import statistics
-from jaxrl.training.saving import files
+from jaxrl.storage import files
 from tests.agents.cases import CASES, over
 from tests.helpers import assert_identical, close, compilations, contents
 from tests.host.python_envs import Match
@@ -118,13 +118,13 @@ def test_the_interquartile_mean_and_its_interval_are_scipys(seeds):
         return scipy.stats.trim_mean(x, 0.25, axis=axis)
 
     reference = scipy.stats.bootstrap((scores,), trimmed, axis=-1, method="percentile", rng=0).confidence_interval
-    close(statistics.interquartile_mean(scores), trimmed(scores, -1))
-    close(np.array(statistics.interval(scores)), np.array(reference), 0.1)
+    close(stats.interquartile_mean(scores), trimmed(scores, -1))
+    close(np.array(stats.interval(scores)), np.array(reference), 0.1)
 
 
 def test_a_diverged_seed_ranks_lowest_and_one_seed_has_no_interval():
-    close(statistics.interquartile_mean(np.array([[np.nan, 1, 2, 9], [np.nan, np.nan, 2, 9]])), np.array([1.5, np.nan]))
-    assert np.isnan(statistics.interval(np.ones((3, 1)))).all()
+    close(stats.interquartile_mean(np.array([[np.nan, 1, 2, 9], [np.nan, np.nan, 2, 9]])), np.array([1.5, np.nan]))
+    assert np.isnan(stats.interval(np.ones((3, 1)))).all()
 
 
 @shared

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Dict, Tuple
 
-from jaxrl.core import extras, files, spaces, tidying
+from jaxrl.core import extras, files, host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.data.conforming import spec_of
@@ -142,7 +142,7 @@ def _nested(column: PyTree, space: Any) -> PyTree:
 def _episode(columns: dict[str, PyTree], spec: Spec | None, options: Options) -> Episode:
     fields = {ours: columns[theirs] for ours, theirs in _COLUMNS.items()}
     for name in ("rewards", "terminated", "truncated"):
-        fields[name] = tidying.copied(_COLUMNS[name], fields[name], (len(fields[name]),), "an episode")
+        fields[name] = host_arrays.copied(_COLUMNS[name], fields[name], (len(fields[name]),), "an episode")
     for name, space in (("obs", spec.observation_space), ("actions", spec.action_space)) if spec else ():
         parts = spaces.unpack(_COLUMNS[name], space, fields[name])
         fields[name] = spaces.innermost(space)[1].unflatten(_decoded(*part, options) for part in parts)
@@ -156,7 +156,7 @@ def _decoded(name: str, space: Any, column: np.ndarray, options: Options) -> np.
         return (
             column
             if column.shape[1:] == space.shape
-            else tidying.copied(name, column, (len(column), *space.shape), space)
+            else host_arrays.copied(name, column, (len(column), *space.shape), space)
         )
     images = extras.load("PIL.Image", extra="data")
     options.spend(len(column) * math.prod(space.shape))

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict
 
-from jaxrl.core import extras, names, soundness
+from jaxrl.core import extras, names, value_checks
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.host.env import PythonEnv
 
@@ -62,7 +62,7 @@ class _Team(gymnasium.Env):
     def step(self, action: Any) -> Any:
         obs, rewards, terminated, truncated = map(self._of_each, self.team.step(action)[:4])
         for name in obs:
-            soundness.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
+            value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
         endings = {name: "terminated" if terminated[name] else "truncated" * bool(truncated[name]) for name in obs}
         if len(set(endings.values())) > 1:
             left = max(endings, key=lambda name: len(endings[name]))

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import soundness
+from jaxrl.core import value_checks
 from jaxrl.core.protocols import Policy
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs.host import parcels
+from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
 
 _COLUMNS = ("obs", "first", "last_rewards", "next_obs", "rewards", "member_rewards", "terminated", "truncated", "valid")
@@ -31,14 +31,14 @@ class Actor:
         self._parcels: list[dict[str, np.ndarray]] = []
 
     def act(self, episodes: HostEpisodes, counted: np.ndarray | bool = True) -> PyTree:
-        """The action, in NumPy. `Unsound` keeps a bad one from the environment."""
+        """The action, in NumPy. `InvalidValueError` keeps a bad one from the environment."""
         # Keys that count up are as independent as seeds that do, and they cost no hash.
         given = self._key + self.time, self.memory, episodes.obs, episodes.first, episodes.last_rewards
         parcel, self.memory, form = self._act(self._leaves, *given)
         parcel, self._layout = {group: np.asarray(array) for group, array in parcel.items()}, form.layout
         raised, *action = form.layout.leaves(parcel, 1 + form.action.num_leaves)
         if np.count_nonzero(raised) and len(places := raised[(raised > 0) & episodes.is_live & counted]):
-            raise soundness.Unsound(soundness.names_of_decisions(episodes.spec)[places.min() - 1])
+            raise value_checks.InvalidValueError(value_checks.names_of_decisions(episodes.spec)[places.min() - 1])
         self.time += 1
         if self._keeps:
             self._parcels.append(parcel)
@@ -56,7 +56,7 @@ class _Form:
     """What tracing found out. As a static result, it comes back from the compiled call for nothing."""
 
     def __init__(self, answer: tuple[Array, PyTree, PyTree]) -> None:
-        self.layout, self.action = parcels.Layout(answer), jax.tree.structure(answer[1])
+        self.layout, self.action = transfer.Layout(answer), jax.tree.structure(answer[1])
 
 
 @functools.lru_cache(maxsize=64)
@@ -69,13 +69,13 @@ def _act(structure: Any, spec: Spec, keeps: bool, leaves: list[Array], key: Arra
     """An argument that the policy does not use is never transferred."""
     policy, (obs, first, last_reward) = structure.unflatten(leaves), seen
     decision = policy.act(jax.random.wrap_key_data(key), memory, obs, first=first, last_reward=last_reward)
-    flags = [flag for _, flag in soundness.of_decisions(spec, obs, decision.action)]
+    flags = [flag for _, flag in value_checks.of_decisions(spec, obs, decision.action)]
     raised = jnp.zeros(first.shape, jnp.int32)  # For each instance, 1 + the place of its first flag.
     for place, flag in reversed(list(enumerate(flags, 1))):
         raised = jnp.where(flag, place, raised)
     rest = {"memory": memory, "extras": decision.extras} if keeps else {}
     answer = jax.tree.map(jnp.asarray, (raised, decision.action, rest))
-    return parcels.packed(answer), decision.memory, _Form(answer)
+    return transfer.packed(answer), decision.memory, _Form(answer)
 
 
 def collect(episodes: HostEpisodes, actor: Actor, length: int) -> tuple[Rollout, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, spaces, tidying
+from jaxrl.core import checks, host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
@@ -48,12 +48,12 @@ class HostEpisodes:
         self.returns, self.lengths = self._so_far = np.zeros(self.size), np.zeros(self.size, int)
 
     def step(self, actions: PyTree) -> Outcome:
-        outcome = _noted(self._pool.step, list(map(tidying.action, self._action_spaces, jax.tree.leaves(actions))))
+        outcome = _noted(self._pool.step, list(map(host_arrays.action, self._action_spaces, jax.tree.leaves(actions))))
         is_same, valid = outcome.next_obs is outcome.obs, outcome.valid
         outcome.obs = self._checked(outcome.obs)
         outcome.next_obs = outcome.obs if is_same else self._checked(outcome.next_obs)
         for index, name, axis in self._stacks:
-            tidying.check_slides(name, axis, self._obs[index], outcome.next_obs[index], valid)
+            host_arrays.check_slides(name, axis, self._obs[index], outcome.next_obs[index], valid)
 
         # Each operation costs more than its arithmetic, so those that most steps do not need are skipped.
         ended = outcome.terminated | outcome.truncated
@@ -71,7 +71,9 @@ class HostEpisodes:
         return outcome
 
     def _checked(self, leaves: Leaves) -> Leaves:
-        return [tidying.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)]
+        return [
+            host_arrays.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)
+        ]
 
 
 def _noted(method: Callable[[Any], Any], argument: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxrl.core import soundness, spaces, teams, tidying
+from jaxrl.core import host_arrays, spaces, teams, value_checks
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 
@@ -37,8 +37,8 @@ class Instances:
         successors, results, fresh = [], [], {}
         for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
             obs, reward, terminated, truncated = _step(env, self._action_structure.unflatten(action))
-            soundness.check_flags(terminated, truncated)
-            successors.append(tidying.observation(self._space, obs))
+            value_checks.check_flags(terminated, truncated)
+            successors.append(host_arrays.observation(self._space, obs))
             self._lengths[index] += 1
             truncated = truncated or self._lengths[index] == self._limit
             results.append((reward, terminated, truncated))
@@ -71,7 +71,7 @@ class Instances:
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(_OLD_API.format(problem="reset did not return (obs, info)"))
         self._lengths[index] = 0
-        return tidying.observation(self._space, result[0])
+        return host_arrays.observation(self._space, result[0])
 
 
 @contextlib.contextmanager
@@ -114,7 +114,7 @@ def _reward(reward: Any) -> Any:
 
 
 def _single(name: str, value: Any) -> Any:
-    return value if isinstance(value, _NUMBERS) else tidying.copied(name, value, (), "one step")
+    return value if isinstance(value, _NUMBERS) else host_arrays.copied(name, value, (), "one step")
 
 
 def _stacked(observations: list[Leaves]) -> Leaves:

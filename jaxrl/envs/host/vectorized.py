@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode
 
-from jaxrl.core import soundness, spaces, tidying
+from jaxrl.core import host_arrays, spaces, value_checks
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.host.pool import Leaves, Outcome
 
@@ -61,7 +61,7 @@ class Vectorized:
         outcome = Outcome(
             obs=leaves,
             next_obs=leaves,
-            rewards=tidying.copied("reward", rewards, shape, "one step"),
+            rewards=host_arrays.copied("reward", rewards, shape, "one step"),
             terminated=_flags("terminated", terminated, shape),
             truncated=_flags("truncated", truncated, shape),
             valid=np.ones(shape, bool),
@@ -76,18 +76,18 @@ class Vectorized:
             )
         successors = [leaf.copy() for leaf in obs]
         for index in np.flatnonzero(ended):
-            for leaf, final in zip(successors, tidying.observation(self._space, finals[index]), strict=True):
+            for leaf, final in zip(successors, host_arrays.observation(self._space, finals[index]), strict=True):
                 leaf[index] = final
         return successors
 
     def _observations(self, obs: Any) -> Leaves:
-        return tidying.observation(self._space, obs, (self.size,))
+        return host_arrays.observation(self._space, obs, (self.size,))
 
 
 def _flags(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
-    flags = tidying.copied(name, values, shape, "one step")
+    flags = host_arrays.copied(name, values, shape, "one step")
     if flags.dtype.kind == "f" and not np.isfinite(flags).all():
-        raise soundness.Unsound(name)
+        raise value_checks.InvalidValueError(name)
     return flags.astype(bool)
 
 

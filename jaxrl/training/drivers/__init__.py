@@ -1,1 +1,1 @@
-"""The ways of moving runs on. Each module has a `driving` for `conducting.conduct`."""
+"""The ways of moving runs on. Each module has a `open_driver` for `conducting.run_to_end`."""

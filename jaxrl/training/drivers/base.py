@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxrl.training.faults import TrainingError
-from jaxrl.training.state import RunState
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.state import RunState
 
 MOST_ITERATIONS = 512
 
@@ -18,7 +18,7 @@ class Driver(Protocol):
         is_single: It has one run, whose errors are raised and whose state is wanted at the end.
     """
 
-    is_sound: bool
+    is_intact: bool
     is_single: bool
 
     def advance(self, iterations: int) -> None:
@@ -39,7 +39,7 @@ class SingleDriver:
     is_single = True
 
     def __init__(self, state: RunState) -> None:
-        self._state, self.is_sound = state, True
+        self._state, self.is_intact = state, True
 
     def errors(self) -> dict[int, TrainingError]:
         return {}

@@ -10,22 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl.core import footprint
+from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.types import Key, PyTree
-from jaxrl.envs.playing import key_from
-from jaxrl.training import forms, loop
-from jaxrl.training.compiling import calls_lapack, donating, hastily
+from jaxrl.envs.evaluation_checks import key_from
+from jaxrl.loop import online, state_shapes
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.state import RunState
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
-from jaxrl.training.faults import TrainingError
-from jaxrl.training.runs import Run
-from jaxrl.training.state import RunState
+from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated, jit_fast_compile
+from jaxrl.training.session import Run
 
 _SPLIT, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
 
 @contextlib.contextmanager
-def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     """Slots outside the cohort repeat its first run. So a run keeps its place, and its rounding, when it resumes."""
     each = -(-len(runs) // _usable_devices(runs[0].plan.env))
     mesh = Mesh(np.array(jax.local_devices()[: -(-len(runs) // each)]), ("runs",))
@@ -33,15 +33,17 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     slots, env = [cohort.get(slot, first) for slot in range(each * mesh.size)], strongly_typed(first.plan.env)
     sharing_memory = len(slots) if jax.default_backend() == "cpu" else each
     what = f"a sweep of {sharing_memory} such runs at once"
-    footprint.check_fits(what, sharing_memory * footprint.size_of(forms.state(first.agent, env)))
+    memory_limits.check_fits(what, sharing_memory * memory_limits.size_of(state_shapes.state(first.agent, env)))
 
     agents = _stacked(mesh, [strongly_typed(run.agent) for run in slots])
     for run in slots:
         run.policy = None
     if first.step == 0:
         keys = _stacked(mesh, [key_from(run.seed) for run in slots])
-        horizon, warmup, _ = loop.beginning(first.agent, env, first.plan.steps, None)
-        states = footprint.guarded(hastily(_start, "warmup", "mesh"))(keys, agents, env, horizon, warmup, mesh)
+        horizon, warmup, _ = online.init_arguments(first.agent, env, first.plan.steps, None)
+        states = memory_limits.guarded(jit_fast_compile(_start, "warmup", "mesh"))(
+            keys, agents, env, horizon, warmup, mesh
+        )
     else:
         states = _restored(mesh, slots)
     yield _Batched(states, agents, env, mesh)
@@ -51,16 +53,16 @@ class _Batched:
     is_single = False
 
     def __init__(self, states: RunState, agents: Any, env: Any, mesh: Mesh) -> None:
-        self._states, self._agents, self._env, self._mesh, self.is_sound = states, agents, env, mesh, True
+        self._states, self._agents, self._env, self._mesh, self.is_intact = states, agents, env, mesh, True
         self._metrics: dict[str, np.ndarray] = {}
         self._learners: PyTree = None
-        self._advance = footprint.guarded(donating(_advance, "mesh"))
+        self._advance = memory_limits.guarded(jit_donated(_advance, "mesh"))
 
     def advance(self, iterations: int) -> None:
-        self.is_sound, self._learners = False, None
+        self.is_intact, self._learners = False, None
         self._states, metrics = self._advance(self._agents, self._env, self._states, iterations, self._mesh)
         self._metrics = {name: np.asarray(values)[:, :iterations] for name, values in metrics.items()}
-        self.is_sound = True
+        self.is_intact = True
 
     def take_metrics(self) -> dict[str, np.ndarray]:
         metrics, self._metrics = self._metrics, {}
@@ -96,10 +98,10 @@ def _stacked(mesh: Mesh, trees: list[PyTree]) -> PyTree:
 def _restored(mesh: Mesh, slots: list[Run]) -> RunState:
     """From the runs' checkpoints. A device holds its share, and one more state while that is put in its slot."""
     each, sharding = len(slots) // mesh.size, NamedSharding(mesh, _SPLIT)
-    form, shares = slots[0].plan.form(slots[0].agent), []
+    shapes, shares = slots[0].plan.shapes(slots[0].agent), []
     for number, device in enumerate(mesh.devices):
         with jax.default_device(device):
-            share = jax.device_put(jax.tree.map(lambda x: jnp.zeros((each, *x.shape), x.dtype), form), device)
+            share = jax.device_put(jax.tree.map(lambda x: jnp.zeros((each, *x.shape), x.dtype), shapes), device)
             for index, run in enumerate(slots[number * each : (number + 1) * each]):
                 share = jax.block_until_ready(_put(share, run.saved_state(), index))
         shares.append(share)
@@ -116,12 +118,12 @@ def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) 
 
 
 def _start(keys: Key, agents: Any, env: Any, horizon: float, warmup: int, mesh: Mesh) -> RunState:
-    begun = functools.partial(loop.begun, warmup=warmup, prefill=None)
-    return _over_runs(begun, mesh, _SPLIT, _SPLIT, _WHOLE, _WHOLE)(keys, agents, env, horizon)
+    init_run = functools.partial(online.init_run, warmup=warmup, prefill=None)
+    return _over_runs(init_run, mesh, _SPLIT, _SPLIT, _WHOLE, _WHOLE)(keys, agents, env, horizon)
 
 
 def _advance(agents: Any, env: Any, state: RunState, iterations: int, mesh: Mesh) -> Any:
-    advance = functools.partial(loop.advance, rows=MOST_ITERATIONS)
+    advance = functools.partial(online.advance, rows=MOST_ITERATIONS)
     return _over_runs(advance, mesh, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(agents, env, state, iterations)
 
 

@@ -8,31 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core import footprint
+from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.envs.playing import key_from
-from jaxrl.training import loop
-from jaxrl.training.compiling import donating, hastily
+from jaxrl.envs.evaluation_checks import key_from
+from jaxrl.loop import online
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.state import RunState
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver, SingleDriver
-from jaxrl.training.faults import TrainingError
-from jaxrl.training.runs import Run
-from jaxrl.training.state import RunState
+from jaxrl.training.drivers.jit_options import jit_donated, jit_fast_compile
+from jaxrl.training.session import Run
 
 
 @contextlib.contextmanager
-def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     agent, env = strongly_typed((run.agent, run.plan.env))
-    state, run.state, advance = run.state, None, donating(loop.advance, "rows")
+    state, run.state, advance = run.state, None, jit_donated(online.advance, "rows")
     if state is None:
-        begin = hastily(loop.begun, "warmup")
-        given = key_from(run.seed), agent, env, *loop.beginning(agent, env, run.plan.steps, run.plan.prefill)
+        begin = jit_fast_compile(online.init_run, "warmup")
+        given = key_from(run.seed), agent, env, *online.init_arguments(agent, env, run.plan.steps, run.plan.prefill)
         start = begin.lower(*given)
         # XLA compiles the start while Python traces the loop. The calls then find both programs in JAX's cache.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(start.compile)
             advance.lower(agent, env, start.out_info, 1, MOST_ITERATIONS)
-        state = footprint.guarded(begin)(*given)
+        state = memory_limits.guarded(begin)(*given)
     state.fault.raise_if_found()
     yield Compiled(state, functools.partial(advance, agent, env))
 
@@ -42,18 +42,18 @@ class Compiled(SingleDriver):
 
     def __init__(self, state: RunState, advance: Callable[..., Any]) -> None:
         super().__init__(state)
-        self._advance = footprint.guarded(advance)
+        self._advance = memory_limits.guarded(advance)
         self._metrics: dict[str, np.ndarray] = {}
         self._errors: dict[int, TrainingError] = {}
 
     def advance(self, iterations: int) -> None:
-        self.is_sound = False
+        self.is_intact = False
         self._state, metrics = self._advance(self._state, iterations, MOST_ITERATIONS)
         self._metrics = {name: np.asarray(values)[None, :iterations] for name, values in metrics.items()}
         if error := self._state.fault.error():
             self._errors[0] = error  # So that the rows before it are kept.
             raise error
-        self.is_sound = True
+        self.is_intact = True
 
     def errors(self) -> dict[int, TrainingError]:
         return self._errors

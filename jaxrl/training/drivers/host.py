@@ -8,41 +8,41 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxrl.core import footprint, soundness
+from jaxrl.core import memory_limits, value_checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import Agent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key
+from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
-from jaxrl.envs.playing import key_from
-from jaxrl.training import iteration, loop, sharding
-from jaxrl.training.compiling import donating, hastily
+from jaxrl.loop import data_parallel, iteration, online
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.iteration import EPISODE_METRICS, Row
+from jaxrl.loop.state import RunState
+from jaxrl.training.drivers import ray_pool
 from jaxrl.training.drivers.base import Driver, SingleDriver
-from jaxrl.training.drivers.sources import Local, Source, UnsoundAt
-from jaxrl.training.faults import TrainingError
-from jaxrl.training.iteration import EPISODE_METRICS, Row
-from jaxrl.training.remote import crew
-from jaxrl.training.runs import Run
+from jaxrl.training.drivers.jit_options import jit_donated, jit_fast_compile
+from jaxrl.training.drivers.sources import InvalidValueAt, Local, Source
+from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
-from jaxrl.training.state import RunState
 
 
 @contextlib.contextmanager
-def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan, env, mesh = run.plan, run.plan.env, run.plan.mesh
     agent, key = strongly_typed(run.agent), run.state.key if run.state else key_from(run.seed)
-    warmup = 0 if run.state else loop.warmup_iterations(agent, env, plan.steps)
+    warmup = 0 if run.state else online.warmup_iterations(agent, env, plan.steps)
     with _source(run, agent, key, warmup) as source:
         if run.state:
-            state, run.state = sharding.placed(run.state, mesh) if mesh else run.state, None
-            state = donating(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
+            state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None
+            state = jit_donated(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
         else:
             given = env.spec if isinstance(env, PythonEnv) else strongly_typed(env)
-            arguments = key, agent, given, float(plan.steps), 0, loop.recorded(agent, env, plan.prefill)
-            start = footprint.guarded(sharding.start if mesh else hastily(loop.begun, "warmup"))
+            arguments = key, agent, given, float(plan.steps), 0, online.recorded(agent, env, plan.prefill)
+            start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
         driver = _Host(state, agent, env.spec, source, mesh, run.signals)
         for _ in range(warmup):
@@ -54,10 +54,10 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
 def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
     plan, env = run.plan, run.plan.env
     if plan.workers:
-        orders = crew.Orders(
+        orders = ray_pool.Orders(
             workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=(run.total - run.step) // run.stride
         )
-        with crew.hired(agent, env, key, orders, run.signals) as workers:
+        with ray_pool.open_pool(agent, env, key, orders, run.signals) as workers:
             yield workers
         return
     seeds = seeds_from(key, env.num_envs)
@@ -74,7 +74,9 @@ class _Host(SingleDriver):
         self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
         self._signals = signals
         self._rows: list[tuple[Row, dict[str, float]]] = []
-        self._absorb = {learns: footprint.guarded(donating(_absorb, "learns", "mesh")) for learns in (False, True)}
+        self._learn_from = {
+            learns: memory_limits.guarded(jit_donated(_learn_from, "learns", "mesh")) for learns in (False, True)
+        }
 
     def advance(self, iterations: int) -> None:
         for _ in range(iterations):
@@ -90,28 +92,28 @@ class _Host(SingleDriver):
         return {name: values[None] for name, values in columns.items()}
 
     def learner(self, slot: int) -> Any:
-        return sharding.local_learner(self._state) if self._mesh else self._state.learner
+        return data_parallel.local_learner(self._state) if self._mesh else self._state.learner
 
     def iterate(self, *, learns: bool) -> tuple[Row, dict[str, float]]:
         agent, spec, state, begin = self._agent, self._spec, self._state, self._state.steps
         try:
             with self._signals.interruptible():
                 got = self._source.collect(state, self.learner(0), learns=learns)
-        except UnsoundAt as error:
+        except InvalidValueAt as error:
             self._check_weights()
             # The environment's values came from the step before, and the rest would have been the next one's.
-            taken = error.time + (not error.quantity.startswith(soundness.FROM_A_STEP) or begin + error.time == 0)
+            taken = error.time + (not error.quantity.startswith(value_checks.FROM_A_STEP) or begin + error.time == 0)
             raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
-        self.is_sound, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
+        self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
-            state = donating(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)
-        self._state, row = self._absorb[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
+            state = jit_donated(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)
+        self._state, row = self._learn_from[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
 
         values = np.asarray(row.values)
         is_fine = np.isfinite(values[1:]) | [name in EPISODE_METRICS for name in row.metrics]
         if values[0] < agent.rollout_length * len(row.watched) or not is_fine.all():
             iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()
-        self.is_sound = True
+        self.is_intact = True
         return row, got.metrics
 
     def _check_weights(self) -> None:
@@ -123,17 +125,21 @@ def _with_episodes_ended(agent: Any, spec: Spec, state: RunState, mesh: Mesh | N
     if not hasattr(agent, "end_episodes"):
         return state
     return (
-        sharding.end_episodes(agent, spec, state, mesh)
+        data_parallel.end_episodes(agent, spec, state, mesh)
         if mesh
         else state.replace(agent=agent.end_episodes(state.agent))
     )
 
 
-def _absorb(
+def _learn_from(
     agent: Agent, spec: Spec, state: RunState, rollout: Rollout, ended: Array, learns: bool, mesh: Mesh | None
 ) -> tuple[RunState, Row]:
     given = agent, spec, state, rollout, dict(zip(EPISODE_METRICS, ended, strict=True))
-    return sharding.absorb(*given, learns=learns, mesh=mesh) if mesh else iteration.absorb(*given, learns=learns)
+    return (
+        data_parallel.learn_from(*given, learns=learns, mesh=mesh)
+        if mesh
+        else iteration.learn_from(*given, learns=learns)
+    )
 
 
 _weight_fault = jax.jit(iteration.weight_fault)

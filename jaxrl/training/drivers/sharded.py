@@ -5,18 +5,18 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxrl.core import footprint
+from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.envs.playing import key_from
-from jaxrl.training import loop, sharding
-from jaxrl.training.compiling import calls_lapack, donating
+from jaxrl.envs.evaluation_checks import key_from
+from jaxrl.loop import data_parallel, online
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
-from jaxrl.training.runs import Run
+from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated
+from jaxrl.training.session import Run
 
 
 @contextlib.contextmanager
-def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
+def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan, mesh = run.plan, run.plan.mesh
     agent, env = strongly_typed((run.agent, plan.env))
@@ -25,15 +25,15 @@ def driving(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
             "this environment calls LAPACK, which can deadlock on several CPU devices; use one, or workers."
         )
     if run.state is None:
-        warmup, prefill = loop.warmup_iterations(agent, env, plan.steps), loop.recorded(agent, env, plan.prefill)
-        start = footprint.guarded(sharding.start)
+        warmup, prefill = online.warmup_iterations(agent, env, plan.steps), online.recorded(agent, env, plan.prefill)
+        start = memory_limits.guarded(data_parallel.start)
         state = start(key_from(run.seed), agent, env, float(plan.steps), warmup, prefill, mesh)
     else:
-        state, run.state = sharding.placed(run.state, mesh), None
+        state, run.state = data_parallel.placed(run.state, mesh), None
     state.fault.raise_if_found()
-    yield _Sharded(state, functools.partial(donating(sharding.advance, "rows", "mesh"), agent, env, mesh=mesh))
+    yield _Sharded(state, functools.partial(jit_donated(data_parallel.advance, "rows", "mesh"), agent, env, mesh=mesh))
 
 
 class _Sharded(Compiled):
     def learner(self, slot: int) -> Any:
-        return sharding.local_learner(self._state)
+        return data_parallel.local_learner(self._state)

@@ -1,4 +1,4 @@
-"""Where a Python loop gets its rollouts: this process's Python environments, or `remote.crew`."""
+"""Where a Python loop gets its rollouts: this process's Python environments, or `remote.pool`."""
 
 import dataclasses
 from typing import Any, Protocol
@@ -9,13 +9,13 @@ import numpy as np
 from jaxrl.core.protocols import Agent, Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.soundness import Unsound
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs.host import collecting
 from jaxrl.envs.host.episodes import HostEpisodes
-from jaxrl.training import iteration
-from jaxrl.training.state import RunState
+from jaxrl.loop import iteration
+from jaxrl.loop.state import RunState
 
 # From here on it pays to build the policy in a call of its own, so that each step is passed fewer arrays.
 _LONG_ROLLOUT = 8
@@ -38,7 +38,7 @@ class Collected:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-class UnsoundAt(Exception):
+class InvalidValueAt(Exception):
     """The policy could not act, after `time` steps of a rollout."""
 
     def __init__(self, quantity: str, time: int) -> None:
@@ -64,8 +64,8 @@ class Local:
         actor = collecting.Actor(key, policy, memory, self._spec, keeps=True)
         try:
             rollout, ended = collecting.collect(self._episodes, actor, self._agent.rollout_length)
-        except Unsound as error:
-            raise UnsoundAt(error.quantity, actor.time) from None
+        except InvalidValueError as error:
+            raise InvalidValueAt(error.quantity, actor.time) from None
         return Collected(
             rollout=rollout, ended=ended, memory=jax.device_get(actor.memory) if self._is_sharded else actor.memory
         )

@@ -1,0 +1,100 @@
+"""Exploring by noise on the weights (Plappert et al., 2018), for DQN, DDPG and TD3."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import exploration
+from jaxrl.agents.common.hyperparameters import Settings
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.core import shards
+from jaxrl.core.arrays import select
+from jaxrl.core.protocols import Decision
+from jaxrl.core.record import Record
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+
+# A scale that has underflowed could never grow again, and one whose threshold is out of reach would grow for ever.
+_SCALES = (1e-6, 1e2)
+
+
+class Memory(Record):
+    """Each instance keeps the seed of its episode's noise, which is far smaller than the noise."""
+
+    seeds: Array
+    inner: PyTree
+
+
+class PerturbedPolicy(Record):
+    """A greedy policy whose weights get new noise at the start of each episode."""
+
+    greedy: NetworkPolicy
+    scale: Array
+
+    @property
+    def spec(self) -> Spec:
+        return self.greedy.spec
+
+    def init_memory(self, key: Key, num_envs: int) -> Memory:
+        return Memory(seeds=_seeds(key, num_envs), inner=self.greedy.init_memory(key, num_envs))
+
+    def act(
+        self, key: Key, memory: Memory, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
+    ) -> Decision:
+        if not isinstance(memory, Memory):
+            raise TypeError("memory must come from policy.init_memory(key, num_envs), or from the last decision.")
+
+        def act_alone(seed: Array, *example: PyTree) -> Decision:
+            params = exploration.perturb_weights(jax.random.key(seed), self.greedy.params, scale=self.scale)
+            inner, obs, first, last_reward = jax.tree.map(lambda x: x[None], example)
+            decision = self.greedy.replace(params=params).act(key, inner, obs, first=first, last_reward=last_reward)
+            return jax.tree.map(lambda x: x[0], decision)
+
+        seeds = memory.seeds if first is None else select(first, _seeds(key, len(memory.seeds)), memory.seeds)
+        decision = jax.vmap(act_alone)(seeds, memory.inner, obs, first, last_reward)
+        return decision.replace(memory=Memory(seeds=seeds, inner=decision.memory))
+
+    def at_random(self) -> "_AtRandom":
+        return _AtRandom(policy=self.greedy.at_random())
+
+
+class _AtRandom(Record):
+    policy: Any
+
+    def act(self, key: Key, memory: Memory, obs: PyTree, **context: Array | None) -> Decision:
+        decision = self.policy.act(key, memory.inner, obs, **context)
+        return decision.replace(memory=memory.replace(inner=decision.memory))
+
+
+def _seeds(key: Key, count: int) -> Array:
+    return jax.random.bits(key, (count,), jnp.uint32)
+
+
+def check(agent: Settings, name: str, reach: Any) -> None:
+    """`reach` is the setting that the threshold comes from."""
+    if agent.parameter_noise is not None and (reach is None or (isinstance(reach, float) and reach == 0)):
+        raise ValueError(f"parameter_noise takes its threshold from {name}, which must be above 0, but is {reach}.")
+
+
+def first_scale(agent: Settings) -> Array | None:
+    return None if agent.parameter_noise is None else jnp.float32(agent.parameter_noise)
+
+
+def unwrapped(memory: PyTree) -> PyTree:
+    """The memory of the policy itself."""
+    return memory.inner if isinstance(memory, Memory) else memory
+
+
+def adapted(
+    key: Key, learner: Any, params: PyTree, distance_to: Callable[[PyTree], Array], threshold: Scalar
+) -> tuple[Any, Metrics]:
+    """Measure how far fresh noise moves the policy, and move the learner's scale so that this nears the threshold."""
+    distance = distance_to(exploration.perturb_weights(key, params, scale=learner.noise_scale))
+    threshold = shards.mean(jnp.float32(threshold))
+    scale = jnp.clip(
+        exploration.parameter_noise_scale(learner.noise_scale, distance=distance, threshold=threshold), *_SCALES
+    )
+    metrics = {"noise_scale": scale, "noise_distance": distance, "noise_threshold": threshold}
+    return learner.replace(noise_scale=scale), metrics

@@ -1,0 +1,1 @@
+"""Evaluating, exporting and plotting what was trained."""

@@ -1,0 +1,184 @@
+"""Measuring a policy's return."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import checks, modes, value_checks
+from jaxrl.core.arrays import select
+from jaxrl.core.protocols import Policy
+from jaxrl.core.record import Record
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
+from jaxrl.envs.host.collecting import Actor
+from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import EpisodeState, JaxEnv
+
+# From the episodes that have ended and the steps of the present round, to whether to stop.
+Watch: TypeAlias = Callable[[int, int], bool]
+
+_STEPS_PER_CALL = 500  # Ctrl-C and a `Watch` are answered between compiled calls.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """One entry for each episode.
+
+    Attributes:
+        returns: The undiscounted sum of its rewards.
+        lengths: Its steps.
+        capped: Whether `max_steps` stopped it before it ended.
+    """
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    capped: np.ndarray
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    def __repr__(self) -> str:
+        return f"Evaluation(return {self.mean_return:.4g} ± {self.returns.std():.3g} over {len(self.returns)} episodes)"
+
+
+def evaluate(
+    policy: Policy, env: Env, *, episodes: int = 100, seed: int = 0, max_steps: int | None = None
+) -> Evaluation:
+    """Play `episodes` episodes on fresh instances of the task, or on those that `env` was made from.
+
+    They are played in rounds of one episode to each instance, so short ones are not favoured.
+
+    Args:
+        max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
+            JAX environment, or else 100,000.
+
+    Raises:
+        ValueError: An observation, an action, a reward or a flag is NaN or infinite.
+    """
+    return watched_evaluation(policy, env, episodes=episodes, seed=seed, max_steps=max_steps, watch=lambda *_: False)
+
+
+@modes.on_host()
+def watched_evaluation(
+    policy: Policy, env: Env, *, episodes: int, seed: int, max_steps: int | None = None, watch: Watch
+) -> Evaluation:
+    """`evaluate`, until `watch` asks to stop. The round that this cuts short counts only if it is the first."""
+    check_policy(policy, env)
+    episodes = checks.size("episodes", episodes)
+    cap = step_cap(env, max_steps)
+    rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
+    played: list[_Round] = []
+    done = 0
+    with contextlib.closing(rounds(key_from(seed), policy, env, episodes, cap)) as stages:
+        for now in stages:
+            steps = int(now.lengths.max())
+            if steps >= cap or not now.running.any():
+                played.append(now)
+                done += len(now.running)
+            elif watch(done + int((~now.running[: episodes - done]).sum()), steps):
+                played, cap = played or [now], cap if played else steps
+                break
+    returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
+    if capped.any():
+        warnings.warn(f"{capped.sum()} of {len(capped)} episodes were stopped at max_steps={cap}.", stacklevel=4)
+    return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
+
+
+class _Round(NamedTuple):
+    """One episode in each instance, so far."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    running: np.ndarray
+
+
+def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: int) -> Iterator[_Round]:
+    # Other seeds than those that a run with this key trains on.
+    seeds_key, key = jax.random.split(key)
+    seeds = seeds_from(seeds_key, episodes + env.num_envs)
+    with opened(env, size=min(episodes, env.num_envs), seed=seeds[0]) as now:
+        for done in range(0, episodes, now.size):
+            act_key, memory_key = jax.random.split(jax.random.fold_in(key, done))
+            actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size), now.spec)
+            now.reset(seeds[done : done + now.size])
+            returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
+            while running.any() and lengths.max() < cap:
+                now.step(actor.act(now, running))
+                returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
+                if not np.isfinite(returns).all():
+                    raise value_checks.InvalidValueError("reward")
+                running = running & ~now.finished
+                yield _Round(returns, lengths, running)
+
+
+def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: int) -> Iterator[_Round]:
+    rounds = -(-episodes // MOST_AT_ONCE)
+    width = -(-episodes // rounds)
+    env = env.resized(width)
+    for round_key in jax.random.split(key, rounds):
+        begin_key, steps_key = jax.random.split(round_key)
+        now = Playing.begin(begin_key, policy, env)
+        for begin in range(0, cap, _STEPS_PER_CALL):
+            now = _play(steps_key, now, policy, env, min(begin + _STEPS_PER_CALL, cap))
+            now.check(env)
+            yield (so_far := _Round(*jax.device_get((now.episodes.total_reward, now.episodes.length, now.running))))
+            if not so_far.running.any():
+                break
+
+
+class Playing(Record):
+    """Episodes that are played to their ends.
+
+    Attributes:
+        raised: What `value_checks.first_raised` found at the latest step.
+    """
+
+    episodes: EpisodeState
+    memory: PyTree
+    running: Array
+    raised: Array
+
+    @staticmethod
+    @jax.jit
+    def begin(key: Key, policy: Policy, env: JaxEnv) -> "Playing":
+        reset_key, memory_key = jax.random.split(key)
+        memory, running = policy.init_memory(memory_key, env.num_envs), jnp.ones(env.num_envs, bool)
+        return Playing(episodes=env.reset(reset_key), memory=memory, running=running, raised=jnp.array(-1, int))
+
+    @jax.jit
+    def step(self, key: Key, policy: Policy, env: JaxEnv) -> "Playing":
+        (act_key, step_key), now = jax.random.split(key), self.episodes
+        decision = policy.act(act_key, self.memory, now.obs, first=now.length == 0, last_reward=now.last_reward)
+        after, outcome = env.step(step_key, now, decision.action)
+        flags = value_checks.of_decisions(env.spec, now.obs, decision.action) + value_checks.of_outcome(outcome)
+        return Playing(
+            episodes=select(self.running, after, now),
+            memory=decision.memory,
+            running=self.running & ~jnp.logical_or(outcome.terminated, outcome.truncated),
+            raised=value_checks.first_raised(flags, self.running),
+        )
+
+    def check(self, env: JaxEnv) -> None:
+        if (place := int(self.raised)) >= 0:
+            raise value_checks.InvalidValueError(
+                [*value_checks.names_of_decisions(env.spec), *value_checks.OF_OUTCOME][place]
+            )
+
+
+@jax.jit
+def _play(key: Key, now: Playing, policy: Policy, env: JaxEnv, until: int) -> Playing:
+    def is_unfinished(now: Playing) -> Array:
+        return now.running.any() & (now.episodes.length.max() < until) & (now.raised < 0)
+
+    def step(now: Playing) -> Playing:
+        return now.step(jax.random.fold_in(key, now.episodes.length.max()), policy, env)
+
+    return jax.lax.while_loop(is_unfinished, step, now)

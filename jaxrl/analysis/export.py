@@ -1,0 +1,71 @@
+"""A policy as a `jax.export` file, which runs without jaxrl."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import extras, modes, spaces
+from jaxrl.core.arrays import select
+from jaxrl.core.files import absolute, replacing
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, PyTree
+from jaxrl.storage.run_folder import check_not_a_runs_own
+
+
+@modes.on_host()
+def export(
+    policy: Any,
+    path: str | os.PathLike[str],
+    *,
+    platforms: Sequence[str] = ("cpu", "cuda", "tpu"),
+    spec: Spec | None = None,
+) -> None:
+    """Write a policy with its weights, normalisation and action scaling, for any batch size.
+
+    After `exported = jax.export.deserialize(bytearray(data))`, `exported.call(obs)` gives the greedy actions.
+
+    A policy with memory is `actions, memory = exported.call(obs, memory, first, last_reward, seed)`. The memory is a
+    tuple of arrays, which starts afresh where `first` is true, so it may begin as zeros. The seed is a uint32 for
+    whatever the policy draws; give a new one at each step.
+
+    Args:
+        spec: The environment's, for a policy of your own that has no `spec`.
+    """
+    extras.load("flatbuffers", extra="export")
+    check_not_a_runs_own(path := absolute(path))
+    spec = spec or getattr(policy, "spec", None)
+    if spec is None or not hasattr(policy, "act"):
+        raise TypeError("export needs a policy, such as result.policy; for one of your own, pass spec=env.spec too.")
+    (batch,) = jax.export.symbolic_shape("batch")
+
+    def batched(example: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype), example)
+
+    memory, structure = jax.tree.flatten(policy.init_memory(jax.random.key(0), 1))
+    obs = batched(spaces.zeros(spec.observation_space, (1,)))
+
+    # Each example goes through as a batch of one, so that networks never see a size that is unknown.
+    def act(key: Array, *example: PyTree) -> tuple[PyTree, tuple[Array, ...]]:
+        obs, leaves, first, last_reward = jax.tree.map(lambda x: x[None], example)
+        memory_key, act_key = jax.random.split(key)
+        memory = select(first, policy.init_memory(memory_key, 1), structure.unflatten(leaves))  # type: ignore[attr-defined]
+        decision = policy.act(act_key, memory, obs, first=first, last_reward=last_reward)
+        return jax.tree.map(lambda x: x[0], (decision.action, tuple(jax.tree.leaves(decision.memory))))
+
+    def with_memory(obs: PyTree, memory: PyTree, first: Array, last_reward: Array, seed: Array) -> PyTree:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), jnp.arange(first.shape[0]))
+        return jax.vmap(act)(keys, obs, memory, first, last_reward)
+
+    def without_memory(obs: PyTree) -> PyTree:
+        if callable(policy):
+            return jax.vmap(policy)(obs)
+        return jax.vmap(lambda one: act(jax.random.key(0), one, (), jnp.bool(False), jnp.float32(0))[0])(obs)
+
+    context = batched((tuple(memory), jnp.zeros(1, bool), jnp.zeros(1, jnp.float32)))
+    arguments = (obs, *context, jax.ShapeDtypeStruct((), jnp.uint32)) if memory else (obs,)
+    exported = jax.export.export(jax.jit(with_memory if memory else without_memory), platforms=platforms)(*arguments)
+    with replacing(path, "wb") as file:
+        file.write(exported.serialize())

@@ -1,0 +1,1 @@
+"""The pure training loops, which `jit`, `vmap` and `shard_map` can transform."""

@@ -1,0 +1,176 @@
+"""One run over several devices, with `shard_map`.
+
+Each device runs the ordinary loop on its share of the environments, with replay of its own, and `core.shards` keeps the
+learners equal. In the run's state, the learner is whole on every device. What has a row for each environment is split
+along that axis, and the rest of the agent's state has a new first axis, for the devices.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxrl.core import checks, shards
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Key, Metrics, PyTree
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.loop import iteration, online, state_shapes
+from jaxrl.loop.iteration import Row
+from jaxrl.loop.state import RunState
+
+_SPLIT, _WHOLE = PartitionSpec(shards.AXIS), PartitionSpec()
+
+
+def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
+    """`None` for a run on the default device."""
+    if devices is None:
+        return None
+    if not isinstance(devices, Sequence) or isinstance(devices, str):
+        if checks.count("devices", devices) > jax.device_count():
+            advice = f"; before JAX's first operation, call jax.config.update('jax_num_cpu_devices', {devices})"
+            raise ValueError(
+                f"devices is {devices}, but JAX has {jax.device_count()}{advice * (jax.default_backend() == 'cpu')}."
+            )
+        devices = jax.devices()[: int(devices)]
+    if not devices or not all(isinstance(each, jax.Device) for each in devices) or len(set(devices)) < len(devices):
+        raise ValueError(
+            f"devices must be a count, or a list of different devices from jax.devices(), but is {devices}."
+        )
+    if len({sum(each.process_index == index for each in devices) for index in range(jax.process_count())}) > 1:
+        raise ValueError(f"each of the {jax.process_count()} processes needs as many of the devices as the others.")
+    return None if list(devices) == jax.devices()[:1] else Mesh(np.array(devices), (shards.AXIS,))
+
+
+def share_of(agent: Any, spec: Spec, count: int) -> tuple[Any, Spec]:
+    """The agent and the environments of each device."""
+    if not hasattr(agent, "_per_device"):
+        raise TypeError(f"{type(agent).__name__} is not built in, so it cannot be kept in step over devices.")
+    if spec.num_envs % count:
+        raise ValueError(f"the {count} devices must divide num_envs, {spec.num_envs}.")
+    return agent._per_device(count), spec.resized(spec.num_envs // count)
+
+
+def shapes(agent: Any, env: Any, count: int) -> RunState:
+    """As `structures.state`. It needs no devices, so a run can be loaded on fewer."""
+    whole_spec = env if isinstance(env, Spec) else env.spec
+    own_agent, spec = share_of(agent, whole_spec, count)
+    with _on_each(count):
+        local = state_shapes.state(own_agent, env.resized(spec.num_envs) if isinstance(env, JaxEnv) else spec)
+    local = jax.eval_shape(functools.partial(_outward, spec=whole_spec), local)
+
+    def whole(leaf: Any, layout: PartitionSpec) -> Any:
+        return jax.ShapeDtypeStruct((count * leaf.shape[0], *leaf.shape[1:]), leaf.dtype) if layout == _SPLIT else leaf
+
+    return jax.tree.map(whole, local, _layouts(local))
+
+
+def placed(state: RunState, mesh: Mesh) -> RunState:
+    """A state that this process holds whole, spread over the devices."""
+
+    def place(leaf: Any, layout: PartitionSpec) -> Any:
+        return jax.make_array_from_callback(leaf.shape, NamedSharding(mesh, layout), lambda index: leaf[index])
+
+    return jax.tree.map(place, state, _layouts(state))
+
+
+def local_learner(state: RunState) -> Any:
+    """For acting and evaluating on one device."""
+    return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), jax.local_devices()[0]), state.learner)
+
+
+@functools.partial(jax.jit, static_argnames=("warmup", "mesh"))
+def start(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: Rollout | None, mesh: Mesh) -> RunState:
+    """As `online.init_run`."""
+    spec = env if isinstance(env, Spec) else env.spec
+    own_agent, own_spec = share_of(agent, spec, mesh.size)
+
+    def local(key: Key, agent: Any, env: Any, horizon: float, prefill: Rollout | None) -> RunState:
+        return _outward(online.init_run(key, agent, env.resized(own_spec.num_envs), horizon, warmup, prefill), spec)
+
+    given = (_WHOLE,) * 4 + (PartitionSpec(None, None, shards.AXIS),)
+    return _mapped(local, mesh, given, _layouts(shapes(agent, env, mesh.size)))(key, own_agent, env, horizon, prefill)
+
+
+def advance(
+    agent: Any, env: JaxEnv, state: RunState, iterations: int, rows: int, mesh: Mesh
+) -> tuple[RunState, Metrics]:
+    """As `online.advance`."""
+    own_agent, spec = share_of(agent, env.spec, mesh.size)
+
+    def local(state: RunState, agent: Any, env: JaxEnv, iterations: int) -> Any:
+        return online.advance(agent, env, state, iterations, rows)
+
+    return _stepped(local, mesh, state, (_WHOLE,) * 3)(own_agent, env.resized(spec.num_envs), iterations)
+
+
+def learn_from(
+    agent: Any, spec: Spec, state: RunState, rollout: Rollout, episode_metrics: Metrics, *, learns: bool, mesh: Mesh
+) -> tuple[RunState, Row]:
+    """As `iteration.learn_from`, for a rollout of all of the environments."""
+    own_agent, own_spec = share_of(agent, spec, mesh.size)
+
+    def local(state: RunState, agent: Any, rollout: Rollout, episodes: Metrics) -> Any:
+        share = episodes | {"episodes": episodes["episodes"] / mesh.size}
+        return iteration.learn_from(agent, own_spec, state, rollout, share, learns=learns)
+
+    return _stepped(local, mesh, state, (_WHOLE, PartitionSpec(None, shards.AXIS), _WHOLE))(
+        own_agent, rollout, episode_metrics
+    )
+
+
+def end_episodes(agent: Any, spec: Spec, state: RunState, mesh: Mesh) -> RunState:
+    def local(state: RunState, agent: Any) -> Any:
+        return state.replace(agent=agent.end_episodes(state.agent)), None
+
+    return _stepped(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]
+
+
+def _stepped(function: Callable[..., Any], mesh: Mesh, state: RunState, given: tuple[PartitionSpec, ...]) -> Any:
+    """`function(state, ...) -> (state, what is equal everywhere)` on each device, with the state filled in."""
+
+    def local(state: RunState, *arguments: Any) -> Any:
+        after, report = function(_around_learner(state, lambda leaf: leaf[0]), *arguments)
+        return _outward(after, state.learner.spec), report
+
+    return functools.partial(_mapped(local, mesh, (_layouts(state), *given), (_layouts(state), _WHOLE)), state)
+
+
+def _mapped(function: Callable[..., Any], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        with _on_each(mesh.size):
+            return jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=results, check_vma=False)(*arguments)
+
+    return call
+
+
+@contextlib.contextmanager
+def _on_each(count: int) -> Iterator[None]:
+    """The counts in an error are one device's."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"on each of the {count} devices, {error}") from error
+
+
+def _outward(state: RunState, spec: Spec) -> RunState:
+    """A device's own state as its part of the whole."""
+    state = _around_learner(state, lambda leaf: leaf[None])
+    return state.replace(agent=state.agent.replace(learner=state.learner.replace(spec=spec)))
+
+
+def _around_learner(state: RunState, function: Callable[[Any], Any]) -> RunState:
+    return state.replace(agent=jax.tree.map(function, state.agent.replace(learner=None)).replace(learner=state.learner))
+
+
+def _layouts(state: RunState) -> Any:
+    def layout(path: tuple[Any, ...], leaf: Any) -> PartitionSpec:
+        words = [getattr(key, "name", None) for key in path]
+        is_whole = words[0] not in ("agent", "collector") or (words[1] == "learner" and "running_returns" not in words)
+        return _WHOLE if is_whole else _SPLIT
+
+    return jax.tree.map_with_path(layout, state)

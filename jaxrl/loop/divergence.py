@@ -1,0 +1,86 @@
+"""Finding the first number of a run that is not finite, without leaving the compiled program."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import masks, value_checks
+from jaxrl.core.arrays import select
+from jaxrl.core.counter import Counter
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array
+
+_NAME_BYTES = 128
+
+
+class TrainingError(RuntimeError):
+    """A quantity became NaN or infinite, a category was outside its space, or a mask allowed nothing.
+
+    Attributes:
+        quantity: Which one did so first, such as "reward" or "critic_loss".
+        step: At which environment step, counted over all environments.
+    """
+
+    quantity: str
+    step: int
+
+    def __init__(self, quantity: str, step: int) -> None:
+        super().__init__(quantity, step)
+        self.quantity, self.step = quantity, step
+
+    def __str__(self) -> str:
+        from_env = self.quantity.startswith((*value_checks.FROM_A_STEP, masks.KEY))
+        advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
+        return f"{value_checks.complaint(self.quantity)} at step {self.step}; {advice}."
+
+
+class Fault(Record):
+    """The first non-finite quantity. Its name is held as bytes, so that the state's form does not depend on it."""
+
+    name: Array
+    step: Counter
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(name=jnp.zeros(_NAME_BYTES, jnp.uint8), step=Counter.of(0))
+
+    @property
+    def found(self) -> Array:
+        return self.name[..., 0] != 0
+
+    def note(self, names: Sequence[str], which: Array | int, step: Counter, *, found: Array) -> Self:
+        """Record `names[which]` if `found`, unless there is an earlier fault."""
+        table = np.array([name.encode() for name in names], f"S{_NAME_BYTES}").view(np.uint8).reshape(len(names), -1)
+        return select(found & ~self.found, self.replace(name=jnp.asarray(table)[which], step=step), self)
+
+    def error(self) -> TrainingError | None:
+        name = np.asarray(self.name).tobytes().rstrip(b"\0")
+        return TrainingError(name.decode(errors="ignore"), self.step.exact()) if name else None
+
+    def raise_if_found(self) -> None:
+        if error := self.error():
+            raise error
+
+
+def watched(spec: Spec, rollout: Rollout) -> value_checks.Flags:
+    """`[T, B]` flags, in the order in which a step produces the quantities."""
+    return [
+        *value_checks.of_observations(spec, rollout.obs, 2, acted_on=True),
+        *value_checks.of_numbers("action", rollout.actions, 2),
+        *value_checks.of_observations(spec, rollout.next_obs, 2, acted_on=False),
+        *value_checks.of_numbers("reward", rollout.rewards, 2),
+        *sorted((rollout._bad_flags or {}).items()),
+    ]
+
+
+def first_in(spec: Spec, rollout: Rollout) -> Array:
+    """Where the first bad value is: time * len(watched) + its place there. With none, time is the length."""
+    bad = jnp.stack([flags for _, flags in watched(spec, rollout)], axis=1)
+    if rollout.valid is not None:
+        bad &= rollout.valid[:, None]
+    positions = jnp.arange(bad.shape[0] * bad.shape[1], dtype=jnp.int32).reshape(len(bad), -1, 1)
+    return jnp.where(bad, positions, positions.size).min()

@@ -1,0 +1,133 @@
+"""The pure loop of offline training, in which an iteration has no environment step.
+
+An off-policy agent holds the data in its own replay, and learns as it always does, from a rollout that is all filler.
+An agent with no replay makes one large batch of the data, and gets random rows of that.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.common.normalizers import update_normalizers
+from jaxrl.core import memory_limits, spaces
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.core.steps import Steps
+from jaxrl.core.types import Array, Key, Metrics, PyTree
+from jaxrl.data.episodes import Dataset
+from jaxrl.data.filling import as_rollouts
+from jaxrl.loop import iteration, online
+from jaxrl.loop.iteration import Row
+from jaxrl.loop.state import RunState
+
+_ROLLOUT_LENGTH = 128
+_VALIDATION_BATCHES = 16
+
+
+class Table(Record):
+    """The data of an agent with no replay."""
+
+    batch: PyTree
+
+    def sample(self, key: Key, agent: Any) -> PyTree:
+        rows = jax.random.randint(key, (agent.batch_size,), 0, len(self.batch.rewards))
+        return jax.tree.map(lambda leaf: leaf[rows], self.batch)
+
+
+def has_replay(agent: Any) -> bool:
+    return hasattr(agent, "store")
+
+
+def stride(agent: Any) -> int:
+    """The gradient steps in an iteration."""
+    return getattr(agent, "updates", 1)
+
+
+def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
+    """The agent with no warm-up, and a buffer that holds all of the data."""
+    if not has_replay(agent):
+        return agent
+    frames = spaces.stack_depth(spec.observation_space)
+    spare = (1 + frames) * _ROLLOUT_LENGTH + getattr(agent, "sequence_length", 0) + getattr(agent, "burn_in", 0)
+    size = int(data.lengths.sum()) + frames * len(data) + spare
+    return agent.replace(buffer_size=size, warmup_steps=0, rollout_length=_ROLLOUT_LENGTH)
+
+
+def start(key: Key, agent: Any, spec: Spec, steps: Steps, horizon: float) -> RunState:
+    return memory_limits.guarded(_start)(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon)
+
+
+def table(agent: Any, steps: Steps) -> Table | None:
+    return None if has_replay(agent) else _table(agent, steps)
+
+
+def held_out(agent: Any, spec: Spec, data: Dataset, steps: Steps) -> tuple[Any, Any]:
+    """An agent and a source for `validate`. Its replay draws evenly, since no priority is ever set there."""
+    if not has_replay(agent):
+        return agent, _table(agent, steps)
+    agent = sized(agent, data, spec)
+    agent = agent.replace(validation_share=0.0) if hasattr(agent, "validation_share") else agent
+    return agent, start(jax.random.key(0), agent, spec, steps, 1.0).agent
+
+
+@jax.jit
+def validate(agent: Any, learner: Any, source: Any, progress: Array) -> Metrics:
+    """The means of the losses on batches that are the same at each call."""
+
+    def measured(key: Key) -> Metrics:
+        sample_key, update_key = jax.random.split(key)
+        batch = (
+            source.sample(sample_key, agent) if isinstance(source, Table) else agent.sample_batch(sample_key, source)
+        )
+        metrics = agent.update(update_key, learner, batch, progress=progress)[1].metrics
+        return {f"validation_{name}": value for name, value in metrics.items() if "loss" in name}
+
+    if hasattr(agent, "policy_delay"):  # Or the actor's loss would be that of its last step in training.
+        agent = agent.replace(policy_delay=1)
+    return jax.tree.map(jnp.mean, jax.lax.map(measured, jax.random.split(jax.random.key(0), _VALIDATION_BATCHES)))
+
+
+def advance(
+    agent: Any, data: Table | None, state: RunState, iterations: int | Array, rows: int
+) -> tuple[RunState, Metrics]:
+    """As `online.advance`."""
+    state, metrics = online.repeat(functools.partial(_iterate, agent, data), state, iterations, rows)
+    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
+
+
+def _iterate(agent: Any, data: Table | None, state: RunState) -> tuple[RunState, Row]:
+    key, sample_key, learn_key = jax.random.split(state.key, 3)
+    if data is None:
+        agent_state, metrics = agent.learn(learn_key, state.agent, _padding(state.learner.spec), state.progress)
+    else:
+        learner, out = agent.update(learn_key, state.learner, data.sample(sample_key, agent), progress=state.progress)
+        agent_state, metrics = state.agent.replace(learner=learner), out.metrics
+    count = state.count.add(stride(agent))
+    row = Row.of(metrics, {"step": count.approximate()}, position=1, watched=("the data",), shape=(1, stride(agent)))
+    return state.replace(key=key, agent=agent_state, count=count), row
+
+
+def _padding(spec: Spec) -> Rollout:
+    obs, no = spaces.zeros(spec.observation_space, (1, 1)), jnp.zeros((1, 1), bool)
+    actions = spaces.zeros(spec.action_space, (1, 1))
+    flags: dict[str, Any] = dict.fromkeys(("terminated", "truncated", "valid", "first"), no)
+    return Rollout(obs=obs, actions=actions, rewards=jnp.zeros((1, 1), jnp.float32), next_obs=obs, **flags)
+
+
+@jax.jit
+def _start(key: Key, agent: Any, spec: Spec, rollouts: Rollout, horizon: float) -> RunState:
+    state = iteration.initial(key, agent, spec, horizon)
+    if has_replay(agent):
+        return iteration.prefilled(agent, state, rollouts)
+    learner, _ = jax.lax.scan(
+        lambda now, rollout: (update_normalizers(agent, now, rollout), None), state.learner, rollouts
+    )
+    return state.replace(agent=state.agent.replace(learner=learner))
+
+
+@jax.jit
+def _table(agent: Any, steps: Steps) -> Table:
+    return Table(batch=agent.make_batch(steps))

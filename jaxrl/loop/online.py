@@ -1,0 +1,161 @@
+"""The pure training loop. A whole run can go under `jit` and `vmap`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.agents.bc import BC
+from jaxrl.core import checks, modes, spaces
+from jaxrl.core.protocols import Agent
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.types import Array, Key, Metrics
+from jaxrl.data.conforming import conformed
+from jaxrl.data.episodes import as_dataset
+from jaxrl.data.filling import as_rollouts
+from jaxrl.envs import registry
+from jaxrl.envs.collecting import collect, with_gaps
+from jaxrl.envs.families import Family
+from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.loop import iteration
+from jaxrl.loop.iteration import Row
+from jaxrl.loop.state import RunState
+
+
+@modes.on_host()
+def start(key: Key, agent: Agent, env: JaxEnv, *, steps: int, prefill: Any = None) -> RunState:
+    """Set up a run, and do the agent's warm-up of random actions.
+
+    Args:
+        steps: The horizon: schedules see progress 1 after this many environment steps, the warm-up included.
+        prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
+    """
+    registry.check(env, compiled=True)
+    return init_run(key, agent, env, *init_arguments(agent, env, checked_steps(agent, env, steps), prefill))
+
+
+@modes.on_host()
+def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
+    """Repeat "take the policy, collect a rollout, learn" in a `lax.scan`.
+
+    Returns:
+        The new state, and each metric as `[iterations]`: the agent's own, `step` (a float32, so rounded past 2**24),
+        and `episodes`, `episode_return` and `episode_length` for the episodes that ended in that iteration. The last
+        two are NaN where none did, or 0 under `jax_debug_nans`.
+
+    Example:
+        >>> import jaxrl
+        >>> agent, env = jaxrl.PPO(rollout_length=32), jaxrl.make("CartPole-v1", num_envs=4)
+        >>> state = start(jax.random.key(0), agent, env, steps=1280)
+        >>> state, metrics = run(agent, env, state, iterations=10)
+        >>> state.steps, metrics["episode_return"].shape
+        (1280, (10,))
+    """
+    registry.check(env, compiled=True)
+    with modes.keys_under_vmap(hasattr(agent, "iterate")):
+        return _run(agent, env, state, checks.size("iterations", iterations), not jax.debug_nans.value)
+
+
+def init_arguments(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
+    """The last arguments of `init_run`."""
+    return float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill)
+
+
+def checked_steps(agent: Agent, env: Env, steps: int) -> int:
+    """`steps` as an int, provided that the agent and the environment are what they should be."""
+    if isinstance(agent, BC):
+        raise TypeError(
+            f"{type(agent).__name__} learns from recorded episodes; use train_offline, or jaxrl train-offline."
+        )
+    if isinstance(agent, type) or not (hasattr(agent, "learn") or hasattr(agent, "iterate")):
+        raise TypeError(f"agent must be an instance, such as jaxrl.PPO(), but is {agent!r}.")
+    registry.check(env)
+    if hasattr(agent, "iterate") and not isinstance(env, JaxEnv):
+        raise TypeError(f"{type(agent).__name__} runs many tasks under vmap, so it needs a JAX environment.")
+    return checks.count("steps", steps)
+
+
+def recorded(agent: Any, env: Env, prefill: Any) -> Rollout | None:
+    """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
+    if prefill is None:
+        return None
+    if not hasattr(agent, "store"):
+        raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
+    if not (data := as_dataset("prefill", prefill)).has_rewards:
+        raise ValueError("prefill needs rewards, and these episodes have none.")
+    rollouts: Any = as_rollouts(
+        conformed(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length
+    )
+    widths = rollouts.valid * (
+        1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated)
+    )
+    needed = int(widths.sum((0, 1)).max()) * env.num_envs
+    if needed > (size := getattr(agent, "buffer_size", needed)):
+        raise ValueError(f"prefill needs a buffer_size of {needed:,}, but it is {size:,}; raise it, or pass less.")
+    return rollouts
+
+
+def stride(agent: Agent, env: Env) -> int:
+    """The environment steps in an iteration."""
+    return getattr(agent, "rollouts", 1) * agent.rollout_length * env.num_envs
+
+
+def iterations_for(agent: Agent, env: Env, steps: int) -> int:
+    """How many iterations it takes to reach at least this many environment steps."""
+    return -(-steps // stride(agent, env))
+
+
+def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
+    iterations = iterations_for(agent, env, min(getattr(agent, "warmup_steps", 0), steps))
+    return checks.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
+
+
+@functools.partial(jax.jit, static_argnames="warmup")
+def init_run(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: Rollout | None) -> RunState:
+    """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
+    state = iteration.prefilled(agent, iteration.initial(key, agent, env, horizon), prefill)
+    if warmup:
+        state, _ = repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
+    return state
+
+
+@functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
+def _run(agent: Agent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
+    state, metrics = advance(agent, env, state, iterations, iterations)
+    return state, with_gaps(metrics) if has_gaps else metrics
+
+
+def advance(agent: Agent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int) -> tuple[RunState, Metrics]:
+    """`run`, with room for `rows` rows of metrics. `iterations` may be traced, so one program serves every length."""
+    state, metrics = repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
+    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
+
+
+def _iterate(agent: Agent, env: JaxEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
+    if hasattr(agent, "iterate"):
+        return iteration.meta_iteration(agent, Family(env=env), state)
+    policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=learns)
+    key = iteration.collect_key(state.key)
+    collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)
+    return iteration.learn_from(
+        agent, env.spec, state.replace(collector=collector), rollout, episode_metrics, learns=learns
+    )
+
+
+def repeat(
+    once: Callable[[RunState], tuple[RunState, Row]], state: RunState, iterations: int | Array, rows: int
+) -> tuple[RunState, Metrics]:
+    once = jax.jit(once, inline=True)  # So that asking for its shapes and running it share one trace.
+    _, shapes = jax.eval_shape(once, state)
+
+    def body(index: Array, carry: tuple[RunState, Array]) -> tuple[RunState, Array]:
+        state, row = once(carry[0])
+        return state, jax.lax.dynamic_update_index_in_dim(carry[1], row.values, index, 0)
+
+    # With a fixed number of iterations, this is a `lax.scan`.
+    end, table = jax.lax.fori_loop(0, iterations, body, (state, jnp.zeros((rows, *shapes.values.shape), jnp.float32)))
+    fault = iteration.first_fault(state.fault, state.count, shapes, table, iterations)
+    return end.replace(fault=fault), shapes.columns(table)

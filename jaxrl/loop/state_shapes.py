@@ -1,0 +1,31 @@
+"""The shapes of a run's state and policy, found without making them."""
+
+from typing import Any
+
+import jax
+
+from jaxrl.core.spaces import Spec
+from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.loop import iteration
+from jaxrl.loop.state import RunState
+
+
+def state(agent: Any, env: Env | Spec) -> RunState:
+    """An offline run has only a `Spec`."""
+    return _initial.eval_shape(agent, env if isinstance(env, Spec | JaxEnv) else env.spec)
+
+
+@jax.jit  # So that a second call with the same shapes traces nothing.
+def _initial(agent: Any, env: JaxEnv | Spec) -> RunState:
+    return iteration.initial(jax.random.key(0), agent, env, 1.0)
+
+
+def learner(agent: Any, spec: Spec) -> Any:
+    """Call this under `jax.eval_shape`. It leaves the buffer out if it can, which might not fit on this machine."""
+    key = jax.random.key(0)
+    return agent.init_learner(key, spec) if hasattr(agent, "init_learner") else agent.init(key, spec).learner
+
+
+def policy(agent: Any, spec: Spec) -> Any:
+    return jax.eval_shape(lambda: agent.policy(learner(agent, spec), explore=False))

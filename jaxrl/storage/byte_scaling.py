@@ -1,0 +1,41 @@
+"""Runs from before `networks.CNN` and `networks.MLP` scaled byte observations go on without that.
+
+A newer run with a network of the user's has "scales_bytes" in its record.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from jaxrl.core import spaces
+from jaxrl.networks.pixels import RawBytes, is_bytes
+from jaxrl.networks.torsos import Module
+from jaxrl.storage.space_json import read_space
+
+AgentT = TypeVar("AgentT")
+
+_KEY = "scales_bytes"
+
+
+def record(agent: object) -> dict[str, bool]:
+    network = getattr(agent, "network", None)
+    return {} if network is None or isinstance(network, RawBytes) else {_KEY: True}
+
+
+def as_given(agent: AgentT) -> AgentT:
+    """The agent with the user's own module, by which a folder knows it."""
+    network = getattr(agent, "network", None)
+    return _with_network(agent, network.network) if isinstance(network, RawBytes) else agent
+
+
+def as_trained(agent: AgentT, saved: Mapping[str, Any]) -> AgentT:
+    """The agent with its network reading bytes as it did in the run with these settings."""
+    network = getattr(agent := as_given(agent), "network", None)
+    if network is None or _KEY in saved["record"] or not hasattr(agent, "replace"):
+        return agent
+    parts, _ = spaces.innermost(read_space(saved["record"]["observation_space"]))
+    is_affected = isinstance(network, Module) and any(is_bytes(part) for _, part in parts)
+    return _with_network(agent, RawBytes(network)) if is_affected else agent
+
+
+def _with_network(agent: Any, network: Module) -> Any:
+    return agent.replace(network=network)

@@ -1,0 +1,107 @@
+"""Condensing the metrics of many iterations into the rows of a run's history."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from jaxrl.loop.iteration import EPISODE_METRICS
+
+Entry: TypeAlias = dict[str, float]
+
+COUNTS = ("step", "episodes")
+_PER_EPISODE = EPISODE_METRICS[1:]
+_MOST_ROWS = 2048
+
+
+class History:
+    """Sums up iterations until a row is closed. When the rows grow too many, neighbours are merged in pairs.
+
+    Args:
+        rows: Those of the run so far.
+        unfinished: What `unfinished` gave at that point.
+
+    Attributes:
+        lacks_rows: `rows` ended before the last row that `unfinished` knows of.
+    """
+
+    def __init__(self, rows: Iterable[Entry] = (), unfinished: dict[str, Any] | None = None) -> None:
+        self.last: Entry = {"step": 0} | dict.fromkeys(_PER_EPISODE, math.nan)
+        self._rows: list[Entry] = []
+        self._appended, self._group = 0, 1
+        for row in rows:
+            self._append(row)
+        self.lacks_rows = bool(unfinished and self.last["step"] < float(unfinished["last"]["step"]))
+        if unfinished and self.last["step"] > float(unfinished["last"]["step"]):
+            unfinished = None  # That row has been closed since, at the same step.
+        if unfinished:  # Also if the rows have been lost.
+            self.last = {name: float(value) for name, value in unfinished["last"].items()}
+        self._sums = {name: float(total) for name, total in unfinished["sums"].items()} if unfinished else {}
+        self._iterations = unfinished["iterations"] if unfinished else 0
+
+    def unfinished(self) -> dict[str, Any]:
+        """The open row and the one before it, as JSON."""
+        sums, last = ({name: repr(value) for name, value in row.items()} for row in (self._sums, self.last))
+        return {"sums": sums, "iterations": self._iterations, "last": last}
+
+    def add(self, metrics: dict[str, np.ndarray]) -> None:
+        """Take in `[iterations]` arrays, as `run` gives them."""
+        table = np.array(list(metrics.values()), np.float64)
+        for terms, name in zip(table, metrics, strict=True):
+            if name in _PER_EPISODE:
+                terms[:] = np.where(metrics["episodes"] > 0, terms * metrics["episodes"], 0.0)
+        # One by one, so that the sums do not depend on where the chunks end.
+        table[:, 0] += [self._sums.get(name, 0.0) for name in metrics]
+        self._sums.update(zip(metrics, table.cumsum(1)[:, -1].tolist(), strict=True))
+        self._iterations += table.shape[1]
+
+    def recent_return(self) -> float:
+        """The mean return of the open row's episodes, or else of the latest row that had any."""
+        return self._episode_mean("episode_return")
+
+    def next_row(self, step: int, **measured: float) -> Entry:
+        """A row of all that was added since the last."""
+        episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
+        episodes["episodes"] = int(self._sums.get("episodes", 0))
+        episodes = {} if self._sums and "episodes" not in self._sums else episodes
+        own = sorted(self._sums.keys() - {"step", *episodes})
+        return {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
+
+    def close_row(self, step: int, **measured: float) -> None:
+        self._append(self.next_row(step, **measured))
+        self._sums, self._iterations = {}, 0
+
+    def columns(self) -> dict[str, np.ndarray]:
+        names = dict.fromkeys(name for row in self._rows for name in row)
+        return {name: np.array([row.get(name, math.nan) for row in self._rows]) for name in names}
+
+    def _episode_mean(self, name: str) -> float:
+        return (
+            self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last.get(name, math.nan)
+        )
+
+    def _append(self, row: Entry) -> None:
+        if self._appended == _MOST_ROWS * self._group:
+            self._rows = [_merged(*pair, 0.5) for pair in zip(self._rows[::2], self._rows[1::2], strict=True)]
+            self._group *= 2
+        if place := self._appended % self._group:
+            self._rows[-1] = _merged(self._rows[-1], row, 1 / (place + 1))
+        else:
+            self._rows.append(row)
+        self.last, self._appended = row, self._appended + 1
+
+
+def _merged(early: Entry, late: Entry, share: float) -> Entry:
+    """One row for both. `share` is the later one's in the agent's metrics; a NaN gives way to a number."""
+    episodes = early.get("episodes", 0) + late.get("episodes", 0)
+    shares = dict.fromkeys(_PER_EPISODE, late["episodes"] / episodes if episodes else 1.0) | {"eval_return": 1.0}
+
+    def mean(name: str) -> float:
+        first, second, weight = early.get(name, math.nan), late.get(name, math.nan), shares.get(name, share)
+        if math.isnan(first) or math.isnan(second):
+            return second if math.isnan(first) else first
+        return (1 - weight) * first + weight * second
+
+    counts = {"step": late["step"], "episodes": episodes}
+    return {name: counts[name] if name in counts else mean(name) for name in early | late}

@@ -1,0 +1,77 @@
+"""What runs in a Ray actor: some of the environments, and a copy of the policy on the CPU."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+
+from jaxrl.core.value_checks import InvalidValueError
+from jaxrl.envs import collecting
+from jaxrl.envs.host import collecting as host_collecting
+from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.loop import iteration, state_shapes
+
+_collect = jax.jit(collecting.collect, static_argnums=4)
+
+
+class Worker:
+    """Nothing is set up until `open`, so that an error there reaches the learner as itself."""
+
+    def open(self, paths: list[str], pickled: bytes, first: int, size: int, key_data: Any) -> None:
+        """Begin episodes in the `size` instances from the `first` on."""
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        jax.config.update("jax_platforms", "cpu")  # Before any array is unpickled, which would start a backend.
+        sys.path += [path for path in paths if path not in sys.path]
+        agent, self._env = cloudpickle.loads(pickled)
+        self._length, self._size, self._stack = agent.rollout_length, size, contextlib.ExitStack()
+        self._key, reset_key, self._memory_key = jax.random.split(jax.random.wrap_key_data(key_data), 3)
+
+        def policies() -> list[Any]:
+            learner = state_shapes.learner(agent, self._env.spec)
+            return [iteration.collecting_policy(agent, learner, self._env.spec, learns=flag) for flag in (False, True)]
+
+        self._structures = [jax.tree.structure(policy) for policy in jax.eval_shape(policies)]
+        self._memory: Any = None
+        self._calls = 0
+        if not isinstance(self._env, PythonEnv):
+            self._env = self._env.resized(size)
+            self._episodes = jax.jit(self._env.reset)(reset_key)
+            return
+        seeds = seeds_from(reset_key, size)
+        self._episodes = self._stack.enter_context(opened(self._env, size=size, seed=seeds[0], first=first))
+        if self._episodes.size != size:
+            raise ValueError(
+                "a factory of vector environments cannot be shared among workers; give one of single ones."
+            )
+        self._episodes.reset(seeds)
+
+    def collect(self, leaves: list[np.ndarray], exploring: list[np.ndarray] | None, learns: bool) -> Any:
+        """A rollout and its episodes' statistics, or what was unsound and when.
+
+        Args:
+            exploring: The exploring policy's leaves, at the first call, for its first memory.
+        """
+        structures: Any = self._structures
+        if exploring is not None:
+            self._memory = structures[True].unflatten(exploring).init_memory(self._memory_key, self._size)
+        policy, key = structures[learns].unflatten(jax.device_put(leaves)), jax.random.fold_in(self._key, self._calls)
+        self._calls += 1
+        if not isinstance(self._env, PythonEnv):
+            begin = collecting.Collector(episodes=self._episodes, memory=self._memory)
+            end, rollout, metrics = _collect(key, self._env, policy, begin, self._length)
+            self._episodes, self._memory = end.episodes, end.memory
+            return jax.device_get(rollout), np.array([metrics[name] for name in iteration.EPISODE_METRICS])
+        actor = host_collecting.Actor(key, policy, self._memory, self._env.spec, keeps=True)
+        try:
+            collected = host_collecting.collect(self._episodes, actor, self._length)
+        except InvalidValueError as error:
+            return error, actor.time
+        self._memory = actor.memory
+        return collected
+
+    def close(self) -> None:
+        self._stack.close()

@@ -1,0 +1,114 @@
+"""`train`."""
+
+import os
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxrl.agents import APPO
+from jaxrl.core import modes
+from jaxrl.core.protocols import Agent
+from jaxrl.envs.host.env import PythonEnv
+from jaxrl.envs.registry import Env
+from jaxrl.loop import data_parallel, online
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.training import interruption, signals
+from jaxrl.training.drivers import compiled, host, sharded
+from jaxrl.training.loggers import Logger
+from jaxrl.training.options import Plan
+from jaxrl.training.progress import progress_bar
+from jaxrl.training.results import Report, Result
+from jaxrl.training.runner import OpenDriver, run_to_end
+from jaxrl.training.session import Run
+
+
+@modes.on_host()
+def train(
+    agent: Agent,
+    env: Env,
+    *,
+    steps: int,
+    seed: int = 0,
+    prefill: Any = None,
+    devices: int | Sequence[Any] | None = None,
+    workers: int = 0,
+    max_policy_lag: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    log_every: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    eval_env: Env | None = None,
+    checkpoint_every: int | None = None,
+    callbacks: Sequence[Callable[[Report], object]] = (),
+    loggers: Sequence[Logger] = (),
+) -> Result:
+    """Train an agent. `out`, and the arguments after it, do not affect what it learns.
+
+    Args:
+        steps: Environment steps over all instances, rounded up to a whole iteration. So are the intervals.
+        prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
+        devices: A count or a list of JAX devices to share the environments and replay among. After
+            `jax.distributed.initialize`, every process makes this call, and only process 0 logs and saves.
+        workers: How many Ray actors to share the environments among.
+        max_policy_lag: By how many iterations the workers may run ahead. At 0 they wait for each update. The default
+            is 1 for APPO, and otherwise 0.
+        out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
+        progress: Show a bar, if the output is a terminal or a notebook.
+        log_every: Steps between rows of the history; by default a hundredth of the run.
+        eval_every: Steps between evaluations of the greedy policy. If it is set, there is one at the end too.
+        eval_env: Where to evaluate; by default on fresh instances of `env`. It is needed if `env` was made from
+            instances, which cannot be made afresh.
+        checkpoint_every: Steps between checkpoints. By default they come each minute, or less often if that would
+            take over a twentieth of the time. There is also one at the end, and on Ctrl-C or SIGTERM.
+        callbacks: Each is called with a `Report` at every row, and may raise `StopTraining`.
+        loggers: Each is given every row.
+
+    Raises:
+        TrainingError: An observation, an action, a reward, a metric or a weight became NaN or infinite.
+        KeyboardInterrupt: Without `out`, `last_interrupted` then has the result so far.
+    """
+    plan = Plan(
+        env=env,
+        eval_env=eval_env,
+        steps=online.checked_steps(agent, env, steps),
+        log_every=log_every,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        checkpoint_every=checkpoint_every,
+        prefill=prefill,
+        mesh=data_parallel.mesh_of(devices),
+        workers=workers,
+        max_policy_lag=int(bool(workers) and isinstance(agent, APPO)) if max_policy_lag is None else max_policy_lag,
+        agent=agent,
+        has_folder=out is not None,
+    )
+    run = Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers)
+    if plan.workers or isinstance(env, PythonEnv):
+        return finish(run, host.open_driver, progress)
+    return finish(run, sharded.open_driver if plan.mesh else compiled.open_driver, progress)
+
+
+def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
+    """Take one run to its end, with a bar."""
+    with (
+        interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
+        signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
+        modes.keys_under_vmap(hasattr(run.agent, "iterate")),
+        run.opened(),
+        progress_bar(
+            type(run.agent).__name__, run.total, enabled=progress and run.processes.is_leader and not run.is_finished
+        ) as show,
+    ):
+        run.signals = held
+        try:
+            run_to_end([run], open_driver, held, lambda: show(run.step, run.history.recent_return()))
+        except TrainingError as error:
+            run.fail(error)
+            raise
+        finally:
+            if run.processes.are_several and held.received == signal.SIGTERM and not held.is_urgent:
+                jax.distributed.shutdown()  # The signal will skip this, and JAX would abort the slower processes.
+    return run.result()

@@ -1,0 +1,116 @@
+"""How long a run is, and what happens between its chunks."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jaxrl.core import checks, spaces
+from jaxrl.data.conforming import fingerprint
+from jaxrl.data.episodes import as_dataset
+from jaxrl.envs import registry
+from jaxrl.envs.host.env import PythonEnv, shares_instances
+from jaxrl.loop import data_parallel, online, state_shapes
+from jaxrl.loop.state import RunState
+from jaxrl.storage import run_config
+
+_OPTIONS = ("steps", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The arguments that `train`, `train_offline` and `sweep` share, checked."""
+
+    env: Any
+    eval_env: Any
+    steps: int
+    log_every: int | None
+    eval_every: int | None
+    eval_episodes: int
+    checkpoint_every: int | None
+    prefill: Any = None
+    mesh: Any = None
+    workers: int = 0
+    max_policy_lag: int = 0
+    agent: dataclasses.InitVar[Any]
+    has_folder: dataclasses.InitVar[bool]
+
+    measures_rows = False  # Whether `measurer` needs the learner.
+
+    def __post_init__(self, agent: Any, has_folder: bool) -> None:
+        if self.checkpoint_every is not None and not has_folder:
+            raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
+        for name, value in self.options().items():
+            if value is not None or not name.endswith("_every"):
+                check = checks.size if name == "eval_episodes" else checks.count
+                object.__setattr__(self, name, check(name, value))
+        if self.env is None:
+            return
+        self._check_scale(agent)
+        if self.eval_env is None:
+            object.__setattr__(self, "eval_env", self.env)
+        registry.check(self.eval_env)
+        for name in ("observation_space", "action_space"):
+            unseen = getattr(agent, "critic_only", ()) if name == "observation_space" else ()
+            ours, theirs = (spaces.without(getattr(env, name), unseen) for env in (self.env, self.eval_env))
+            if not spaces.are_alike(ours, theirs):
+                raise ValueError(f"eval_env's {name} is {theirs}, but env's is {ours}.")
+        if self.eval_every is not None and shares_instances(self.env, self.eval_env):
+            raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
+
+    def _check_scale(self, agent: Any) -> None:
+        for name in ("workers", "max_policy_lag"):
+            object.__setattr__(self, name, checks.count(name, getattr(self, name), minimum=0))
+        if self.mesh is not None:
+            data_parallel.share_of(agent, self.env.spec, self.mesh.size)
+        if self.has_several_hosts and (self.workers or isinstance(self.env, PythonEnv)):
+            raise ValueError("a run over several processes needs a JAX environment, and no workers.")
+        if self.workers and hasattr(agent, "iterate"):
+            raise ValueError(f"{type(agent).__name__} collects for itself, so it takes no workers; use devices.")
+        if self.workers and self.env.num_envs % self.workers:
+            raise ValueError(f"the {self.workers} workers must divide num_envs, {self.env.num_envs}.")
+        if self.workers and shares_instances(self.env, self.env):
+            raise ValueError("workers make their own instances; give from_gymnasium a factory, not instances.")
+        if self.max_policy_lag and not (self.workers and getattr(agent, "allows_policy_lag", False)):
+            raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
+
+    @property
+    def has_several_hosts(self) -> bool:
+        return self.mesh is not None and self.mesh.is_multi_process
+
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _OPTIONS}
+
+    def stride(self, agent: Any) -> int:
+        """The steps in an iteration."""
+        return online.stride(agent, self.env)
+
+    def shapes(self, agent: Any) -> RunState:
+        return (
+            data_parallel.shapes(agent, self.env, self.mesh.size) if self.mesh else state_shapes.state(agent, self.env)
+        )
+
+    def table(self, agent: Any, seed: int) -> dict[str, Any]:
+        """The settings that a folder keeps."""
+        scale = {"devices": self.mesh.size} if self.mesh else {}
+        scale |= {"workers": self.workers, "max_policy_lag": self.max_policy_lag} if self.workers else {}
+        table = run_config.table(agent, self.env, seed=seed, **self.options(), **scale)
+        if self.prefill is not None:
+            table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))
+        return table
+
+    def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
+        """From a function that gives the learner, and the progress, to further columns of a row."""
+        return lambda learner, progress: {}
+
+    def next_row(self, last_row: int) -> int:
+        """The step at which a row is due. Each evaluation makes one too."""
+        return min(self._next(last_row, self.log_every or max(self.steps // 100, 1)), self.next_evaluation(last_row))
+
+    def next_evaluation(self, last_row: int) -> int:
+        return self._next(last_row, self.eval_every)
+
+    def next_checkpoint(self, step: int) -> int:
+        return self._next(step, self.checkpoint_every)
+
+    def _next(self, step: int, interval: int | None) -> int:
+        return self.steps if interval is None else min((step // interval + 1) * interval, self.steps)

@@ -1,1 +1,0 @@
-"""Collecting rollouts on Ray."""

@@ -1,0 +1,265 @@
+"""One run's bookkeeping between chunks: its history, evaluation, callbacks and folder."""
+
+import collections
+import contextlib
+import functools
+import logging
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.agents.common.train_state import copy
+from jaxrl.analysis.evaluation import evaluate
+from jaxrl.core import checks, memory_limits
+from jaxrl.core.counter import Counter
+from jaxrl.core.value_checks import InvalidValueError
+from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.state import RunState
+from jaxrl.storage import byte_scaling
+from jaxrl.storage.history import Entry, History
+from jaxrl.storage.run_folder import SETTINGS, Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training.loggers import Logger, numbers_in
+from jaxrl.training.multiprocess import Processes
+from jaxrl.training.options import Plan
+from jaxrl.training.results import Report, Result, StopTraining
+from jaxrl.training.signals import Signals
+
+_copy = jax.jit(copy)
+
+
+class Run:
+    """Use it within `opened`.
+
+    Attributes:
+        state: `None` before the start, and while a driver has it.
+        total: The step at which it ends.
+        error: Why it ended early.
+    """
+
+    def __init__(
+        self,
+        agent: Any,
+        plan: Plan,
+        *,
+        seed: int,
+        out: str | os.PathLike[str] | None,
+        callbacks: Sequence[Callable[[Report], object]] = (),
+        loggers: Sequence[Logger] = (),
+        is_member: bool = False,
+    ) -> None:
+        if callable(callbacks) or not all(map(callable, callbacks := list(callbacks))):
+            raise TypeError(f"callbacks must be a list of functions, but is {callbacks!r}.")
+        methods = ("open", "log", "close")
+        if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
+            raise TypeError("loggers must be a list of objects with the methods open, log and close.")
+        if out is not None and getattr(agent, "network", None) is not None:
+            folder = RunFolder(out)
+            agent = byte_scaling.as_trained(agent, folder.settings()) if (folder.path / SETTINGS).is_file() else agent
+        self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
+        self.processes, self.keeps_checkpoints = Processes(are_several=plan.has_several_hosts), out is not None
+        if not self.processes.is_leader:
+            out, callbacks, loggers = None, (), ()
+        self.folder = None if out is None else RunFolder(out)
+        self._callbacks, self._loggers, self._is_member = callbacks, loggers, is_member
+        self.stride = plan.stride(agent)
+        self.total = self.rounded(plan.steps)
+        self.step, self.horizon, self.history = 0, plan.steps, History()
+        self.state: RunState | None = None
+        self.error: TrainingError | None = None
+        self.policy: Any = None
+        self._unwritten: collections.deque[Entry] = collections.deque()
+        self._best: SavedPolicy | None = None
+        self._saved_step, self.signals = 0, Signals()
+
+    @property
+    def is_finished(self) -> bool:
+        """At the end, the last row may still be owed, if its evaluation failed."""
+        return self.error is not None or self.step > self.total or self.history.last["step"] == self.total
+
+    @functools.cached_property
+    def settings(self) -> dict[str, Any]:
+        return self.plan.table(self.agent, self.seed)
+
+    @functools.cached_property
+    def _measure(self) -> Callable[[Any, float], dict[str, float]]:
+        return self.plan.measurer(self.agent)
+
+    def rounded(self, steps: int) -> int:
+        """Up to whole iterations."""
+        return -(-steps // self.stride) * self.stride
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Take the folder and what it holds, and open the loggers."""
+        with contextlib.ExitStack() as stack:
+            if self.processes.are_several:
+                self.processes.check_same(
+                    self.settings | {"record": self.settings["record"] | {"versions": None, "arguments": None}}
+                )
+            with self.processes.together():
+                if self.folder is not None:
+                    shapes = self.plan.shapes(self.agent)
+                    if self.plan.mesh is not None:
+                        memory_limits.check_fits(
+                            "a checkpoint passes through one device, and this one", memory_limits.size_of(shapes)
+                        )
+                    saved = stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member))
+                    self._resume(self.folder, saved, shapes)
+                for logger in () if self.is_finished else self._loggers:
+                    logger.open(self.settings, self.step)
+                    stack.callback(logger.close)
+            if self.processes.are_several:
+                self._follow_leader()
+            yield
+
+    def next_pause(self) -> int:
+        """The step that a chunk must end at. That is each row's, unless only the history and a folder take rows."""
+        is_watched = self._callbacks or self._loggers or self.processes.are_several
+        plan = self.plan
+        return plan.next_row(self.step) if is_watched or plan.measures_rows else plan.next_evaluation(self.step)
+
+    def take_in(self, metrics: dict[str, np.ndarray], error: TrainingError | None) -> None:
+        """Account for a chunk's iterations, and close the rows that lie within it, up to any divergence."""
+        while left := len(metrics["step"]):
+            taken = min(left, self.rounded(self.plan.next_row(self.step) - self.step) // self.stride)
+            self.history.add({name: values[:taken] for name, values in metrics.items()})
+            self.step, metrics = self.step + taken * self.stride, {name: x[taken:] for name, x in metrics.items()}
+            if taken < left and (error is None or self.step < error.step):
+                self.history.close_row(self.step, **({"eval_return": math.nan} if self.plan.eval_every else {}))
+                if self.folder is not None:
+                    self._unwritten.append(self.history.last)
+
+    def write_rows(self) -> None:
+        """Add those that `take_in` has closed to the folder. A checkpoint must not get ahead of them."""
+        while self.folder is not None and self._unwritten:
+            self.folder.add_row(self._unwritten[0])
+            self._unwritten.popleft()
+
+    def close_row(self, learner: Callable[[], Any]) -> bool:
+        """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop."""
+        plan, measured = self.plan, self._measure(learner, min(self.step / self.horizon, 1.0))
+        if plan.eval_every is not None:
+            is_due = self.step >= plan.next_evaluation(int(self.history.last["step"]))
+            measured["eval_return"] = self._evaluate(learner()) if is_due else math.nan
+        row = self.history.next_row(self.step, **measured)
+        if self.folder is not None:
+            self.folder.add_row(row)  # First, so that the row is still owed if this fails.
+        self.history.close_row(self.step, **measured)
+        for logger in self._loggers:
+            logger.log(self.step, numbers_in(row))
+
+        if not self._callbacks:
+            return False
+        kept, stops = _copy(learner()), False  # The next chunk takes over the state's memory.
+        report = Report(step=self.step, metrics=row, learner=kept, policy=self._greedy(kept))
+        for callback in self._callbacks:
+            try:
+                callback(report)
+            except StopTraining:
+                stops = True
+        return stops
+
+    def save(self, state: Callable[[], RunState]) -> None:
+        if not self.keeps_checkpoints or self.step <= self._saved_step:
+            return
+        self.write_rows()
+        checkpoint = Checkpoint(state=self.processes.gathered(state()), history=self.history, horizon=self.horizon)
+        with self.processes.together():
+            if self.folder is not None:
+                self.folder.add_checkpoint(checkpoint)
+                self._saved_step = self.step
+                self.folder.write_policy(
+                    "policy", SavedPolicy(policy=self._greedy(checkpoint.state.learner), step=self.step)
+                )
+        self._saved_step = self.step
+
+    def saved_state(self) -> RunState:
+        """Read again the checkpoint at this step."""
+        checkpoint = self.folder.latest(self.plan.shapes(self.agent)) if self.folder else None
+        if checkpoint is None or checkpoint.state.steps != self.step:
+            raise OSError(f"the checkpoint at step {self.step:,} has gone from under the run; start it again.")
+        return checkpoint.state
+
+    def fail(self, error: TrainingError) -> None:
+        self.error = error
+        self.settings["record"]["diverged"] = [error.quantity, error.step]
+        if self.folder is not None and (self._is_member or self.history.last["step"]):
+            self.folder.write_settings(self.settings)
+
+    def result(self) -> Result:
+        return Result(
+            agent=self.agent,
+            env=self.plan.env,
+            steps=self.step,
+            policy=self.policy,
+            best_policy=self._best and self._best.policy,
+            history=self.history.columns(),
+            state=self.state,
+            settings=self.settings,
+            folder=self.folder.as_given() if self.folder else None,
+        )
+
+    def _follow_leader(self) -> None:
+        """Take up the run where the leader's folder left it."""
+        ours = {"step": self.step, "row": int(self.history.last["step"]), "keeps": int(self.keeps_checkpoints)}
+        agreed = {name: count.exact() for name, count in self.processes.leaders(jax.tree.map(Counter.of, ours)).items()}
+        self.keeps_checkpoints = bool(agreed["keeps"])
+        if agreed["step"]:
+            blank = self.state or jax.tree.map(jnp.zeros_like, self.plan.shapes(self.agent))
+            self.state = self.processes.leaders(blank)
+            self.step = self._saved_step = agreed["step"]
+            self.history.last["step"], self.policy = agreed["row"], self._greedy(self.state.learner)
+
+    def _greedy(self, learner: Any) -> Any:
+        return self.agent.policy(learner, explore=False)
+
+    def _evaluate(self, learner: Any) -> float:
+        policy, plan = self._greedy(_copy(learner)), self.plan
+        try:
+            score = evaluate(policy, plan.eval_env, episodes=plan.eval_episodes, seed=self.seed).mean_return
+        except InvalidValueError as error:
+            raise TrainingError(error.quantity, self.step) from error
+        if score > (self._best.score if self._best else -math.inf):
+            self._best = SavedPolicy(policy=policy, step=self.step, score=score)
+            if self.folder is not None:
+                self.folder.write_policy("best", self._best)
+        return score
+
+    def _resume(self, folder: RunFolder, saved: dict[str, Any], shapes: RunState) -> None:
+        # `train` tries again, since the environment may have been mended.
+        if self._is_member and (diverged := saved["record"].get("diverged")):
+            self.error, self.history, self.settings = TrainingError(*diverged), folder.history(), saved
+            return
+        policy_shapes = jax.eval_shape(self._greedy, shapes.learner)
+        if checkpoint := folder.latest(shapes):
+            self.state, self.history, self.horizon = checkpoint.state, checkpoint.history, checkpoint.horizon
+            self.step = self._saved_step = checkpoint.state.steps
+            self.policy = self._greedy(checkpoint.state.learner)
+            if self.step < min(getattr(self.agent, "warmup_steps", 0), self.total):
+                raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
+            # A crash may have come between the checkpoint and the policy.
+            if (stored := folder.policy_or_warning("policy", policy_shapes)) is None or stored.step < self.step:
+                folder.write_policy("policy", SavedPolicy(policy=self.policy, step=self.step))
+        self._best = folder.policy_or_warning("best", policy_shapes)
+        if self.is_finished:
+            self.settings = saved
+            return
+        folder.rewind(self.step)
+        self.settings["record"]["horizon"] = self.horizon
+        if "arguments" in saved["record"]:  # A list that was empty then may be a log, which has grown since.
+            self.settings["record"]["arguments"] = saved["record"]["arguments"]
+        folder.write_settings(self.settings)
+        if checkpoint:
+            logging.getLogger("jaxrl").info(f"resuming {folder.path} from step {self.step:,}.")
+        if self.plan.steps > self.horizon:
+            warnings.warn(
+                f"extending the run to {self.plan.steps:,} steps; schedules keep their first horizon of "
+                f"{self.horizon:,}, and stay at their end after it.",
+                stacklevel=6,
+            )

@@ -1,0 +1,45 @@
+"""The limits on memory that are known before anything is allocated."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+from jaxrl.core import memory_limits
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    """Writes the files that Linux shows of this process and its control groups."""
+    monkeypatch.setattr(memory_limits, "_PROCESS", tmp_path)
+    monkeypatch.setattr(memory_limits, "_GROUPS", tmp_path)
+
+    def write(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"cgroup": "0::/", "memory.max": 10**9},
+        {"cgroup": "0::/job/step", "job/step/memory.max": "max", "job/memory.max": 10**9, "other/memory.max": 1},
+        {"cgroup": "5:cpu:/other\n4:memory:/job", "memory/job/memory.limit_in_bytes": 10**9},
+        {"cgroup": "4:memory:/docker/unmounted", "memory/memory.limit_in_bytes": 10**9},
+    ],
+)
+def test_the_tightest_control_group_above_the_process_counts(container, files):
+    container(files)
+    memory_limits.check_fits("this", 10**9)
+    with pytest.raises(ValueError, match=r"this takes 1\.5 GB, but the container has 1\.0 GB"):
+        memory_limits.check_fits("this", 15 * 10**8)
+
+
+def test_a_program_is_refused_if_its_scratch_memory_is_not_free(container):
+    container({"cgroup": "0::/", "memory.max": 10**9})
+    median = jax.jit(lambda size, scale: jnp.sort(jnp.arange(size) * scale)[size // 2], static_argnums=0)
+    assert memory_limits.guarded(median)(5, 2.0) == 4
+    with pytest.raises(ValueError, match=r"GB more, but the container has only 1\.0 of 1\.0 GB left"):
+        memory_limits.guarded(median)(3 * 10**8, 2.0)
