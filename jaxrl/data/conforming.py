@@ -7,24 +7,23 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, flatdim, unflatten
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from jaxrl.core import host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
-from jaxrl.data.episodes import Dataset
+from jaxrl.data.episodes import Dataset, joined, rows
+from jaxrl.data.unflattening import unflattened
 
 
 def conformed(steps: Steps, spec: Spec) -> Steps:
     """Steps in the spaces' shapes and dtypes. Actions beyond their bounds are clipped, as an environment would."""
 
-    def fitted(name: str, space: Space, value: PyTree) -> PyTree:
-        leaves, is_flat = [], isinstance(value, np.ndarray) and value.shape[1:] == (flatdim(space),) != space.shape
-        if is_flat and name != "actions" and flatdim(space) > 1:  # As RLlib stores them, with categories one-hot.
-            value = jax.tree.map(lambda *each: np.stack(each), *(_plain(unflatten(space, row)) for row in value))
-        for where, leaf, part in spaces.unpack(f"the data's {name}", space, value):
-            array = host_arrays.in_dtype(where, leaf, host_arrays.copied(where, part, (len(steps), *leaf.shape), leaf))
+    def fitted(name: str, space: Space, value: PyTree, size: int) -> PyTree:
+        leaves = []
+        for where, leaf, part in shaped_parts(name, space, value, size):
+            array = host_arrays.in_dtype(where, leaf, part)
             if name == "actions" and isinstance(leaf, Box):
                 given, array = array, np.clip(array, leaf.low, leaf.high).astype(array.dtype)
                 if not np.allclose(given, array):
@@ -32,19 +31,28 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
             leaves.append(array)
         return spaces.innermost(space)[1].unflatten(leaves)
 
-    obs, next_obs = (fitted(name, spec.observation_space, getattr(steps, name)) for name in ("obs", "next_obs"))
+    size, seen = len(steps), spec.observation_space
+    if [part.shape[1:] for part in jax.tree.leaves(steps.obs)] != [leaf.shape for _, leaf in spaces.innermost(seen)[0]]:
+        # Together, so that both are unflattened in one key order.
+        both = fitted("obs", seen, joined([steps.obs, steps.next_obs]), 2 * size)
+        obs, next_obs = rows(both, slice(size)), rows(both, slice(size, None))
+    else:
+        obs, next_obs = (fitted(name, seen, getattr(steps, name), size) for name in ("obs", "next_obs"))
     for (name, space, now), after in zip(
         spaces.unpack("obs", spec.observation_space, obs), jax.tree.leaves(next_obs), strict=True
     ):
         if (axis := spaces.stack_axis(space)) is not None:
             host_arrays.check_slides(name, axis, now, after, np.ones(len(steps), bool))
-    return steps.replace(obs=obs, next_obs=next_obs, actions=fitted("actions", spec.action_space, steps.actions))
+    actions = fitted("actions", spec.action_space, steps.actions, size)
+    return steps.replace(obs=obs, next_obs=next_obs, actions=actions)
 
 
-def _plain(value: Any) -> PyTree:
-    if isinstance(value, dict):
-        return {key: _plain(part) for key, part in value.items()}
-    return tuple(map(_plain, value)) if isinstance(value, tuple) else value
+def shaped_parts(name: str, space: Space, value: PyTree, size: int) -> list[tuple[str, Space, np.ndarray]]:
+    """The name, the space and the `size` rows of each innermost part of "obs", "next_obs" or "actions"."""
+    label = f"the data's {name}"
+    value = unflattened(label, space, value, allow_one_hot=name != "actions")
+    parts = spaces.unpack(label, space, value)
+    return [(where, leaf, host_arrays.copied(where, part, (size, *leaf.shape), leaf)) for where, leaf, part in parts]
 
 
 def spec_of(data: Dataset) -> Spec:
@@ -59,10 +67,13 @@ def spec_of(data: Dataset) -> Spec:
         return Box(0, 255, now.shape[1:], np.uint8) if now.dtype == np.uint8 else Box(-np.inf, np.inf, now.shape[1:])
 
     def taken(values: np.ndarray) -> Space:
-        if values.ndim == 1 and values.dtype.kind != "f":
-            start = min(int(values.min()), 0)
-            return Discrete(int(values.max()) - start + 1, start=start)
-        return Box(np.array(values.min(0), np.float32), np.array(values.max(0), np.float32))
+        if values.dtype.kind == "f":
+            return Box(np.array(values.min(0), np.float32), np.array(values.max(0), np.float32))
+        start = np.minimum(values.min(0).astype(int), 0)
+        sizes = values.max(0).astype(int) - start + 1
+        if values.shape[1:] in ((), (1,)):
+            return Discrete(sizes.item(), start=start.item())
+        return MultiDiscrete(sizes, start=start)
 
     spec = Spec(
         observation_space=spaces.from_tree(jax.tree.map(observed, steps.obs, steps.next_obs)),

@@ -8,18 +8,18 @@ from typing import Any
 
 from jaxrl.core import checks, names
 from jaxrl.data.episodes import Dataset, as_dataset, concatenate
-from jaxrl.data.formats import hdf5, minari, npz, rllib
+from jaxrl.data.formats import hdf5, minari, minari_ids, npz, pickles, rllib
 from jaxrl.data.formats.reading import DataError, Options, blamed
 
 MAX_BYTES = 16 * 2**30
 _WRITERS = {"minari": minari.write, "npz": npz.write, "rllib": rllib.write}
 _SUFFIXES = {".npz": "npz", ".json": "rllib", ".jsonl": "rllib", "": "minari"}
 _UNREAD = {
-    b"PAR1": "Parquet, which is read only within a Minari data set",
     b"\x1f\x8b": "compressed with gzip; unpack it first",
-    b"\x80": "a pickle, which could run code, so it is not read",
+    pickles.MAGIC: "a pickle, which could run code, so it is not read",
 }
 _IN_A_FOLDER = (".json", ".jsonl", ".npz", ".h5", ".hdf5")
+_RLLIB_PARQUET = ("[!.]*.parquet", "run-*/[!.]*.parquet", "*/run-*/[!.]*.parquet")  # OUTPUT/ENVIRONMENT/run-.../
 
 
 def load(
@@ -29,7 +29,7 @@ def load(
     policy_id: str | None = None,
     max_bytes: int = MAX_BYTES,
 ) -> Dataset:
-    """The episodes in a Minari data set, RLlib JSON lines, D4RL-style HDF5 or `.npz`. No code in a file is ever run.
+    """The episodes in a Minari data set, RLlib's JSON or Parquet, D4RL-style HDF5 or `.npz`. No code in them is run.
 
     Args:
         path: A file, a folder or a glob.
@@ -42,8 +42,8 @@ def load(
     """
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     options = Options(limit=limit, policy_id=policy_id, max_bytes=checks.count("max_bytes", max_bytes))
-    parts, lines = [], []
-    for source in _sources(Path(os.path.expanduser(path))):
+    parts, batch_files = [], []
+    for source in _sources(minari_ids.located(Path(os.path.expanduser(path)))):
         with blamed(source):
             if minari.holds(source):
                 parts.append(minari.read(source, options))
@@ -57,9 +57,9 @@ def load(
             elif kind := next((kind for magic, kind in _UNREAD.items() if start.startswith(magic)), None):
                 raise ValueError(f"it is {kind}.")
             else:
-                lines.append(source)
-    if lines:  # Together, since an episode may go on in the next file.
-        parts.append(rllib.read(lines, options))
+                batch_files.append(source)
+    if batch_files:  # Together, since an episode may go on in the next file.
+        parts.append(rllib.read(batch_files, options))
     with blamed(path):
         data = parts[0] if len(parts) == 1 else concatenate(parts)
     if not data:
@@ -79,6 +79,8 @@ def save(path: str | os.PathLike[str], data: Any, *, format: str | None = None, 
     if format is None and (format := _SUFFIXES.get(path.suffix.lower())) is None:
         raise ValueError(f"cannot tell a format from {path.name!r}; end it in .npz or .json, or pass format=.")
     write = names.look_up("format", format, _WRITERS)
+    if format == "minari":
+        path = minari_ids.listable(path)
     if path.exists() and not overwrite and not (path.is_dir() and not any(path.iterdir())):
         raise ValueError(f"{path} exists; choose another name, or pass overwrite=True.")
     write(path, data)
@@ -96,7 +98,8 @@ def _sources(path: Path) -> list[Path]:
     for match in matches:
         if match.is_dir() and not minari.holds(match):
             inner = (entry for entry in match.iterdir() if not entry.name.startswith("."))
-            found |= {entry for entry in inner if entry.suffix.lower() in _IN_A_FOLDER and entry.is_file()}
+            own = {entry for entry in inner if entry.suffix.lower() in _IN_A_FOLDER and entry.is_file()}
+            found |= own or {entry for pattern in _RLLIB_PARQUET for entry in match.glob(pattern)}
         else:
             found.add(match)
     if not found:

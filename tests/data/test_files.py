@@ -3,12 +3,16 @@
 import base64
 import json
 import pickle
+import warnings
 import zipfile
 from pathlib import Path
 
 import h5py
+import jax
 import lz4.frame
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from jaxrl import data
@@ -316,3 +320,114 @@ def test_brackets_in_a_folders_name_are_no_part_of_a_glob(tmp_path):
     for name in NAMES:
         data.save(tmp_path / "hidden=[64, 64]" / name, drawn(FLAT))
         assert_same(data.load(tmp_path / "hidden=[64, 64]" / f"*{name[-4:]}"), drawn(FLAT))
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_any_plain_array_that_numpy_pickles_is_read(tmp_path, protocol):
+    frames = np.arange(48).reshape(2, 3, 4, 2)
+    layouts = frames.transpose(0, 3, 1, 2), frames[:, ::2], frames.T.copy().T, np.broadcast_to(frames[:1], frames.shape)
+    for obs in (*layouts, frames.astype(np.float16), frames.astype(np.longdouble), frames > 9, frames[:, :0]):
+        table = line([0, 1], terminateds=[True, True]) | dict.fromkeys(("obs", "new_obs"), packed(obs, protocol))
+        found = data.load(write(tmp_path / "a.json", table)).flatten().obs
+        np.testing.assert_array_equal(found, obs, strict=True)
+
+
+def test_a_pickle_cannot_expand_without_limit_by_repeating_its_parts(tmp_path):
+    nested, repeated = (1,), np.empty(64, object)
+    for _ in range(40):
+        nested = (nested, nested)
+    repeated[:] = [{"goal": np.zeros(2**12)}] * 64
+    for value, message in ((nested, "too many objects"), (repeated, "beyond max_bytes")):
+        with pytest.raises(DataError, match=message):
+            data.load(write(tmp_path / "a.json", line([0]) | {"obs": packed(value)}), max_bytes=2**20)
+
+
+def test_lines_in_a_value_envelope_are_read(tmp_path):
+    assert outline(data.load(write(tmp_path / "a.json", *({"value": each} for each in SPLIT)))) == JOINED
+
+
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        (lambda t: {"m": [t, 9], "k": t}, {"k": [0, 1, 2, 3], "m": [[0, 9], [1, 9], [2, 9], [3, 9]]}),
+        (lambda t: [t, [t, 9]], ([0, 1, 2, 3], [[0, 9], [1, 9], [2, 9], [3, 9]])),
+        (lambda t: [{"k": t}, {"k": -t}], ({"k": [0, 1, 2, 3]}, {"k": [0, -1, -2, -3]})),
+    ],
+)
+def test_nested_values_written_row_by_row_become_columns(tmp_path, row, columns):
+    # Two rows of two parts, which could pass for two columns.
+    lines = [line([t, t + 1], actions=[row(t), row(t + 1)]) for t in (0, 2)]
+    assert jax.tree.map(np.ndarray.tolist, data.load(write(tmp_path / "a.json", *lines))[0].actions) == columns
+
+
+def rollouts_of_imitation(path, **columns):
+    table = {"obs": [0.0, 1, 2, 10, 11, 20, 21, 22], "acts": [0, 1, 2, 3, 4], "rews": [1.0, 2, 3, 4, 5]}
+    np.savez(path, **table | {"indices": [2, 3], "terminal": [True, False, True]} | columns)
+    return path
+
+
+def test_the_rollouts_of_imitation_are_read_without_their_pickled_infos(tmp_path):
+    path = rollouts_of_imitation(tmp_path / "a.npz", infos=np.array([Touch(tmp_path / "ran")] * 5))
+    with pytest.warns(UserWarning, match="pass max_episode_steps=2"):
+        found = data.load(path)
+    assert outline(found) == [([0, 1, 2], "terminated"), ([10, 11], "truncated"), ([20, 21, 22], "terminated")]
+    assert (found.returns.tolist(), found[2].actions.tolist()) == ([3, 3, 9], [3, 4])
+    assert not data.load(path, max_episode_steps=2).flatten().terminated.any()
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(DataError, match="column 'indices' must rise"):
+        data.load(rollouts_of_imitation(path, indices=[3, 2]))
+
+
+def test_the_expert_files_of_stable_baselines_are_cut_at_their_starts(tmp_path):
+    path = d4rl(tmp_path / "a.npz", terminals=None, timeouts=None, episode_starts=[1, 0, 1, 0, 0, 1, 0])
+    ended = [([0, 1, 1], "terminated"), ([10, 11, 12, 12], "terminated"), ([20, 21, 21], "terminated")]
+    assert outline(data.load(path)) == ended
+    assert outline(data.load(path, max_episode_steps=3)) == [ended[0], ([10, 11, 12], "truncated"), ended[2]]
+    with pytest.raises(DataError, match="max_episode_steps cannot be 2"):
+        data.load(path, max_episode_steps=2)
+
+
+def test_a_run_of_terminal_flags_is_reported_unless_each_is_a_reset(tmp_path):
+    flags = {"terminals": [0, 0, 1, 1, 1, 0, 0], "timeouts": [0] * 7}
+    with pytest.warns(UserWarning, match="runs of terminal flags, the first at row 2, which make 2 episodes"):
+        data.load(d4rl(tmp_path / "a.hdf5", **flags))
+    with warnings.catch_warnings(action="error"):
+        data.load(d4rl(tmp_path / "a.hdf5", **flags, next_observations=[1.0, 10, 99, 99, 99, 21, 22]))
+        data.load(d4rl(tmp_path / "a.hdf5", terminals=[1] * 7))
+
+
+def test_a_stale_count_of_minari_episodes_drops_none(tmp_path):
+    data.save(tmp_path / "a-v0", drawn(FLAT))
+    path = tmp_path / "a-v0" / "data" / "metadata.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"total_episodes": 1}))
+    with pytest.warns(UserWarning, match="has total_episodes=1, but holds 3"):
+        assert_same(data.load(tmp_path / "a-v0"), drawn(FLAT))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"total_episodes": 4}))
+    with pytest.raises(DataError, match="'episode_3' is missing"):
+        data.load(tmp_path / "a-v0")
+
+
+@pytest.mark.parametrize("shape", [b"[2, 1]", pickle.dumps((2, 1))], ids=["json", "older-ray"])
+def test_parquet_is_read_without_ray_and_runs_no_code(tmp_path, shape):
+    def typed(name, kind, extension, parameters=b""):
+        names = {"ARROW:extension:name": f"ray.data.{extension}", "ARROW:extension:metadata": parameters}
+        return pa.field(name, kind, metadata=names)
+
+    def saved(actions):
+        columns = {"obs": [[0, 1], [2, 3]], "new_obs": [[2, 3], [4, 5]], "actions": actions, "infos": [touch] * 2}
+        fields = [typed(name, pa.large_list(pa.uint8()), "arrow_tensor_v2", shape) for name in ("obs", "new_obs")]
+        fields += [typed(name, pa.large_binary(), "arrow_pickled_object") for name in ("actions", "infos")]
+        table = pa.table(columns, pa.schema(fields)).append_column("terminateds", [[False, True]])
+        pq.write_table(table, tmp_path / "a.parquet")
+        return tmp_path
+
+    touch = pickle.dumps(Touch(tmp_path / "ran"))
+    (episode,) = data.load(saved([pickle.dumps((np.int64(t), np.float32([t, 9]))) for t in range(2)]))
+    assert episode.obs.tolist() == [[[0], [1]], [[2], [3]], [[4], [5]]]
+    assert [part.tolist() for part in episode.actions] == [[0, 1], [[0, 9], [1, 9]]]
+    with pytest.raises(DataError, match=r"a\.parquet, column 'actions': it holds a pickle that calls"):
+        data.load(saved([touch] * 2))
+    assert not (tmp_path / "ran").exists()
+    pq.write_table(pa.table({"obs": np.zeros(2**20)}), tmp_path / "a.parquet")
+    with pytest.raises(DataError, match="beyond max_bytes"):
+        data.load(tmp_path, max_bytes=2**19)

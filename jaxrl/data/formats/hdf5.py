@@ -7,7 +7,7 @@ from typing import Any
 from jaxrl.core import extras
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset
-from jaxrl.data.formats.reading import NAMES, Options, flat_episodes, from_groups
+from jaxrl.data.formats.reading import STEP_COLUMNS, Options, flat_episodes, from_groups
 
 _DEEPEST = 16
 _MOST_MEMBERS = 10_000
@@ -19,7 +19,7 @@ def opened(path: Path, mode: str = "r") -> Any:
 
 def read_flat(path: Path, options: Options) -> Dataset:
     with opened(path) as file:
-        table = read_members(file, options, {"infos", *(name for known in NAMES.values() for name in known)})
+        table = read_members(file, options, {"infos", *STEP_COLUMNS})
         table |= {name: None for name in file if name not in table}
     return Dataset(flat_episodes(table, table.get("infos"), options, path))
 

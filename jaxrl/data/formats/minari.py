@@ -3,23 +3,27 @@
 Minari's own reader is not used, since it may make the environment that a data set names, which imports a module.
 """
 
+import contextlib
 import io
+import itertools
 import json
 import math
 import shutil
-from collections.abc import Iterator
+import warnings
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import Dict, Tuple
+from gymnasium import Space
+from gymnasium.spaces import Dict, Text, Tuple
 
-from jaxrl.core import extras, files, host_arrays, spaces
+from jaxrl.core import checks, extras, files, host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
-from jaxrl.data.conforming import spec_of
+from jaxrl.data.conforming import shaped_parts, spec_of
 from jaxrl.data.episodes import Dataset, Episode, rows
-from jaxrl.data.formats import hdf5, space_text
+from jaxrl.data.formats import hdf5, minari_ids, space_text
 from jaxrl.data.formats.reading import Options, as_groups, blamed, fitting
 
 _METADATA, _MAIN = "metadata.json", "main_data.hdf5"
@@ -31,6 +35,10 @@ _COLUMNS = {
     "terminated": "terminations",
     "truncated": "truncations",
 }
+_SPACE_COLUMNS = {"observation_space": "observations", "action_space": "actions"}
+_Tables: TypeAlias = Generator[
+    tuple[tuple[object, ...], dict[str, PyTree]], None, None
+]  # Each episode's, with its place.
 
 
 def holds(path: Path) -> bool:
@@ -47,12 +55,25 @@ def read(path: Path, options: Options) -> Dataset:
     else:  # Before Minari 0.5.
         with hdf5.opened(folder / _MAIN) as file:
             metadata = dict(file.attrs)
-    spec, kind, count = space_text.read(metadata), metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
+    kind, count = metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
     if kind not in ("hdf5", "arrow", "parquet"):
         raise ValueError(f"the data_format {kind!r} is not one of hdf5, arrow and parquet.")
-    episodes = (
-        _from_hdf5(folder, count, spec, options) if kind == "hdf5" else _from_arrow(folder, kind, count, spec, options)
+    stored = space_text.read_spaces(metadata)
+    spec = _numeric_spec(stored, path)
+    uncounted = _uncounted(folder, kind, count)
+    indices = itertools.chain(range(count), uncounted)
+    tables = (
+        _from_hdf5(folder, indices, options) if kind == "hdf5" else _from_arrow(folder, kind, indices, stored, options)
     )
+    episodes = []
+    with contextlib.closing(tables):
+        for place, columns in tables:
+            with blamed(*place):
+                for name, space in stored.items():
+                    columns[_SPACE_COLUMNS[name]] = _without_text(space, columns[_SPACE_COLUMNS[name]])
+                episodes.append(_episode(columns, spec, options))
+    if uncounted:
+        warnings.warn(f"{path} has total_episodes={count}, but holds {len(episodes)}; all are read.", stacklevel=3)
     return Dataset(episodes, spec=spec)
 
 
@@ -61,8 +82,14 @@ def write(path: Path, data: Dataset) -> None:
         raise ValueError("Minari needs rewards, and these episodes have none; write .npz.")
     if path.is_file() or (path.exists() and any(path.iterdir()) and not (path / "data" / _METADATA).is_file()):
         raise ValueError(f"{path} is not a Minari data set, so it is not replaced.")
-    metadata = {"dataset_id": path.name, "minari_version": _VERSION, "data_format": "hdf5", "jpeg_encoding": False}
-    metadata |= {"total_episodes": len(data), "total_steps": int(data.lengths.sum())} | space_text.write(spec_of(data))
+    spec = spec_of(data)
+    metadata: dict[str, object] = {
+        "dataset_id": minari_ids.dataset_id(path),
+        "minari_version": _VERSION,
+        "data_format": "hdf5",
+    }
+    metadata |= {"jpeg_encoding": False, "total_episodes": len(data), "total_steps": int(data.lengths.sum())}
+    metadata |= space_text.write(spec)
     draft, old = (path / f"data{suffix}" for suffix in (files.UNFINISHED, ".replaced"))
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
@@ -72,6 +99,8 @@ def write(path: Path, data: Dataset) -> None:
                 group = file.create_group(f"episode_{index}")
                 group.attrs.update(id=index, total_steps=len(episode))
                 columns = {theirs: getattr(episode, ours) for ours, theirs in _COLUMNS.items()}
+                columns["observations"] = _shaped("obs", spec.observation_space, episode.obs, len(episode) + 1)
+                columns["actions"] = _shaped("actions", spec.action_space, episode.actions, len(episode))
                 hdf5.write_members(
                     group, as_groups(columns | {"infos": episode.info if isinstance(episode.info, dict) else {}})
                 )
@@ -84,6 +113,12 @@ def write(path: Path, data: Dataset) -> None:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    minari_ids.declare_namespaces(path)
+
+
+def _shaped(name: str, space: Space, value: PyTree, size: int) -> PyTree:
+    """Minari takes the columns to have the shapes of their spaces."""
+    return spaces.innermost(space)[1].unflatten(part for _, _, part in shaped_parts(name, space, value, size))
 
 
 def _data_folder(path: Path) -> Path:
@@ -92,34 +127,69 @@ def _data_folder(path: Path) -> Path:
     return path / "data" if (path / "data").is_dir() else path
 
 
-def _from_hdf5(folder: Path, count: int, spec: Spec | None, options: Options) -> Iterator[Episode]:
+def _numeric_spec(stored: dict[str, Space], path: Path) -> Spec | None:
+    """The spaces without their `Text` parts, with a warning if they have any."""
+    kept = {}
+    for name, space in stored.items():
+        if not _has_numbers(space):
+            raise ValueError(f"its {name} is {space}, which holds no numbers.")
+        texts = [checks.leaf_name(name, at) for at, leaf in spaces.innermost(space)[0] if isinstance(leaf, Text)]
+        if texts:
+            warnings.warn(f"{path} has text in {', '.join(texts)}, which is left out.", stacklevel=4)
+        kept[name] = spaces.from_tree(_without_text(space, spaces.as_tree(space)))
+    return Spec(**kept, num_envs=1) if kept else None
+
+
+def _has_numbers(space: Space) -> bool:
+    return any(not isinstance(leaf, Text) for _, leaf in spaces.innermost(space)[0])
+
+
+def _without_text(space: Space, value: PyTree) -> PyTree:
+    if not any(isinstance(leaf, Text) for _, leaf in spaces.innermost(space)[0]):
+        return value
+    if isinstance(space, Dict):
+        return {key: _without_text(part, value[key]) for key, part in space.items() if _has_numbers(part)}
+    assert isinstance(space, Tuple)
+    return tuple(_without_text(part, value[index]) for index, part in enumerate(space) if _has_numbers(part))
+
+
+def _uncounted(folder: Path, kind: str, count: int) -> list[int]:
+    """The episodes beyond the count, which a writer that was stopped leaves behind."""
+    if kind == "hdf5":
+        with blamed(folder / _MAIN), hdf5.opened(folder / _MAIN) as file:
+            names = [name.removeprefix("episode_") for name in file if name.startswith("episode_")]
+    else:
+        names = [entry.name for entry in folder.iterdir() if entry.is_dir()]
+    return sorted(int(name) for name in names if name.isdecimal() and int(name) >= count)
+
+
+def _from_hdf5(folder: Path, indices: Iterable[int], options: Options) -> _Tables:
     with blamed(folder / _MAIN), hdf5.opened(folder / _MAIN) as file:
-        for index in range(count):
-            with blamed(folder / _MAIN, f"episode {index}"):
+        for index in indices:
+            with blamed(*(place := (folder / _MAIN, f"episode {index}"))):
                 group = hdf5.member(file, f"episode_{index}")
-                episode = _episode(hdf5.read_members(group, options, {"infos", *_COLUMNS.values()}), spec, options)
-            yield episode
+                columns = hdf5.read_members(group, options, {"infos", *_COLUMNS.values()})
+            yield place, columns
 
 
-def _from_arrow(folder: Path, kind: str, count: int, spec: Spec | None, options: Options) -> Iterator[Episode]:
+def _from_arrow(folder: Path, kind: str, indices: Iterable[int], stored: dict[str, Space], options: Options) -> _Tables:
     """Each column has T + 1 rows."""
     arrow = extras.load("pyarrow.dataset", extra="data")
-    if spec is None:
+    if not stored:
         raise ValueError(f"{_METADATA} lacks the spaces, which {kind} data need.")
-    row_bytes = sum(math.prod(leaf.shape) for _, leaf in spaces.innermost(spec.observation_space)[0])
-    for index in range(count):
+    row_bytes = sum(math.prod(leaf.shape or ()) for _, leaf in spaces.innermost(stored["observation_space"])[0])
+    for index in indices:
         with blamed(folder / str(index)):
-            stored = arrow.dataset(folder / str(index), format=kind, ignore_prefixes=["_", ".", _METADATA])
-            options.spend(stored.count_rows() * row_bytes)
-            table = stored.to_table()
+            parts = arrow.dataset(folder / str(index), format=kind, ignore_prefixes=["_", ".", _METADATA])
+            options.spend(parts.count_rows() * row_bytes)
+            table = parts.to_table()
             options.spend(max(table.nbytes - len(table) * row_bytes, 0))
             columns = {name: _arrays(table[name].combine_chunks(), None) for name in table.column_names}
-            for name, space in (("observations", spec.observation_space), ("actions", spec.action_space)):
-                columns[name] = _nested(columns[name], space)
+            for name, space in stored.items():
+                columns[_SPACE_COLUMNS[name]] = _nested(columns[_SPACE_COLUMNS[name]], space)
             for name in _COLUMNS.values():
                 columns[name] = columns[name] if name == "observations" else rows(columns[name], slice(-1))
-            episode = _episode(columns, spec, options)
-        yield episode
+        yield (folder / str(index),), columns
 
 
 def _arrays(column: Any, metadata: dict[bytes, bytes] | None) -> PyTree:

@@ -1,4 +1,4 @@
-"""NumPy archives: our own, and those with a row for each step under the usual column names.
+"""NumPy archives: our own, the rollouts of imitation and Stable Baselines, and those with a row for each step.
 
 Ours has the episodes end to end. "lengths", "terminated" and "truncated" have a row for each episode; "obs" T + 1;
 "actions", "rewards" and "info" T. Nested parts are named as in "obs/arm". "jaxrl" is JSON: the format and the spaces.
@@ -13,13 +13,25 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core import checks, files
+from jaxrl.core.steps import as_flags
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, joined, rows, shared
 from jaxrl.data.formats import space_text
-from jaxrl.data.formats.reading import NAMES, Options, as_groups, blamed, flat_episodes, from_groups
+from jaxrl.data.formats.reading import (
+    NAMES,
+    STEP_COLUMNS,
+    Options,
+    as_groups,
+    blamed,
+    check_limit,
+    flat_episodes,
+    from_groups,
+    warn_of_limit,
+)
 
 FORMAT = 1
 _HEADER = "jaxrl"
+_FLAGS = {*NAMES["terminated"], *NAMES["truncated"], *NAMES["dones"]}
 
 
 def read(path: Path, options: Options) -> Dataset:
@@ -34,13 +46,22 @@ def read(path: Path, options: Options) -> Dataset:
                 try:
                     column = archive[name]
                 except ValueError:  # Objects, which would need unpickling.
-                    if any(name.split("/")[0] in known for known in NAMES.values()):
+                    if name.split("/")[0] in STEP_COLUMNS:
                         raise
                     continue
                 functools.reduce(lambda group, parent: group.setdefault(parent, {}), parents, groups)[last] = column
     table = from_groups(groups)
     if _HEADER not in table:
-        return Dataset(flat_episodes(table, table.get("infos"), options, path))
+        if table.keys() >= {"indices", "obs", "acts", "terminal"} and len(table["obs"]) != len(table["acts"]):
+            return Dataset(_from_imitation(path, table, options))
+        has_only_starts = "episode_starts" in table and not table.keys() & _FLAGS
+        if has_only_starts:  # Stable Baselines, whose last episode is complete.
+            table["dones"] = np.append(as_flags("column 'episode_starts'", table["episode_starts"].ravel())[1:], True)
+            if "obs" in table and len(table["dones"]) != (size := checks.leading_axes("obs", table["obs"])[0]):
+                raise ValueError(
+                    f"column 'episode_starts' has {len(table['dones'])} rows, but column 'obs' has {size}."
+                )
+        return Dataset(flat_episodes(table, table.get("infos"), options, path, marks_every_end=has_only_starts))
     header = json.loads(str(table[_HEADER]))
     if header["format"] != FORMAT:
         raise ValueError(f"it has the format {header['format']!r}, but this jaxrl reads up to {FORMAT}; upgrade jaxrl.")
@@ -60,6 +81,20 @@ def write(path: Path, data: Dataset) -> None:
 def _named(prefix: str, groups: dict[str, PyTree]) -> Iterator[tuple[str, Any]]:
     for name, part in groups.items():
         yield from _named(f"{prefix}{name}/", part) if isinstance(part, dict) else [(prefix + name, part)]
+
+
+def _from_imitation(path: Path, table: dict[str, PyTree], options: Options) -> list[Episode]:
+    """Laid out as ours is, but "indices" has the row at which each later episode starts, and there is one flag."""
+    lengths = np.diff(table["indices"].astype(int), prepend=0, append=len(table["acts"]))
+    if (lengths < 1).any() or table["terminal"].shape != lengths.shape:
+        raise ValueError("column 'indices' must rise within column 'acts', and have one row less than 'terminal'.")
+    check_limit(lengths.max(), options)
+    is_ended = as_flags("column 'terminal'", table["terminal"]) & (lengths != options.limit)
+    ours = {"obs": table["obs"], "actions": table["acts"], "lengths": lengths}
+    ours |= {"terminated": is_ended, "truncated": ~is_ended} | ({"rewards": table["rews"]} if "rews" in table else {})
+    episodes = list(_episodes(path, ours))
+    warn_of_limit(episodes, options, path)
+    return episodes
 
 
 def _episodes(path: Path, table: dict[str, PyTree]) -> Iterator[Episode]:

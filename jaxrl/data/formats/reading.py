@@ -13,7 +13,7 @@ import numpy as np
 from jaxrl.core import checks
 from jaxrl.core.steps import Steps, as_arrays, as_flags
 from jaxrl.core.types import PyTree
-from jaxrl.data.episodes import Episode, check_finite, episode_of, rows, runs_in
+from jaxrl.data.episodes import Episode, check_finite, episode_of, follows, rows, runs_in
 
 # What libraries call each column. "dones" is one flag for both kinds of end.
 NAMES = {
@@ -25,7 +25,9 @@ NAMES = {
     "truncated": ("truncateds", "truncated", "truncations", "timeouts", "timeout"),
     "dones": ("dones", "done"),
 }
+STEP_COLUMNS = frozenset(name for known in NAMES.values() for name in known)
 _TUPLE = "_index_"
+_SHARE_OF_ONE_COLUMN = 16
 _FAULTS = (
     ValueError,
     TypeError,
@@ -64,6 +66,10 @@ class Options:
     max_bytes: int
     spent: int = 0
 
+    @property
+    def max_column_bytes(self) -> int:
+        return self.max_bytes // _SHARE_OF_ONE_COLUMN
+
     def spend(self, size: int) -> None:
         """Call this before making room for `size` bytes."""
         self.spent += int(size)
@@ -96,8 +102,10 @@ def columns_of(table: Mapping[str, Any]) -> dict[str, PyTree]:
     return columns
 
 
-def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, source: object) -> list[Episode]:
-    """From columns with a row for each step, as D4RL has them."""
+def flat_episodes(
+    table: Mapping[str, Any], info: PyTree, options: Options, source: object, *, marks_every_end: bool = False
+) -> list[Episode]:
+    """From columns with a row for each step, as D4RL has them. `marks_every_end` says that time limits are flagged."""
     columns = columns_of(table)
     has_successors, is_vague = "next_obs" in columns, settle_flags(columns)
     size = len(columns["terminated"])
@@ -105,10 +113,12 @@ def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, sour
     runs = runs_in(Steps(**columns, info=fitting(info, (size,))))
     if sum(not (run.terminated[-1] or run.truncated[-1]) for run in runs) > max(size / 2, 1):
         warnings.warn(f"in {source}, most steps do not follow the one before, so each is an episode.", stacklevel=5)
+    if not marks_every_end:
+        _warn_of_terminal_runs(columns, has_successors, source)
 
-    episodes = []
+    episodes, shows_resets = [], has_successors or marks_every_end
     for run in runs:
-        if is_vague and has_successors:
+        if is_vague and shows_resets:
             check_limit(len(run), options)
         # With no successors, a reset at the time limit leaves no trace.
         most = options.limit if is_vague and options.limit else len(run)
@@ -120,12 +130,42 @@ def flat_episodes(table: Mapping[str, Any], info: PyTree, options: Options, sour
             elif not has_successors:  # The last observation can only be the successor of the step before.
                 piece = piece[:-1]
             episodes += [episode_of(piece)] if len(piece) else []
-    if is_vague and not has_successors and options.limit is None:
+    if is_vague and not shows_resets and options.limit is None:
         problem = "has no timeouts and no next_observations, so episodes that met a time limit are joined to the next"
         warnings.warn(f"{source} {problem}; if the task has one, pass max_episode_steps=.", stacklevel=5)
     elif is_vague:
         warn_of_limit(episodes, options, source)
     return episodes
+
+
+def _warn_of_terminal_runs(columns: dict[str, PyTree], has_successors: bool, source: object) -> None:
+    """D4RL's AntMaze flags every step at the goal, though nothing is reset."""
+    terminated = columns["terminated"]
+    goes_on = follows(rows(columns["next_obs"], slice(-1)), rows(columns["obs"], slice(1, None)))
+    repeated = terminated[:-1] & terminated[1:] & goes_on & ~columns["truncated"][:-1]
+    is_bandit = terminated.all() and not has_successors
+    if repeated.any() and not is_bandit:
+        warnings.warn(
+            f"{source} has runs of terminal flags, the first at row {repeated.argmax()}, which make {repeated.sum():,} "
+            "episodes of one step. If the flags mark a goal and not a reset, keep only the first of each run.",
+            stacklevel=5,
+        )
+
+
+def from_rows(values: list[PyTree]) -> PyTree:
+    """Columns from one value for each step. Lists are an array if their parts have one shape, and else a tuple."""
+    first = values[0] if values else None
+    if isinstance(first, dict) and all(isinstance(row, dict) and row.keys() == first.keys() for row in values):
+        return {key: from_rows([row[key] for row in values]) for key in first}
+    is_sequence = isinstance(first, list | tuple) and all(
+        isinstance(row, list | tuple) and len(row) == len(first) for row in values
+    )
+    if not is_sequence:
+        return as_arrays("it", values)
+    if isinstance(first, list):
+        with contextlib.suppress(ValueError):
+            return as_arrays("it", values)
+    return tuple(from_rows(list(part)) for part in zip(*values, strict=True))
 
 
 def settle_flags(columns: dict[str, PyTree]) -> bool:

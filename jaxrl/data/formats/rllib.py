@@ -1,9 +1,11 @@
-"""RLlib's JSON lines. Each line is a batch, with several episodes or a part of one."""
+"""RLlib's batches, as JSON lines or Parquet. A batch has several episodes, or a part of one."""
 
 import codecs
 import contextlib
 import dataclasses
+import itertools
 import json
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -17,9 +19,9 @@ from jaxrl.core import files
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, concatenate, episode_of, follows, form_of, rows, runs_in
-from jaxrl.data.formats import packed
+from jaxrl.data.formats import packed, rllib_parquet
 from jaxrl.data.formats.reading import (
-    NAMES,
+    STEP_COLUMNS,
     DataError,
     Options,
     as_truncated,
@@ -27,13 +29,16 @@ from jaxrl.data.formats.reading import (
     check_limit,
     columns_of,
     fitting,
+    from_rows,
     settle_flags,
     warn_of_limit,
 )
 
-_STEPS = {name for known in NAMES.values() for name in known}
+_NESTED = {"obs", "new_obs", "actions"}
 _PLACES = ("eps_id", "agent_index", "t")
-_IGNORED = {"type", "infos", "unroll_id", "prev_actions", "prev_rewards"}
+_IGNORED = {"type", "infos", "unroll_id", "prev_actions", "prev_rewards", "agent_id", "module_id"}
+_UUID = re.compile("[0-9a-f]{32}")  # The id of an episode in the current API stack.
+_STEPS_IN_A_BATCH = 1024
 _LINE_BYTES = 2**24
 
 
@@ -43,6 +48,8 @@ class _Chain:
 
     pieces: list[Steps]
     is_vague: bool  # Its flag may be a time limit.
+    name: str  # Its id, if that is text.
+    folder: Path
     length: int = 0
 
 
@@ -72,7 +79,8 @@ def read(paths: list[Path], options: Options) -> Dataset:
             key, begins = (policy, places["eps_id"][start], places["agent_index"][start]), places["t"][start] == 0
             chain = running.pop(key, None)
             if chain is None or begins or not follows(chain.pieces[-1][-1:].next_obs, piece[:1].obs)[0]:
-                chains.append(chain := _Chain(pieces=[], is_vague=is_vague))
+                name = str(table["eps_id"][start]) if isinstance(table.get("eps_id"), list) else ""
+                chains.append(chain := _Chain(pieces=[], is_vague=is_vague, name=name, folder=place[0].parent))
             start += len(piece)
             chain.pieces.append(piece)
             chain.length = max(chain.length + len(piece), places["t"][start - 1] + 1)
@@ -84,7 +92,7 @@ def read(paths: list[Path], options: Options) -> Dataset:
     with blamed(paths[0]):
         episodes = [_episode(chain, options) for chain in chains]
     warn_of_limit([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
-    return Dataset(episodes)
+    return Dataset(_without_repeats(episodes, chains))
 
 
 def write(path: Path, data: Dataset) -> None:
@@ -110,16 +118,60 @@ def _line(steps: Steps, index: int, start: int) -> dict[str, Any]:
     return line
 
 
+def _without_repeats(episodes: list[Episode], chains: list[_Chain]) -> list[Episode]:
+    """Without `output_max_rows_per_file`, each of RLlib's folders repeats the one before, and goes on from there."""
+    kept: list[Episode] = []
+    seen: dict[str, tuple[int, Path]] = {}
+    for episode, chain in zip(episodes, chains, strict=True):
+        index, folder = seen.get(chain.name, (len(kept), chain.folder))
+        if folder != chain.folder and _start_alike(episode, kept[index]):
+            kept[index] = max(kept[index], episode, key=len)
+            continue
+        if _UUID.fullmatch(chain.name):
+            seen.setdefault(chain.name, (len(kept), chain.folder))
+        kept.append(episode)
+    return kept
+
+
+def _start_alike(first: Episode, second: Episode) -> bool:
+    shared = slice(min(len(first), len(second)))
+    ours, theirs = (rows((each.obs, each.actions, each.rewards), shared) for each in (first, second))
+    return bool(follows(ours, theirs).all())
+
+
 def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, ...], str | None, dict[str, Any]]]:
-    """For each policy's batch in each line: its place, the policy and its columns."""
+    """For each policy's batch in each line or row: its place, the policy and its columns."""
     for path in paths:
-        for place, line in _lines(path, options):
+        with blamed(path), open(path, "rb") as file:
+            is_parquet = file.read(len(rllib_parquet.MAGIC)) == rllib_parquet.MAGIC
+        for place, line in rllib_parquet.batches(path, options) if is_parquet else _json_batches(path, options):
             with blamed(*place):
+                if isinstance(line, dict) and list(line) == ["value"]:  # From older versions of Ray Data.
+                    line = line["value"]
                 if not isinstance(line, dict) or line.get("type") not in ("SampleBatch", "MultiAgentBatch"):
                     raise ValueError("column 'type' must be SampleBatch or MultiAgentBatch.")
                 tables = {None: line} if line["type"] == "SampleBatch" else dict(line["policy_batches"].items())
             for policy, table in tables.items():
-                yield place if policy is None else (*place, f"policy {policy!r}"), policy, table
+                if table is not None:  # Ray Data gives every row the policies of all.
+                    yield place if policy is None else (*place, f"policy {policy!r}"), policy, table
+
+
+def _json_batches(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The lines. Those that are one step each, as the current API stack writes them, are gathered into batches."""
+
+    def step_columns(entry: tuple[object, object]) -> list[str] | None:
+        line = entry[1]
+        if isinstance(line, dict) and "type" not in line and isinstance(line.get("rewards"), int | float):
+            return sorted(line)
+        return None
+
+    for names, entries in itertools.groupby(_lines(path, options), step_columns):
+        if names is None:
+            yield from entries
+            continue
+        while steps := list(itertools.islice(entries, _STEPS_IN_A_BATCH)):
+            table = {name: [line[name] for _, line in steps] for name in names}
+            yield (path, f"{steps[0][0][1]} to {steps[-1][0][1]}"), table | {"type": "SampleBatch"}
 
 
 def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -143,7 +195,7 @@ def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]
                     )
                     if is_cut:
                         warnings.warn(
-                            f"{path}, line {number}: the last line is cut off, so it is left out.", stacklevel=5
+                            f"{path}, line {number}: the last line is cut off, so it is left out.", stacklevel=6
                         )
                         return
                     problem = f"it is not a line of JSON ({getattr(error, 'msg', error)})"
@@ -157,19 +209,20 @@ def _steps(
     """The steps, where they belong, and whether their flag may be a time limit. `form` is that of earlier lines."""
     decoded, others = {}, {}
     for name, value in table.items():
-        if name in _STEPS or name in _PLACES:
+        if name in STEP_COLUMNS or name in _PLACES:
             with blamed(*place, f"column {name!r}"):
-                decoded[name] = packed.unpack(value, options) if isinstance(value, str) else value
+                if name in _NESTED and isinstance(value, list) and all(isinstance(row, str) for row in value):
+                    decoded[name] = [packed.unpack(row, options) for row in value]
+                else:
+                    decoded[name] = packed.unpack(value, options) if isinstance(value, str) else value
         elif name not in _IGNORED and isinstance(value, list):
             others[name] = value
     if "new_obs" not in decoded:
         raise ValueError("column 'new_obs' is missing.")
-    size = next((len(decoded[name]) for name in ("terminateds", "dones") if isinstance(decoded.get(name), list)), 0)
-    for name in decoded.keys() & {"obs", "new_obs", "actions"}:
-        if isinstance(decoded[name], list) and isinstance(form.get(name.removeprefix("new_")), tuple):
-            decoded[name] = tuple(decoded[name])  # Even if there are as many parts as rows.
-        nested = _with_tuples(decoded[name], size)
-        decoded[name] = decoded[name] if nested is None else nested
+    flags = (decoded.get(name) for name in ("terminateds", "dones"))
+    size = next((len(column) for column in flags if isinstance(column, list | np.ndarray)), 0)
+    for name in decoded.keys() & _NESTED:
+        decoded[name] = _as_columns(decoded[name], size, form.get(name.removeprefix("new_")))
 
     columns = columns_of(decoded)
     is_vague, infos = settle_flags(columns), table.get("infos")
@@ -181,8 +234,18 @@ def _steps(
     return Steps(**columns, info=info), {name: _places(name, decoded.get(name), size) for name in _PLACES}, is_vague
 
 
+def _as_columns(value: PyTree, size: int, form: PyTree) -> PyTree:
+    """A list is rows, or a tuple of columns. If it could be both, the `form` of earlier batches decides."""
+    columns = _with_tuples(value, size)
+    if isinstance(value, list) and isinstance(form, tuple) and not isinstance(columns, tuple):
+        columns = _with_tuples(tuple(value), size) or columns
+    return value if columns is None else columns
+
+
 def _with_tuples(value: Any, size: int) -> PyTree:
     """Columns of `size` rows, or `None` if it is not that. JSON writes a tuple of them as a list."""
+    if isinstance(value, np.ndarray):
+        return value
     if isinstance(value, list) and len(value) == size and (column := _column(value)) is not None:
         return column
     if not isinstance(value, list | tuple | dict) or not value:
@@ -206,7 +269,7 @@ def _places(name: str, values: Any, size: int) -> np.ndarray:
 
 def _column(values: list[Any]) -> PyTree:
     with contextlib.suppress(ValueError):
-        return as_arrays("", values)
+        return from_rows(values)
     return None
 
 

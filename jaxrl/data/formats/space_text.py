@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from jaxrl.core.spaces import Spec, StackedBox, stack_axis
 
@@ -17,9 +17,14 @@ def write(spec: Spec) -> dict[str, str]:
 
 
 def read(metadata: dict[str, Any]) -> Spec | None:
+    return Spec(**found, num_envs=1) if (found := read_spaces(metadata)) else None
+
+
+def read_spaces(metadata: dict[str, Any]) -> dict[str, Space]:
+    """Both spaces by name, or neither. They may hold `Text`, which a `Spec` refuses."""
     if not all(name in metadata for name in _SPACES):
-        return None
-    return Spec(**{name: _space(json.loads(metadata[name])) for name in _SPACES})  # type: ignore[arg-type]
+        return {}
+    return {name: _space(json.loads(metadata[name])) for name in _SPACES}
 
 
 def _table(space: Any) -> dict[str, Any]:
@@ -49,6 +54,8 @@ def _space(table: dict[str, Any]) -> Space:
             return MultiDiscrete(table["nvec"], dtype=table["dtype"], start=table.get("start"))
         case "MultiBinary":
             return MultiBinary(table["n"])
+        case "Text":
+            return Text(table["max_length"], min_length=table["min_length"])
         case "Box":
             low, high = (np.array(table[side], table["dtype"]) for side in ("low", "high"))
             box = Box(low, high, dtype=table["dtype"])
