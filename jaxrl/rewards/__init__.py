@@ -7,6 +7,7 @@ and so is a linen module that is bound to its weights.
 from jaxrl.rewards.acting import GreedyPolicy
 from jaxrl.rewards.comparing import DistanceMatrix, Interval, bootstrap, distance_matrix
 from jaxrl.rewards.distances import canonical, epic, erc, pearson_distance, tabular_epic
+from jaxrl.rewards.files import load, save
 from jaxrl.rewards.fitting import Fit, RewardModel, fit_preferences, fit_regression
 from jaxrl.rewards.functions import shaped
 from jaxrl.rewards.meshes import mean_rewards, mesh
@@ -30,12 +31,14 @@ __all__ = [
     "fit_preferences",
     "fit_regression",
     "independent_steps",
+    "load",
     "mean_rewards",
     "mesh",
     "modelled_steps",
     "npec",
     "pearson_distance",
     "rollout_steps",
+    "save",
     "scrambled_steps",
     "shaped",
     "synthetic_preferences",
