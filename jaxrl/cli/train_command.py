@@ -81,15 +81,22 @@ def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
 
 def add_logging(parser: Parser) -> None:
     parser.add_argument("--tensorboard", action="store_true", help="Write event files into the --out folder.")
+    parser.add_argument("--wandb", action="store_true", help="Log to Weights & Biases; WANDB_PROJECT says where.")
+    parser.add_argument("--mlflow", action="store_true", help="Log to MLflow; MLFLOW_TRACKING_URI says where.")
 
 
 def loggers_for(parser: Parser, given: dict[str, Any]) -> list[training.Logger]:
-    """Takes the flag out of `given`."""
-    if not given.pop("tensorboard"):
-        return []
-    if given["out"] is None:
-        parser.error("--tensorboard needs --out")
-    return [training.TensorBoard(os.path.join(given["out"], TENSORBOARD))]
+    """Takes the flags out of `given`."""
+    loggers: list[training.Logger] = []
+    if given.pop("tensorboard"):
+        if given["out"] is None:
+            parser.error("--tensorboard needs --out")
+        loggers.append(training.TensorBoard(os.path.join(given["out"], TENSORBOARD)))
+    if given.pop("wandb"):
+        loggers.append(training.WeightsAndBiases(given["out"]))
+    if given.pop("mlflow"):
+        loggers.append(training.MLflow(given["out"]))
+    return loggers
 
 
 def print_evaluation(report: training.Report) -> None:

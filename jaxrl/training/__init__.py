@@ -10,7 +10,7 @@ from jaxrl.loop.online import run, start
 from jaxrl.loop.state import RunState
 from jaxrl.training.interruption import last_interrupted
 from jaxrl.training.loading import load, load_policy
-from jaxrl.training.loggers import Logger, TensorBoard
+from jaxrl.training.loggers import Logger, MLflow, TensorBoard, WeightsAndBiases
 from jaxrl.training.offline import train_offline
 from jaxrl.training.online import train
 from jaxrl.training.plotting import plot
@@ -21,6 +21,7 @@ from jaxrl.training.sweeps import sweep
 __all__ = [
     "Evaluation",
     "Logger",
+    "MLflow",
     "Report",
     "Result",
     "RunState",
@@ -28,6 +29,7 @@ __all__ = [
     "SweepResult",
     "TensorBoard",
     "TrainingError",
+    "WeightsAndBiases",
     "adapt",
     "evaluate",
     "export",

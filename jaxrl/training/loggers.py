@@ -2,11 +2,14 @@
 
 import math
 import os
+import re
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from jaxrl.core import extras
+from jaxrl.core.files import absolute, replacing
 
 
 class Logger(Protocol):
@@ -46,6 +49,126 @@ class TensorBoard:
 
     def _write(self, step: int, **content: Any) -> None:
         self._writer.add_event(self._events.Event(wall_time=time.time(), step=step, **content))
+
+
+class WeightsAndBiases:
+    """Logs to a Weights & Biases run, with the hyperparameters as its config. It needs the extra `wandb`.
+
+    Args:
+        folder: Where to keep W&B's files and the run's id, so that a resumed run continues it. Usually `out`.
+        options: For `wandb.init`, such as `project`, `name` or `mode="offline"`.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None, **options: object) -> None:
+        self._wandb = extras.load("wandb", extra="wandb")
+        self._tracked = _TrackedRun(folder, "wandb")
+        self._options = options
+
+    def open(self, settings: Mapping[str, Any], step: int) -> None:
+        # A run that the program has opened itself stays open, and stays W&B's current one.
+        options: dict[str, object] = {"reinit": "create_new", "dir": self._tracked.folder}
+        if earlier := self._tracked.begin(step):
+            options |= {"id": earlier, "resume": "allow"}
+        self._run = self._wandb.init(**options | self._options)
+        self._run.config.update(_hyperparameters(settings), allow_val_change=True)
+        self._tracked.remember(self._run.id)
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._run.log(dict(metrics), step=step, commit=True)
+
+    def close(self) -> None:
+        self._run.finish(exit_code=int(self._tracked.has_failed))
+
+
+class MLflow:
+    """Logs to an MLflow run, with the hyperparameters as its parameters. It needs the extra `mlflow`.
+
+    Args:
+        folder: Where to keep the run's id, so that a resumed run continues it. Usually `out`.
+        experiment: It is made if it is new. By default `MLFLOW_EXPERIMENT_NAME`, or else "jaxrl".
+        name: The run's.
+        tracking_uri: By default MLflow's own: `MLFLOW_TRACKING_URI`, or else a database in the working directory.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str] | None = None,
+        *,
+        experiment: str | None = None,
+        name: str | None = None,
+        tracking_uri: str | None = None,
+    ) -> None:
+        self._mlflow = extras.load("mlflow", extra="mlflow")
+        self._tracked = _TrackedRun(folder, "mlflow")
+        self._experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "jaxrl"
+        self._name, self._tracking_uri = name, tracking_uri
+
+    def open(self, settings: Mapping[str, Any], step: int) -> None:
+        client = self._client = self._mlflow.MlflowClient(self._tracking_uri)
+        found = client.get_experiment_by_name(self._experiment)
+        experiment = found.experiment_id if found else client.create_experiment(self._experiment)
+        earlier = self._tracked.begin(step)
+        # The folder may have been logged to another server or experiment.
+        runs = client.search_runs([experiment], f"attributes.run_id = '{earlier}'") if earlier else []
+        run = runs[0] if runs else client.create_run(experiment, run_name=self._name)
+        self._id, logged = run.info.run_id, run.data.params
+        self._tracked.remember(self._id)
+        client.update_run(self._id, status="RUNNING")
+
+        # MLflow never changes a parameter, but a resumed run may have more steps, for example.
+        values, entities = dict(_flattened(_hyperparameters(settings))), self._mlflow.entities
+        client.log_batch(
+            self._id,
+            params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
+            tags=[entities.RunTag(f"resumed.{key}", x) for key, x in values.items() if logged.get(key, x) != x],
+        )
+
+    def log(self, step: int, metrics: Mapping[str, float]) -> None:
+        now, metric = int(time.time() * 1000), self._mlflow.entities.Metric
+        self._client.log_batch(self._id, [metric(_mlflow_key(name), x, now, step) for name, x in metrics.items()])
+
+    def close(self) -> None:
+        self._client.set_terminated(self._id, "FAILED" if self._tracked.has_failed else "FINISHED")
+
+
+class _TrackedRun:
+    """A run's id at a tracking service, kept in a file, and how the run ended."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None, service: str) -> None:
+        self.folder = None if folder is None else absolute(folder)
+        self._file = self.folder and self.folder / f"{service}-run-id.txt"
+
+    def begin(self, step: int) -> str | None:
+        """The id to continue, if the run resumes."""
+        self._being_handled = sys.exception()  # Training may have been called within an `except`.
+        return self._file.read_text("utf-8").strip() if step and self._file and self._file.is_file() else None
+
+    def remember(self, run_id: str) -> None:
+        if self._file:
+            with replacing(self._file) as file:
+                file.write(run_id)
+
+    @property
+    def has_failed(self) -> bool:
+        return sys.exception() is not self._being_handled
+
+
+def _hyperparameters(settings: Mapping[str, Any]) -> dict[str, object]:
+    """The rest of a run's record, such as the bounds of its spaces, can be large."""
+    kept = {name: value for name, value in settings.items() if name not in ("format", "record")}
+    return kept | {"versions": settings.get("record", {}).get("versions", {})}
+
+
+def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield _mlflow_key(f"{prefix}{name}"), str(value)
+
+
+def _mlflow_key(name: str) -> str:
+    return re.sub(r"[^\w/. -]", "_", name)
 
 
 def numbers_in(row: Mapping[str, float]) -> dict[str, float]:
