@@ -26,7 +26,7 @@ PIP_INSTALL := install --quiet --no-compile --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest test-sanitize \
-	bench bench-newest bench-growth bench-learning
+	test-deploy test-loggers bench bench-newest bench-growth bench-learning
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
@@ -52,6 +52,13 @@ test-kills: .venv/installed
 # Ray and jax.distributed open ports, so these tests run where there is no network but loopback.
 test-scale: .venv-host/installed
 	$(LOOPBACK_ONLY) .venv-host/bin/pytest -q -n 2 tests/scale
+
+test-deploy: .venv/installed .venv-onnx/installed
+	$(ONE_THREAD) $(LOOPBACK_ONLY) $(BIN)/pytest -q -n 2 tests/deploy
+
+# Weights & Biases and MLflow write local files here, and can reach nothing else.
+test-loggers: .venv/installed
+	$(LOOPBACK_ONLY) $(BIN)/pytest -q tests/loggers
 
 # gymnax needs an older Gymnasium, so the vector environments are tested on that one too.
 test-extras: .venv-host/installed .venv-jax/installed
@@ -94,14 +101,17 @@ bench-growth: .venv-bench/installed
 bench-learning: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/learning.py $(ARGS)
 
-.venv/installed: PACKAGES = -c constraints.txt -e '.[test,lint,docs,data,export,plot,tensorboard,video]'
-.venv/installed: pyproject.toml constraints.txt $(KERNELS)
+.venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,export,mlflow,plot,tensorboard,video,wandb]'
+.venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
 
 .venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt
 .venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt tests/extras/host/peers.txt
 
 .venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,gymnax,playground]'
 .venv-jax/installed: pyproject.toml tests/extras/jax/constraints.txt
+
+.venv-onnx/installed: PACKAGES = -c constraints.txt onnxruntime
+.venv-onnx/installed: constraints.txt
 
 .venv-notebook/installed: PACKAGES = -c constraints.txt -e '.[notebook]'
 .venv-notebook/installed: pyproject.toml constraints.txt $(KERNELS)

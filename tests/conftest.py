@@ -17,6 +17,7 @@ if version("jaxlib").startswith("0.10."):
     ]
 os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name  # The command line writes there.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few of them are garbage.
 
 settings.register_profile(

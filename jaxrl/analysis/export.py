@@ -1,4 +1,4 @@
-"""A policy as a `jax.export` file, which runs without jaxrl."""
+"""A policy as an ONNX or a `jax.export` file, which runs without jaxrl."""
 
 import os
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl.analysis.onnx_policy import onnx_file
 from jaxrl.core import extras, modes, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.files import absolute, replacing
@@ -16,6 +17,7 @@ from jaxrl.storage.run_folder import check_not_a_runs_own
 
 
 @modes.on_host()
+@modes.keys_under_vmap()  # The check also sees a reuse in keys that are split for a batch of unknown size.
 def export(
     policy: Any,
     path: str | os.PathLike[str],
@@ -25,17 +27,27 @@ def export(
 ) -> None:
     """Write a policy with its weights, normalisation and action scaling, for any batch size.
 
-    After `exported = jax.export.deserialize(bytearray(data))`, `exported.call(obs)` gives the greedy actions.
+    A path that ends in `.onnx` gives ONNX, which is checked against the policy in ONNX Runtime before it is written.
+    Its input is `obs`, or `obs.KEY` for each part of a `Dict`, and its output is `action`. A policy with memory also
+    takes `memory.0`, `memory.1`, ..., `first`, `last_reward` and `seed`, and gives `next_memory.0`, ....
+
+    Any other path gives JAX's own format. After `exported = jax.export.deserialize(bytearray(data))`,
+    `exported.call(obs)` gives the greedy actions.
 
     A policy with memory is `actions, memory = exported.call(obs, memory, first, last_reward, seed)`. The memory is a
     tuple of arrays, which starts afresh where `first` is true, so it may begin as zeros. The seed is a uint32 for
     whatever the policy draws; give a new one at each step.
 
     Args:
+        platforms: What JAX's format is lowered for. An ONNX file is the same for all.
         spec: The environment's, for a policy of your own that has no `spec`.
+
+    Raises:
+        ValueError: The policy uses an operation that has no translation into ONNX, or the check fails.
     """
-    extras.load("flatbuffers", extra="export")
     check_not_a_runs_own(path := absolute(path))
+    is_onnx = path.name.lower().endswith(".onnx")
+    extras.load("onnx" if is_onnx else "flatbuffers", extra="export")
     spec = spec or getattr(policy, "spec", None)
     if spec is None or not hasattr(policy, "act"):
         raise TypeError("export needs a policy, such as result.policy; for one of your own, pass spec=env.spec too.")
@@ -66,6 +78,10 @@ def export(
 
     context = batched((tuple(memory), jnp.zeros(1, bool), jnp.zeros(1, jnp.float32)))
     arguments = (obs, *context, jax.ShapeDtypeStruct((), jnp.uint32)) if memory else (obs,)
-    exported = jax.export.export(jax.jit(with_memory if memory else without_memory), platforms=platforms)(*arguments)
+    function = with_memory if memory else without_memory
+    if is_onnx:
+        content = onnx_file(function, arguments, spec.observation_space)
+    else:
+        content = bytes(jax.export.export(jax.jit(function), platforms=platforms)(*arguments).serialize())
     with replacing(path, "wb") as file:
-        file.write(exported.serialize())
+        file.write(content)

@@ -21,7 +21,7 @@ _COMMANDS = {
     "sweep": "Train seeds x settings: jaxrl sweep ppo CartPole-v1 --grid gamma=0.9,0.99",
     "eval": "Evaluate or record a saved run's policy: jaxrl eval runs/a",
     "plot": "Draw the learning curves of saved runs: jaxrl plot runs",
-    "export": "Write a saved run's policy as a jax.export file: jaxrl export runs/a",
+    "export": "Write a saved run's policy as ONNX or for JAX: jaxrl export runs/a --out policy.onnx",
     "list": "Show the algorithms, the tasks and the presets.",
     "info": "Show the versions, the devices, and the kernels in use.",
 }

@@ -9,9 +9,13 @@ from jaxrl.core.names import printable
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = Parser(prog="jaxrl export", description="Write a saved run's greedy policy as a jax.export file.")
+    parser = Parser(
+        prog="jaxrl export", description="Write a saved run's greedy policy as an ONNX or a jax.export file."
+    )
     parser.add_argument("folder", metavar="DIR")
-    parser.add_argument("--out", metavar="FILE", help="[DIR/policy.jax]")
+    parser.add_argument(
+        "--out", metavar="FILE", help="ONNX if it ends in .onnx, or else JAX's format. [DIR/policy.jax]"
+    )
     parser.add_argument("--best", action="store_true", help="Take the policy that did best in evaluation.")
     given = parser.parse(arguments)
     out = given["out"] or os.path.join(given["folder"], "policy.jax")

@@ -1,0 +1,138 @@
+"""Arithmetic, comparisons, logic and conversions."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn
+
+from jaxrl.analysis.to_onnx.graph import BOOL, FLOAT, INT, Graph, Unsupported, Value, held_as
+from jaxrl.analysis.to_onnx.registry import operand, result, rule
+
+_ALIKE = "abs acos acosh asin asinh atan atanh ceil cos cosh div erf exp floor log sin sinh sqrt tan tanh"
+_DIRECT = {name: name.capitalize() for name in _ALIKE.split()} | {"logistic": "Sigmoid"}
+_OVERFLOWING = {"add": "Add", "add_any": "Add", "sub": "Sub", "mul": "Mul", "neg": "Neg"}
+_COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+
+
+def wrapped(g: Graph, x: Value, dtype: np.dtype) -> Value:
+    """An int64 brought into the range of a narrower integer, as overflow does."""
+    if x.dtype != INT or dtype.itemsize == 8:
+        return x
+    low, span = g.constant(jnp.iinfo(dtype).min), g.constant(2 ** jnp.iinfo(dtype).bits)
+    return g.op("Add", g.op("Mod", g.op("Sub", x, low), span), low) if dtype.kind == "i" else g.op("Mod", x, span)
+
+
+def extreme(g: Graph, operator: str, x: Value, y: Value) -> Value:
+    """`Max` or `Min`."""
+    if x.dtype == FLOAT:
+        return g.op(operator, x, y)
+    x, y = g.number(x), g.number(y)
+    return g.where(g.op("Greater" if operator == "Max" else "Less", x, y, dtype=BOOL), x, y)
+
+
+@rule(*_DIRECT)
+def _direct(g: Graph, equation: JaxprEqn, *operands: Value) -> Value:
+    return g.op(_DIRECT[equation.primitive.name], *operands)
+
+
+@rule(*_OVERFLOWING)
+def _arithmetic(g: Graph, equation: JaxprEqn, *operands: Value) -> Value:
+    return wrapped(g, g.op(_OVERFLOWING[equation.primitive.name], *operands), result(equation).dtype)
+
+
+@rule(*_COMPARISONS)
+def _comparison(g: Graph, equation: JaxprEqn, x: Value, y: Value) -> Value:
+    return g.op(_COMPARISONS[equation.primitive.name], g.number(x), g.number(y), dtype=BOOL)
+
+
+@rule("ne")
+def _not_equal(g: Graph, equation: JaxprEqn, x: Value, y: Value) -> Value:
+    return g.op("Not", g.op("Equal", x, y, dtype=BOOL))
+
+
+@rule("max", "min")
+def _extreme(g: Graph, equation: JaxprEqn, x: Value, y: Value) -> Value:
+    return extreme(g, equation.primitive.name.capitalize(), x, y)
+
+
+@rule("sign")
+def _sign(g: Graph, equation: JaxprEqn, x: Value) -> Value:
+    return g.op("Sign", g.cast(x, FLOAT))
+
+
+@rule("pow")
+def _power(g: Graph, equation: JaxprEqn, x: Value, y: Value) -> Value:
+    return g.op("Pow", x, g.cast(y, x.dtype))
+
+
+@rule("rem")
+def _remainder(g: Graph, equation: JaxprEqn, x: Value, y: Value) -> Value:
+    return g.op("Mod", x, y, fmod=1) if x.dtype == FLOAT else g.op("Sub", x, g.op("Mul", g.op("Div", x, y), y))
+
+
+@rule("round")
+def _round(g: Graph, equation: JaxprEqn, x: Value) -> Value:
+    if equation.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
+        return g.op("Round", x)
+    return g.op("Mul", g.op("Sign", x), g.op("Floor", g.op("Add", g.op("Abs", x), g.constant(0.5, FLOAT))))
+
+
+@rule("and", "or", "xor", "not")
+def _logic(g: Graph, equation: JaxprEqn, *operands: Value) -> Value:
+    operator = equation.primitive.name.capitalize()
+    if operands[0].dtype == BOOL:
+        return g.op(operator, *operands)
+    value = g.op(f"Bitwise{operator}", *operands)
+    return wrapped(g, value, result(equation).dtype) if operator == "Not" else value
+
+
+@rule("shift_left", "shift_right_logical", "shift_right_arithmetic")
+def _shift(g: Graph, equation: JaxprEqn, x: Value, count: Value) -> Value:
+    if (dtype := result(equation).dtype).itemsize == 8:
+        raise Unsupported(" of 64-bit integers")
+    factor = g.op("Gather", g.constant(2 ** np.arange(33, dtype=INT)), extreme(g, "Min", count, g.constant(32)))
+    if equation.primitive.name == "shift_left":
+        return wrapped(g, g.op("Mul", x, factor), dtype)
+    if equation.primitive.name == "shift_right_logical":
+        x = wrapped(g, x, np.dtype(f"u{dtype.itemsize}"))
+    return wrapped(g, g.op("Div", g.op("Sub", x, g.op("Mod", x, factor)), factor), dtype)
+
+
+@rule("select_n")
+def _select(g: Graph, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
+    return selected(g, which, *cases)
+
+
+def selected(g: Graph, which: Value, chosen: Value, *others: Value) -> Value:
+    for index, case in enumerate(others, 1):
+        is_chosen = which if which.dtype == BOOL else g.op("Equal", which, g.constant(index), dtype=BOOL)
+        chosen = g.where(is_chosen, case, chosen)
+    return chosen
+
+
+@rule("convert_element_type")
+def _convert(g: Graph, equation: JaxprEqn, x: Value) -> Value:
+    source, target = operand(equation).dtype, result(equation).dtype
+    if x.dtype == FLOAT and held_as(target) == INT:  # XLA saturates.
+        low, high = (g.constant(bound, FLOAT) for bound in (jnp.iinfo(target).min, jnp.iinfo(target).max))
+        return extreme(g, "Min", g.cast(g.op("Clip", x, low, high), INT), g.constant(min(jnp.iinfo(target).max, 2**62)))
+    x = g.cast(x, held_as(target))
+    return x if np.can_cast(source, target) else wrapped(g, x, target)
+
+
+@rule("copy", "copy_p", "stop_gradient", "optimization_barrier", "name", "device_put", "sharding_constraint", "reshard")
+def _unchanged(g: Graph, equation: JaxprEqn, *operands: Value) -> tuple[Value, ...]:
+    return operands
+
+
+@rule("random_wrap")
+def _key_of_words(g: Graph, equation: JaxprEqn, words: Value) -> Value:
+    high, low = (g.op("Gather", words, g.constant(index), axis=-1) for index in (0, 1))
+    return g.op("Add", g.op("Mul", wrapped(g, high, np.dtype(np.int32)), g.constant(2**32)), low)
+
+
+@rule("random_unwrap")
+def _words_of_key(g: Graph, equation: JaxprEqn, key: Value) -> Value:
+    key, span = g.op("Unsqueeze", key, g.constant([-1])), g.constant(2**32)
+    low = g.op("Mod", key, span)
+    return g.op("Concat", g.op("Mod", g.op("Div", g.op("Sub", key, low), span), span), low, axis=-1)
