@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.agents.common import off_policy
 from jaxrl.core import memory_limits
 
 OVERRIDES = {
@@ -32,7 +31,7 @@ def main():
     print(f"{algorithm}: {result.steps:,} steps; state {size / 1e9:.2f} GB; peak memory {peak / 1e9:.2f} GB")
 
     if algorithm == "dqn":
-        buffer, state = off_policy.buffer(config.agent), result.state.agent.replay
+        buffer, state = config.agent.make_buffer(), result.state.agent.replay
         batch = jax.jit(buffer.sample, static_argnums=2)(jax.random.key(0), state, 512).data
         is_intact = np.array_equal(batch.obs[:, 1:], batch.next_obs[:, :-1]) and batch.obs[:, -1].any((1, 2)).all()
         print(f"the buffer holds {buffer.size(state):,} steps; sampled stacks are intact: {is_intact}")

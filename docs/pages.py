@@ -35,6 +35,9 @@ def reference(module, objects):
         if module == "jaxrl" and (path := surface.home_of(name)):
             lines.append(f"`jaxrl.{name}` is [`{path}`][{value.__module__}.{name}].")
             continue
+        if surface.is_alias(name, value):
+            lines.append(f"`{name}` is a type alias.")
+            continue
         options = {"members": [], "merge_init_into_class": inspect.isclass(value) and surface.is_made_by_users(value)}
         if inspect.isclass(value):  # The signature has the fields, unless it is private.
             fields = getattr(value, "__dataclass_fields__", ()) if options["merge_init_into_class"] else ()

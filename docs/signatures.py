@@ -11,9 +11,7 @@ class Tidy(griffe.Extension):
             parameter.annotation = None  # Aliases come spelt out, and the docstrings give the shapes.
             if parameter.default == repr(dataclasses.MISSING):
                 parameter.default = "MISSING"
-        # A method that agents share calls its `self` "agent", and flax adds arguments of its own.
-        if func.module.name in ("on_policy", "off_policy", "memory_states") and "agent" in func.parameters:
-            del func.parameters["agent"]
+        # flax adds arguments of its own.
         if func.name == "__init__" and "parent" in func.parameters:
             del func.parameters["parent"], func.parameters["name"]
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxrl import (
         agents,
+        arrays,
         data,
         distributions,
         envs,
@@ -16,13 +17,16 @@ if TYPE_CHECKING:
         losses,
         networks,
         normalize,
+        parallel,
         presets,
         replay,
         returns,
         rewards,
         schedules,
+        spaces,
         targets,
         training,
+        types,
     )
     from jaxrl.agents import APPO, BC, DADS, DDPG, DQN, MADDPG, MAML, MARWIL, PPO, SAC, TD3, MemoryDDPG
     from jaxrl.core.cpu import configure_cpu
@@ -71,6 +75,7 @@ __all__ = [
     "TrainingError",
     "adapt",
     "agents",
+    "arrays",
     "configure_cpu",
     "data",
     "distributions",
@@ -85,6 +90,7 @@ __all__ = [
     "make",
     "networks",
     "normalize",
+    "parallel",
     "plot",
     "plot_skills",
     "presets",
@@ -94,6 +100,7 @@ __all__ = [
     "rewards",
     "run",
     "schedules",
+    "spaces",
     "start",
     "static",
     "sweep",
@@ -101,6 +108,7 @@ __all__ = [
     "train",
     "train_offline",
     "training",
+    "types",
 ]
 
 # Where each name lives. The names that are not here are modules.

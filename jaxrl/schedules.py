@@ -16,7 +16,7 @@ from jaxrl.core import checks
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
-__all__ = ["Constant", "Exponential", "Linear", "Polynomial", "Schedule"]
+__all__ = ["Constant", "Exponential", "Linear", "Polynomial", "Schedule", "value_at"]
 
 
 class Schedule(Record):

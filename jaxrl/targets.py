@@ -4,9 +4,19 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import checks
-from jaxrl.core.types import ArrayLike, PyTree, Scalar
+from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 
-__all__ = ["sync"]
+__all__ = ["init", "sync", "tick"]
+
+
+def init(online: PyTree) -> PyTree:
+    """A first target: the weights in buffers of their own, so that a state that holds both can be donated."""
+    return jax.tree.map(jnp.copy, online)
+
+
+def tick(phase: Array, period: int | Array) -> Array:
+    """Count one step round a period, for `sync`'s `step`. It is 0 when the period is up, and never overflows."""
+    return jnp.where(phase + 1 >= period, 0, phase + 1)
 
 
 def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike = 0, period: ArrayLike = 1) -> PyTree:

@@ -9,40 +9,30 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 import jaxrl
-from jaxrl import replay
-from jaxrl.agents.common import off_policy
-from jaxrl.agents.common.normalizers import Normalizers
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.host.env import seeds_from
 from tests.helpers import KEY
 
 
-class Learner(jaxrl.Record):
-    spec: jaxrl.Spec = jaxrl.static()
-    normalizers: Normalizers
-
-
-class Recorder(jaxrl.Record):
+class Recorder(jaxrl.agents.OffPolicyAgent):
     """Acts at random, and fills the buffer as the off-policy agents do."""
 
-    rollout_length, buffer_size, sampler, n_step, gamma = 5, 2000, replay.Uniform(), 1, 0.5
-    normalize_observations, normalize_rewards, memory = False, False, None
-    init, end_episodes = off_policy.init, off_policy.end_episodes
+    rollout_length, buffer_size, warmup_steps, gamma = 5, 2000, 0, 0.5
 
     def init_learner(self, key, spec):
-        return Learner(spec=spec, normalizers=Normalizers.init(self, spec))
+        return jaxrl.agents.Learner(spec=spec, normalizers=self.make_normalizers(spec))
 
     def policy(self, learner, *, explore):
         return RandomPolicy(spec=learner.spec)
 
     def learn(self, key, state, rollout, progress):
-        return off_policy.store(self, state, rollout), {}
+        return self.store(state, rollout), {}
 
 
 def record(env, steps):
     """Each environment's stored transitions in order, and the run's history."""
     result = jaxrl.train(Recorder(), env, steps=steps * env.num_envs, log_every=steps * env.num_envs)
-    buffer, state = off_policy.buffer(Recorder()), result.state.agent.replay
+    buffer, state = Recorder().make_buffer(), result.state.agent.replay
     lanes = []
     for lane, size in enumerate(state.ring.sizes.tolist()):
         slots = lane * state.ring.length + np.arange(size)

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete
 import jaxrl
 from jaxrl.envs import Step
 
+ALGORITHMS = {cls.__name__.lower(): cls for cls in jaxrl.agents.BUILT_IN if not issubclass(cls, jaxrl.BC)}
 KEY = jax.random.key(0)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jaxrl
 from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import SETTINGS
+from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
 from tests.agents.abilities import ABILITIES, AXES
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -36,7 +36,7 @@ def own_settings(*agents):
 
 
 def shared_settings():
-    shared = [name for name in SETTINGS if len(_owners(name)) > _MOST_OWNERS]
+    shared = [name for name in STANDARD if len(_owners(name)) > _MOST_OWNERS]
     return _table(["Setting", "Meaning", "Default"], [_row(name, ABILITIES) for name in shared])
 
 
@@ -53,7 +53,8 @@ def _row(setting, agents):
     if len(_owners(setting)) == len(ABILITIES) or len(groups[0][1]) == len(agents):
         groups[0] = groups[0][0], []
     defaults = "; ".join(f"`{value}`" + f" for {', '.join(names)}" * bool(names) for value, names in groups)
-    return [f"`{setting}`", SETTINGS[setting].help, defaults]
+    declared = settings_of(getattr(jaxrl, next(name for name in agents if setting in _DEFAULTS[name])))[setting]
+    return [f"`{setting}`", declared.help, defaults]
 
 
 def _table(header, rows):

@@ -1,144 +1,149 @@
 """Deep Q-learning."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import optax
+from gymnasium import Space
+from gymnasium.spaces import Discrete
 
-from jaxrl import exploration, losses, schedules, targets
-from jaxrl.agents import support
-from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy, parameter_noise, recurrent
-from jaxrl.agents.common.normalizers import Normalizers
-from jaxrl.agents.common.policies import Argmax, EpsilonGreedy
-from jaxrl.agents.common.train_state import (
+from jaxrl import Spec, exploration, losses, parallel, schedules, spaces, targets
+from jaxrl.agents import (
+    Batch,
     ExtraLoss,
+    Learner,
+    Model,
+    NetworkPolicy,
+    OffPolicyAgent,
+    PerturbedPolicy,
     TrainState,
     UpdateOutput,
-    copy,
-    extra_term,
-    tick,
-    with_extra_metrics,
+    checks,
+    merge_metrics,
+    rules,
+    setting,
+    standard,
 )
-from jaxrl.core import actions, masks, shards
-from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Categorical
 from jaxrl.networks import heads
-from jaxrl.networks.model import Model
-from jaxrl.networks.torsos import Activation, Module
-from jaxrl.replay import Sequences, Transitions
-from jaxrl.replay.samplers import Sampler, Uniform
-from jaxrl.schedules import Scheduled, value_at
+from jaxrl.replay import Sequences, Transitions, Uniform
+from jaxrl.schedules import value_at
+from jaxrl.types import (
+    Activation,
+    Array,
+    Cell,
+    Key,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Sampler,
+    Scalar,
+    Scheduled,
+)
 
 
-class Learner(Record):
-    spec: Spec = static()
+class DQNLearner(Learner):
     critic: TrainState
     target: PyTree
-    normalizers: Normalizers
     target_phase: Array
     progress: Array
     noise_scale: Array | None
 
 
-class DQN(Record):
+class DQN(OffPolicyAgent[DQNLearner]):
     """DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities as settings.
 
     For `Discrete` actions. `jaxrl train dqn --help` explains each setting.
     """
 
-    learning_rate: Scheduled = 1e-3
-    gamma: Scalar = 0.99
-    double: bool = static(default=True)
-    dueling: bool = static(default=False)
-    epsilon: Scheduled = schedules.Linear(start=1.0, end=0.05, until=0.2)
-    parameter_noise: Scalar | None = None
+    learning_rate: Scheduled = standard(1e-3)
+    gamma: Scalar = standard(0.99)
+    double: bool = setting(True, static=True, help="Let the online network choose the next action.")
+    dueling: bool = setting(False, static=True, help="Split Q into a value and advantages.")
+    epsilon: Scheduled = setting(
+        schedules.Linear(start=1.0, end=0.05, until=0.2),
+        check=checks.scheduled(high=1.0),
+        help="The chance of a random action, or a schedule of it.",
+    )
+    parameter_noise: Scalar | None = standard(None)
 
-    rollout_length: int = static(default=1)
-    updates: int = static(default=1)
-    batch_size: int = static(default=128)
-    buffer_size: int = static(default=100_000)
-    warmup_steps: int = static(default=1_000)
-    n_step: int = static(default=1)
-    sampler: Sampler = Uniform()
-    tau: Scalar = 1.0
-    target_period: int = 100
-    huber_delta: Scalar | None = None
+    rollout_length: int = standard(1)
+    updates: int = standard(1)
+    batch_size: int = standard(128)
+    buffer_size: int = standard(100_000)
+    warmup_steps: int = standard(1_000)
+    n_step: int = standard(1)
+    sampler: Sampler = standard(Uniform())
+    tau: Scalar = standard(1.0)
+    target_period: int = standard(100)
+    huber_delta: Scalar | None = standard(None)
 
-    memory: hyperparameters.Cell | None = static(default=None)
-    memory_size: int = static(default=64)
-    feed_action: bool = static(default=False)
-    feed_reward: bool = static(default=False)
-    sequence_length: int = static(default=16)
-    burn_in: int = static(default=4)
+    memory: Cell | None = standard(None)
+    memory_size: int = standard(64)
+    feed_action: bool = standard(False)
+    feed_reward: bool = standard(False)
+    sequence_length: int = standard(16)
+    burn_in: int = standard(4)
 
-    hidden: tuple[int, ...] = static(default=(64, 64))
-    activation: Activation = static(default="relu")
-    network: Module | None = static(default=None)
-    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
-    max_grad_norm: Scalar | None = 10.0
-    normalize_observations: bool = static(default=False)
-    normalize_rewards: bool = static(default=False)
-    extra_loss: ExtraLoss | None = static(default=None)
-
-    init = off_policy.init
-    store = off_policy.store
-    learn = off_policy.learn
-    end_episodes = off_policy.end_episodes
-    for_replay = off_policy.for_replay
-    sample_batch = off_policy.sample_batch
-    _per_device = off_policy.per_device
-    allows_policy_lag = True
+    hidden: tuple[int, ...] = standard((64, 64))
+    activation: Activation = standard("relu")
+    network: Module | None = standard(None)
+    optimizer: OptimizerFactory = standard(optax.adam)
+    max_grad_norm: Scalar | None = standard(10.0)
+    normalize_observations: bool = standard(False)
+    normalize_rewards: bool = standard(False)
+    extra_loss: ExtraLoss | None = standard(None)
 
     def __post_init__(self) -> None:
-        hyperparameters.check(self)
-        parameter_noise.check(self, "epsilon", self.epsilon)
+        super().__post_init__()
+        if self.parameter_noise is not None:
+            PerturbedPolicy.check_threshold("epsilon", self.epsilon)
 
-    def init_learner(self, key: Key, spec: Spec) -> Learner:
+    @classmethod
+    def supports(cls, action_space: Space) -> bool:
+        return isinstance(action_space, Discrete)
+
+    def init_learner(self, key: Key, spec: Spec) -> DQNLearner:
         """The weights, their target, the optimiser and the normalisers."""
-        support.check(self, spec)
+        self.check_spec(spec)
         params = self._model(spec).init_params(key)
-        return Learner(
+        return DQNLearner(
             spec=spec,
-            critic=TrainState.init(params, self.optimizer, self.learning_rate),
-            target=copy(params),
-            normalizers=Normalizers.init(self, spec),
+            normalizers=self.make_normalizers(spec),
+            critic=TrainState.init(params, self.make_optimizer()),
+            target=targets.init(params),
             target_phase=jnp.int32(0),
             progress=jnp.float32(0),
-            noise_scale=parameter_noise.first_scale(self),
+            noise_scale=None if self.parameter_noise is None else jnp.float32(self.parameter_noise),
         )
 
-    def policy(self, learner: Learner, *, explore: bool) -> Any:
+    def policy(self, learner: DQNLearner, *, explore: bool) -> NetworkPolicy | PerturbedPolicy:
         """Greedy; or exploring, by parameter noise or else epsilon-greedy at the progress of the latest update."""
-        network = self._model(learner.spec), learner.critic.params
-        greedy = recurrent.policy(self, learner, Argmax(), network)
+        greedy = self.make_policy(learner, rules.Argmax(), (self._model(learner.spec), learner.critic.params))
         if not explore:
             return greedy
         if learner.noise_scale is not None:
-            return parameter_noise.PerturbedPolicy(greedy=greedy, scale=learner.noise_scale)
+            return PerturbedPolicy(greedy=greedy, scale=learner.noise_scale)
         epsilon = value_at(self.epsilon, learner.progress)
-        return greedy.replace(rule=EpsilonGreedy(epsilon=epsilon, masked=masks.present(learner.spec)))
+        return greedy.replace(rule=rules.EpsilonGreedy(epsilon=epsilon, spec=learner.spec))
 
-    def q_values(self, learner: Learner, obs: PyTree) -> Array:
+    def q_values(self, learner: DQNLearner, obs: PyTree) -> Array:
         """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
-        obs, inputs = recurrent.inputs_of(self, learner, obs)
-        return network_factory.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
+        obs, inputs = self.model_inputs(learner, obs)
+        return spaces.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
 
-    def value(self, learner: Learner, obs: PyTree) -> Array:
+    def value(self, learner: DQNLearner, obs: PyTree) -> Array:
         """The value of the greedy action."""
         return self.q_values(learner, obs).max(-1)
 
     def update(
-        self, key: Key, learner: Learner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
-    ) -> tuple[Learner, UpdateOutput]:
+        self, key: Key, learner: DQNLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
+    ) -> tuple[DQNLearner, UpdateOutput]:
         """One gradient step, and a target sync if one is due."""
-        model, batch = self._model(learner.spec), batches.prepare(self, learner, batch)
+        model, batch = self._model(learner.spec), self.prepare_batch(learner, batch)
         next_target_q = model.run(learner.target, batch.next_inputs)
         next_q = model.run(learner.critic.params, batch.next_inputs) if self.double else next_target_q
 
-        def objective(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+        def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
             q_values = model.run(params, batch.inputs)
             td = losses.double_dqn(
                 q_values=q_values,
@@ -146,48 +151,44 @@ class DQN(Record):
                 rewards=batch.rewards,
                 discounts=batch.discounts,
                 next_target_q_values=next_target_q,
-                next_q_values=network_factory.masked(learner.spec, batch.next_obs, next_q),
+                next_q_values=spaces.masked(learner.spec, batch.next_obs, next_q),
                 huber_delta=self.huber_delta,
             )
-            term, extra = extra_term(self, "critic", params, batch, q_values=q_values)
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
-        (loss, (td_error, q_values, extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critic.params)
-        rate = value_at(self.learning_rate, progress)
-        critic, grad_norm = learner.critic.step(grads, self.optimizer, rate, self.max_grad_norm)
+        critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress)
+        td_error, q_values, extra = step.aux
 
-        phase = tick(learner.target_phase, self.target_period)
+        phase = targets.tick(learner.target_phase, self.target_period)
         target = targets.sync(
             online=critic.params, target=learner.target, tau=self.tau, step=phase, period=self.target_period
         )
-        learner, noise_metrics = self._adapt_noise(key, learner, batch, q_values, progress)
+        learner, metrics = self._adapt_noise(key, learner, batch, q_values, progress)
         learner = learner.replace(critic=critic, target=target, target_phase=phase, progress=jnp.float32(progress))
-        metrics = {
-            "loss": loss,
-            "q_value": batch.mean(q_values.mean(-1)),
-            "grad_norm": grad_norm,
-            "epsilon": jnp.float32(value_at(self.epsilon, progress)),
-        }
+        metrics |= {"loss": step.loss, "q_value": batch.mean(q_values.mean(-1)), "grad_norm": step.grad_norm}
+        metrics |= {"epsilon": jnp.float32(value_at(self.epsilon, progress))}
         return learner, UpdateOutput(
-            metrics=with_extra_metrics(metrics | noise_metrics, critic=extra), priorities=batch.priorities(td_error)
+            metrics=merge_metrics(metrics, critic=extra), priorities=batch.priorities(td_error)
         )
 
     def _adapt_noise(
-        self, key: Key, learner: Learner, batch: batches.Batch, q_values: Array, progress: Scalar
-    ) -> tuple[Learner, Metrics]:
+        self, key: Key, learner: DQNLearner, batch: Batch, q_values: Array, progress: Scalar
+    ) -> tuple[DQNLearner, Metrics]:
         """The noise should move the softmax of Q as far as epsilon would move a greedy policy."""
-        if learner.noise_scale is None:
+        if not isinstance(policy := self.policy(learner, explore=True), PerturbedPolicy):
             return learner, {}
-        allowed = masks.allowed(learner.spec, batch.obs)
+        allowed = spaces.allowed(learner.spec, batch.obs)
 
         def distance_to(params: PyTree) -> Array:
             noisy = Categorical(logits=self._model(learner.spec).run(params, batch.inputs), mask=allowed)
-            return shards.mean(batch.mean(Categorical(logits=q_values, mask=allowed).kl(noisy)))
+            return parallel.mean(batch.mean(Categorical(logits=q_values, mask=allowed).kl(noisy)))
 
         choices = jnp.full(batch.rewards.shape, q_values.shape[-1]) if allowed is None else allowed.sum(-1)
         each = exploration.epsilon_greedy_kl(epsilon=value_at(self.epsilon, progress), num_actions=choices)
-        return parameter_noise.adapted(key, learner, learner.critic.params, distance_to, batch.mean(each))
+        scale, metrics = policy.adapt_scale(key, distance_to, batch.mean(each))
+        return learner.replace(noise_scale=scale), metrics
 
     def _model(self, spec: Spec) -> Model:
-        head = heads.QValues(actions=actions.choices(spec.action_space), dueling=self.dueling)
-        return network_factory.build(self, spec, head, part="critic")
+        head = heads.QValues(actions=spaces.action_size(spec), dueling=self.dueling)
+        return self.make_model(spec, head, part="critic")

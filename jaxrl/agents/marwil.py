@@ -1,42 +1,46 @@
 """Monotonic advantage re-weighted imitation learning."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from jaxrl import losses, normalize, returns
-from jaxrl.agents.bc import BC, Learner
-from jaxrl.agents.common import batches, network_factory
-from jaxrl.agents.common.train_state import TrainState, UpdateOutput, extra_term, with_extra_metrics
-from jaxrl.core.arrays import floats
-from jaxrl.core.record import static
-from jaxrl.core.spaces import Spec
-from jaxrl.core.steps import Steps
-from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl import Spec, losses, normalize, returns
+from jaxrl.agents import Batch, Model, TrainState, UpdateOutput, checks, merge_metrics, setting, standard
+from jaxrl.agents.bc import BC, BCLearner
 from jaxrl.networks import heads
-from jaxrl.networks.model import Model
 from jaxrl.replay import Transitions
-from jaxrl.schedules import Scheduled, value_at
+from jaxrl.schedules import value_at
+from jaxrl.types import Array, Key, Metrics, PyTree, Scalar, Scheduled, Steps
+
+
+class MARWILLearner(BCLearner):
+    critic: TrainState
+    mean_square: Array  # Of the advantages: c^2.
+    batches_seen: Array
 
 
 class MARWIL(BC):
     """MARWIL (Wang et al., 2018): cloning in which an action counts exp(beta A / c), with A its return less V."""
 
-    beta: Scheduled = 1.0
-    gamma: Scalar = 0.99
-    max_weight: Scalar = 20.0
-    scale_rate: Scalar = 0.01
-    normalize_rewards: bool = static(default=False)
+    beta: Scheduled = setting(
+        1.0, check=checks.scheduled(), help="How much advantages count, or a schedule of it; 0 is behaviour cloning."
+    )
+    gamma: Scalar = standard(0.99)
+    max_weight: Scalar = setting(20.0, check=checks.positive(), help="The most that one action counts.")
+    scale_rate: Scalar = setting(
+        0.01,
+        check=checks.number(low=0.0, high=1.0, above=True),
+        help="How far the advantages' mean square moves to each batch's.",
+    )
+    normalize_rewards: bool = standard(False)
 
-    def init_learner(self, key: Key, spec: Spec) -> Learner:
+    def init_learner(self, key: Key, spec: Spec) -> MARWILLearner:
         """The weights, the optimisers and the normalisers."""
         actor_key, critic_key = jax.random.split(key)
-        critic = TrainState.init(self._critic(spec).init_params(critic_key), self.optimizer, self.learning_rate)
-        learner = super().init_learner(actor_key, spec)
-        return learner.replace(critic=critic, mean_square=jnp.float32(0), batches_seen=jnp.float32(0))
+        critic = TrainState.init(self._critic(spec).init_params(critic_key), self.make_optimizer())
+        cloning = vars(super().init_learner(actor_key, spec))
+        return MARWILLearner(**cloning, critic=critic, mean_square=jnp.float32(0), batches_seen=jnp.float32(0))
 
-    def value(self, learner: Any, obs: PyTree) -> Array:
+    def value(self, learner: MARWILLearner, obs: PyTree) -> Array:
         """The critic's prediction of the recorded behaviour's return."""
         return self._critic(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
 
@@ -50,30 +54,29 @@ class MARWIL(BC):
             obs=steps.obs,
             actions=steps.actions,
             rewards=returns.discounted(rewards=steps.rewards, gamma=self.gamma, **ends),
-            discounts=jnp.where(jnp.asarray(steps.terminated)[last], 0.0, self.gamma ** floats(last - time + 1)),
+            discounts=jnp.where(
+                jnp.asarray(steps.terminated)[last], 0.0, self.gamma ** (last - time + 1).astype(float)
+            ),
             next_obs=jax.tree.map(lambda leaf: jnp.asarray(leaf)[last], steps.next_obs),
         )
 
-    def update(
-        self, key: Key, learner: Any, batch: Transitions, *, progress: Scalar = 0.0
-    ) -> tuple[Learner, UpdateOutput]:
+    def update(  # type: ignore[override]
+        self, key: Key, learner: MARWILLearner, batch: Transitions, *, progress: Scalar = 0.0
+    ) -> tuple[MARWILLearner, UpdateOutput]:
         """One gradient step each of the critic and the actor."""
-        critic, given, batch = self._critic(learner.spec), batch, batches.prepare(self, learner, batch)
-        if self.normalize_rewards:  # The usual clip suits one reward, but would level whole returns.
-            batch = batch.replace(
-                rewards=normalize.scale(learner.normalizers.return_stats, jnp.asarray(given.rewards), clip=None)
-            )
+        critic, given, batch = self._critic(learner.spec), batch, Batch.of(learner, batch)
+        if (stats := learner.normalizers.return_stats) is not None:
+            # The usual clip suits one reward, but would level whole returns.
+            batch = batch.replace(rewards=normalize.scale(stats, jnp.asarray(given.rewards), clip=None))
         targets = batch.rewards + batch.discounts * critic.run(learner.critic.params, batch.next_obs)
 
-        def objective(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
+        def critic_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
             values = critic.run(params, batch.obs)
-            term, extra = extra_term(self, "critic", params, batch, values=values)
+            term, extra = self.extra_term("critic", params, batch, values=values)
             return batch.weighted_mean(losses.marwil_value(values=values, targets=targets)) + term, (values, extra)
 
-        (loss, (values, critic_extra)), grads = jax.value_and_grad(objective, has_aux=True)(learner.critic.params)
-        trained, norm = learner.critic.step(
-            grads, self.optimizer, value_at(self.learning_rate, progress), self.max_grad_norm
-        )
+        trained, critic_step = learner.critic.minimize(critic_loss, self.make_optimizer(), progress=progress)
+        values, critic_extra = critic_step.aux
 
         # A plain mean at first, so that c starts from the data.
         advantages, seen = targets - values, learner.batches_seen + 1
@@ -82,15 +85,24 @@ class MARWIL(BC):
         )
         scale, beta = jnp.sqrt(square) + 1e-8, value_at(self.beta, progress)
 
-        def weighted(log_probs: Array) -> Array:
-            return losses.marwil_policy(
+        def actor_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
+            distribution = self._distribution(learner.spec, params, batch.obs)
+            log_probs = distribution.log_prob(batch.actions)
+            each = losses.marwil_policy(
                 log_probs=log_probs, advantages=advantages, beta=beta, scale=scale, max_weight=self.max_weight
             )
+            term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
+            return batch.weighted_mean(each) + term, (distribution.entropy().mean(), extra)
 
-        learner = learner.replace(critic=trained, mean_square=square, batches_seen=seen)
-        learner, metrics, actor_extra = self._update_actor(learner, batch, progress, weighted)
-        metrics |= {"critic_loss": loss, "critic_grad_norm": norm, "advantage_scale": scale}
-        return learner, UpdateOutput(metrics=with_extra_metrics(metrics, actor=actor_extra, critic=critic_extra))
+        actor, step = learner.actor.minimize(actor_loss, self.make_optimizer(), progress=progress)
+        metrics = {"actor_loss": step.loss, "entropy": step.aux[0], "actor_grad_norm": step.grad_norm}
+        metrics |= {
+            "critic_loss": critic_step.loss,
+            "critic_grad_norm": critic_step.grad_norm,
+            "advantage_scale": scale,
+        }
+        learner = learner.replace(actor=actor, critic=trained, mean_square=square, batches_seen=seen)
+        return learner, UpdateOutput(metrics=merge_metrics(metrics, actor=step.aux[1], critic=critic_extra))
 
     def _critic(self, spec: Spec) -> Model:
-        return network_factory.build(self, spec, heads.Value(gain=1.0), part="critic", orthogonal=True)
+        return self.make_model(spec, heads.Value(gain=1.0), part="critic", orthogonal=True)

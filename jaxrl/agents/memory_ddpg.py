@@ -1,52 +1,59 @@
 """Memory-state DDPG: the observation becomes (o, m) and the action (a, w), with m' = w and at first m = 0."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from gymnasium import Space
 
-from jaxrl import exploration, losses, targets
-from jaxrl.agents import memory_states, support
-from jaxrl.agents.common import batches, hyperparameters, network_factory, off_policy
-from jaxrl.agents.common.batches import Batch
-from jaxrl.agents.common.normalizers import Normalizers
-from jaxrl.agents.common.policies import Direct, Noisy
-from jaxrl.agents.common.train_state import (
-    ExtraLoss,
-    TrainState,
-    UpdateOutput,
-    copy,
-    extra_term,
-    kernel_penalty,
-    tick,
-    with_extra_metrics,
+from jaxrl import (
+    Rollout,
+    Spec,
+    exploration,
+    losses,
+    spaces,
+    targets,
 )
-from jaxrl.agents.memory_states import WritingPolicy
-from jaxrl.core import actions
-from jaxrl.core.arrays import counted
-from jaxrl.core.record import Record, static
-from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
-from jaxrl.networks import heads
-from jaxrl.networks.model import Model
-from jaxrl.networks.torsos import MLP, Activation, Module
-from jaxrl.replay import Sequences
-from jaxrl.replay.samplers import Sampler, Uniform
-from jaxrl.schedules import Scheduled, value_at
+from jaxrl.agents import (
+    Batch,
+    ExtraLoss,
+    Learner,
+    Model,
+    Optimizer,
+    TrainState,
+    checks,
+    l2_penalty,
+    merge_metrics,
+    rules,
+    setting,
+    standard,
+)
+from jaxrl.agents.memory_states import MemoryDDPGOutput, MemoryStateAgent, WritingPolicy
+from jaxrl.networks import MLP, heads
+from jaxrl.replay import Sequences, Uniform
+from jaxrl.schedules import value_at
+from jaxrl.types import (
+    Activation,
+    Array,
+    Key,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Sampler,
+    Scalar,
+    Scheduled,
+)
 
 # The shares of (J, B + G) in each choice of loss.
 _SHARES = {"policy": (1.0, 0.0), "bellman": (0.0, 1.0), "both": (1.0, 1.0)}
 
 
-class Learner(Record):
-    spec: Spec = static()
+class MemoryDDPGLearner(Learner):
     policy: dict[str, TrainState]  # By optimiser. Each holds the "actor", the "writer" or both.
     critic: TrainState
     target: dict[str, PyTree]
-    normalizers: Normalizers
     target_phase: Array
     progress: Array
 
@@ -56,14 +63,7 @@ class Learner(Record):
         return parts | {"critic": self.critic.params}
 
 
-class MemoryDDPGOutput(UpdateOutput):
-    """Also, to be stored: the [T, B, M] `writes` of the unrolled policy, and the `gradients` at each step's memory."""
-
-    writes: Array
-    gradients: Array
-
-
-class MemoryDDPG(Record):
+class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     """Memory-state DDPG (after Zhang et al., 2016, and Heess et al., 2015), for a bounded `Box` of actions.
 
     The critic Q(o, m, a, w) learns from stored memories. The policy is unrolled over a window, and learns from
@@ -71,90 +71,98 @@ class MemoryDDPG(Record):
     `jaxrl train memoryddpg --help` explains each setting.
     """
 
-    learning_rate: Scheduled = 1e-3
-    actor_learning_rate: Scheduled | None = None
-    writer_learning_rate: Scheduled = 1e-5
-    shared_optimizer: bool = static(default=False)
-    l2_coef: Scalar | None = None
-    writer_l2_coef: Scalar | None = None
-    gamma: Scalar = 0.99
-    noise: exploration.Noise = exploration.Gaussian(scale=0.1)
-    write_noise: Scheduled = 0.0
+    learning_rate: Scheduled = standard(1e-3)
+    actor_learning_rate: Scheduled | None = standard(None)
+    writer_learning_rate: Scheduled = setting(
+        1e-5, check=checks.scheduled(), help="The writer's step size, or a schedule of it."
+    )
+    shared_optimizer: bool = setting(
+        False, static=True, help="Train the writer with the action head's optimiser, rate and l2_coef."
+    )
+    l2_coef: Scalar | None = standard(None)
+    writer_l2_coef: Scalar | None = setting(
+        None, check=checks.optional(checks.non_negative()), help="As l2_coef, for the writer."
+    )
+    gamma: Scalar = standard(0.99)
+    noise: exploration.Noise = standard(exploration.Gaussian(scale=0.1))
+    write_noise: Scheduled = setting(
+        0.0,
+        check=checks.scheduled(),
+        help="The scale of the noise on writes, which run from -1 to 1, or a schedule of it.",
+    )
 
-    memory_size: int = static(default=16)
-    sequence_length: int = static(default=16)
-    actor_loss: str = static(default="policy")
-    writer_loss: str = static(default="both")
-    bellman_coef: Scalar = 10.0
-    write_back: bool = static(default=True)
-    saved_gradients: bool = static(default=True)
-    last_step_only: bool = static(default=False)
-    stored_first_memory: bool = static(default=True)
-    refresh_period: int | None = static(default=None)
-    validation_share: float = static(default=0.2)
+    actor_loss: str = setting(
+        "policy",
+        check=checks.one_of("policy", "both"),
+        static=True,
+        help="What the action head minimises: policy is -Q; both adds the writer's.",
+    )
+    writer_loss: str = setting(
+        "both",
+        check=checks.one_of("policy", "bellman", "both"),
+        static=True,
+        help="What the writer minimises: policy is -Q; bellman is the Bellman error and the saved gradient; or both.",
+    )
+    bellman_coef: Scalar = setting(10.0, check=checks.non_negative(), help="The weight of that Bellman error.")
+    last_step_only: bool = setting(
+        False, static=True, help="In -Q, let the gradient through the critic's memory at a window's last step only."
+    )
+    stored_first_memory: bool = setting(
+        True, static=True, help="Unroll from a window's stored memory, and not from zeros."
+    )
 
-    rollout_length: int = static(default=1)
-    updates: int = static(default=1)
-    batch_size: int = static(default=256)
-    buffer_size: int = static(default=100_000)
-    warmup_steps: int = static(default=1_000)
-    sampler: Sampler = Uniform()
-    tau: Scalar = 0.005
-    target_period: int = 1
-    huber_delta: Scalar | None = None
+    rollout_length: int = standard(1)
+    updates: int = standard(1)
+    batch_size: int = standard(256)
+    buffer_size: int = standard(100_000)
+    warmup_steps: int = standard(1_000)
+    sampler: Sampler = standard(Uniform())
+    tau: Scalar = standard(0.005)
+    target_period: int = standard(1)
+    huber_delta: Scalar | None = standard(None)
 
-    hidden: tuple[int, ...] = static(default=(64, 64))
-    activation: Activation = static(default="relu")
-    network: Module | None = static(default=None)
-    critic_only: tuple[str, ...] = static(default=())
-    optimizer: hyperparameters.Optimizer = static(default=optax.adam)
-    max_grad_norm: Scalar | None = None
-    normalize_observations: bool = static(default=False)
-    normalize_rewards: bool = static(default=False)
-    extra_loss: ExtraLoss | None = static(default=None)
+    hidden: tuple[int, ...] = standard((64, 64))
+    activation: Activation = standard("relu")
+    network: Module | None = standard(None)
+    critic_only: tuple[str, ...] = standard(())
+    optimizer: OptimizerFactory = standard(optax.adam)
+    max_grad_norm: Scalar | None = standard(None)
+    normalize_observations: bool = standard(False)
+    normalize_rewards: bool = standard(False)
+    extra_loss: ExtraLoss | None = standard(None)
 
-    init = memory_states.init
-    store = memory_states.store
-    learn = memory_states.learn
-    end_episodes = memory_states.end_episodes
-    for_replay = memory_states.for_replay
-    sample_batch = memory_states.sample_batch
-    _per_device = off_policy.per_device
-    allows_policy_lag = True
+    @classmethod
+    def supports(cls, action_space: Space) -> bool:
+        return spaces.is_bounded_box(action_space)
 
-    def __post_init__(self) -> None:
-        hyperparameters.check(self)
-
-    def init_learner(self, key: Key, spec: Spec) -> Learner:
+    def init_learner(self, key: Key, spec: Spec) -> MemoryDDPGLearner:
         """The weights, their targets, the optimisers and the normalisers."""
-        support.check(self, spec)
-        a, m = actions.size(spec.action_space), self.memory_size
+        self.check_spec(spec)
+        a, m = spaces.action_size(spec), self.memory_size
         sizes = zip(jax.random.split(key, 3), self._models(spec).items(), (m, a + m, m + a + m), strict=True)
         weights = {part: model.init_params(key, action_size=size) for key, (part, model), size in sizes}
         groups = [("actor", "writer")] if self.shared_optimizer else [("actor",), ("writer",)]
-        rates = {"actor": off_policy.actor_learning_rate(self), "writer": self.writer_learning_rate}
-        return Learner(
+        return MemoryDDPGLearner(
             spec=spec,
             policy={
-                parts[0]: TrainState.init({p: weights[p] for p in parts}, self.optimizer, rates[parts[0]])
-                for parts in groups
+                parts[0]: TrainState.init({p: weights[p] for p in parts}, self._optimizer(parts[0])) for parts in groups
             },
-            critic=TrainState.init(weights["critic"], self.optimizer, self.learning_rate),
-            target=copy(weights),
-            normalizers=Normalizers.init(self, spec),
+            critic=TrainState.init(weights["critic"], self.make_optimizer()),
+            target=targets.init(weights),
+            normalizers=self.make_normalizers(spec),
             target_phase=jnp.int32(0),
             progress=jnp.float32(0),
         )
 
-    def policy(self, learner: Learner, *, explore: bool) -> WritingPolicy:
+    def policy(self, learner: MemoryDDPGLearner, *, explore: bool) -> WritingPolicy:
         """The action head and the writer, with or without noise at the progress of the latest update."""
         greedy = self._policy(learner, learner.weights)
-        noisy = Noisy(noise=self.noise, progress=learner.progress)
+        noisy = rules.Noisy(noise=self.noise, progress=learner.progress)
         return (
             greedy.replace(rule=noisy, write_noise=value_at(self.write_noise, learner.progress)) if explore else greedy
         )
 
-    def value(self, learner: Learner, obs: Rollout) -> Array:
+    def value(self, learner: MemoryDDPGLearner, obs: Rollout) -> Array:
         """[T, B] the critic's value of the greedy action and write. As for any agent with memory, pass a `Rollout`."""
         if not isinstance(obs, Rollout):
             raise TypeError("with memory, an observation has no value alone; pass a Rollout of the exploring policy.")
@@ -162,17 +170,14 @@ class MemoryDDPG(Record):
         return self._greedy_value(learner, learner.weights, learner.normalizers.obs(obs.obs), memory)
 
     def update(
-        self, key: Key, learner: Learner, batch: Sequences, *, progress: Scalar = 0.0
-    ) -> tuple[Learner, MemoryDDPGOutput]:
+        self, key: Key, learner: MemoryDDPGLearner, batch: Sequences, *, progress: Scalar = 0.0
+    ) -> tuple[MemoryDDPGLearner, MemoryDDPGOutput]:
         """One gradient step of the critic, then of the policy, on windows of rollouts that `for_replay` gave."""
         steps = self._prepare(learner, batch)
-        (_, (td_error, metrics, critic_extra)), grads = jax.value_and_grad(self._critic_loss, has_aux=True)(
-            learner.critic.params, learner, steps
-        )
-        critic, norm = learner.critic.step(
-            grads, self.optimizer, value_at(self.learning_rate, progress), self.max_grad_norm
-        )
-        learner, metrics = learner.replace(critic=critic), metrics | {"critic_grad_norm": norm}
+        critic_loss = functools.partial(self._critic_loss, learner=learner, steps=steps)
+        critic, step = learner.critic.minimize(critic_loss, self.make_optimizer(), progress=progress)
+        td_error, metrics, critic_extra = step.aux
+        learner, metrics = learner.replace(critic=critic), metrics | {"critic_grad_norm": step.grad_norm}
 
         # Zeros that are added to each step's memory, so that their gradient is the one at that memory.
         nudges = jnp.zeros_like(steps.memory["memory"][1:])
@@ -186,20 +191,20 @@ class MemoryDDPG(Record):
         grads = {"actor": pulled[self.actor_loss][0]["actor"], "writer": pulled[self.writer_loss][0]["writer"]}
         learner, norms = self._step_policy(learner, grads, progress)
 
-        phase = tick(learner.target_phase, self.target_period)
+        phase = targets.tick(learner.target_phase, self.target_period)
         target = targets.sync(
             online=learner.weights, target=learner.target, tau=self.tau, step=phase, period=self.target_period
         )
         # Saved as the gradient of one window's summed loss, so that it does not depend on the rest of its batch.
-        share = jnp.asarray(steps.weights)[..., None] / counted(jnp.asarray(steps.mask))
+        share = jnp.asarray(steps.weights)[..., None] / steps.count
         return learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress)), MemoryDDPGOutput(
-            metrics=with_extra_metrics(metrics | measured | norms, actor=actor_extra, critic=critic_extra),
+            metrics=merge_metrics(metrics | measured | norms, actor=actor_extra, critic=critic_extra),
             priorities=steps.priorities(td_error),
             writes=writes,
             gradients=pulled[self.writer_loss][1] / jnp.where(share > 0, share, 1.0),
         )
 
-    def _validate(self, learner: Learner, batch: Sequences) -> tuple[Metrics, Array]:
+    def _validate(self, learner: MemoryDDPGLearner, batch: Sequences) -> tuple[Metrics, Array]:
         """The losses on a batch, and the unrolled policy's writes."""
         steps = self._prepare(learner, batch)
         _, (_, metrics, _) = self._critic_loss(learner.critic.params, learner, steps)
@@ -208,7 +213,7 @@ class MemoryDDPG(Record):
             name: measured[name] for name in ("actor_loss", "bellman_loss")
         }, writes
 
-    def _prepare(self, learner: Learner, batch: Sequences) -> Batch:
+    def _prepare(self, learner: MemoryDDPGLearner, batch: Sequences) -> Batch:
         """`memory` has the T + 1 stored memories and gradients."""
         if (
             not isinstance(batch, Sequences)
@@ -217,10 +222,10 @@ class MemoryDDPG(Record):
             or batch.burn_in
         ):
             raise TypeError("batch must be jaxrl.replay.Sequences of rollouts from for_replay, with no burn-in.")
-        steps, _ = batches.of_sequences(learner, batch.replace(obs=batch.obs["obs"]), gamma=self.gamma, n_step=1)
+        steps, _ = Batch.of_sequences(learner, batch.replace(obs=batch.obs["obs"]), gamma=self.gamma, n_step=1)
         return steps.replace(memory={name: jnp.asarray(batch.obs[name]) for name in ("memory", "gradient")})
 
-    def _critic_loss(self, params: PyTree, learner: Learner, steps: Batch) -> tuple[Array, Any]:
+    def _critic_loss(self, params: PyTree, learner: MemoryDDPGLearner, steps: Batch) -> tuple[Array, PyTree]:
         stored = steps.memory["memory"]
         q_values = self._q(learner, params, steps.obs, stored[:-1], steps.actions, stored[1:])[None]
         next_q = self._greedy_value(learner, learner.target, steps.next_obs, stored[1:])[None]
@@ -231,15 +236,17 @@ class MemoryDDPG(Record):
             next_target_q_values=next_q,
             huber_delta=self.huber_delta,
         )
-        term, extra = extra_term(self, "critic", params, steps, q_values=q_values)
-        loss = steps.weighted_mean(td.loss) + kernel_penalty(params, self.l2_coef) + term
+        term, extra = self.extra_term("critic", params, steps, q_values=q_values)
+        loss = steps.weighted_mean(td.loss) + l2_penalty(params, self.l2_coef) + term
         return loss, (td.td_error, {"critic_loss": loss, "q_value": steps.mean(q_values)}, extra)
 
-    def _policy_losses(self, weights: PyTree, nudges: Array, learner: Learner, steps: Batch) -> tuple[Array, Any]:
+    def _policy_losses(
+        self, weights: PyTree, nudges: Array, learner: MemoryDDPGLearner, steps: Batch
+    ) -> tuple[Array, PyTree]:
         """(J, B + G). The critic's weights are not among those that they are differentiated for."""
         policy, critic, mask = self._policy(learner, weights), learner.critic.params, jnp.asarray(steps.mask)
 
-        def unroll(memory: Array, given: PyTree) -> tuple[Array, Any]:
+        def unroll(memory: Array, given: PyTree) -> tuple[Array, PyTree]:
             memory += given[1]
             action, write = policy.step(given[0], memory)
             return write, (memory, action, write)
@@ -254,7 +261,7 @@ class MemoryDDPG(Record):
             else memories
         )
         q_values = self._q(learner, critic, steps.obs, seen, chosen, writes)
-        term, extra = extra_term(self, "actor", weights, steps, actions=chosen, writes=writes, q_values=q_values)
+        term, extra = self.extra_term("actor", weights, steps, actions=chosen, writes=writes, q_values=q_values)
         j = steps.weighted_mean(losses.ddpg_actor(q_values=q_values)) + term
         errors = losses.memory_bellman(
             q_values=self._q(learner, critic, steps.obs, memories, steps.actions, writes),
@@ -269,29 +276,29 @@ class MemoryDDPG(Record):
         g = steps.weighted_mean(jnp.where(is_last & self.saved_gradients, saved, 0.0))
         return jnp.stack([j, b + g]), (writes, {"actor_loss": j, "bellman_loss": b, "saved_gradient_loss": g}, extra)
 
-    def _step_policy(self, learner: Learner, grads: PyTree, progress: Scalar) -> tuple[Learner, Metrics]:
-        own = {
-            "actor": (off_policy.actor_learning_rate(self), self.l2_coef),
-            "writer": (self.writer_learning_rate, self.writer_l2_coef),
-        }
+    def _step_policy(
+        self, learner: MemoryDDPGLearner, grads: PyTree, progress: Scalar
+    ) -> tuple[MemoryDDPGLearner, Metrics]:
         groups, norms = {}, {}
         for name, group in learner.policy.items():
-            rate, l2_coef = own[name]
-            total = optax.tree.add(
-                {part: grads[part] for part in group.params}, jax.grad(kernel_penalty)(group.params, l2_coef)
-            )
-            groups[name], norms[f"{name}_grad_norm"] = group.step(
-                total, self.optimizer, value_at(rate, progress), self.max_grad_norm
-            )
+            decay = jax.grad(l2_penalty)(group.params, self.l2_coef if name == "actor" else self.writer_l2_coef)
+            total = optax.tree.add({part: grads[part] for part in group.params}, decay)
+            groups[name], norm = group.apply_gradients(total, self._optimizer(name), progress=progress)
+            norms[f"{name}_grad_norm"] = norm
         return learner.replace(policy=groups), norms
 
-    def _greedy_value(self, learner: Learner, weights: PyTree, obs: PyTree, memory: Array) -> Array:
+    def _optimizer(self, part: str) -> Optimizer:
+        return self.make_optimizer(self.actor_learning_rate if part == "actor" else self.writer_learning_rate)
+
+    def _greedy_value(self, learner: MemoryDDPGLearner, weights: PyTree, obs: PyTree, memory: Array) -> Array:
         return self._q(learner, weights["critic"], obs, memory, *self._policy(learner, weights).step(obs, memory))
 
-    def _q(self, learner: Learner, params: PyTree, obs: PyTree, memory: Array, action: Array, write: Array) -> Array:
+    def _q(
+        self, learner: MemoryDDPGLearner, params: PyTree, obs: PyTree, memory: Array, action: Array, write: Array
+    ) -> Array:
         return self._models(learner.spec)["critic"].run(params, obs, jnp.concatenate([memory, action, write], axis=-1))
 
-    def _policy(self, learner: Learner, weights: PyTree) -> WritingPolicy:
+    def _policy(self, learner: MemoryDDPGLearner, weights: PyTree) -> WritingPolicy:
         parts = self._models(learner.spec)
         return WritingPolicy(
             model=parts["actor"],
@@ -299,17 +306,15 @@ class MemoryDDPG(Record):
             writer=parts["writer"],
             writer_params=weights["writer"],
             obs_stats=learner.normalizers.obs_stats,
-            rule=Direct(),
+            rule=rules.Direct(),
             write_noise=None,
             size=self.memory_size,
         )
 
     def _models(self, spec: Spec) -> dict[str, Model]:
-        action, write = heads.Action(size=actions.size(spec.action_space)), heads.Write(size=self.memory_size)
+        action, write = heads.Action(size=spaces.action_size(spec)), heads.Write(size=self.memory_size)
         return {
-            "actor": network_factory.build(self, spec, action, part="actor", withheld=self.critic_only),
-            "writer": network_factory.build(self, spec, write, part="actor", withheld=self.critic_only).clone(
-                mlp=MLP(hidden=())
-            ),
-            "critic": network_factory.build(self, spec, heads.Value(), part="critic"),
+            "actor": self.make_model(spec, action, part="actor"),
+            "writer": self.make_model(spec, write, part="actor").clone(mlp=MLP(hidden=())),
+            "critic": self.make_model(spec, heads.Value(), part="critic"),
         }

@@ -3,26 +3,32 @@
 Replay observes {"obs", "memory", "gradient", "first"}. A write is the next row's memory, so it is stored once.
 """
 
-from typing import Any
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from jaxrl.agents.common import off_policy
-from jaxrl.agents.common.hyperparameters import Settings
-from jaxrl.agents.common.normalizers import update_normalizers, without_running_returns
-from jaxrl.agents.common.policies import NetworkPolicy, seen_by
-from jaxrl.core.arrays import select
-from jaxrl.core.protocols import Decision
-from jaxrl.core.record import Record, static
-from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
-from jaxrl.networks.model import Model
+from jaxrl import Rollout, Spec, parallel, static
+from jaxrl.agents import (
+    Decision,
+    Learner,
+    Model,
+    NetworkPolicy,
+    OffPolicyAgent,
+    ReplayState,
+    UpdateOutput,
+    checks,
+    setting,
+    standard,
+    update_normalizers,
+)
+from jaxrl.arrays import select
 from jaxrl.replay import SequenceBuffer, Sequences, Uniform
-from jaxrl.replay.base import BufferState
+from jaxrl.types import Array, BufferState, Key, Metrics, PyTree, Scalar
+
+LearnerT = TypeVar("LearnerT", bound=Learner)
 
 _EPISODES_COUNTED = 10_000
 
@@ -42,14 +48,14 @@ class WritingPolicy(NetworkPolicy):
     def act(
         self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
-        (act_key, write_key), obs = jax.random.split(key), seen_by(self.model, self.obs_stats, obs)
+        (act_key, write_key), obs = jax.random.split(key), self.observe(obs)
         written = memory["written"] if first is None else jnp.where(jnp.asarray(first)[:, None], 0.0, memory["written"])
         action, write = self.step(obs, written)
         if self.write_noise is not None:
             write = jnp.clip(
                 write + self.write_noise * jax.random.normal(write_key, write.shape, write.dtype), -1.0, 1.0
             )
-        decision = self._decide(act_key, memory["noise"], obs, action, first, at_random=self.is_random)
+        decision = self.decide(act_key, memory["noise"], obs, action, first, at_random=self.is_random)
         return decision.replace(memory={"written": write, "noise": decision.memory}, extras=write)
 
     def step(self, obs: PyTree, memory: Array) -> tuple[Array, Array]:
@@ -60,128 +66,148 @@ class WritingPolicy(NetworkPolicy):
     def at_random(self) -> "WritingPolicy":
         return self.replace(is_random=True)
 
-    def _has_memory(self) -> bool:
+    def has_memory(self) -> bool:
         return True
 
 
-class State(Record):
-    learner: Any
-    replay: BufferState
+class MemoryDDPGOutput(UpdateOutput):
+    """Also, to be stored: the [T, B, M] `writes` of the unrolled policy, and the `gradients` at each step's memory."""
+
+    writes: Array
+    gradients: Array
+
+
+class State(ReplayState[LearnerT]):
     held_out: BufferState | None
     episodes: Array
     refresh_phase: Array
 
 
-def for_replay(agent: Settings, rollout: Rollout) -> Rollout:
-    """A rollout of the exploring policy, as replay stores it. Recorded steps, which have no memory, get zeros."""
-    if rollout.memory is None:
-        blank = jnp.zeros((*rollout.rewards.shape, agent.memory_size), jnp.float32)
-        rollout = rollout.replace(memory={"written": blank}, extras=blank)
-    if not isinstance(rollout.memory, dict) or rollout.first is None or rollout.extras is None:
-        raise ValueError("a rollout needs first, and the memory and extras of MemoryDDPG's exploring policy.")
-    first, zeros = jnp.asarray(rollout.first, jnp.uint8), jnp.zeros_like(rollout.extras)
-    memory = jnp.where(first[..., None], 0.0, rollout.memory["written"])
-    return rollout.replace(
-        obs={"obs": rollout.obs, "memory": memory, "gradient": zeros, "first": first},
-        next_obs={"obs": rollout.next_obs, "memory": rollout.extras, "gradient": zeros, "first": 0 * first},
+class MemoryStateAgent(OffPolicyAgent[LearnerT]):
+    """The replay of `MemoryDDPG`, with its settings."""
+
+    memory_size: int = standard(16)
+    sequence_length: int = standard(16)
+    write_back: bool = setting(True, static=True, help="Store the unrolled policy's writes in place of the old ones.")
+    saved_gradients: bool = setting(
+        True, static=True, help="Store the gradient at each memory, and go on from it at the end of a window."
+    )
+    refresh_period: int | None = setting(
+        None,
+        check=checks.optional(checks.size()),
+        static=True,
+        help="Iterations in which all stored memories are written anew.",
+    )
+    validation_share: float = setting(
+        0.2,
+        check=lambda name, value: float(checks.number(low=0.0, high=0.9)(name, value)),
+        static=True,
+        help="The share of episodes that are held out, for the validation losses.",
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("memory_size", "sequence_length"):
+            checks.size()(name, getattr(self, name))
 
-def init(agent: Settings, key: Key, spec: Spec) -> State:
-    """A new learner and empty buffers."""
-    learner, vector = agent.init_learner(key, spec), Box(-np.inf, np.inf, (agent.memory_size,))
-    space = Dict(obs=spec.observation_space, memory=vector, gradient=vector, first=Box(0, 1, (), np.uint8))
-    stored = Spec(observation_space=space, action_space=spec.action_space, num_envs=spec.num_envs)
-    replay = off_policy.empty(_buffer(agent), stored, agent.rollout_length)
-    held_out = None
-    if agent.validation_share:
-        least = _buffer(agent).rows_needed(agent.rollout_length, frames=replay.storage.rows.stacks.depth)
-        capacity = max(int(agent.validation_share * agent.buffer_size), least * spec.num_envs)
-        held_out = off_policy.empty(_held_out(agent).replace(capacity=capacity), stored, agent.rollout_length)
-    episodes = jnp.arange(spec.num_envs, dtype=jnp.int32)  # So that the environments take turns at being held out.
-    return State(learner=learner, replay=replay, held_out=held_out, episodes=episodes, refresh_phase=jnp.int32(0))
+    def make_buffer(self) -> SequenceBuffer:
+        """Of windows that may begin at any step."""
+        return SequenceBuffer(capacity=self.buffer_size, sampler=self.sampler, length=self.sequence_length)
 
+    def init(self, key: Key, spec: Spec) -> State[LearnerT]:
+        """A new learner and empty buffers."""
+        learner, vector = self.init_learner(key, spec), Box(-np.inf, np.inf, (self.memory_size,))
+        space = Dict(obs=spec.observation_space, memory=vector, gradient=vector, first=Box(0, 1, (), np.uint8))
+        stored = Spec(observation_space=space, action_space=spec.action_space, num_envs=spec.num_envs)
+        return State(
+            learner=learner,
+            replay=self.init_replay(stored),
+            held_out=self.init_replay(stored, held_out=self.validation_share) if self.validation_share else None,
+            episodes=jnp.arange(spec.num_envs, dtype=jnp.int32),  # So that environments take turns at being held out.
+            refresh_phase=jnp.int32(0),
+        )
 
-def store(agent: Settings, state: State, rollout: Rollout) -> State:
-    """Take a rollout into the buffers and the normalisers, without learning from it."""
-    stored, state = (
-        for_replay(agent, rollout),
-        state.replace(learner=update_normalizers(agent, state.learner, rollout)),
-    )
-    if state.held_out is None:
-        return state.replace(replay=_buffer(agent).add(state.replay, stored))
-    valid = jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
-    ends = (rollout.ended & valid).astype(jnp.int32)
-    number = ((state.episodes[None] + ends.cumsum(0) - ends) % _EPISODES_COUNTED).astype(jnp.float32)
-    is_held = jnp.floor((number + 1) * agent.validation_share) > jnp.floor(number * agent.validation_share)
-    return state.replace(
-        replay=_buffer(agent).add(state.replay, stored.replace(valid=valid & ~is_held)),
-        held_out=_held_out(agent).add(state.held_out, stored.replace(valid=valid & is_held)),
-        episodes=(state.episodes + ends.sum(0, jnp.int32)) % _EPISODES_COUNTED,
-    )
+    def for_replay(self, rollout: Rollout) -> Rollout:
+        """A rollout of the exploring policy, as replay stores it. Recorded steps, which have no memory, get zeros."""
+        if rollout.memory is None:
+            blank = jnp.zeros((*rollout.rewards.shape, self.memory_size), jnp.float32)
+            rollout = rollout.replace(memory={"written": blank}, extras=blank)
+        if not isinstance(rollout.memory, dict) or rollout.first is None or rollout.extras is None:
+            raise ValueError("a rollout needs first, and the memory and extras of MemoryDDPG's exploring policy.")
+        first, zeros = jnp.asarray(rollout.first, jnp.uint8), jnp.zeros_like(rollout.extras)
+        memory = jnp.where(first[..., None], 0.0, rollout.memory["written"])
+        return rollout.replace(
+            obs={"obs": rollout.obs, "memory": memory, "gradient": zeros, "first": first},
+            next_obs={"obs": rollout.next_obs, "memory": rollout.extras, "gradient": zeros, "first": 0 * first},
+        )
 
+    def store(self, state: PyTree, rollout: Rollout) -> State[LearnerT]:
+        """Take a rollout into the buffers and the normalisers, without learning from it."""
+        stored, buffer = self.for_replay(rollout), self.make_buffer()
+        state = state.replace(learner=update_normalizers(self, state.learner, rollout))
+        if state.held_out is None:
+            return state.replace(replay=buffer.add(state.replay, stored))
+        valid = jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
+        ends = (rollout.ended & valid).astype(jnp.int32)
+        number = ((state.episodes[None] + ends.cumsum(0) - ends) % _EPISODES_COUNTED).astype(jnp.float32)
+        is_held = jnp.floor((number + 1) * self.validation_share) > jnp.floor(number * self.validation_share)
+        return state.replace(
+            replay=buffer.add(state.replay, stored.replace(valid=valid & ~is_held)),
+            held_out=self._held_out().add(state.held_out, stored.replace(valid=valid & is_held)),
+            episodes=(state.episodes + ends.sum(0, jnp.int32)) % _EPISODES_COUNTED,
+        )
 
-def end_episodes(agent: Settings, state: State) -> State:
-    """Take the running episodes as cut short, since the next rollout begins new ones."""
-    return state.replace(
-        learner=without_running_returns(state.learner),
-        replay=_buffer(agent).end_episodes(state.replay),
-        held_out=state.held_out and _held_out(agent).end_episodes(state.held_out),
-    )
+    def end_episodes(self, state: PyTree) -> PyTree:
+        """Take the running episodes as cut short, since the next rollout begins new ones."""
+        held_out = state.held_out and self._held_out().end_episodes(state.held_out)
+        return super().end_episodes(state).replace(held_out=held_out)
 
+    def learn(self, key: Key, state: PyTree, rollout: Rollout, progress: Scalar) -> tuple[State[LearnerT], Metrics]:
+        """Store the rollout, take `updates` gradient steps, refresh some memories, and measure validation losses."""
+        update_key, validation_key = jax.random.split(key)
+        state, metrics = super().learn(update_key, state, rollout, progress)
+        if self.refresh_period is not None:
+            state = self._refreshed(state, self.refresh_period)
+        if state.held_out is None:
+            return state, metrics
 
-def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
-    """Store the rollout, take `updates` gradient steps, refresh some memories, and measure the validation losses."""
-    state, (update_key, validation_key) = store(agent, state, rollout), jax.random.split(key)
+        sample = self._held_out().sample(validation_key, state.held_out, -(-self.batch_size // self.sequence_length))
+        measured, writes = self._validate(state.learner, sample.data)
+        if self.write_back:
+            held_out = self._held_out().write(state.held_out, sample.ids, "obs", {"memory": writes}, shift=1)
+            state = state.replace(held_out=held_out)
+        measured = select(~parallel.anywhere(~sample.valid.any()), measured, dict.fromkeys(measured, 0.0))
+        return state, metrics | {f"validation_{name}": value for name, value in measured.items()}
 
-    def write_back(replay: BufferState, ids: Array, out: Any) -> BufferState:
-        if agent.write_back:
-            replay = _buffer(agent).write(replay, ids, "obs", {"memory": out.writes}, shift=1)
-        if agent.saved_gradients:
-            replay = _buffer(agent).write(replay, ids, "obs", {"gradient": out.gradients})
+    def update_replay(self, replay: BufferState, ids: Array, output: PyTree) -> BufferState:
+        """The priorities, and the writes and the gradients of a `MemoryDDPGOutput`."""
+        replay = super().update_replay(replay, ids, output)
+        if self.write_back:
+            replay = self.make_buffer().write(replay, ids, "obs", {"memory": output.writes}, shift=1)
+        if self.saved_gradients:
+            replay = self.make_buffer().write(replay, ids, "obs", {"gradient": output.gradients})
         return replay
 
-    state, metrics = off_policy.update_from_replay(agent, update_key, _buffer(agent), state, progress, write_back)
-    if agent.refresh_period is not None:
-        state = _refreshed(agent, state)
-    if state.held_out is None:
-        return state, metrics
+    def for_validation(self) -> Self:
+        """With all of the held-out data in its one buffer."""
+        return self.replace(validation_share=0.0)
 
-    sample = _held_out(agent).sample(validation_key, state.held_out, off_policy.windows_per_batch(agent))
-    measured, writes = agent._validate(state.learner, sample.data)
-    if agent.write_back:
-        state = state.replace(
-            held_out=_held_out(agent).write(state.held_out, sample.ids, "obs", {"memory": writes}, shift=1)
+    def _validate(self, learner: LearnerT, batch: Sequences) -> tuple[Metrics, Array]:
+        raise NotImplementedError
+
+    def _refreshed(self, state: State[LearnerT], period: int) -> State[LearnerT]:
+        """Each iteration does its share, which needs no conditional and so no copy of the buffer."""
+        policy: PyTree = self.policy(state.learner, explore=False)
+
+        def rewritten(before: PyTree, now: PyTree) -> PyTree:
+            _, write = policy.step(state.learner.normalizers.obs(before["obs"]), before["memory"])
+            return {"memory": jnp.where(now["first"][:, None], 0.0, write)}
+
+        replay, held_out = (
+            each and self.make_buffer().rewrite(each, rewritten, part=state.refresh_phase, parts=period)
+            for each in (state.replay, state.held_out)
         )
-    measured = select(off_policy.is_ready(sample), measured, dict.fromkeys(measured, 0.0))
-    return state, metrics | {f"validation_{name}": value for name, value in measured.items()}
+        return state.replace(replay=replay, held_out=held_out, refresh_phase=(state.refresh_phase + 1) % period)
 
-
-def sample_batch(agent: Settings, key: Key, state: State) -> Sequences:
-    """A batch for `update`, from the state's replay."""
-    return off_policy.draw(agent, key, _buffer(agent), state, 0.0).data
-
-
-def _refreshed(agent: Settings, state: State) -> State:
-    """Each iteration does its share, which needs no conditional and so no copy of the buffer."""
-    policy = agent.policy(state.learner, explore=False)
-
-    def rewritten(before: PyTree, now: PyTree) -> PyTree:
-        _, write = policy.step(state.learner.normalizers.obs(before["obs"]), before["memory"])
-        return {"memory": jnp.where(now["first"][:, None], 0.0, write)}
-
-    share = {"part": state.refresh_phase, "parts": agent.refresh_period}
-    replay, held_out = (
-        each and _buffer(agent).rewrite(each, rewritten, **share) for each in (state.replay, state.held_out)
-    )
-    return state.replace(
-        replay=replay, held_out=held_out, refresh_phase=(state.refresh_phase + 1) % agent.refresh_period
-    )
-
-
-def _buffer(agent: Settings) -> SequenceBuffer:
-    return SequenceBuffer(capacity=agent.buffer_size, sampler=agent.sampler, length=agent.sequence_length)
-
-
-def _held_out(agent: Settings) -> SequenceBuffer:
-    return SequenceBuffer(capacity=agent.buffer_size, sampler=Uniform(), length=agent.sequence_length)
+    def _held_out(self) -> SequenceBuffer:
+        return self.make_buffer().replace(sampler=Uniform())

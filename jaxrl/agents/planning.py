@@ -5,12 +5,11 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxrl import Record, Spec, static
+from jaxrl.agents import Decision, checks
 from jaxrl.agents.skills import Dynamics, SkillPolicy
-from jaxrl.core import checks, modes
-from jaxrl.core.protocols import Decision
-from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, PyTree, Scalar
+from jaxrl.arrays import same_shape
+from jaxrl.types import Array, Key, PyTree, Scalar
 
 _SPREAD = 0.5  # Of continuous skills round the plan.
 _FLOOR = 0.1  # The share of discrete skills that are drawn evenly, so that none is ruled out.
@@ -30,8 +29,8 @@ class Planner(Record):
 
     def __post_init__(self) -> None:
         for name in ("horizon", "hold", "samples", "iterations"):
-            object.__setattr__(self, name, checks.size(name, getattr(self, name)))
-        object.__setattr__(self, "temperature", checks.number("temperature", self.temperature, low=0.0, above=True))
+            object.__setattr__(self, name, checks.size()(name, getattr(self, name)))
+        object.__setattr__(self, "temperature", checks.positive()("temperature", self.temperature))
 
     @property
     def spec(self) -> Spec:
@@ -47,7 +46,7 @@ class Planner(Record):
         skills = jax.vmap(self._plan)(jax.random.split(key, len(features)), features)[:, 0]
         return self.policy.following(key, skills, obs).replace(extras={"skill": skills})
 
-    @modes.on_host()
+    @jax.transfer_guard("allow")
     def __call__(self, obs: PyTree) -> PyTree:
         raise TypeError("a planner draws its plans; use planner.act(key, None, obs).action, on a batch.")
 
@@ -85,4 +84,4 @@ class Planner(Record):
 
 def nearness(goal: Array, features: Array) -> Array:
     """Minus the distance."""
-    return -jnp.linalg.norm(jnp.subtract(*checks.same_shape(**{"the skills' features": features, "goal": goal})))
+    return -jnp.linalg.norm(jnp.subtract(*same_shape(**{"the skills' features": features, "goal": goal})))

@@ -1,22 +1,15 @@
 """Skills: their prior, the policy that follows them, and the model of what they do."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from jaxrl import normalize
-from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.core import actions, masks, modes, spaces
-from jaxrl.core.arrays import select
-from jaxrl.core.protocols import Decision
-from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, ArrayLike, Key, PyTree
-from jaxrl.networks.heads import Mixture
-from jaxrl.networks.model import Model
+from jaxrl import Record, Spec, normalize, spaces, static
+from jaxrl.agents import Decision, Model, NetworkPolicy
+from jaxrl.arrays import select
+from jaxrl.networks import heads
+from jaxrl.types import Array, ArrayLike, Key, PyTree
 
 _KEY = "skill"
 
@@ -38,7 +31,7 @@ class Skills(Record):
             return jax.random.uniform(key, (*shape, self.size), minval=-1.0, maxval=1.0)
         return jax.nn.one_hot(jax.random.randint(key, shape, 0, self.size), self.size)
 
-    def vector(self, skill: Any) -> Array:
+    def vector(self, skill: PyTree) -> Array:
         """From a discrete skill's index, or a continuous one's numbers."""
         if self.continuous:
             if np.shape(skill) != (self.size,):
@@ -51,28 +44,19 @@ class Skills(Record):
 
     def features(self, obs: PyTree) -> Array:
         """[..., F] the chosen numbers of the observations' boxes."""
-        space, obs = (spaces.without(each, (masks.KEY,)) for each in (self.spec.observation_space, obs))
-        obs, shape = spaces.conform("obs", space, obs)
-        boxes = [
-            part.reshape(*shape, actions.size(leaf))
-            for _, leaf, part in spaces.unpack("obs", space, obs)
-            if isinstance(leaf, Box)
-        ]
-        if not boxes:
-            raise ValueError(f"skills change the numbers in an observation's boxes, and {space} has none.")
-        flat = jnp.concatenate(boxes, axis=-1).astype(jnp.float32)
+        flat = spaces.box_features(self.spec, obs)
         if max(self.chosen, default=0) >= flat.shape[-1]:
             raise ValueError(
                 f"skill_features is {self.chosen}, but the observation's boxes have {flat.shape[-1]} numbers."
             )
         return flat[..., np.array(self.chosen)] if self.chosen else flat
 
-    def joined(self, obs: PyTree, skills: Any) -> dict[str, PyTree]:
+    def joined(self, obs: PyTree, skills: PyTree) -> dict[str, PyTree]:
         """What the actor and critics see. A `Dict` gains the key "skill"; anything else moves into one, as "obs"."""
         return (dict(obs) if isinstance(self.spec.observation_space, Dict) else {"obs": obs}) | {_KEY: skills}
 
     def joined_spec(self) -> Spec:
-        if _KEY in spaces.dotted_keys(self.spec.observation_space):
+        if isinstance(self.spec.observation_space, Dict) and _KEY in self.spec.observation_space.spaces:
             raise ValueError(f"the observation has a key {_KEY!r} already.")
         space = Dict(self.joined(self.spec.observation_space, Box(-1.0, 1.0, (self.size,))))
         return Spec(observation_space=space, action_space=self.spec.action_space)
@@ -89,8 +73,8 @@ class SkillPolicy(Record):
     def spec(self) -> Spec:
         return self.skills.spec
 
-    @modes.on_host()
-    def with_skill(self, skill: Any) -> "SkillPolicy":
+    @jax.transfer_guard("allow")
+    def with_skill(self, skill: PyTree) -> "SkillPolicy":
         """The policy of one skill: an index, or with `continuous_skills` a vector."""
         return self.replace(skill=self.skills.vector(skill))
 
@@ -114,14 +98,14 @@ class SkillPolicy(Record):
         if decision.extras is None:
             return decision
         # Of the action as replay will give it back: rounding matters where tanh saturates.
-        log_prob = decision.extras["distribution"].log_prob(actions.from_env(self.spec.action_space, decision.action))
+        log_prob = decision.extras["distribution"].log_prob(spaces.from_env(self.spec.action_space, decision.action))
         return decision.replace(extras={"skill": skills, "log_prob": log_prob})
 
     def at_random(self) -> "SkillPolicy":
         """The untrained actor is as good as random, and replay needs its skills and log-probabilities."""
         return self
 
-    @modes.on_host()
+    @jax.transfer_guard("allow")
     def __call__(self, obs: PyTree) -> PyTree:
         """The greedy action of the one skill."""
         if self.skill is None:
@@ -130,9 +114,7 @@ class SkillPolicy(Record):
 
     def _for_each(self, obs: PyTree) -> Array:
         assert self.skill is not None
-        _, space, part = spaces.unpack("obs", self.spec.observation_space, obs)[0]
-        batch_shape = np.shape(part)[: max(np.ndim(part) - len(space.shape), 0)]
-        return jnp.broadcast_to(self.skill, (*batch_shape, self.skills.size))
+        return jnp.broadcast_to(self.skill, (*spaces.batch_shape(self.spec, obs), self.skills.size))
 
 
 class Dynamics(Record):
@@ -160,6 +142,6 @@ class Dynamics(Record):
         mean, variance = self.stats.mean["changes"], self.stats.variance["changes"]
         return now + mean + jnp.sqrt(variance) * self._mixture(seen, skills).mean()
 
-    def _mixture(self, features: Array, skills: Array) -> Mixture:
+    def _mixture(self, features: Array, skills: Array) -> heads.Mixture:
         features = jnp.broadcast_to(features, (*skills.shape[:-1], features.shape[-1]))
         return self.model.run(self.params, skills if self.relative else jnp.concatenate([features, skills], axis=-1))

@@ -1,20 +1,17 @@
 """A team's policy: each member acts on its own observation."""
 
-from typing import Any
-
 import jax
 
-from jaxrl.core.protocols import Decision
-from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, PyTree
+from jaxrl import Record, Spec, static
+from jaxrl.agents import Decision
+from jaxrl.types import Array, Key, PyTree
 
 
 class TeamPolicy(Record):
     """MADDPG's policy. `members` has the policy of each member, which also runs alone, and `spec` the team's spaces."""
 
     spec: Spec = static()
-    members: dict[str, Any]
+    members: dict[str, PyTree]
 
     def init_memory(self, key: Key, num_envs: int) -> dict[str, PyTree]:
         return {name: self.members[name].init_memory(own, num_envs) for name, own in self._keys(key).items()}

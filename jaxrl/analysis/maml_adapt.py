@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.agents.maml import MAML, Learner
+from jaxrl.agents.maml import MAML, MAMLLearner
 from jaxrl.core import checks, modes, spaces, value_checks
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key
@@ -16,12 +16,12 @@ from jaxrl.loop import divergence
 
 
 @modes.on_host()
-def adapt(agent: MAML, learner: Learner, env: JaxEnv, *, inner_steps: int = 1, seed: int = 0) -> Any:
+def adapt(agent: MAML, learner: MAMLLearner, env: JaxEnv, *, inner_steps: int = 1, seed: int = 0) -> Any:
     """The greedy policy after `inner_steps` policy-gradient steps on the task of `env`.
 
     Each step learns from `rollout_length` steps of all its instances. The learner is left as it was.
     """
-    if not isinstance(agent, MAML) or not isinstance(learner, Learner):
+    if not isinstance(agent, MAML) or not isinstance(learner, MAMLLearner):
         raise TypeError("adapt needs a MAML agent and its learner, such as result.agent and result.state.learner.")
     registry.check(env)
     if not isinstance(env, JaxEnv):
@@ -42,7 +42,7 @@ def adapt(agent: MAML, learner: Learner, env: JaxEnv, *, inner_steps: int = 1, s
 
 
 @jax.jit
-def _adapted(key: Key, agent: MAML, learner: Learner, env: JaxEnv) -> tuple[Learner, Rollout]:
+def _adapted(key: Key, agent: MAML, learner: MAMLLearner, env: JaxEnv) -> tuple[MAMLLearner, Rollout]:
     policy = agent.policy(learner, explore=True)
     rollout, _ = Family(env=env).collect(key, env.task, policy, num_envs=env.num_envs, length=agent.rollout_length)
     return agent.inner_update(learner, rollout), rollout

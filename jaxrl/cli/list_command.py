@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl import envs, presets
-from jaxrl.agents import AGENTS, support
+from jaxrl.agents.common import registry
 from jaxrl.cli.parsing import Parser
 from jaxrl.envs.registry import BACKENDS
 
@@ -11,11 +11,12 @@ from jaxrl.envs.registry import BACKENDS
 def main(arguments: Sequence[str]) -> int:
     Parser(prog="jaxrl list", description="Show the algorithms, the tasks and the presets.").parse(arguments)
     tuned = presets.available()
-    print(f"Algorithms: {' '.join(tuned)}\nOffline only: {' '.join(name for name in AGENTS if name not in tuned)}")
+    offline = [name for name in registry.known_names() if name not in tuned]
+    print(f"Algorithms: {' '.join(tuned)}\nOffline only: {' '.join(offline)}")
     print("\nTasks, with the algorithms that can act in them (* has a preset):")
     width = max(map(len, envs.tasks()))
     for task in envs.tasks():
-        able = [name.lower() for name in support.agents_for(envs.make(task).action_space)]
+        able = list(registry.agents_for(envs.make(task).action_space))
         able = [name for name in tuned if name in able or task in tuned[name]]
         print(f"  {task:<{width}}  {' '.join(name + '*' * (task in tuned[name]) for name in able)}")
     print(f"\nOther tasks come from a --backend: {' '.join(list(BACKENDS)[1:])}. Their presets:")

@@ -9,15 +9,13 @@ from typing import Any
 import jax
 
 from jaxrl import presets
-from jaxrl.agents import AGENTS
-from jaxrl.agents.common import config_text
+from jaxrl.agents.common import config_text, registry
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
 _TASK = ("task", "A name from jaxrl list, a Gymnasium id, or a task of --backend.")
-_LISTS = ("hidden", "critic_only", "skill_features")
 
 
 def config_from(given: dict[str, Any], out: str | None) -> presets.Config:
@@ -27,7 +25,7 @@ def config_from(given: dict[str, Any], out: str | None) -> presets.Config:
 
 
 def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
-    lists = {name: ",".join(word.strip(",") for word in given[name]) for name in _LISTS if name in given}
+    lists = {name: ",".join(word.strip(",") for word in given[name]) for name in given if isinstance(given[name], list)}
     return ({"checkpoint_every": None} if out is None else {}) | given | lists  # A saved run's settings may have one.
 
 
@@ -50,7 +48,9 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
         usage=f"%(prog)s ALGORITHM {source[0].upper()} [flags]",
         description=f"{summary} {_DESCRIPTION}",
     )
-    parser.add_argument("algorithm", help=f"One of {', '.join(AGENTS)}. Name one before --help to see its flags.")
+    parser.add_argument(
+        "algorithm", help=f"One of {', '.join(registry.known_names())}. Name one before --help to see its flags."
+    )
     parser.add_argument(source[0], help=source[1])
     parser.add_argument("--config", metavar="FILE", help="A TOML or JSON file of settings.")
     parser.add_argument(
@@ -63,16 +63,16 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
         if arguments[0].startswith("-"):
             parser.error("the algorithm comes first, before any flag")
         known = settings_of(arguments[0].lower())
-        defaults |= vars(AGENTS[arguments[0].lower()]())
+        defaults |= vars(registry.look_up(arguments[0].lower()).make())
 
     group = parser.add_argument_group("settings, with their defaults where there is no preset")
     for name, setting in known.items():
         if name in config_text.PYTHON_ONLY or (name in SCALE_SETTINGS and command != "train"):
             continue
-        flag, text = name.replace("_", "-"), f"{setting.help} [{config_text.write(defaults[name])}]"
+        flag, text = name.replace("_", "-"), f"{setting.help} [{config_text.write(defaults[name])}]".replace("%", "%%")
         if isinstance(defaults[name], bool):
             group.add_argument(f"--{flag}", action=argparse.BooleanOptionalAction, default=argparse.SUPPRESS, help=text)
         else:
-            many = "+" if name in _LISTS else None
+            many = "+" if isinstance(defaults[name], tuple) else None
             group.add_argument(f"--{flag}", metavar="X", nargs=many, default=argparse.SUPPRESS, help=text)
     return parser

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from jaxrl import envs
-from jaxrl.agents import AGENTS
+from jaxrl.agents.common import registry
 from jaxrl.core import cpu
 from jaxrl.kernels import library
 from jaxrl.presets.config import chosen_settings
@@ -22,6 +22,6 @@ def configure_if_it_helps(algorithm: str, task: str, file: str | None, overrides
 def helps(algorithm: str, task: str, file: str | None, overrides: Mapping[str, object]) -> bool:
     if algorithm not in _ALGORITHMS or task not in envs.tasks() or library.obstacle():
         return False
-    chosen = vars(AGENTS[algorithm]()) | chosen_settings(algorithm, task, file=file, overrides=overrides)
+    chosen = vars(registry.look_up(algorithm).make()) | chosen_settings(algorithm, task, file=file, overrides=overrides)
     is_small = max(chosen["hidden"], default=0) <= _WIDEST and chosen["num_envs"] <= _MOST_ENVS
     return is_small and chosen["memory"] is None and chosen["backend"] in (None, "jaxrl")

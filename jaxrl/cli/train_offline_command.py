@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl import data, training
-from jaxrl.agents import AGENTS
-from jaxrl.agents.common import config_text
+from jaxrl.agents.common import config_text, registry
 from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
@@ -50,7 +49,7 @@ def main(arguments: Sequence[str]) -> int:
     except ValueError:
         validation = data.load(held_path, **reading)  # type: ignore[assignment]
 
-    agent, episodes = AGENTS[algorithm.lower()](**chosen), data.load(path, **reading)
+    agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), data.load(path, **reading)
     options |= {"out": out, "progress": progress, "callbacks": [print_evaluation], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]

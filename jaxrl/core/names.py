@@ -15,10 +15,15 @@ def printable(text: object) -> str:
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """One line that names the nearest valid name."""
+    valid = list(valid)
+    return f"unknown {kind} {name!r}{suggestion(name, valid) if valid else '; there are none to choose from.'}"
+
+
+def suggestion(name: object, valid: Iterable[str], *, cutoff: float = 0.0) -> str:
+    """The end of a sentence, with the nearest valid name if it is as similar as `cutoff`, from 0 to 1."""
     by_lowercase = {option.lower(): option for option in valid}
-    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0.0)
-    hint = f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "; there are none to choose from."
-    return f"unknown {kind} {name!r}{hint}"
+    nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=cutoff)
+    return f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "."
 
 
 def look_up(kind: str, name: object, table: Mapping[str, T]) -> T:

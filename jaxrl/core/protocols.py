@@ -1,13 +1,17 @@
 """What the training loop asks of environments, policies and agents."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, TypeVar
 
 from gymnasium import Space
 
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
+from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Key, Metrics, PyTree, Scalar
+
+StateT = TypeVar("StateT")
+LearnerT_contra = TypeVar("LearnerT_contra", contravariant=True)
 
 
 class Step(Record):
@@ -83,6 +87,17 @@ class Policy(Protocol):
         """
 
 
+class TrainedPolicy(Policy, Protocol):
+    """The greedy policy of a built-in agent, or of one that uses `make_policy`."""
+
+    @property
+    def spec(self) -> Spec:
+        """The spaces that it acts in."""
+
+    def __call__(self, obs: PyTree) -> PyTree:
+        """The greedy action for one observation or a batch. A policy with memory refuses; use `act`."""
+
+
 class TaskFamily(Protocol):
     """What an agent's own `iterate` is given of the environment."""
 
@@ -105,37 +120,108 @@ class IterateOutput(Record):
         episode_metrics: Those to report of what `collect` gave, each as `[N]`. The loop pools them.
     """
 
-    state: Any
+    state: PyTree
     metrics: Metrics
     rollout: Rollout
     episode_metrics: Metrics
 
 
-class Agent(Protocol):
-    """An immutable pytree of settings. It owns no environment and no loop.
+class Agent(Protocol[StateT, LearnerT_contra]):
+    """An immutable pytree of hyperparameters. It owns no environment and no loop.
 
-    An agent that wants random experience before it learns also has a static `warmup_steps`, and a method
-    `store(state, rollout) -> state` that takes a rollout in without learning from it. One whose state follows
-    episodes from rollout to rollout has `end_episodes(state) -> state`, for when Python environments start anew.
-
-    The loop also reads `init_learner`, `updates` and `buffer_size`, if it has them, with their meanings in the built-in
-    agents. If it can learn from an older policy's rollouts, `allows_policy_lag` is true. Only the built-in agents, and
-    their subclasses, run on several devices.
-
-    One that must choose what to collect has `iterate(key, state, tasks, progress)` in place of `learn`. That is given a
-    `TaskFamily`, and returns an `IterateOutput`. It also has a static `rollouts`: how many times `rollout_length` steps
-    of `num_envs` instances that takes.
+    Each further ability is a protocol of its own: `Updatable`, `HasReplay`, `TrainsOffline`, `DataParallel`, and
+    `MetaAgent` in place of this one. An agent whose state follows episodes from rollout to rollout has
+    `end_episodes(state) -> state`, for when Python environments start anew. If it can learn from an older policy's
+    rollouts, `allows_policy_lag` is true.
     """
 
     @property
     def rollout_length(self) -> int:
         """Steps of each environment between two calls of `learn`."""
 
-    def init(self, key: Key, spec: Spec) -> Any:
+    def init(self, key: Key, spec: Spec) -> StateT:
         """The agent's state: a pytree with the attribute `learner`, and replay if there is any."""
 
-    def policy(self, learner: Any, *, explore: bool) -> Policy:
+    def policy(self, learner: LearnerT_contra, *, explore: bool) -> Policy:
         """The policy to collect with, or with `explore=False` the greedy one."""
 
-    def learn(self, key: Key, state: Any, rollout: Rollout, progress: Scalar) -> tuple[Any, Metrics]:
+    def learn(self, key: Key, state: StateT, rollout: Rollout, progress: Scalar) -> tuple[StateT, Metrics]:
         """Learn from one rollout. `progress` runs from 0 to 1 over a run, and each metric is one number."""
+
+
+class MetaAgent(Protocol):
+    """An agent that chooses what to collect, so that it has `iterate` in place of `learn`."""
+
+    @property
+    def rollout_length(self) -> int: ...
+
+    @property
+    def rollouts(self) -> int:
+        """How many times `rollout_length` steps of `num_envs` instances an iteration takes."""
+
+    def init(self, key: Key, spec: Spec) -> PyTree: ...
+
+    def policy(self, learner: PyTree, *, explore: bool) -> Policy: ...
+
+    def iterate(self, key: Key, state: PyTree, tasks: TaskFamily, progress: Scalar) -> IterateOutput:
+        """Collect from tasks of the family, and learn."""
+
+
+class Updatable(Protocol):
+    """An agent whose single updates can be called without a loop."""
+
+    def init_learner(self, key: Key, spec: Spec) -> PyTree:
+        """What `update` changes: the state's `learner`, without any replay."""
+
+    def update(self, key: Key, learner: PyTree, batch: PyTree, *, progress: Scalar = 0.0) -> tuple[PyTree, PyTree]:
+        """One gradient step, and an `UpdateOutput`."""
+
+
+class HasReplay(Updatable, Protocol):
+    """An agent that gets a warm-up of random actions and `prefill=`, and that trains offline from its own replay.
+
+    For `train_offline` to size it, `buffer_size`, `warmup_steps` and `rollout_length` must be fields. Validation losses
+    are those of `for_validation()`, if it has that.
+    """
+
+    @property
+    def warmup_steps(self) -> int: ...
+
+    @property
+    def buffer_size(self) -> int: ...
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps in each call of `learn`."""
+
+    def store(self, state: PyTree, rollout: Rollout) -> PyTree:
+        """Take a rollout in without learning from it."""
+
+    def end_episodes(self, state: PyTree) -> PyTree:
+        """Take the running episodes as cut short."""
+
+    def sample_batch(self, key: Key, state: PyTree) -> PyTree:
+        """A batch for `update`."""
+
+
+class TrainsOffline(Updatable, Protocol):
+    """An agent without replay that `train_offline` runs: each update gets `batch_size` random rows of one batch."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    def make_batch(self, steps: Steps) -> PyTree:
+        """What `update` takes, for all of a data set's steps."""
+
+
+class DataParallel(Protocol):
+    """An agent that runs with `devices=`. Its state and its learner are `Record`s, and the learner has a `spec`.
+
+    The learner must stay equal on all devices, which the loop checks. The rest of the state is each device's own.
+    """
+
+    def per_device(self, devices: int) -> Self:
+        """The agent that each device runs, with its share of any batch and buffer."""
+
+
+AnyAgent = Agent[PyTree, PyTree] | MetaAgent

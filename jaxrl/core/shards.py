@@ -23,6 +23,7 @@ def count() -> int:
 
 
 def total(tree: PyTree) -> PyTree:
+    """The sum over the devices."""
     if count() == 1:
         return tree
     flat, unflatten = ravel_pytree(tree)  # One exchange, and not one for each leaf.
@@ -30,6 +31,7 @@ def total(tree: PyTree) -> PyTree:
 
 
 def mean(tree: PyTree) -> PyTree:
+    """The mean over the devices."""
     return tree if count() == 1 else jax.tree.map(lambda leaf: leaf / count(), total(tree))
 
 
@@ -38,10 +40,11 @@ def least(value: Array) -> Array:
 
 
 def anywhere(flag: Array) -> Array:
+    """Whether the flag is true on any device."""
     return flag if count() == 1 else total(jnp.int32(flag)) > 0
 
 
-def own(key: Key) -> Key:
+def own_key(key: Key) -> Key:
     """A key that differs from device to device."""
     return key if count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
 

@@ -11,19 +11,23 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, shards
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Key, Metrics, PyTree
+from jaxrl.core.types import Array, Key, Metrics, PyTree
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.loop import iteration, online, state_shapes
+from jaxrl.loop.divergence import DRIFTED
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 
 _SPLIT, _WHOLE = PartitionSpec(shards.AXIS), PartitionSpec()
+_ROUNDING = 1e-6  # Equal arrays may be summed in another order on another device.
 
 
 def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
@@ -48,11 +52,13 @@ def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
 
 def share_of(agent: Any, spec: Spec, count: int) -> tuple[Any, Spec]:
     """The agent and the environments of each device."""
-    if not hasattr(agent, "_per_device"):
-        raise TypeError(f"{type(agent).__name__} is not built in, so it cannot be kept in step over devices.")
+    if (per_device := capabilities(agent).per_device) is None:
+        raise TypeError(
+            f"{type(agent).__name__} has no per_device, so it cannot run on several devices; see DataParallel."
+        )
     if spec.num_envs % count:
         raise ValueError(f"the {count} devices must divide num_envs, {spec.num_envs}.")
-    return agent._per_device(count), spec.resized(spec.num_envs // count)
+    return per_device(count), spec.resized(spec.num_envs // count)
 
 
 def shapes(agent: Any, env: Any, count: int) -> RunState:
@@ -135,9 +141,26 @@ def _stepped(function: Callable[..., Any], mesh: Mesh, state: RunState, given: t
 
     def local(state: RunState, *arguments: Any) -> Any:
         after, report = function(_around_learner(state, lambda leaf: leaf[0]), *arguments)
-        return _outward(after, state.learner.spec), report
+        return _outward(_checked(after), state.learner.spec), report
 
     return functools.partial(_mapped(local, mesh, (_layouts(state), *given), (_layouts(state), _WHOLE)), state)
+
+
+def _checked(state: RunState) -> RunState:
+    """With a fault if the devices' learners have drifted apart, as they do after a step that is not averaged."""
+    leaves = zip(jax.tree.leaves_with_path(state.learner), jax.tree.leaves(_layouts(state).learner), strict=True)
+    shared = {DRIFTED + jax.tree_util.keystr(path): _numbers(x) for (path, x), layout in leaves if layout == _WHOLE}
+    if not shared:
+        return state
+    sums, sizes = (jnp.stack([f(x).sum() for x in shared.values()]) for f in (jnp.positive, jnp.abs))
+    highest, minus_lowest, size = jax.lax.pmax(jnp.stack([sums, -sums, sizes]), shards.AXIS)
+    differs = highest + minus_lowest > _ROUNDING * size
+    return state.replace(fault=state.fault.note(list(shared), differs.argmax(), state.count, found=differs.any()))
+
+
+def _numbers(leaf: Array) -> Array:
+    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return (jax.random.key_data(leaf) if is_key else leaf).astype(jnp.float32)
 
 
 def _mapped(function: Callable[..., Any], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., Any]:

@@ -15,10 +15,12 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
 
 _NAME_BYTES = 128
+DRIFTED = "the devices' learner"  # What a quantity begins with if it differs between devices.
 
 
 class TrainingError(RuntimeError):
-    """A quantity became NaN or infinite, a category was outside its space, or a mask allowed nothing.
+    """A quantity became NaN or infinite, a category was outside its space, a mask allowed nothing, or the
+    devices' learners drifted apart.
 
     Attributes:
         quantity: Which one did so first, such as "reward" or "critic_loss".
@@ -33,6 +35,9 @@ class TrainingError(RuntimeError):
         self.quantity, self.step = quantity, step
 
     def __str__(self) -> str:
+        if self.quantity.startswith(DRIFTED):
+            advice = "take gradient steps with agents.TrainState, and pass other statistics through parallel.mean"
+            return f"{self.quantity} differs from device to device at step {self.step}; {advice}."
         from_env = self.quantity.startswith((*value_checks.FROM_A_STEP, masks.KEY))
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         return f"{value_checks.complaint(self.quantity)} at step {self.step}; {advice}."

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxrl.core import checks, shards, value_checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import Agent, Policy
+from jaxrl.core.protocols import AnyAgent, MetaAgent, Policy
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
@@ -57,16 +57,16 @@ class Row(Record):
         return dict(zip(self.metrics, table[:, 1:].T, strict=True))
 
 
-def initial(key: Key, agent: Agent, env: JaxEnv | Spec, horizon: Scalar) -> RunState:
+def initial(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: Scalar) -> RunState:
     """A run before its warm-up. With only a `Spec`, the state holds no episodes."""
     spec, reset = (env, lambda key: None) if isinstance(env, Spec) else (env.spec, env.reset)
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
     agent_state = strongly_typed(agent.init(agent_key, spec))
-    memory = agent.policy(agent_state.learner, explore=True).init_memory(shards.own(memory_key), spec.num_envs)
+    memory = agent.policy(agent_state.learner, explore=True).init_memory(shards.own_key(memory_key), spec.num_envs)
     return RunState(
         key=key,
         agent=agent_state,
-        collector=Collector(episodes=reset(shards.own(reset_key)), memory=strongly_typed(memory)),
+        collector=Collector(episodes=reset(shards.own_key(reset_key)), memory=strongly_typed(memory)),
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
@@ -82,7 +82,7 @@ def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState
     )
 
 
-def collecting_policy(agent: Agent, learner: Any, spec: Spec, *, learns: bool) -> Policy:
+def collecting_policy(agent: AnyAgent, learner: Any, spec: Spec, *, learns: bool) -> Policy:
     """The exploring policy, or during the warm-up a random one."""
     policy: Any = agent.policy(learner, explore=True)
     if learns:
@@ -92,7 +92,7 @@ def collecting_policy(agent: Agent, learner: Any, spec: Spec, *, learns: bool) -
 
 def collect_key(key: Key) -> Key:
     """The part of the run's key that `learn_from` leaves for collecting."""
-    return shards.own(jax.random.split(jax.random.clone(key), 3)[1])
+    return shards.own_key(jax.random.split(jax.random.clone(key), 3)[1])
 
 
 def learn_from(
@@ -108,7 +108,7 @@ def learn_from(
     return _accounted(spec, state.replace(key=key, agent=agent_state), rollout, metrics, episode_metrics)
 
 
-def meta_iteration(agent: Any, tasks: Family, state: RunState) -> tuple[RunState, Row]:
+def meta_iteration(agent: MetaAgent, tasks: Family, state: RunState) -> tuple[RunState, Row]:
     """An iteration of an agent that has its own."""
     key, own_key = jax.random.split(state.key)
     done = agent.iterate(own_key, state.agent, tasks, state.progress)
@@ -163,6 +163,6 @@ def first_fault(fault: Fault, begin: Counter, shapes: Row, table: Array, iterati
     return fault.note(shapes.watched + shapes.metrics, which, step, found=bad.any())
 
 
-def weight_fault(agent: Agent, learner: Any, fault: Fault, count: Counter) -> Fault:
+def weight_fault(agent: AnyAgent, learner: Any, fault: Fault, count: Counter) -> Fault:
     """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
     return fault.note(["a policy weight"], 0, count, found=value_checks.any_in(agent.policy(learner, explore=False)))

@@ -1,6 +1,6 @@
 """The pure loop of offline training, in which an iteration has no environment step.
 
-An off-policy agent holds the data in its own replay, and learns as it always does, from a rollout that is all filler.
+An off-policy agent holds the data in its own replay, and learns as it always does, from a rollout that is all padding.
 An agent with no replay makes one large batch of the data, and gets random rows of that.
 """
 
@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.common.normalizers import update_normalizers
+from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.agents.common.learner import update_normalizers
 from jaxrl.core import memory_limits, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
@@ -38,12 +39,12 @@ class Table(Record):
 
 
 def has_replay(agent: Any) -> bool:
-    return hasattr(agent, "store")
+    return capabilities(agent).replay is not None
 
 
 def stride(agent: Any) -> int:
     """The gradient steps in an iteration."""
-    return getattr(agent, "updates", 1)
+    return capabilities(agent).updates
 
 
 def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
@@ -51,7 +52,7 @@ def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
     if not has_replay(agent):
         return agent
     frames = spaces.stack_depth(spec.observation_space)
-    spare = (1 + frames) * _ROLLOUT_LENGTH + getattr(agent, "sequence_length", 0) + getattr(agent, "burn_in", 0)
+    spare = (1 + frames) * _ROLLOUT_LENGTH + capabilities(agent).window
     size = int(data.lengths.sum()) + frames * len(data) + spare
     return agent.replace(buffer_size=size, warmup_steps=0, rollout_length=_ROLLOUT_LENGTH)
 
@@ -68,8 +69,7 @@ def held_out(agent: Any, spec: Spec, data: Dataset, steps: Steps) -> tuple[Any, 
     """An agent and a source for `validate`. Its replay draws evenly, since no priority is ever set there."""
     if not has_replay(agent):
         return agent, _table(agent, steps)
-    agent = sized(agent, data, spec)
-    agent = agent.replace(validation_share=0.0) if hasattr(agent, "validation_share") else agent
+    agent = capabilities(sized(agent, data, spec)).for_validation()
     return agent, start(jax.random.key(0), agent, spec, steps, 1.0).agent
 
 
@@ -85,8 +85,6 @@ def validate(agent: Any, learner: Any, source: Any, progress: Array) -> Metrics:
         metrics = agent.update(update_key, learner, batch, progress=progress)[1].metrics
         return {f"validation_{name}": value for name, value in metrics.items() if "loss" in name}
 
-    if hasattr(agent, "policy_delay"):  # Or the actor's loss would be that of its last step in training.
-        agent = agent.replace(policy_delay=1)
     return jax.tree.map(jnp.mean, jax.lax.map(measured, jax.random.split(jax.random.key(0), _VALIDATION_BATCHES)))
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.bc import BC
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, modes, spaces
-from jaxrl.core.protocols import Agent
+from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics
 from jaxrl.data.conforming import conformed
 from jaxrl.data.episodes import as_dataset
@@ -26,7 +27,7 @@ from jaxrl.loop.state import RunState
 
 
 @modes.on_host()
-def start(key: Key, agent: Agent, env: JaxEnv, *, steps: int, prefill: Any = None) -> RunState:
+def start(key: Key, agent: AnyAgent, env: JaxEnv, *, steps: int, prefill: Any = None) -> RunState:
     """Set up a run, and do the agent's warm-up of random actions.
 
     Args:
@@ -38,7 +39,7 @@ def start(key: Key, agent: Agent, env: JaxEnv, *, steps: int, prefill: Any = Non
 
 
 @modes.on_host()
-def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
+def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple[RunState, Metrics]:
     """Repeat "take the policy, collect a rollout, learn" in a `lax.scan`.
 
     Returns:
@@ -55,34 +56,35 @@ def run(agent: Agent, env: JaxEnv, state: RunState, *, iterations: int) -> tuple
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    with modes.keys_under_vmap(hasattr(agent, "iterate")):
+    with modes.keys_under_vmap(capabilities(agent).meta is not None):
         return _run(agent, env, state, checks.size("iterations", iterations), not jax.debug_nans.value)
 
 
-def init_arguments(agent: Agent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
+def init_arguments(agent: AnyAgent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
     """The last arguments of `init_run`."""
     return float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill)
 
 
-def checked_steps(agent: Agent, env: Env, steps: int) -> int:
+def checked_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     """`steps` as an int, provided that the agent and the environment are what they should be."""
-    if isinstance(agent, BC):
+    can = capabilities(agent)
+    if can.offline and not can.is_online:
         raise TypeError(
             f"{type(agent).__name__} learns from recorded episodes; use train_offline, or jaxrl train-offline."
         )
-    if isinstance(agent, type) or not (hasattr(agent, "learn") or hasattr(agent, "iterate")):
+    if not can.is_online:
         raise TypeError(f"agent must be an instance, such as jaxrl.PPO(), but is {agent!r}.")
     registry.check(env)
-    if hasattr(agent, "iterate") and not isinstance(env, JaxEnv):
+    if can.meta and not isinstance(env, JaxEnv):
         raise TypeError(f"{type(agent).__name__} runs many tasks under vmap, so it needs a JAX environment.")
     return checks.count("steps", steps)
 
 
-def recorded(agent: Any, env: Env, prefill: Any) -> Rollout | None:
+def recorded(agent: AnyAgent, env: Env, prefill: Any) -> Rollout | None:
     """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
     if prefill is None:
         return None
-    if not hasattr(agent, "store"):
+    if not (can := capabilities(agent)).replay:
         raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
     if not (data := as_dataset("prefill", prefill)).has_rewards:
         raise ValueError("prefill needs rewards, and these episodes have none.")
@@ -93,50 +95,54 @@ def recorded(agent: Any, env: Env, prefill: Any) -> Rollout | None:
         1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated)
     )
     needed = int(widths.sum((0, 1)).max()) * env.num_envs
-    if needed > (size := getattr(agent, "buffer_size", needed)):
+    if (size := can.buffer_size) is not None and needed > size:
         raise ValueError(f"prefill needs a buffer_size of {needed:,}, but it is {size:,}; raise it, or pass less.")
     return rollouts
 
 
-def stride(agent: Agent, env: Env) -> int:
+def stride(agent: AnyAgent, env: Env) -> int:
     """The environment steps in an iteration."""
-    return getattr(agent, "rollouts", 1) * agent.rollout_length * env.num_envs
+    return capabilities(agent).rollouts * agent.rollout_length * env.num_envs
 
 
-def iterations_for(agent: Agent, env: Env, steps: int) -> int:
+def iterations_for(agent: AnyAgent, env: Env, steps: int) -> int:
     """How many iterations it takes to reach at least this many environment steps."""
     return -(-steps // stride(agent, env))
 
 
-def warmup_iterations(agent: Agent, env: Env, steps: int) -> int:
-    iterations = iterations_for(agent, env, min(getattr(agent, "warmup_steps", 0), steps))
+def warmup_iterations(agent: AnyAgent, env: Env, steps: int) -> int:
+    iterations = iterations_for(agent, env, min(capabilities(agent).warmup_steps, steps))
     return checks.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
 
 
 @functools.partial(jax.jit, static_argnames="warmup")
-def init_run(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: Rollout | None) -> RunState:
+def init_run(
+    key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: float, warmup: int, prefill: Rollout | None
+) -> RunState:
     """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
     state = iteration.prefilled(agent, iteration.initial(key, agent, env, horizon), prefill)
-    if warmup:
+    if warmup and isinstance(env, JaxEnv):
         state, _ = repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
     return state
 
 
 @functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
-def _run(agent: Agent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
+def _run(agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
     state, metrics = advance(agent, env, state, iterations, iterations)
     return state, with_gaps(metrics) if has_gaps else metrics
 
 
-def advance(agent: Agent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int) -> tuple[RunState, Metrics]:
+def advance(
+    agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int
+) -> tuple[RunState, Metrics]:
     """`run`, with room for `rows` rows of metrics. `iterations` may be traced, so one program serves every length."""
     state, metrics = repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
     return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
 
 
-def _iterate(agent: Agent, env: JaxEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
-    if hasattr(agent, "iterate"):
-        return iteration.meta_iteration(agent, Family(env=env), state)
+def _iterate(agent: AnyAgent, env: JaxEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
+    if meta := capabilities(agent).meta:
+        return iteration.meta_iteration(meta, Family(env=env), state)
     policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=learns)
     key = iteration.collect_key(state.key)
     collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
@@ -23,8 +24,8 @@ def _initial(agent: Any, env: JaxEnv | Spec) -> RunState:
 
 def learner(agent: Any, spec: Spec) -> Any:
     """Call this under `jax.eval_shape`. It leaves the buffer out if it can, which might not fit on this machine."""
-    key = jax.random.key(0)
-    return agent.init_learner(key, spec) if hasattr(agent, "init_learner") else agent.init(key, spec).learner
+    key, updatable = jax.random.key(0), capabilities(agent).updatable
+    return updatable.init_learner(key, spec) if updatable else agent.init(key, spec).learner
 
 
 def policy(agent: Any, spec: Spec) -> Any:

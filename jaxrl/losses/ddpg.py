@@ -14,7 +14,7 @@ def ddpg_critic(
     next_target_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
 ) -> TDLoss:
-    """Regress each critic on r + discount * the least of the target critics' values, giving [N, B].
+    """Regress each critic on r + discount * the minimum over the target critics, giving [N, B].
 
     With one critic this is DDPG (Lillicrap et al., 2016), and with two it is TD3 (Fujimoto et al., 2018).
     Gradients flow through `q_values` only.
@@ -23,7 +23,8 @@ def ddpg_critic(
         q_values: [N, B] each critic at the stored (s, a).
         rewards: [B]
         discounts: [B]
-        next_target_q_values: [N, B] each target critic at s' and the target actor's action there.
+        next_target_q_values: [M, B] target critics at s' and the target actor's action there. They may be fewer than
+            the critics, as in REDQ.
         huber_delta: The error beyond which the loss grows linearly; `None` keeps it quadratic.
 
     Example:
@@ -31,10 +32,8 @@ def ddpg_critic(
         Array([2., 1.], dtype=float32)
     """
     r, d = checks.same_shape(rewards=rewards, discounts=discounts)
-    q, next_q = checks.same_shape(
-        q_values=checks.extra_axes("q_values", q_values, first="N", rewards=r),
-        next_target_q_values=next_target_q_values,
-    )
+    q = checks.extra_axes("q_values", q_values, first="N", rewards=r)
+    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
     return td_loss(q, rewards=r, discounts=d, next_values=next_q.min(0), huber_delta=huber_delta)
 
 

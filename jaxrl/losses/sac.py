@@ -31,7 +31,7 @@ def sac_critic(
     """
     checks.scalars(alpha=alpha)
     r, log_probs = checks.same_shape(rewards=rewards, next_log_probs=next_log_probs)
-    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="N", rewards=r)
+    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
     soft_q = next_q - alpha * log_probs
     return ddpg_critic(
         q_values=q_values, rewards=r, discounts=discounts, next_target_q_values=soft_q, huber_delta=huber_delta
@@ -79,16 +79,14 @@ def sac_discrete_critic(
     Args:
         q_values: [N, B, A] each critic at s.
         actions: [B] indices from 0. One out of range gives NaN for its example.
-        next_target_q_values: [N, B, A] each target critic at s'.
+        next_target_q_values: [M, B, A] target critics at s'.
         next_log_probs: [B, A] log pi of every action at s'; -inf for one that is not allowed.
     """
     a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
-    q, next_q = checks.same_shape(
-        q_values=checks.extra_axes("q_values", q_values, first="N", last="A", actions=a),
-        next_target_q_values=next_target_q_values,
-    )
+    q = checks.extra_axes("q_values", q_values, first="N", last="A", actions=a)
+    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", each_critic=q[0])
     log_pi = floats(next_log_probs)
-    checks.extra_axes("next_target_q_values", next_q, first="N", next_log_probs=log_pi)
+    checks.extra_axes("next_target_q_values", next_q, first="M", next_log_probs=log_pi)
     next_values = -sac_discrete_actor(q_values=next_q, log_probs=log_pi, alpha=alpha)
     return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
 

@@ -17,6 +17,8 @@ from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Pr
 from jaxrl.networks.cells import GRU
 from jaxrl.networks.torsos import Features, computed, dense
 
+__all__ = ["Action", "ActionDistribution", "Mixture", "NormalMixture", "QValues", "SquashedNormal", "Value", "Write"]
+
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
 
 
@@ -66,7 +68,7 @@ class Write(nn.Module):
 
 
 class SquashedNormal(nn.Module):
-    """A distribution over (-1, 1) whose spread depends on the observation."""
+    """A distribution over (-1, 1) whose standard deviation depends on the observation."""
 
     size: int
 
@@ -106,7 +108,10 @@ class NormalMixture(nn.Module):
 
 
 class ActionDistribution(nn.Module):
-    """A distribution over any action space, in network units. A box's spread is learned, but the same everywhere."""
+    """A distribution over any action space, in network units.
+
+    A box's standard deviation is learned, but state-independent.
+    """
 
     spec: Spec
 
@@ -137,5 +142,5 @@ class _Scale(nn.Module):
 
     @nn.compact
     def __call__(self) -> Array:
-        # Half of the way to either bound, so that few of the first actions are clipped.
+        # At first 0.5, so that few of the first actions are clipped.
         return jnp.exp(self.param("log_scale", nn.initializers.constant(math.log(0.5)), (self.size,)))

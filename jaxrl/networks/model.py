@@ -70,6 +70,16 @@ class Model(nn.Module):
         return over_one_batch_axis(lambda *given: self.apply({"params": params}, *given), batch_shape, obs, actions)
 
     @nn.nowrap
+    def init_ensemble(self, key: Key, count: int, *, action_size: int | None = None) -> tuple[PyTree, ...]:
+        """Weights for `count` independent networks, such as critics."""
+        return tuple(self.init_params(key, action_size=action_size) for key in jax.random.split(key, count))
+
+    @nn.nowrap
+    def run_ensemble(self, params: tuple[PyTree, ...], inputs: PyTree, actions: Array | None = None) -> Array:
+        """Every network's output, [N, ...]. They are written out, which is faster on a CPU than `vmap`."""
+        return jnp.stack([self.run(each, inputs, actions, member=i) for i, each in enumerate(params)])
+
+    @nn.nowrap
     def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """What this model sees of observations, and their batch shape."""
         return spaces.conform("obs", self.spec.observation_space, spaces.without(obs, self.withheld))

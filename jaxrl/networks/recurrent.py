@@ -44,6 +44,11 @@ class RecurrentModel(Model):
     part: str = "actor"
     previous_size: int = 0
 
+    @classmethod
+    def of(cls, model: Model, *, cell: nn.Module, part: str, previous_size: int) -> "RecurrentModel":
+        fields = {name: getattr(model, name) for name in Model.__dataclass_fields__ if name not in ("parent", "name")}
+        return cls(**fields, cell=cell, part=part, previous_size=previous_size)
+
     def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
         features, inputs = self.embed(obs, jnp.zeros((len(jax.tree.leaves(obs)[0]), self.previous_size)))
         _, outputs = self.cell_step(self._blank(inputs.shape), inputs)
@@ -73,6 +78,10 @@ class RecurrentModel(Model):
     @nn.nowrap
     def unroll(self, params: PyTree, history: History, member: int = 0) -> tuple[Array, PyTree]:
         """For each step after the burn-in, what the head is given and the state that the step leaves."""
+        if member >= len(history.states.get(self.part, ())):
+            raise ValueError(
+                f"no hidden state was kept for this {self.part}; give critics= to the exploring make_policy."
+            )
         state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
         if history.burn_in:
             early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))

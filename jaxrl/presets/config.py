@@ -10,9 +10,10 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
-from jaxrl.agents import AGENTS, ALGORITHMS, support
-from jaxrl.agents.common import config_text, hyperparameters
-from jaxrl.agents.common.hyperparameters import Setting, optional
+from jaxrl.agents.checks import optional
+from jaxrl.agents.common import config_text, hyperparameters, registry
+from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.agents.common.hyperparameters import Setting
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
 from jaxrl.envs.registry import BACKENDS, Env, make_with
@@ -81,10 +82,10 @@ def load(
     """
     chosen = chosen_settings(algorithm.lower(), task, file=file, overrides=overrides)
     options = taken_options(chosen)
-    agent = AGENTS[algorithm.lower()](**chosen)
+    agent = registry.look_up(algorithm.lower()).make(**chosen)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     env = make_with(task, of_env.pop("task_settings") or {}, **of_env)
-    support.check(agent, env.spec)
+    registry.check_supported(agent, env.action_space)
     return Config(agent=agent, env=env, options=options)
 
 
@@ -119,21 +120,20 @@ def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
 
 def available() -> dict[str, list[str]]:
     """For each algorithm, the tasks that it has a preset for. A * stands for any text."""
-    return {algorithm: list(_presets(algorithm)) for algorithm in ALGORITHMS}
+    online = [name for name in registry.known_names() if capabilities(registry.look_up(name).make()).is_online]
+    return {name: list(_presets(name)) for name in online}
 
 
 def settings_of(algorithm: str) -> dict[str, Setting]:
     """All that can be set for a run of this algorithm."""
-    fields = dataclasses.fields(look_up("algorithm", algorithm, AGENTS))
-    return RUN_SETTINGS | {field.name: hyperparameters.SETTINGS[field.name] for field in fields}
+    return RUN_SETTINGS | hyperparameters.settings_of(registry.look_up(algorithm).cls)
 
 
 def _converted(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: look_up("setting", key, known).check(key, config_text.read(key, value)) for key, value in table.items()
-    }
+    declared = {key: look_up("setting", key, known) for key in table}
+    return {key: each.check(key, each.read(key, table[key])) for key, each in declared.items()}
 
 
-def _presets(algorithm: str) -> dict[str, dict[str, Any]]:
-    file = resources.files("jaxrl.presets").joinpath(f"{algorithm}.toml")
-    return tomllib.loads(file.read_text(encoding="utf-8")) if algorithm in ALGORITHMS else {}
+def _presets(algorithm: str) -> registry.Presets:
+    entry, file = registry.look_up(algorithm), resources.files("jaxrl.presets").joinpath(f"{algorithm}.toml")
+    return tomllib.loads(file.read_text(encoding="utf-8")) if file.is_file() else entry.presets

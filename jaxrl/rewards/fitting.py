@@ -12,7 +12,7 @@ import optax
 from gymnasium.spaces import Box, Dict
 
 from jaxrl import losses, normalize
-from jaxrl.agents.common.hyperparameters import SETTINGS
+from jaxrl.agents.common.hyperparameters import STANDARD
 from jaxrl.core import checks, modes, names, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec, check_spec
@@ -61,7 +61,7 @@ class RewardModel(Record):
             {name: names.look_up("input", name, known) for name in ([inputs] if isinstance(inputs, str) else inputs)}
         )
         given = {"hidden": hidden, "activation": activation, "network": network}
-        given = {name: SETTINGS[name].check(name, value) for name, value in given.items()}
+        given = {name: STANDARD[name].check(name, value) for name, value in given.items()}
         mlp = MLP(hidden=given["hidden"], activation=activation)  # type: ignore[arg-type]
         model = Model(
             spec=Spec(observation_space=seen, action_space=spec.action_space),

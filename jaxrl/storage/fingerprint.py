@@ -56,6 +56,19 @@ def fields_of(value: object) -> dict[str, object]:
     return {name: part for name in names if not isinstance(part := getattr(value, name, None), Spec)}
 
 
+def with_newer_fields(described: Any, value: object) -> Any:
+    """An older description of something like `value`, with the fields that it lacks at their defaults."""
+    if isinstance(described, list) and isinstance(value, list | tuple) and len(described) == len(value):
+        return list(map(with_newer_fields, described, value))
+    if not isinstance(described, dict) or described.get("class") != type(value).__name__:
+        return described
+    parts, fields = fields_of(value), getattr(value, "__dataclass_fields__", {})
+    defaults = {
+        name: describe(fields[name].default) for name in parts if fields[name].default is not dataclasses.MISSING
+    }
+    return defaults | {name: with_newer_fields(part, parts.get(name)) for name, part in described.items()}
+
+
 def numbers_held(function: Any) -> dict[str, Any]:
     """The numbers in a partial's arguments, or in the closure and defaults of a lambda or a nested function."""
     held: dict[str, Any] = {}

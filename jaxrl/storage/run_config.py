@@ -4,22 +4,22 @@ What a config file has no use for is under "record". A setting that is code is `
 """
 
 import contextlib
-import dataclasses
 import functools
 import platform
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from jaxrl.agents import AGENTS
+from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import SETTINGS
+from jaxrl.agents.common import registry as agents
+from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
 from jaxrl.core import names
 from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 from jaxrl.storage import arguments, byte_scaling
-from jaxrl.storage.fingerprint import describe, differences, numbers_held
+from jaxrl.storage.fingerprint import describe, differences, numbers_held, with_newer_fields
 from jaxrl.storage.space_json import read_space, write_space
 
 Table: TypeAlias = dict[str, Any]
@@ -27,7 +27,7 @@ Table: TypeAlias = dict[str, Any]
 _PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "gymnasium")
 _EXTRAS = ("ale-py", "box2d", "brax", "envpool", "gymnax", "mujoco", "playground")
 _ORIGIN = ("task", "backend", "max_episode_steps", "task_settings")
-_SHAPE_A_POLICY = ("network", "activation", "memory")
+_SHAPE_A_POLICY = {"network", "activation", "memory"}
 
 
 def table(agent: Any, env: Env | Spec, **options: Any) -> Table:
@@ -52,9 +52,9 @@ def written(name: str, value: Any) -> Any:
     return {"custom": describe(value)}
 
 
-def check_same(saved: Table, given: Table, folder: object) -> None:
+def check_same(saved: Table, given: Table, agent: object, folder: object) -> None:
     """Refuse another agent, environment, seed or data. The steps, the intervals and the processes may differ."""
-    found = _agent_differences(saved, given) + _env_differences(saved, given)
+    found = _agent_differences(saved, agent) + _env_differences(saved, given)
     for name, label in (("offline", "the data less its validation share"), ("prefill", "prefill")):
         found += differences(saved["record"].get(name), given["record"].get(name), label)
     found += differences(saved.get("devices"), given.get("devices"), "devices")
@@ -74,18 +74,20 @@ def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any],
     if agent is None:
         if is_custom(saved["algorithm"]):
             raise ValueError(f"{folder} was trained with an agent of your own; pass it as agent=.")
-        kind = names.look_up("algorithm", saved["algorithm"], AGENTS)
-        fields = {field.name: field for field in dataclasses.fields(kind)}
+        if (entry := agents.find(saved["algorithm"])) is None:
+            unknown = names.unknown("algorithm", saved["algorithm"], agents.known_names())
+            raise ValueError(f"{folder}: {unknown} If it is your own, register it, or pass it as agent=.")
+        fields = settings_of(entry.cls)
         for name in custom:
             names.look_up("setting", name, fields)
         ignored = [name for name in fields if is_custom(saved.get(name)) and name not in custom]
-        if missing := [name for name in ignored if not to_act or name in _SHAPE_A_POLICY]:
+        unneeded = (fields if entry.cls in BUILT_IN else STANDARD).keys() - _SHAPE_A_POLICY if to_act else ()
+        if missing := [name for name in ignored if name not in unneeded]:
             needed = ", ".join(f"{name}=" for name in missing)
             raise ValueError(f"{folder} was trained with code of your own, which is not stored; pass {needed}.")
         plain = [name for name in fields if name in saved and name not in ignored and name not in custom]
-        agent = kind(**{name: config_text.read(name, saved[name]) for name in plain}, **custom)
-    given = _of_agent(byte_scaling.as_given(agent))
-    _refuse(_agent_differences(saved, given | {name: saved[name] for name in ignored}), folder)
+        agent = entry.make(**{name: fields[name].read(name, saved[name]) for name in plain}, **custom)
+    _refuse(_agent_differences({name: saved[name] for name in saved.keys() - ignored}, agent), folder)
     return byte_scaling.as_trained(agent, saved)
 
 
@@ -133,11 +135,19 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _of_agent(agent: Any) -> Table:
-    if type(agent) not in AGENTS.values():
+def _of_agent(agent: object) -> Table:
+    if (name := agents.name_of(type(agent))) is None:
         return {"algorithm": {"custom": describe(agent)}}
-    settings = {field.name: written(field.name, getattr(agent, field.name)) for field in dataclasses.fields(agent)}
-    return {"algorithm": type(agent).__name__.lower()} | settings
+    return {"algorithm": name} | {key: _written(agent, key, getattr(agent, key)) for key in settings_of(type(agent))}
+
+
+def _written(agent: object, name: str, value: object) -> Any:
+    """`written`, provided that it reads back as it was, which a setting of the user's own may not."""
+    data, declared = written(name, value), settings_of(type(agent))[name]
+    with contextlib.suppress(TypeError, ValueError):
+        if type(agent) in BUILT_IN or declared.check(name, declared.read(name, data)) == value:
+            return data
+    return {"custom": describe(value)}
 
 
 def _of_env(env: Env | Spec) -> Table:
@@ -161,14 +171,26 @@ def _arguments(agent: object, env: Env | Spec) -> Table:
     return arguments.record({"agent": agent, "environment": None if isinstance(env, Spec) else env.task}, ())
 
 
-def _agent_differences(saved: Table, given: Table) -> list[str]:
-    if saved["algorithm"] != given["algorithm"] or is_custom(saved["algorithm"]):
-        return list(differences(saved["algorithm"], given["algorithm"], "algorithm"))
-    # A setting that is newer than the run had its default there, and so had a newer field of a schedule or the like.
-    saved = _of_agent(AGENTS[saved["algorithm"]]()) | saved
-    texts = [name for name in SETTINGS if isinstance(saved.get(name), str) and saved[name] != given.get(name)]
-    saved |= {name: written(name, config_text.read(name, saved[name])) for name in texts}
-    return [text for name in SETTINGS for text in differences(saved.get(name), given.get(name), name)]
+def _agent_differences(saved: Table, agent: Any) -> list[str]:
+    """The agent is compared in the form that the folder has, since it may have been registered then or now only."""
+    agent, there = byte_scaling.as_given(agent), saved["algorithm"]
+    if is_custom(there):
+        there = {"custom": with_newer_fields(there["custom"], agent)}
+        return list(differences(there, {"custom": describe(agent)}, "algorithm"))
+    if not agents.is_named(type(agent), there):
+        return list(differences(there, _of_agent(agent)["algorithm"], "algorithm"))
+
+    found: list[str] = []
+    for name, declared in settings_of(type(agent)).items():
+        here = _written(agent, name, value := getattr(agent, name))
+        # A setting that is newer than the run had its default there. So had a schedule's or a network's newer field.
+        there = saved[name] if name in saved else _written(agent, name, agent.__dataclass_fields__[name].default)
+        if is_custom(there):
+            there = {"custom": with_newer_fields(there["custom"], value)}
+        elif isinstance(there, str) and there != here:
+            there = _written(agent, name, declared.read(name, there))
+        found += differences(there, here, name)
+    return found
 
 
 def _env_differences(saved: Table, given: Table) -> list[str]:

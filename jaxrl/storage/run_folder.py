@@ -134,7 +134,7 @@ class RunFolder:
             return None
 
     @contextlib.contextmanager
-    def owned(self, given: Table, *, is_locked: bool) -> Iterator[Table]:
+    def owned(self, given: Table, agent: object, *, is_locked: bool) -> Iterator[Table]:
         """Lock the folder for a run with these settings, and give those that it has. All writing needs this.
 
         A sweep's members are under its one lock, since each lock keeps a file open.
@@ -144,7 +144,7 @@ class RunFolder:
         with contextlib.nullcontext() if is_locked else files.locked(scope, kind):
             if not (self.path / SETTINGS).exists():
                 self.write_settings(given)
-            run_config.check_same(saved := self.settings(), given, self.path)
+            run_config.check_same(saved := self.settings(), given, agent, self.path)
             if (self.path / "policy.npz").exists() and not self.checkpoint_steps():
                 raise ValueError(f"{self.path} has a policy but no checkpoint to go on from; choose another folder.")
             try:

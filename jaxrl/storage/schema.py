@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from types import UnionType
 
-from jaxrl.agents import AGENTS
-from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import SETTINGS
-from jaxrl.core import checks, names
+from jaxrl.agents.common import registry
+from jaxrl.agents.common.hyperparameters import settings_of
+from jaxrl.core import checks
 from jaxrl.storage.run_config import Table, is_custom
 from jaxrl.storage.space_json import read_space
 
@@ -33,10 +32,10 @@ def check(saved: Table) -> None:
             read_space(record[name])
         except (AssertionError, AttributeError, LookupError, MemoryError, OverflowError, TypeError, ValueError):
             raise ValueError(f"record.{name} is not a space.") from None
-    if not is_custom(saved["algorithm"]):
-        names.look_up("algorithm", saved["algorithm"], AGENTS)
-        for name in (name for name in SETTINGS if name in saved and not is_custom(saved[name])):
-            SETTINGS[name].check(name, config_text.read(name, saved[name]))
+    if not is_custom(saved["algorithm"]) and (entry := registry.find(saved["algorithm"])):
+        for name, declared in settings_of(entry.cls).items():
+            if name in saved and not is_custom(saved[name]):
+                declared.check(name, declared.read(name, saved[name]))
 
 
 def _check_kinds(table: Table, kinds: _Kinds, prefix: str) -> None:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxrl.agents import PPO
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, modes
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.spaces import Spec
@@ -58,14 +58,10 @@ def train_offline(
             history then has the agent's losses on them, as `validation_...`.
         env: For `eval_every`, and for the spaces. Nothing is learned from it.
     """
-    if (
-        isinstance(agent, type)
-        or not (offline.has_replay(agent) or hasattr(agent, "make_batch"))
-        or isinstance(agent, PPO)
-    ):
+    if not ((can := capabilities(agent)).replay or can.offline):
         raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
     data, held = _split(as_dataset("data", data), validation, checks.seed("seed", seed))
-    if offline.has_replay(agent) and not all(part.has_rewards for part in (data, held) if part):
+    if can.replay and not all(part.has_rewards for part in (data, held) if part):
         raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
     if env is not None:
         registry.check(env)

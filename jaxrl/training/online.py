@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
-from jaxrl.agents import APPO
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
-from jaxrl.core.protocols import Agent
+from jaxrl.core.protocols import AnyAgent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, online
@@ -26,7 +26,7 @@ from jaxrl.training.session import Run
 
 @modes.on_host()
 def train(
-    agent: Agent,
+    agent: AnyAgent,
     env: Env,
     *,
     steps: int,
@@ -81,7 +81,9 @@ def train(
         prefill=prefill,
         mesh=data_parallel.mesh_of(devices),
         workers=workers,
-        max_policy_lag=int(bool(workers) and isinstance(agent, APPO)) if max_policy_lag is None else max_policy_lag,
+        max_policy_lag=capabilities(agent).default_policy_lag * bool(workers)
+        if max_policy_lag is None
+        else max_policy_lag,
         agent=agent,
         has_folder=out is not None,
     )
@@ -96,7 +98,7 @@ def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
     with (
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
-        modes.keys_under_vmap(hasattr(run.agent, "iterate")),
+        modes.keys_under_vmap(capabilities(run.agent).meta is not None),
         run.opened(),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.processes.is_leader and not run.is_finished

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, spaces
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import as_dataset
@@ -31,13 +32,14 @@ class Plan:
     mesh: Any = None
     workers: int = 0
     max_policy_lag: int = 0
-    agent: dataclasses.InitVar[Any]
-    has_folder: dataclasses.InitVar[bool]
+    agent: object  # What the rest is checked against. Each member of a sweep has its own.
+    has_folder: bool
 
     measures_rows = False  # Whether `measurer` needs the learner.
 
-    def __post_init__(self, agent: Any, has_folder: bool) -> None:
-        if self.checkpoint_every is not None and not has_folder:
+    def __post_init__(self) -> None:
+        agent = self.agent
+        if self.checkpoint_every is not None and not self.has_folder:
             raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
         for name, value in self.options().items():
             if value is not None or not name.endswith("_every"):
@@ -50,7 +52,7 @@ class Plan:
             object.__setattr__(self, "eval_env", self.env)
         registry.check(self.eval_env)
         for name in ("observation_space", "action_space"):
-            unseen = getattr(agent, "critic_only", ()) if name == "observation_space" else ()
+            unseen = capabilities(agent).critic_only if name == "observation_space" else ()
             ours, theirs = (spaces.without(getattr(env, name), unseen) for env in (self.env, self.eval_env))
             if not spaces.are_alike(ours, theirs):
                 raise ValueError(f"eval_env's {name} is {theirs}, but env's is {ours}.")
@@ -64,13 +66,13 @@ class Plan:
             data_parallel.share_of(agent, self.env.spec, self.mesh.size)
         if self.has_several_hosts and (self.workers or isinstance(self.env, PythonEnv)):
             raise ValueError("a run over several processes needs a JAX environment, and no workers.")
-        if self.workers and hasattr(agent, "iterate"):
+        if self.workers and capabilities(agent).meta:
             raise ValueError(f"{type(agent).__name__} collects for itself, so it takes no workers; use devices.")
         if self.workers and self.env.num_envs % self.workers:
             raise ValueError(f"the {self.workers} workers must divide num_envs, {self.env.num_envs}.")
         if self.workers and shares_instances(self.env, self.env):
             raise ValueError("workers make their own instances; give from_gymnasium a factory, not instances.")
-        if self.max_policy_lag and not (self.workers and getattr(agent, "allows_policy_lag", False)):
+        if self.max_policy_lag and not (self.workers and capabilities(agent).allows_policy_lag):
             raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.session import Run
@@ -57,7 +58,7 @@ class _ChunkLoop:
     def go(self, *, until: int) -> None:
         first = next(iter(self._cohort.values()))
         plan = first.plan
-        warm = first.rounded(min(getattr(first.agent, "warmup_steps", 0), plan.steps))
+        warm = first.rounded(min(capabilities(first.agent).warmup_steps, plan.steps))
         if first.step == 0 and warm == first.total:
             warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=5)
         for run in self._cohort.values():

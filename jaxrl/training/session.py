@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.common.train_state import copy
+from jaxrl import targets
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.analysis.evaluation import evaluate
 from jaxrl.core import checks, memory_limits
 from jaxrl.core.counter import Counter
@@ -30,7 +31,7 @@ from jaxrl.training.options import Plan
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.signals import Signals
 
-_copy = jax.jit(copy)
+_copy = jax.jit(targets.init)
 
 
 class Run:
@@ -58,7 +59,7 @@ class Run:
         methods = ("open", "log", "close")
         if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
-        if out is not None and getattr(agent, "network", None) is not None:
+        if out is not None and capabilities(agent).network is not None:
             folder = RunFolder(out)
             agent = byte_scaling.as_trained(agent, folder.settings()) if (folder.path / SETTINGS).is_file() else agent
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
@@ -109,7 +110,7 @@ class Run:
                         memory_limits.check_fits(
                             "a checkpoint passes through one device, and this one", memory_limits.size_of(shapes)
                         )
-                    saved = stack.enter_context(self.folder.owned(self.settings, is_locked=self._is_member))
+                    saved = stack.enter_context(self.folder.owned(self.settings, self.agent, is_locked=self._is_member))
                     self._resume(self.folder, saved, shapes)
                 for logger in () if self.is_finished else self._loggers:
                     logger.open(self.settings, self.step)
@@ -241,7 +242,7 @@ class Run:
             self.state, self.history, self.horizon = checkpoint.state, checkpoint.history, checkpoint.horizon
             self.step = self._saved_step = checkpoint.state.steps
             self.policy = self._greedy(checkpoint.state.learner)
-            if self.step < min(getattr(self.agent, "warmup_steps", 0), self.total):
+            if self.step < min(capabilities(self.agent).warmup_steps, self.total):
                 raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
             # A crash may have come between the checkpoint and the policy.
             if (stored := folder.policy_or_warning("policy", policy_shapes)) is None or stored.step < self.step:

@@ -16,7 +16,7 @@ import numpy as np
 
 from jaxrl.core import checks, modes, names
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.protocols import Agent
+from jaxrl.core.protocols import AnyAgent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 from jaxrl.loop import online, state_shapes
@@ -36,7 +36,7 @@ _MOST_MEMBERS = 2**20
 
 @modes.on_host()
 def sweep(
-    agent: Agent,
+    agent: AnyAgent,
     env: Env,
     *,
     steps: int,

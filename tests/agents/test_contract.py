@@ -11,7 +11,7 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 import jaxrl
-from jaxrl.agents import AGENTS
+from jaxrl.agents import BUILT_IN
 from jaxrl.storage import array_names
 from tests.agents.abilities import ABILITIES, ACTIONS, AXES
 from tests.helpers import KEY, differ
@@ -92,7 +92,7 @@ def combinations(name):
 
 
 def test_every_agent_is_listed():
-    assert set(ABILITIES) == {agent.__name__ for agent in AGENTS.values()}
+    assert set(ABILITIES) == {agent.__name__ for agent in BUILT_IN}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents.common import batches, off_policy
 from jaxrl.core import actions
 from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect
@@ -146,7 +145,7 @@ def sampled(agent, learner, rollouts, spec):
     state = agent.init(KEY, spec).replace(learner=learner)
     for rollout in rollouts:
         state = agent.store(state, rollout)
-    return off_policy.buffer(agent).sample(KEY, state.replay, 64).data
+    return agent.make_buffer().sample(KEY, state.replay, 64).data
 
 
 def steps_of(batch, rollouts):
@@ -206,7 +205,7 @@ def test_the_burn_in_changes_the_values_but_gets_no_gradient_and_padding_teaches
 
     def through(obs):
         model = agent._model(env.spec)
-        history = batches.prepare(agent, learner, batch.replace(obs=obs)).inputs
+        history = agent.prepare_batch(learner, batch.replace(obs=obs)).inputs
         return model.run(learner.critic.params, history)[-1].sum()
 
     assert (abs(jax.jit(jax.grad(through))(batch.obs)).sum((1, 2)) > 0).tolist() == [0, 0, 1, 1, 1, 1, 0]
@@ -266,7 +265,7 @@ def test_nothing_is_learned_before_the_first_window_is_whole():
 def test_the_warm_up_carries_the_memory_through_its_random_actions():
     agent, env = jaxrl.DQN(**REPLAY).replace(warmup_steps=96), drift(discrete=True)
     state = jaxrl.start(KEY, agent, env, steps=1000)
-    batch = jax.jit(off_policy.buffer(agent).sample, static_argnums=2)(KEY, state.agent.replay, 32).data
+    batch = jax.jit(agent.make_buffer().sample, static_argnums=2)(KEY, state.agent.replay, 32).data
     assert batch.memory["states"]["critic"][0][~batch.first.any(0)].all()
     assert set(batch.actions.ravel().tolist()) == {2, 3, 4}
 

@@ -10,7 +10,6 @@ import pytest
 
 import jaxrl
 from jaxrl import losses, replay
-from jaxrl.agents import memory_states
 from tests.agents.test_memory import drift, played, ready
 from tests.helpers import KEY, close, differ, large_copies
 
@@ -156,7 +155,7 @@ def stored(agent, iterations):
         keys = jax.random.split(KEY, iterations)
         state, _ = jax.lax.scan(lambda state, key: agent.learn(key, state, nothing, 0.0), state, keys)
         ids = 100 * jnp.arange(4) + jnp.array([[0], [3], [4], [7]])
-        found = memory_states._buffer(agent).read(state.replay, ids.ravel(), "obs", shift=1)[0]
+        found = agent.make_buffer().read(state.replay, ids.ravel(), "obs", shift=1)[0]
         return rollout, jax.tree.map(lambda x: x.reshape(3, 4, 4, -1).swapaxes(0, 1).reshape(12, 4, -1), found)
 
     return run(case()[0])
@@ -184,7 +183,7 @@ def test_stored_memories_are_the_writes_until_the_clean_policy_renews_them(setti
 def test_held_out_episodes_give_validation_losses_and_are_not_trained_on():
     agent, env = AGENT.replace(validation_share=0.25, actor_learning_rate=0.0, writer_learning_rate=0.0), ENV
     state, metrics = jaxrl.run(agent, env, jaxrl.start(KEY, agent, env, steps=1000), iterations=48)
-    buffer, buffers = memory_states._buffer(agent), (state.agent.replay, state.agent.held_out)
+    buffer, buffers = agent.make_buffer(), (state.agent.replay, state.agent.held_out)
     assert [buffer.size(each) for each in buffers] == [24 * 4, 8 * 4]
     trained, held = (set(buffer.sample(KEY, each, 999).data.rewards.ravel().tolist()) for each in buffers)
     assert not trained & held

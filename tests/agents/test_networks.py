@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import jaxrl
-from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents import Optimizer, TrainState
 from jaxrl.networks import CNN, MLP
 from jaxrl.networks.pixels import RawBytes
 from tests.helpers import KEY, close
@@ -71,12 +71,12 @@ def test_bytes_are_scaled_once_and_other_integers_never(network, shape, high, di
     ],
 )
 def test_injected_hyperparameters_follow_the_learning_rate(optimizer):
-    state = TrainState.init(jnp.zeros(1), optimizer, 0.5)
+    state = TrainState.init(jnp.zeros(1), Optimizer(factory=optimizer, learning_rate=0.5))
     for rate in (0.5, 0.25):
-        state, _ = state.step(jnp.ones(1), optimizer, rate, None)
+        state, _ = state.apply_gradients(jnp.ones(1), Optimizer(factory=optimizer, learning_rate=rate))
     close(state.params, [-0.75])
 
 
 def test_an_optimiser_starts_from_the_learning_rate():
-    state, rprop = TrainState.init(jnp.zeros(1), optax.rprop, 0.01), optax.rprop(0.01)
+    state, rprop = TrainState.init(jnp.zeros(1), Optimizer(factory=optax.rprop, learning_rate=0.01)), optax.rprop(0.01)
     close(jax.tree.leaves(state.optimizer_state), jax.tree.leaves(rprop.init(jnp.zeros(1))))

@@ -18,9 +18,9 @@ import jax
 
 import jaxrl
 from jaxrl import cli
-from jaxrl.agents import AGENTS
+from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import SETTINGS
+from jaxrl.agents.common.hyperparameters import STANDARD
 from jaxrl.cli.parsing import Parser
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.torsos import ACTIVATIONS
@@ -31,7 +31,19 @@ _SPACES = ("spec", "num_envs", "observation_space", "action_space")
 # The library makes these, and their other members are private.
 OPAQUE = {
     "JaxEnv": (*_SPACES, "task", "max_episode_steps", "reset", "step", "restart", "resized", "sample_task", "replace"),
-    "NetworkPolicy": _POLICY,
+    "Model": ("spec", "init_params", "init_ensemble", "run", "run_ensemble", "clone"),
+    "NetworkPolicy": (
+        *_POLICY,
+        "model",
+        "params",
+        "obs_stats",
+        "rule",
+        "output",
+        "observe",
+        "decide",
+        "has_memory",
+        "at_random",
+    ),
     "PythonEnv": _SPACES,
     "RewardModel": ("spec", "init", "__call__"),
     "RunState": ("learner", "steps", "progress", "diverged", "check"),
@@ -59,8 +71,13 @@ def members(cls):
     for base in (base for base in cls.__mro__ if base.__module__.startswith("jaxrl")):
         found += [*inspect.get_annotations(base), *vars(base)]
     special = ("__call__", "__getitem__", "__iter__", "__len__")
-    hidden = [*_OF_FLAX, *(name for name in SETTINGS if name not in fields and cls in AGENTS.values())]
+    hidden = [*_OF_FLAX, *(name for name in STANDARD if name not in fields and issubclass(cls, jaxrl.agents.BaseAgent))]
     return [name for name in dict.fromkeys(found) if (name[0] != "_" or name in special) and name not in hidden]
+
+
+def is_alias(name, value):
+    """Whether it is a name for annotations only."""
+    return getattr(jaxrl.types, name, None) is value is not jaxrl.data.Steps or name == "ExtraLoss"
 
 
 def is_made_by_users(cls):
@@ -75,6 +92,8 @@ def facts():
         for name, value in objects.items():
             if module == "jaxrl" and (home := home_of(name)):
                 found[f"jaxrl.{name}"] = [f"is {home}"]
+            elif is_alias(name, value):
+                found[f"{module}.{name}"] = ["is a type"]
             else:
                 found[f"{module}.{name}"] = _of_class(value) if inspect.isclass(value) else _of_function(value)
     for task in jaxrl.envs.tasks():
@@ -139,7 +158,7 @@ def _of_commands():
         module = importlib.import_module(f"jaxrl.cli.{command.replace('-', '_')}_command")
         common = _arguments(module, [])
         yield f"jaxrl {command}", common
-        for algorithm in AGENTS if "algorithm" in " ".join(common) else ():
+        for algorithm in (cls.__name__.lower() for cls in BUILT_IN) if "algorithm" in " ".join(common) else ():
             yield f"jaxrl {command} {algorithm}", [x for x in _arguments(module, [algorithm]) if x not in common]
 
 

@@ -46,6 +46,7 @@ def test_a_name_a_method_or_a_flag_that_goes_is_noticed(monkeypatch):
 
 def test_every_public_object_has_a_docstring():
     objects = {f"{module}.{name}": each for module, named in surface.modules() for name, each in named.items()}
+    objects = {path: each for path, each in objects.items() if not surface.is_alias(path.split(".")[-1], each)}
     # A dataclass without one is given its signature.
     assert [name for name, each in objects.items() if (each.__doc__ or "").startswith(f"{each.__name__}(")] == []
     assert [name for name, each in objects.items() if not each.__doc__] == []

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl.agents import ALGORITHMS
 from jaxrl.cli import main
+from tests.helpers import ALGORITHMS
 
 
 def jaxrl(capsys, line):

@@ -5,9 +5,9 @@ import pytest
 
 import jaxrl
 from jaxrl import presets, replay, schedules
-from jaxrl.agents import ALGORITHMS
 from jaxrl.agents.common import config_text
 from jaxrl.presets import config
+from tests.helpers import ALGORITHMS
 from tests.host.python_envs import Counter
 
 TOML = """steps = 100_000

@@ -12,10 +12,9 @@ from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 import jaxrl as library
-from jaxrl.agents import ALGORITHMS
 from tests.cli.test_commands import jaxrl
 from tests.data.cases import FLAT, drawn
-from tests.helpers import KEY, assert_identical, close, contents
+from tests.helpers import ALGORITHMS, KEY, assert_identical, close, contents
 from tests.saving.test_formats import FORMATS
 from tests.saving.write_format import observations
 

@@ -10,9 +10,8 @@ import time
 import pytest
 
 import jaxrl
-from jaxrl.agents import ALGORITHMS
 from jaxrl.cli import main
-from tests.helpers import assert_identical
+from tests.helpers import ALGORITHMS, assert_identical
 
 COMMON = "--steps 6000 --num-envs 2 --hidden 8 --normalize-observations"
 COMMON += " --log-every 70 --eval-every 1000 --eval-episodes 2"

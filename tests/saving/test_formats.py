@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.agents import ALGORITHMS
 from jaxrl.envs import wrappers
 from jaxrl.storage import archive, array_names, files
 from jaxrl.storage.fingerprint import describe
-from tests.helpers import assert_identical, close
+from tests.helpers import ALGORITHMS, assert_identical, close
 from tests.saving.write_format import OFFLINE, RUNS, behaviour
 
 FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]

@@ -18,7 +18,6 @@ import pytest
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.agents.common import off_policy
 from jaxrl.envs import from_gymnasium
 from jaxrl.storage import archive, array_names
 from tests import contract
@@ -246,7 +245,7 @@ def test_on_a_python_environment_all_but_its_own_state_resumes(tmp_path):
     with pytest.raises(OverflowError):
         jaxrl.train(agent, env, steps=10, out=tmp_path)
     result = jaxrl.train(agent, env, steps=10, out=tmp_path)
-    data = off_policy.buffer(agent).sample(KEY, result.state.agent.replay, 300)
+    data = agent.make_buffer().sample(KEY, result.state.agent.replay, 300)
     stored = sorted(
         set(zip(data.ids.tolist(), *(x[:, 0].tolist() for x in (data.data.obs, data.data.next_obs)), strict=True))
     )

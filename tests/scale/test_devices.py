@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec
 import jaxrl
 from jaxrl import data, presets, replay
 from jaxrl.agents import update_normalizers
-from jaxrl.agents.common import off_policy
 from jaxrl.core import shards
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.loop import data_parallel
@@ -186,7 +185,7 @@ def test_python_environments_and_prefill_are_shared_out_and_resume(tmp_path):
     assert result.history["episodes"].tolist() == [4, 4, 4]
     for device in range(2):
         state = jax.tree.map(lambda x, i=device: np.asarray(x)[i], result.state.agent.replay)
-        found = jax.jit(off_policy.buffer(DQN).sample, static_argnums=2)(KEY, state, 500).data
+        found = jax.jit(DQN.make_buffer().sample, static_argnums=2)(KEY, state, 500).data
         assert set(zip(found.obs.ravel().tolist(), found.next_obs.ravel().tolist(), strict=True)) == {
             (7, 8),
             (0, 1),

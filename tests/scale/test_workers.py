@@ -15,7 +15,6 @@ import pytest
 
 import jaxrl
 from jaxrl import presets
-from jaxrl.agents.common import off_policy
 from jaxrl.envs import from_gymnasium
 from jaxrl.training.drivers import ray_cluster
 from tests.helpers import KEY, stop_at
@@ -80,7 +79,7 @@ class TestOnAClusterThatIsRunning:
         options = {"steps": 120, "log_every": 12, "workers": 2, "max_policy_lag": lag, "out": tmp_path}
         jaxrl.train(DQN, env, **options, callbacks=[kill_a_worker_at(36), stop_at(96)])
         result = jaxrl.train(DQN, env, **options) if lag else jaxrl.load(tmp_path, env=env)
-        buffer = off_policy.buffer(DQN.replace(n_step=2, gamma=1.0))
+        buffer = DQN.replace(n_step=2, gamma=1.0).make_buffer()
         found = jax.jit(buffer.sample, static_argnums=2)(KEY, result.state.agent.replay, 2000).data
         assert buffer.size(result.state.agent.replay) == result.steps
         assert (found.next_obs - found.obs == found.rewards[:, None]).all()

@@ -10,7 +10,6 @@ from gymnasium.spaces import Box, Discrete, Tuple
 
 import jaxrl
 from jaxrl import data, losses, replay, schedules
-from jaxrl.agents.common import off_policy
 from jaxrl.data import Dataset, Episode
 from jaxrl.data.conforming import conformed
 from jaxrl.envs import from_gymnasium, from_jax
@@ -93,7 +92,7 @@ def test_an_off_policy_agent_learns_values_and_resumes_bit_for_bit(case, tmp_pat
     episodes, options = recorded(case, truncates=1.0, base=0.5, by_sign=0.5), {"steps": 1000, "log_every": 250}
     whole = jaxrl.train_offline(case.agent, episodes, **options)
     close(case.agent.value(whole.state.learner, STARTS), [4 / 3, 2 / 3], 0.03)
-    assert off_policy.buffer(whole.agent).size(whole.state.agent.replay) == 512 - 51
+    assert whole.agent.make_buffer().size(whole.state.agent.replay) == 512 - 51
     jaxrl.train_offline(case.agent, episodes, **options, out=tmp_path, checkpoint_every=300, callbacks=[stop_at(750)])
     shutil.rmtree(tmp_path / "checkpoints" / "750")
     jaxrl.train_offline(case.agent, episodes, **options, out=tmp_path)
@@ -114,7 +113,7 @@ def test_validation_losses_come_from_the_held_out_episodes_and_change_nothing():
 
     plain, checked = (jaxrl.train_offline(BC, always(0), steps=100, validation=held) for held in (None, always(1)))
     assert_identical(plain.policy, checked.policy)
-    chance = checked.policy.replace(rule=jaxrl.agents.common.policies.Sample()).act(KEY, None, np.zeros((1, 1))).extras
+    chance = checked.policy.replace(rule=jaxrl.agents.rules.Sample()).act(KEY, None, np.zeros((1, 1))).extras
     close(checked.history["validation_actor_loss"][-1], -chance["distribution"].log_prob(np.ones(1, int))[0], 1e-4)
     assert checked.history["actor_loss"][-1] < 0.1 < 2 < checked.history["validation_actor_loss"][-1]
 

@@ -1,149 +1,151 @@
-"""What PPO and APPO share: an actor and a critic under one optimiser, and the preparation of a rollout."""
-
-from typing import Any
+"""The base of PPO and APPO: an actor and a critic under one optimiser, and the preparation of a rollout."""
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents import support
-from jaxrl.agents.common import network_factory, recurrent
-from jaxrl.agents.common.hyperparameters import Settings
-from jaxrl.agents.common.normalizers import Normalizers, without_running_returns
-from jaxrl.agents.common.policies import Mode, NetworkPolicy, Sample
-from jaxrl.agents.common.train_state import TrainState, UpdateOutput, extra_term, with_extra_metrics
+from jaxrl import spaces
+from jaxrl.agents import rules
+from jaxrl.agents.common import recurrent
+from jaxrl.agents.common.base import BaseAgent
+from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState
 from jaxrl.core import shards
 from jaxrl.core.arrays import masked_mean, merge_axes, select
-from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
-from jaxrl.schedules import value_at
+from jaxrl.networks.recurrent import History, RecurrentModel
 
 
-class Learner(Record):
-    spec: Spec = static()
-    networks: TrainState  # By part: "actor", and "critic" unless the actor's network has both heads.
-    normalizers: Normalizers
+class ActorCriticLearner(Learner):
+    """An `ActorCriticAgent`'s learner.
+
+    Attributes:
+        networks: Its `params` are by part: "actor", and "critic" unless the actor's network has both heads.
+        kl_scale: The factor by which the KL penalty's weight has adapted.
+        target: APPO's lagged actor, and with `target_phase` how long it has lagged.
+    """
+
+    networks: TrainState
     kl_scale: Array
-    target: PyTree = None  # APPO's lagged actor.
+    target: PyTree = None
     target_phase: Array | None = None
 
 
-class State(Record):
-    """Of any agent without replay."""
+class ActorCriticDefaults:
+    """As `base.Defaults`."""
 
-    learner: Any
-
-
-def init(agent: Settings, key: Key, spec: Spec) -> State:
-    """A new learner; nothing else is kept."""
-    return State(learner=agent.init_learner(key, spec))
+    shared_network: bool = False
 
 
-def init_learner(agent: Settings, key: Key, spec: Spec) -> Learner:
-    """The weights, the optimiser and the normalisers."""
-    support.check(agent, spec)
-    parts = models_of(agent, spec)
-    keys = jax.random.split(key, len(parts))
-    params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
-    networks = TrainState.init(params, agent.optimizer, agent.learning_rate)
-    return Learner(spec=spec, networks=networks, normalizers=Normalizers.init(agent, spec), kl_scale=jnp.float32(1))
+class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
+    """A `BaseAgent` with a stochastic policy for any action space, and a value function. A subclass defines `learn`."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.shared_network and self.critic_only:
+            raise ValueError("critic_only needs separate networks; turn shared_network off.")
 
-def policy(agent: Settings, learner: Learner, *, explore: bool) -> NetworkPolicy:
-    """Draws from the actor's distribution, or takes its greedy action."""
-    parts, params = models_of(agent, learner.spec), learner.networks.params
-    critics = (parts["critic"], (params["critic"],)) if explore and "critic" in parts else None
-    return recurrent.policy(agent, learner, Sample() if explore else Mode(), (parts["actor"], params["actor"]), critics)
+    def init_learner(self, key: Key, spec: Spec) -> ActorCriticLearner:
+        """The weights, the optimiser and the normalisers."""
+        self.check_spec(spec)
+        parts = self._models(spec)
+        keys = jax.random.split(key, len(parts))
+        params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
+        networks, normalizers = TrainState.init(params, self.make_optimizer()), self.make_normalizers(spec)
+        return ActorCriticLearner(spec=spec, networks=networks, normalizers=normalizers, kl_scale=jnp.float32(1))
 
+    def policy(self, learner: ActorCriticLearner, *, explore: bool) -> NetworkPolicy:
+        """Samples the actor's distribution, or takes its mode."""
+        parts, params = self._models(learner.spec), learner.networks.params
+        critics = (parts["critic"], (params["critic"],)) if explore and "critic" in parts else None
+        rule = rules.Sample() if explore else rules.Mode()
+        return self.make_policy(learner, rule, (parts["actor"], params["actor"]), critics)
 
-def value(agent: Settings, learner: Learner, obs: PyTree) -> Array:
-    """The critic's prediction. With memory, pass a `Rollout`."""
-    return forward(agent, learner.spec, learner.networks.params, *recurrent.inputs_of(agent, learner, obs))[1]
+    def value(self, learner: ActorCriticLearner, obs: PyTree) -> Array:
+        """The critic's prediction. With memory, pass a `Rollout`."""
+        return self.forward(learner.spec, learner.networks.params, *self.model_inputs(learner, obs))[1]
 
+    def forward(self, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
+        """The policy's distribution and the values, for what `model_inputs` or `sequence_inputs` gave."""
+        outputs = {part: model.run(params[part], inputs) for part, model in self._models(spec).items()}
+        distribution, values = outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
+        return spaces.masked(spec, obs, distribution), values
 
-def end_episodes(agent: Settings, state: State) -> State:
-    """Take the running episodes as cut short, since the next rollout begins new ones."""
-    return State(learner=without_running_returns(state.learner))
+    def next_values(self, learner: ActorCriticLearner, rollout: Rollout) -> Array:
+        """The values of `next_obs`, each with the hidden state that its own step left, also where an episode ended."""
+        part = "actor" if self.shared_network else "critic"
+        model, params = self._models(learner.spec)[part], learner.networks.params[part]
+        inputs = learner.normalizers.obs(rollout.next_obs)
+        if isinstance(model, RecurrentModel):
+            _, states = model.unroll(params, self.model_inputs(learner, rollout)[1])
+            steps = (inputs, self._feed.after_steps(learner.spec, rollout), jnp.zeros(rollout.rewards.shape, bool))
+            obs, previous, first = jax.tree.map(lambda x: x[None], merge_axes(steps, 2))
+            inputs = History(obs=obs, previous=previous, first=first, states={part: (merge_axes(states, 2),)})
+        outputs = model.run(params, inputs)
+        return (outputs[1] if self.shared_network else outputs).reshape(rollout.rewards.shape)
 
+    def to_sequences(self, tree: PyTree, rollout: Rollout) -> tuple[PyTree, PyTree]:
+        """A rollout's [T, B, ...] data as [sequence_length, N, ...], and the memory that `sequence_inputs` needs."""
+        length = min(self.sequence_length, steps := len(rollout.rewards))
+        if steps % length:
+            raise ValueError(f"sequence_length ({length}) must divide rollout_length ({steps}).")
 
-def per_device(agent: Settings, devices: int) -> Any:
-    """The agent that each of several devices runs. Its batches follow from the environments there."""
-    return agent
+        def cut(x: Array) -> Array:
+            pieces = x.reshape(steps // length, length, *x.shape[1:]).swapaxes(0, 1)
+            return pieces.reshape(length, steps // length * x.shape[1], *x.shape[2:])
 
+        tree, memory = jax.tree.map(cut, (tree, self._feed.starts_of(rollout) | {"first": rollout.first}))
+        return tree, memory | {"states": jax.tree.map(lambda x: x[:1], memory["states"])}
 
-def models_of(agent: Settings, spec: Spec) -> dict[str, Model]:
-    actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
-    if agent.shared_network:
-        return {"actor": network_factory.build(agent, spec, (actor, critic), part="actor", orthogonal=True)}
-    return {
-        "actor": network_factory.build(agent, spec, actor, part="actor", orthogonal=True, withheld=agent.critic_only),
-        "critic": network_factory.build(agent, spec, critic, part="critic", orthogonal=True),
-    }
+    def sequence_inputs(self, obs: PyTree, memory: PyTree) -> PyTree:
+        """What models take for normalised observations, given `to_sequences`'s memory or `None`."""
+        return recurrent.resumed(obs, memory)
 
+    def extra_terms(
+        self, params: PyTree, batch: PyTree, distribution: Distribution, log_probs: Array, values: Array
+    ) -> tuple[Scalar, dict[str, Metrics]]:
+        """The sum of `extra_term` for the actor and the critic, and its metrics by part."""
+        actor = self.extra_term("actor", params["actor"], batch, distribution=distribution, log_probs=log_probs)
+        critic = self.extra_term("critic", params.get("critic", params["actor"]), batch, values=values)
+        return actor[0] + critic[0], {"actor": actor[1], "critic": critic[1]}
 
-def forward(agent: Settings, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
-    outputs = {part: model.run(params[part], inputs) for part, model in models_of(agent, spec).items()}
-    distribution, values = outputs["actor"] if agent.shared_network else (outputs["actor"], outputs["critic"])
-    return network_factory.masked(spec, obs, distribution), values
+    def adapt_kl(self, learner: ActorCriticLearner, kl: Array, target: Scalar) -> ActorCriticLearner:
+        """Move the KL penalty's weight, given this device's mean KL."""
+        kl = shards.mean(kl)
+        factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
+        # Bounded, because a weight that has underflowed to 0 could never grow again.
+        return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
 
-
-def next_values(agent: Settings, learner: Learner, rollout: Rollout) -> Array:
-    part = "actor" if agent.shared_network else "critic"
-    model, params = models_of(agent, learner.spec)[part], learner.networks.params[part]
-    outputs = recurrent.run_on_successors(agent, learner, model, params, rollout)
-    return outputs[1] if agent.shared_network else outputs
+    def _models(self, spec: Spec) -> dict[str, Model]:
+        actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
+        if self.shared_network:
+            return {"actor": self.make_model(spec, (actor, critic), part="actor", orthogonal=True)}
+        return {
+            "actor": self.make_model(spec, actor, part="actor", orthogonal=True),
+            "critic": self.make_model(spec, critic, part="critic", orthogonal=True),
+        }
 
 
 def mask_padding(rollout: Rollout) -> Rollout:
-    """A rollout of the exploring policy, checked, with its filler steps made harmless."""
+    """A rollout of a policy that samples, checked, with its padding made harmless."""
     rollout._checked_shape()
     if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
         raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
     if rollout.valid is None:
         return rollout
-    # Filler steps may hold anything, and a NaN would get past a mask in the gradient.
+    # Padding may hold anything, and a NaN would get past a mask in the gradient.
     valid = jnp.asarray(rollout.valid)
     real = jax.tree.map(lambda x: jnp.broadcast_to(merge_axes(x, 2)[valid.ravel().argmax()], x.shape), rollout)
     rollout = select(valid, rollout, real).replace(valid=valid)
     return rollout.replace(truncated=rollout.truncated | ~jnp.roll(valid, -1, axis=0))
 
 
-def standardized(advantages: Array, valid: Array | None) -> Array:
-    centred = advantages - shards.mean(masked_mean(advantages, valid))
+def standardize(values: Array, valid: Array | None = None) -> Array:
+    """With mean 0 and standard deviation 1, over the valid values of all devices."""
+    centred = values - shards.mean(masked_mean(values, valid))
     return centred / (jnp.sqrt(shards.mean(masked_mean(centred**2, valid))) + 1e-8)
-
-
-def total_loss(
-    agent: Settings, params: PyTree, batch: Any, each: Metrics, outputs: dict[str, Any], progress: Scalar
-) -> tuple[Array, Metrics]:
-    """From "policy_loss", "value_loss", "entropy" and other metrics of each example."""
-    means = {name: masked_mean(values, batch.valid) for name, values in each.items()}
-    of_actor = {name: outputs[name] for name in ("distribution", "log_probs")}
-    actor_term, actor_extra = extra_term(agent, "actor", params["actor"], batch, **of_actor)
-    critic_term, critic_extra = extra_term(
-        agent, "critic", params.get("critic", params["actor"]), batch, values=outputs["values"]
-    )
-    bonus = value_at(agent.entropy_coef, progress) * means["entropy"]
-    loss = means["policy_loss"] + agent.value_coef * means["value_loss"] - bonus + actor_term + critic_term
-    return loss, with_extra_metrics(means | {"loss": loss}, actor=actor_extra, critic=critic_extra)
-
-
-def descended(agent: Settings, learner: Learner, objective: Any, progress: Scalar) -> tuple[Learner, UpdateOutput]:
-    """One gradient step on `objective(params) -> (loss, metrics)`."""
-    grads, metrics = jax.grad(objective, has_aux=True)(learner.networks.params)
-    rate = value_at(agent.learning_rate, progress)
-    networks, grad_norm = learner.networks.step(grads, agent.optimizer, rate, agent.max_grad_norm)
-    metrics = with_extra_metrics({"grad_norm": grad_norm}, update=metrics)
-    return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
-
-
-def with_adapted_kl(learner: Learner, kl: Array, target: Scalar) -> Learner:
-    """Move the penalty's weight, given this device's mean KL."""
-    kl = shards.mean(kl)
-    factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
-    # Bounded, because a weight that has underflowed to 0 could never grow again.
-    return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))

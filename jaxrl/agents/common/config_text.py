@@ -22,7 +22,6 @@ _RECORDS: dict[str, Any] = {
 }
 _OPTIMIZERS = {"adam": optax.adam, "adamw": optax.adamw, "rmsprop": optax.rmsprop, "sgd": optax.sgd}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_WHOLE_NUMBERS = ("hidden", "skill_features")
 PYTHON_ONLY = ("network", "extra_loss")
 _QUOTED = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""", re.DOTALL)
 
@@ -40,13 +39,32 @@ def read(name: str, value: Any) -> Any:
         raise ValueError(f"{name} is code, so it can only be set from Python.")
     if name == "optimizer" and not callable(value):
         return names.look_up(name, value, _OPTIMIZERS)
-    if name in _WHOLE_NUMBERS and isinstance(value, int | float):
-        return (value,)
-    if name in _WHOLE_NUMBERS and isinstance(value, list | tuple):
-        return [_parse(name, size) if isinstance(size, str) else size for size in value]
+    if name == "hidden":
+        value = _listed(name, value)
     if name in ("sampler", "noise") and isinstance(value, str):
         value = {"type": value}
     return _record(name, value) if isinstance(value, dict) else value
+
+
+def read_like(default: object, name: str, value: Any) -> Any:
+    """`read` for a setting of an agent's own, whose name says nothing of its kind."""
+    checks.nesting(name, value)
+    if isinstance(value, str) and not isinstance(default, str):
+        value = _parse(name, value)
+    if isinstance(value, dict) and "custom" in value:
+        raise ValueError(f"{name} is code, so it can only be set from Python.")
+    if isinstance(default, tuple):
+        return _listed(name, value)
+    return _record(name, value) if isinstance(value, dict) else value
+
+
+def _listed(name: str, value: Any) -> Any:
+    def item(part: object) -> object:
+        return _parse(name, part) if isinstance(part, str) else _listed(name, part) if isinstance(part, list) else part
+
+    if isinstance(value, list | tuple):
+        return tuple(map(item, value))
+    return (value,) if isinstance(value, int | float) else value
 
 
 def write(value: Any) -> str:

@@ -1,148 +1,184 @@
-"""The iteration that the agents with replay share: store the rollout, then sample and update."""
+"""The base of agents with replay: store the rollout, then sample and update."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl.agents.common import recurrent
-from jaxrl.agents.common.hyperparameters import Settings
-from jaxrl.agents.common.normalizers import update_normalizers, without_running_returns
-from jaxrl.core import memory_limits, shards, spaces
+from jaxrl.agents.common.base import BaseAgent, StateT
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.learner import AgentState, LearnerT, update_normalizers
+from jaxrl.agents.common.outputs import UpdateOutput
+from jaxrl.core import checks, memory_limits, shards, spaces
 from jaxrl.core.arrays import select
-from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
-from jaxrl.replay import Sample, SequenceBuffer, TransitionBuffer
-from jaxrl.replay.base import BufferState
+from jaxrl.replay import Sample, SequenceBuffer, Sequences, TransitionBuffer, Transitions, Uniform
 from jaxrl.replay.steps import StepBuffer
-from jaxrl.schedules import Scheduled
-
-# From a buffer's state, the sampled ids and what `update` reported, to the new state.
-WriteBack: TypeAlias = Callable[[BufferState, Array, Any], BufferState]
+from jaxrl.types import Array, BufferState, Key, Metrics, PyTree, Sampler, Scalar
 
 
-class State(Record):
-    learner: Any
+class ReplayState(AgentState[LearnerT]):
+    """An `OffPolicyAgent`'s state."""
+
     replay: BufferState
 
 
-def buffer(agent: Settings) -> StepBuffer:
-    common = {"capacity": agent.buffer_size, "sampler": agent.sampler}
-    if agent.memory is None:
-        return TransitionBuffer(**common, n_step=agent.n_step, gamma=agent.gamma)
-    # Windows that do not overlap replay every step equally often, an episode's last as well.
-    return SequenceBuffer(**common, length=agent.sequence_length, stride=agent.sequence_length, burn_in=agent.burn_in)
+class ReplayDefaults:
+    """As `base.Defaults`."""
+
+    rollout_length: int = 1
+    updates: int = 1
+    batch_size: int = 256
+    buffer_size: int = 100_000
+    warmup_steps: int = 1_000
+    n_step: int = 1
+    sampler: Sampler = Uniform()
+    burn_in: int = 0
 
 
-def init(agent: Settings, key: Key, spec: Spec) -> State:
-    """A new learner and an empty buffer."""
-    return init_keeping(agent, key, spec)
+class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
+    """A `BaseAgent` with replay. A subclass defines `init_learner`, `policy` and `update`.
 
+    It then has prioritised and n-step replay, memory, offline training and several devices. To train offline or on
+    several devices, it must declare `rollout_length`, `batch_size`, `buffer_size` and `warmup_steps`.
+    """
 
-def init_keeping(agent: Settings, key: Key, spec: Spec, **examples: PyTree) -> State:
-    """`init`, with a buffer that also keeps the parts of a rollout that there are `examples` of."""
-    learner = agent.init_learner(key, spec)
-    start = agent.memory and jax.tree.map(lambda x: x[0], recurrent.blank_start(agent, learner, 1))
-    return State(learner=learner, replay=empty(buffer(agent), spec, agent.rollout_length, memory=start, **examples))
+    allows_policy_lag: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.memory is not None:
+            checks.size("burn_in", self.burn_in, minimum=0)
+            if self.n_step > (length := self.sequence_length):
+                raise ValueError(f"n_step is {self.n_step}, but returns stop at sequence_length, {length}.")
 
-def empty(replay: StepBuffer, spec: Spec, rollout_length: int, **examples: PyTree) -> BufferState:
-    """A buffer's first state, provided that its size suits the rollouts and the device."""
-    stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
+    def init(self, key: Key, spec: Spec) -> ReplayState[LearnerT]:
+        """A new learner and an empty buffer."""
+        learner = super().init(key, spec).learner
+        return ReplayState(learner=learner, replay=self.init_replay(spec, **self.replay_examples(learner)))
 
-    def build() -> BufferState:
-        obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
-        return replay.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
+    def update(
+        self, key: Key, learner: LearnerT, batch: PyTree, *, progress: Scalar = 0.0
+    ) -> tuple[LearnerT, UpdateOutput]:
+        """One gradient step on `replay.Transitions`, or with memory `replay.Sequences`. Begin with `prepare_batch`."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(key, learner, batch, *, progress).")
 
-    needed = replay.rows_needed(rollout_length, frames=spaces.stack_depth(spec.observation_space)) * spec.num_envs
-    if replay.capacity < needed:
-        raise ValueError(
-            f"buffer_size is {replay.capacity}, but {spec.num_envs} environments with rollout_length "
-            f"{rollout_length} need at least {needed}."
+    def learn(
+        self, key: Key, state: ReplayState[LearnerT], rollout: Rollout, progress: Scalar
+    ) -> tuple[ReplayState[LearnerT], Metrics]:
+        """Store the rollout, then take `updates` gradient steps. The metrics are their means."""
+
+        def step(state: ReplayState[LearnerT], keys: Key) -> tuple[ReplayState[LearnerT], Metrics]:
+            sample = self._sample(keys[0], state, progress)
+            learner, out = self.update(keys[1], state.learner, sample.data, progress=progress)
+            metrics = out.metrics
+            if isinstance(self.make_buffer(), SequenceBuffer):  # The first sequence may not be whole yet.
+                is_ready = ~shards.anywhere(~sample.valid.any())
+                learner, metrics = select(is_ready, (learner, metrics), (state.learner, dict.fromkeys(metrics, 0.0)))
+            return state.replace(learner=learner, replay=self.update_replay(state.replay, sample.ids, out)), metrics
+
+        state, metrics = jax.lax.scan(step, self.store(state, rollout), jax.random.split(key, (self.updates, 2)))
+        return state, jax.tree.map(jnp.mean, metrics)
+
+    def store(self, state: ReplayState[LearnerT], rollout: Rollout) -> ReplayState[LearnerT]:
+        """Take a rollout into the buffer and the normalisers, without learning from it."""
+        if self.memory is not None and rollout.memory is None:  # Recorded steps. They rely on the burn-in.
+            length, num_envs = rollout.rewards.shape
+            blank = self._blank_start(state.learner, num_envs)
+            kept = rollout.replace(memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *x.shape)), blank))
+        else:
+            kept = self.for_replay(rollout)
+        replay = self.make_buffer().add(state.replay, kept)
+        return state.replace(learner=update_normalizers(self, state.learner, rollout), replay=replay)
+
+    def for_replay(self, rollout: Rollout) -> Rollout:
+        """A rollout of the exploring policy, with the `memory` that `update` needs of replayed sequences."""
+        return rollout if self.memory is None else rollout.replace(memory=self._feed.starts_of(rollout))
+
+    def sample_batch(self, key: Key, state: ReplayState[LearnerT]) -> Transitions | Sequences:
+        """A batch for `update`, from the state's replay."""
+        return self._sample(key, state, 0.0).data
+
+    def prepare_batch(self, learner: LearnerT, batch: Transitions | Sequences) -> Batch:
+        """What `update` was given, as the networks see it. Sequences without hidden states begin with blank ones."""
+        if self.memory is None:
+            return Batch.of(learner, batch)
+        if not isinstance(batch, Sequences):
+            raise TypeError(f"batch must be a jaxrl.replay.Sequences, but is a {type(batch).__name__}.")
+        steps, successors = Batch.of_sequences(learner, batch, gamma=self.gamma, n_step=self.n_step)
+        start = self._blank_start(learner, steps.rewards.shape[1]) if batch.memory is None else batch.memory
+        history = self._feed.history(learner, batch, start)
+        obs, previous, first = jax.tree.map(lambda x: x[:-1], (history.obs, history.previous, history.first))
+        inputs = history.replace(obs=obs, previous=previous, first=first)
+        return steps.replace(inputs=inputs, next_inputs=history.replace(at=successors))
+
+    def end_episodes(self, state: StateT) -> StateT:
+        """Take the running episodes as cut short, since the next rollout begins new ones."""
+        ended: PyTree = super().end_episodes(state)
+        return ended.replace(replay=self.make_buffer().end_episodes(ended.replay))
+
+    def per_device(self, devices: int) -> Self:
+        """The agent that each of several devices runs, with its share of the batch and of the buffer."""
+        length = self._window()
+        share, remainder = divmod(count := -(-self.batch_size // length), devices)
+        if remainder:
+            what = "batch_size" if length == 1 else "the windows in a batch, batch_size / sequence_length"
+            raise ValueError(f"the {devices} devices must divide {what}, {count}.")
+        return self.replace(batch_size=share * length, buffer_size=-(-self.buffer_size // devices))
+
+    def make_buffer(self) -> StepBuffer:
+        """The buffer that the replay and memory settings describe."""
+        size, length = self.buffer_size, self.sequence_length
+        if self.memory is None:
+            return TransitionBuffer(capacity=size, sampler=self.sampler, n_step=self.n_step, gamma=self.gamma)
+        # Windows that do not overlap replay every step equally often, an episode's last as well.
+        return SequenceBuffer(capacity=size, sampler=self.sampler, length=length, stride=length, burn_in=self.burn_in)
+
+    def replay_examples(self, learner: LearnerT) -> dict[str, PyTree]:
+        """One step's example of each optional part of a `Rollout` that replay should keep, such as `extras`."""
+        return {} if self.memory is None else {"memory": jax.tree.map(lambda x: x[0], self._blank_start(learner, 1))}
+
+    def init_replay(self, spec: Spec, *, held_out: float | None = None, **examples: PyTree) -> BufferState:
+        """`make_buffer`'s first state, provided that it suits the rollouts and the device.
+
+        Args:
+            held_out: For a second buffer, which samples uniformly: its size, as a share of `buffer_size`.
+        """
+        buffer, frames = self.make_buffer(), spaces.stack_depth(spec.observation_space)
+        needed = buffer.rows_needed(self.rollout_length, frames=frames) * spec.num_envs
+        if held_out is not None:
+            buffer = buffer.replace(capacity=max(int(held_out * self.buffer_size), needed), sampler=Uniform())
+        if buffer.capacity < needed:
+            raise ValueError(
+                f"buffer_size is {buffer.capacity}, but {spec.num_envs} environments with rollout_length "
+                f"{self.rollout_length} need at least {needed}."
+            )
+
+        def build() -> BufferState:
+            obs, action = spaces.zeros(spec.observation_space), spaces.zeros(spec.action_space)
+            stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
+            return buffer.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
+
+        memory_limits.check_fits(f"a buffer_size of {buffer.capacity:,}", memory_limits.size_of(jax.eval_shape(build)))
+        return build()
+
+    def update_replay(self, replay: BufferState, ids: Array, output: UpdateOutput) -> BufferState:
+        """Write back what an update found out about the items that it was given: here, their priorities."""
+        if output.priorities is None and not isinstance(self.sampler, Uniform):
+            raise ValueError(f"prioritised replay needs {type(self).__name__}.update to report priorities.")
+        return (
+            replay
+            if output.priorities is None
+            else self.make_buffer().update_priorities(replay, ids, output.priorities)
         )
-    memory_limits.check_fits(f"a buffer_size of {replay.capacity:,}", memory_limits.size_of(jax.eval_shape(build)))
-    return build()
 
+    def _sample(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> Sample:
+        count = -(-self.batch_size // self._window())
+        return self.make_buffer().sample(shards.own_key(key), state.replay, count, progress=progress)
 
-def for_replay(agent: Settings, rollout: Rollout) -> Rollout:
-    """A rollout of the exploring policy, with the `memory` that `update` needs of replayed sequences."""
-    return rollout if agent.memory is None else rollout.replace(memory=recurrent.starts_of(agent, rollout))
+    def _window(self) -> int:
+        return self.sequence_length if isinstance(self.make_buffer(), SequenceBuffer) else 1
 
-
-def store(agent: Settings, state: State, rollout: Rollout) -> State:
-    """Take a rollout into the buffer and the normalisers, without learning from it."""
-    if agent.memory is not None and rollout.memory is None:  # Recorded steps. They rely on the burn-in.
-        blank = recurrent.blank_start(agent, state.learner, rollout.rewards.shape[1])
-        kept = rollout.replace(
-            memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (len(rollout.rewards), *x.shape)), blank)
-        )
-    else:
-        kept = for_replay(agent, rollout)
-    replay = buffer(agent).add(state.replay, kept)
-    return State(learner=update_normalizers(agent, state.learner, rollout), replay=replay)
-
-
-def end_episodes(agent: Settings, state: State) -> State:
-    """Take the running episodes as cut short, since the next rollout begins new ones."""
-    return State(learner=without_running_returns(state.learner), replay=buffer(agent).end_episodes(state.replay))
-
-
-def learn(agent: Settings, key: Key, state: State, rollout: Rollout, progress: Scalar) -> tuple[State, Metrics]:
-    """Store the rollout, then take `updates` gradient steps. The metrics are their means."""
-    return update_from_replay(agent, key, buffer(agent), agent.store(state, rollout), progress)
-
-
-def update_from_replay(
-    agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar, write_back: WriteBack | None = None
-) -> tuple[Any, Metrics]:
-    """Sample, update and set priorities, `updates` times."""
-
-    def step(state: Any, keys: Key) -> tuple[Any, Metrics]:
-        sample = draw(agent, keys[0], replay, state, progress)
-        learner, out = agent.update(keys[1], state.learner, sample.data, progress=progress)
-        stored, metrics = replay.update_priorities(state.replay, sample.ids, out.priorities), out.metrics
-        if isinstance(replay, SequenceBuffer):  # The first may not be whole yet.
-            idle = state.learner, dict.fromkeys(metrics, 0.0)
-            learner, metrics = select(is_ready(sample), (learner, metrics), idle)
-        return state.replace(
-            learner=learner, replay=write_back(stored, sample.ids, out) if write_back else stored
-        ), metrics
-
-    state, metrics = jax.lax.scan(step, state, jax.random.split(key, (agent.updates, 2)))
-    return state, jax.tree.map(jnp.mean, metrics)
-
-
-def sample_batch(agent: Settings, key: Key, state: State) -> Any:
-    """A batch for `update`, from the state's replay."""
-    return draw(agent, key, buffer(agent), state, 0.0).data
-
-
-def draw(agent: Settings, key: Key, replay: StepBuffer, state: Any, progress: Scalar) -> Sample:
-    count = windows_per_batch(agent) if isinstance(replay, SequenceBuffer) else agent.batch_size
-    return replay.sample(shards.own(key), state.replay, count, progress=progress)
-
-
-def is_ready(sample: Sample) -> Array:
-    """Whether every device had something to draw."""
-    return ~shards.anywhere(~sample.valid.any())
-
-
-def per_device(agent: Settings, devices: int) -> Any:
-    """The agent that each of several devices runs, with its share of the batch and of the buffer."""
-    length = 1 if getattr(agent, "memory", "") is None else agent.sequence_length
-    share, remainder = divmod(count := -(-agent.batch_size // length), devices)
-    if remainder:
-        what = "batch_size" if length == 1 else "the windows in a batch, batch_size / sequence_length"
-        raise ValueError(f"the {devices} devices must divide {what}, {count}.")
-    return agent.replace(batch_size=share * length, buffer_size=-(-agent.buffer_size // devices))
-
-
-def windows_per_batch(agent: Settings) -> int:
-    return -(-agent.batch_size // agent.sequence_length)
-
-
-def actor_learning_rate(agent: Settings) -> Scheduled:
-    return agent.learning_rate if agent.actor_learning_rate is None else agent.actor_learning_rate
+    def _blank_start(self, learner: LearnerT, batch_size: int) -> dict[str, PyTree]:
+        return self._feed.blank_start(self.policy(learner, explore=True), batch_size)

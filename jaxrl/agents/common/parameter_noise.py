@@ -1,17 +1,15 @@
 """Exploring by noise on the weights (Plappert et al., 2018), for DQN, DDPG and TD3."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl import exploration
-from jaxrl.agents.common.hyperparameters import Settings
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.core import shards
 from jaxrl.core.arrays import select
-from jaxrl.core.protocols import Decision
+from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.record import Record
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
@@ -47,7 +45,7 @@ class PerturbedPolicy(Record):
             raise TypeError("memory must come from policy.init_memory(key, num_envs), or from the last decision.")
 
         def act_alone(seed: Array, *example: PyTree) -> Decision:
-            params = exploration.perturb_weights(jax.random.key(seed), self.greedy.params, scale=self.scale)
+            params = self._perturbed(jax.random.key(seed))
             inner, obs, first, last_reward = jax.tree.map(lambda x: x[None], example)
             decision = self.greedy.replace(params=params).act(key, inner, obs, first=first, last_reward=last_reward)
             return jax.tree.map(lambda x: x[0], decision)
@@ -59,9 +57,25 @@ class PerturbedPolicy(Record):
     def at_random(self) -> "_AtRandom":
         return _AtRandom(policy=self.greedy.at_random())
 
+    def adapt_scale(self, key: Key, distance_to: Callable[[PyTree], Array], threshold: Scalar) -> tuple[Array, Metrics]:
+        """The next scale, given how far noisy weights move the policy, and how far they should."""
+        distance, threshold = distance_to(self._perturbed(key)), shards.mean(jnp.float32(threshold))
+        scale = exploration.parameter_noise_scale(self.scale, distance=distance, threshold=threshold)
+        scale = jnp.clip(scale, *_SCALES)
+        return scale, {"noise_scale": scale, "noise_distance": distance, "noise_threshold": threshold}
+
+    @staticmethod
+    def check_threshold(name: str, value: object) -> None:
+        """For the setting that the threshold comes from."""
+        if value is None or (isinstance(value, float) and value == 0):
+            raise ValueError(f"parameter_noise takes its threshold from {name}, which must be above 0, but is {value}.")
+
+    def _perturbed(self, key: Key) -> PyTree:
+        return exploration.perturb_weights(key, self.greedy.params, scale=self.scale)
+
 
 class _AtRandom(Record):
-    policy: Any
+    policy: Policy
 
     def act(self, key: Key, memory: Memory, obs: PyTree, **context: Array | None) -> Decision:
         decision = self.policy.act(key, memory.inner, obs, **context)
@@ -72,29 +86,6 @@ def _seeds(key: Key, count: int) -> Array:
     return jax.random.bits(key, (count,), jnp.uint32)
 
 
-def check(agent: Settings, name: str, reach: Any) -> None:
-    """`reach` is the setting that the threshold comes from."""
-    if agent.parameter_noise is not None and (reach is None or (isinstance(reach, float) and reach == 0)):
-        raise ValueError(f"parameter_noise takes its threshold from {name}, which must be above 0, but is {reach}.")
-
-
-def first_scale(agent: Settings) -> Array | None:
-    return None if agent.parameter_noise is None else jnp.float32(agent.parameter_noise)
-
-
 def unwrapped(memory: PyTree) -> PyTree:
     """The memory of the policy itself."""
     return memory.inner if isinstance(memory, Memory) else memory
-
-
-def adapted(
-    key: Key, learner: Any, params: PyTree, distance_to: Callable[[PyTree], Array], threshold: Scalar
-) -> tuple[Any, Metrics]:
-    """Measure how far fresh noise moves the policy, and move the learner's scale so that this nears the threshold."""
-    distance = distance_to(exploration.perturb_weights(key, params, scale=learner.noise_scale))
-    threshold = shards.mean(jnp.float32(threshold))
-    scale = jnp.clip(
-        exploration.parameter_noise_scale(learner.noise_scale, distance=distance, threshold=threshold), *_SCALES
-    )
-    metrics = {"noise_scale": scale, "noise_distance": distance, "noise_threshold": threshold}
-    return learner.replace(noise_scale=scale), metrics

@@ -1,101 +1,70 @@
-"""The parts of a gradient step that all agents share."""
+"""Weights with their optimiser, and the gradient step."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable
+from typing import Generic, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.agents.common.hyperparameters import Optimizer, Settings
 from jaxrl.core import checks, modes, shards
 from jaxrl.core.record import Record, static
-from jaxrl.core.types import Array, Metrics, PyTree, Scalar
+from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.kernels import adam
 from jaxrl.schedules import Scheduled, value_at
+from jaxrl.types import OptimizerFactory
+
+AuxT = TypeVar("AuxT")
 
 
-class UpdateOutput(Record):
-    """What `update` reports.
+class Optimizer(Record):
+    """How a `TrainState` steps. `BaseAgent.make_optimizer` gives the one that an agent's settings describe."""
 
-    Attributes:
-        metrics: One number each.
-        priorities: [B] absolute TD errors, for `update_priorities`; `None` for on-policy agents.
-    """
-
-    metrics: Metrics
-    priorities: Array | None = None
+    learning_rate: Scheduled
+    factory: OptimizerFactory = static(default=optax.adam)
+    max_grad_norm: Scalar | None = None
 
 
-class LossContext(Record):
-    """What `extra_loss` is given, once for each part of the agent.
+class Minimized(Record, Generic[AuxT]):
+    """What `TrainState.minimize` reports: the loss, what else its function gave, and the norm before clipping."""
 
-    Attributes:
-        part: "actor" or "critic".
-        params: That part's weights, which the gradient is taken for.
-        batch: The batch as the networks see it: normalised, and with actions in network units.
-        outputs: That part's outputs on the batch, by name.
-    """
-
-    part: str = static()
-    params: PyTree
-    batch: Any
-    outputs: dict[str, Any]
-
-
-ExtraLoss: TypeAlias = Callable[[LossContext], tuple[Scalar, Metrics]]
-
-
-def extra_term(agent: Settings, part: str, params: PyTree, batch: Any, **outputs: Any) -> tuple[Scalar, Metrics]:
-    """The user's term for one part's loss, and its metrics."""
-    if agent.extra_loss is None:
-        return 0.0, {}
-    result = agent.extra_loss(LossContext(part=part, params=params, batch=batch, outputs=outputs))
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
-        raise TypeError("extra_loss must return (term, metrics), such as (0.0, {}) for a part that it leaves alone.")
-    term, metrics = result
-    for name, value in {"term": term, **metrics}.items():
-        if value is None or jnp.ndim(value) != 0:
-            raise ValueError(f"extra_loss's {name} must be one number, but is {value!r}; take its mean.")
-    return term, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
-
-
-def with_extra_metrics(own: Metrics, **parts: Metrics) -> Metrics:
-    """An agent's metrics and the user's. A name that both parts report gets the part in front."""
-    merged = dict(own)
-    for part, metrics in parts.items():
-        for name, value in metrics.items():
-            label = f"{part}_{name}" if sum(name in others for others in parts.values()) > 1 else name
-            if label in merged:
-                raise ValueError(f"extra_loss reports {label!r}, which is one of the agent's own metrics; rename it.")
-            merged[label] = value
-    return merged
+    loss: Array
+    aux: AuxT
+    grad_norm: Array
 
 
 class TrainState(Record):
-    """Weights with their optimiser's state."""
+    """The weights of one or more networks, as any pytree, with their optimiser's state."""
 
     params: PyTree
     optimizer_state: optax.OptState
 
     @classmethod
-    def init(cls, params: PyTree, optimizer: Optimizer, learning_rate: Scheduled) -> Self:
+    def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
+        """Before the first step."""
         # Some optimisers, such as Rprop, start their state from the rate.
-        rate = jnp.asarray(value_at(learning_rate, 0.0), jnp.float32)
-        return cls(params=params, optimizer_state=optimizer(rate).init(params))
+        rate = jnp.asarray(value_at(optimizer.learning_rate, 0.0), jnp.float32)
+        return cls(params=params, optimizer_state=optimizer.factory(rate).init(params))
 
-    @modes.numpy_promotion()
-    def step(
-        self, grads: PyTree, optimizer: Optimizer, learning_rate: Scalar, max_grad_norm: Scalar | None
-    ) -> tuple[Self, Array]:
-        """Apply the gradients, and return their norm from before clipping too."""
-        checks.scalars(learning_rate=learning_rate, max_grad_norm=max_grad_norm)
-        grads, rate = shards.mean(grads), jnp.asarray(learning_rate, jnp.float32)
-        stepped = adam.native_step(optimizer, self.params, self.optimizer_state, grads, rate, max_grad_norm)
-        if stepped is None:
-            transformation = optimizer(rate)
-            state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
-            stepped = adam.plain_step(transformation, self.params, state, grads, max_grad_norm)
+    def minimize(
+        self, loss_fn: Callable[[PyTree], tuple[Array, AuxT]], optimizer: Optimizer, *, progress: Scalar = 0.0
+    ) -> tuple[Self, Minimized[AuxT]]:
+        """One gradient step on `loss_fn(params) -> (loss, aux)`: the gradient is averaged over devices, and clipped."""
+        (loss, aux), grads = jax.value_and_grad(loss_fn, has_aux=True)(self.params)
+        stepped, norm = self.apply_gradients(grads, optimizer, progress=progress)
+        return stepped, Minimized(loss=loss, aux=aux, grad_norm=norm)
+
+    def apply_gradients(self, grads: PyTree, optimizer: Optimizer, *, progress: Scalar = 0.0) -> tuple[Self, Array]:
+        """`minimize`, for gradients of your own making. It gives their norm from before clipping too."""
+        rate, limit = value_at(optimizer.learning_rate, progress), optimizer.max_grad_norm
+        checks.scalars(learning_rate=rate, max_grad_norm=limit)
+        with modes.numpy_promotion():
+            grads, rate = shards.mean(grads), jnp.asarray(rate, jnp.float32)
+            stepped = adam.native_step(optimizer.factory, self.params, self.optimizer_state, grads, rate, limit)
+            if stepped is None:
+                transformation = optimizer.factory(rate)
+                state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
+                stepped = adam.plain_step(transformation, self.params, state, grads, limit)
         params, state, norm = stepped
         return self.replace(params=params, optimizer_state=state), norm
 
@@ -119,19 +88,8 @@ def _with_current_hyperparams(
     return jax.tree.map(refreshed, state, transformation.init(params), is_leaf=is_injected)
 
 
-def kernel_penalty(params: PyTree, l2_coef: Scalar | None) -> Scalar:
-    """Half the coefficient times the squared kernels. Biases are left alone."""
+def l2_penalty(params: PyTree, l2_coef: Scalar | None) -> Scalar:
+    """Half the coefficient times the squared weights that have two axes or more, which leaves out biases and norms."""
     if l2_coef is None:
         return 0.0
-    kernels = [leaf for path, leaf in jax.tree.leaves_with_path(params) if path[-1].key == "kernel"]
-    return 0.5 * l2_coef * sum(jnp.square(kernel).sum() for kernel in kernels)
-
-
-def tick(phase: Array, period: int | Array) -> Array:
-    """Count one gradient step round a period. The result is 0 when the period is up, and never overflows."""
-    return jnp.where(phase + 1 >= period, 0, phase + 1)
-
-
-def copy(params: PyTree) -> PyTree:
-    """Weights in buffers of their own, so that a state that holds both can be donated."""
-    return jax.tree.map(jnp.copy, params)
+    return 0.5 * l2_coef * sum(jnp.square(leaf).sum() for leaf in jax.tree.leaves(params) if leaf.ndim > 1)

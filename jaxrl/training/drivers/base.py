@@ -14,7 +14,7 @@ class Driver(Protocol):
     """Holds the states of runs that have done their warm-up, each in a slot.
 
     Attributes:
-        is_sound: The states are whole, and the metrics account for all that they have done.
+        is_intact: The states are whole, and the metrics account for all that they have done.
         is_single: It has one run, whose errors are raised and whose state is wanted at the end.
     """
 

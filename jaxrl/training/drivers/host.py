@@ -8,10 +8,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import memory_limits, value_checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import Agent
+from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key
@@ -51,7 +52,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
 
 
 @contextlib.contextmanager
-def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
+def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source]:
     plan, env = run.plan, run.plan.env
     if plan.workers:
         orders = ray_pool.Orders(
@@ -68,7 +69,7 @@ def _source(run: Run, agent: Agent, key: Key, warmup: int) -> Iterator[Source]:
 
 class _Host(SingleDriver):
     def __init__(
-        self, state: RunState, agent: Agent, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
+        self, state: RunState, agent: AnyAgent, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
     ) -> None:
         super().__init__(state)
         self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
@@ -122,17 +123,15 @@ class _Host(SingleDriver):
 
 def _with_episodes_ended(agent: Any, spec: Spec, state: RunState, mesh: Mesh | None) -> RunState:
     """For when environments begin new episodes, as those of a resumed run do."""
-    if not hasattr(agent, "end_episodes"):
+    if (end_episodes := capabilities(agent).end_episodes) is None:
         return state
     return (
-        data_parallel.end_episodes(agent, spec, state, mesh)
-        if mesh
-        else state.replace(agent=agent.end_episodes(state.agent))
+        data_parallel.end_episodes(agent, spec, state, mesh) if mesh else state.replace(agent=end_episodes(state.agent))
     )
 
 
 def _learn_from(
-    agent: Agent, spec: Spec, state: RunState, rollout: Rollout, ended: Array, learns: bool, mesh: Mesh | None
+    agent: AnyAgent, spec: Spec, state: RunState, rollout: Rollout, ended: Array, learns: bool, mesh: Mesh | None
 ) -> tuple[RunState, Row]:
     given = agent, spec, state, rollout, dict(zip(EPISODE_METRICS, ended, strict=True))
     return (

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxrl.core.protocols import Agent, Decision
+from jaxrl.core.protocols import AnyAgent, Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -51,7 +51,7 @@ class Source(Protocol):
 
 
 class Local:
-    def __init__(self, agent: Agent, spec: Spec, episodes: HostEpisodes, *, is_sharded: bool) -> None:
+    def __init__(self, agent: AnyAgent, spec: Spec, episodes: HostEpisodes, *, is_sharded: bool) -> None:
         self._agent, self._spec, self._episodes, self._is_sharded = agent, spec, episodes, is_sharded
 
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
@@ -74,7 +74,7 @@ class Local:
 class _Collecting(Record):
     """The policy to collect with. It is built inside the compiled call, where that costs nothing."""
 
-    agent: Agent
+    agent: AnyAgent
     spec: Spec = static()
     learner: Any
     learns: bool = static()

@@ -1,50 +1,67 @@
-"""The running statistics that a learner keeps of observations and rewards."""
+"""What every learner holds: its spaces, and the running statistics of observations and rewards."""
 
-from typing import Any, Self
+from typing import Generic, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl import normalize
-from jaxrl.agents.common.hyperparameters import Settings
 from jaxrl.core import masks, spaces
-from jaxrl.core.record import Record
+from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array, PyTree, Scalar
 
 
 class Normalizers(Record):
-    """Each part is `None` while its setting is off."""
+    """Running statistics. Each part is `None` while its setting is off."""
 
     obs_stats: normalize.Stats | None
     return_stats: normalize.Stats | None
     running_returns: Array | None
 
     @classmethod
-    def init(cls, agent: Settings, spec: Spec) -> Self:
+    def init(cls, spec: Spec, *, observations: bool, rewards: bool) -> Self:
         example = spaces.zeros(spec.observation_space)
         # Only floating-point leaves are standardised, and a mask must not be.
         example = masks.replaced(spec, example, example, lambda mask: jax.tree.map(lambda flags: flags != 0, mask))
-        scales_rewards = getattr(agent, "normalize_rewards", False)
         return cls(
-            obs_stats=normalize.init(example) if agent.normalize_observations else None,
-            return_stats=normalize.init(0.0) if scales_rewards else None,
-            running_returns=jnp.zeros(spec.num_envs, jnp.float32) if scales_rewards else None,
+            obs_stats=normalize.init(example) if observations else None,
+            return_stats=normalize.init(0.0) if rewards else None,
+            running_returns=jnp.zeros(spec.num_envs, jnp.float32) if rewards else None,
         )
 
     def obs(self, obs: PyTree) -> PyTree:
-        return standardized(self.obs_stats, obs)
+        """Observations as the networks see them."""
+        return obs if self.obs_stats is None else normalize.standardize(self.obs_stats, obs)
 
     def rewards(self, rewards: Array) -> Array:
+        """Rewards as the losses see them."""
         return rewards if self.return_stats is None else normalize.scale(self.return_stats, rewards)
 
 
-def standardized(stats: normalize.Stats | None, obs: PyTree) -> PyTree:
-    return obs if stats is None else normalize.standardize(stats, obs)
+class Learner(Record):
+    """The base of a `BaseAgent`'s learner. Subclass it, and add the weights and whatever else `update` changes."""
+
+    spec: Spec = static()
+    normalizers: Normalizers
 
 
-def update_normalizers(agent: Settings, learner: Any, rollout: Rollout) -> Any:
+LearnerT = TypeVar("LearnerT", bound=Learner)
+
+
+class AgentState(Record, Generic[LearnerT]):
+    """What an agent carries from one iteration to the next. Subclass it to carry more."""
+
+    learner: LearnerT
+
+
+class _Discounts(Protocol):
+    @property
+    def gamma(self) -> Scalar: ...
+
+
+def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -> LearnerT:
     """The learner with a rollout taken into its running statistics.
 
     `learn` does this itself. In a loop of your own round `update`, call it on fresh experience if
@@ -53,7 +70,7 @@ def update_normalizers(agent: Settings, learner: Any, rollout: Rollout) -> Any:
     state = learner.normalizers
     if state.obs_stats is not None:
         state = state.replace(obs_stats=normalize.update(state.obs_stats, rollout.obs, mask=rollout.valid))
-    if state.return_stats is not None:
+    if state.return_stats is not None and state.running_returns is not None:
 
         def step(running: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             reward, ended, valid = inputs
@@ -65,8 +82,3 @@ def update_normalizers(agent: Settings, learner: Any, rollout: Rollout) -> Any:
         stats = normalize.update(state.return_stats, totals, mask=valid)
         state = state.replace(return_stats=stats, running_returns=running)
     return learner.replace(normalizers=state)
-
-
-def without_running_returns(learner: Any) -> Any:
-    zeros = jax.tree.map(jnp.zeros_like, learner.normalizers.running_returns)
-    return learner.replace(normalizers=learner.normalizers.replace(running_returns=zeros))

@@ -1,0 +1,95 @@
+"""Checks for `agents.setting`. Each takes a name and a value, and returns the value in canonical form or raises."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import jax
+import numpy as np
+
+from jaxrl import schedules
+from jaxrl.core import checks, names
+from jaxrl.core.types import PyTree
+
+__all__ = [
+    "flag",
+    "non_negative",
+    "number",
+    "one_of",
+    "optional",
+    "period",
+    "positive",
+    "scheduled",
+    "size",
+    "sizes",
+    "such_that",
+]
+
+Check: TypeAlias = Callable[[str, PyTree], PyTree]
+
+
+def such_that(test: Callable[[PyTree], bool], expected: str) -> Check:
+    """Passes what `test` does. The error says that the value must be `expected`."""
+
+    def check(name: str, value: object) -> object:
+        if not test(value):
+            raise TypeError(f"{name} must be {expected}, but is {value!r}.")
+        return value
+
+    return check
+
+
+def flag() -> Check:
+    """True or False."""
+    return such_that(lambda value: isinstance(value, bool), "True or False")
+
+
+def number(*, low: float = -np.inf, high: float = np.inf, above: bool = False) -> Check:
+    """A finite number in [low, high], or in (low, high] with `above`. It may be an array."""
+    return lambda name, value: checks.number(name, value, low=low, high=high, above=above)
+
+
+def positive() -> Check:
+    """A finite number above 0."""
+    return number(low=0.0, above=True)
+
+
+def non_negative() -> Check:
+    """A finite number from 0."""
+    return number(low=0.0)
+
+
+def scheduled(*, low: float = 0.0, high: float = np.inf) -> Check:
+    """A number in [low, high], or a schedule within that."""
+    return lambda name, value: schedules.check(name, value, low=low, high=high)
+
+
+def size(*, minimum: int = 1) -> Check:
+    """A whole number, for a static setting."""
+    return lambda name, value: checks.size(name, value, minimum=minimum)
+
+
+def sizes(*, minimum: int = 1) -> Check:
+    """A sequence of whole numbers, as a tuple."""
+    is_list = such_that(lambda x: isinstance(x, Sequence) and not isinstance(x, str), "whole numbers such as (64, 64)")
+    return lambda name, value: tuple(size(minimum=minimum)(f"each size in {name}", x) for x in is_list(name, value))
+
+
+def period() -> Check:
+    """A whole number from 1, for a setting that is a leaf and so may be an array."""
+
+    def check(name: str, value: object) -> object:
+        if isinstance(value, jax.Array | np.ndarray):
+            return checks.number(name, checks.integers(name, value), low=1)
+        return checks.size(name, value)
+
+    return check
+
+
+def one_of(*choices: str) -> Check:
+    """One of these words."""
+    return lambda name, value: names.look_up(name, value, {choice: choice for choice in choices})
+
+
+def optional(check: Check) -> Check:
+    """`None`, or what `check` passes."""
+    return lambda name, value: None if value is None else check(name, value)

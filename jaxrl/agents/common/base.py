@@ -1,0 +1,215 @@
+"""The base of all built-in agents: checked settings, and the networks, policies and optimisers that they describe."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Generic, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium import Space
+
+from jaxrl.agents.common import recurrent, registry
+from jaxrl.agents.common.hyperparameters import STANDARD, Standard, as_field, settings_of
+from jaxrl.agents.common.learner import AgentState, LearnerT, Normalizers
+from jaxrl.agents.common.outputs import ExtraLoss, LossContext
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import Optimizer
+from jaxrl.agents.rules import Rule
+from jaxrl.core import checks, masks, names, spaces
+from jaxrl.core.protocols import Policy
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.spaces import Spec
+from jaxrl.networks.cells import CELLS
+from jaxrl.networks.model import Model
+from jaxrl.networks.recurrent import RecurrentModel
+from jaxrl.networks.torsos import MLP
+from jaxrl.spaces import action_size
+from jaxrl.types import Activation, Cell, Key, Metrics, Module, OptimizerFactory, PyTree, Scalar, Scheduled
+
+StateT = TypeVar("StateT", bound=AgentState)
+
+
+class Defaults:
+    """The standard settings that the base classes read, as they are in an agent that does not declare them."""
+
+    learning_rate: Scheduled = 1e-3
+    gamma: Scalar = 0.99
+    hidden: tuple[int, ...] = (64, 64)
+    activation: Activation = "relu"
+    network: Module | None = None
+    critic_only: tuple[str, ...] = ()
+    optimizer: OptimizerFactory = staticmethod(optax.adam)
+    max_grad_norm: Scalar | None = None
+    normalize_observations: bool = False
+    normalize_rewards: bool = False
+    extra_loss: ExtraLoss | None = None
+    memory: Cell | None = None
+    memory_size: int = 64
+    feed_action: bool = False
+    feed_reward: bool = False
+    sequence_length: int = 16
+
+
+class BaseAgent(Defaults, Record, Generic[LearnerT]):
+    """An agent whose settings are checked, and which makes its networks, policies and optimisers from them.
+
+    It has no fields. A subclass declares its own with `standard` and `setting`, and defines `init_learner`, `policy`
+    and `learn`. A standard setting that it leaves out is off, or has a plain default.
+
+    Attributes:
+        maximizes_reward: Whether to suggest the agent for a task, in `jaxrl list` and in errors.
+    """
+
+    maximizes_reward: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        for name, value in vars(cls).copy().items():
+            if isinstance(value, Standard):
+                setattr(cls, name, as_field(value.default, names.look_up("standard setting", name, STANDARD)))
+        super().__init_subclass__()
+        cls.__init__ = _with_suggestions(cls.__init__)  # type: ignore[method-assign]
+
+    def __post_init__(self) -> None:
+        # In canonical form, equal agents share a compilation.
+        for name, declared in settings_of(type(self)).items():
+            object.__setattr__(self, name, declared.check(name, getattr(self, name)))
+        if self.memory is not None:
+            checks.size("memory_size", self.memory_size)
+            checks.size("sequence_length", self.sequence_length)
+        elif self.feed_action or self.feed_reward:
+            raise ValueError("feed_action and feed_reward are inputs of the memory; set memory, such as 'gru'.")
+
+    @classmethod
+    def supports(cls, action_space: Space) -> bool:
+        """Whether the agent can act in this space."""
+        return True
+
+    def check_spec(self, spec: Spec) -> None:
+        """Refuse an action space that the agent does not support, and say which agents do."""
+        registry.check_supported(self, spaces.check_spec(spec).action_space)
+
+    def init(self, key: Key, spec: Spec) -> AgentState[LearnerT]:
+        """A new learner; nothing else is kept."""
+        self.check_spec(spec)
+        return AgentState(learner=self.init_learner(key, spec))
+
+    def init_learner(self, key: Key, spec: Spec) -> LearnerT:
+        """The weights, the optimisers and the normalisers."""
+        raise NotImplementedError(f"{type(self).__name__} must define init_learner(key, spec).")
+
+    def policy(self, learner: LearnerT, *, explore: bool) -> Policy:
+        """The policy to collect with, or with `explore=False` the greedy one."""
+        raise NotImplementedError(f"{type(self).__name__} must define policy(learner, *, explore).")
+
+    def end_episodes(self, state: StateT) -> StateT:
+        """Take the running episodes as cut short, since the next rollout begins new ones."""
+        kept = state.learner.normalizers
+        kept = kept.replace(running_returns=jax.tree.map(jnp.zeros_like, kept.running_returns))
+        return state.replace(learner=state.learner.replace(normalizers=kept))
+
+    def per_device(self, devices: int) -> Self:
+        """The agent that each of several devices runs. Its batches follow from the environments there."""
+        return self
+
+    def _per_device(self, devices: int) -> Self:
+        """The released name, which subclasses may override."""
+        return self.per_device(devices)
+
+    def make_normalizers(self, spec: Spec) -> Normalizers:
+        """New statistics, as `normalize_observations` and `normalize_rewards` ask."""
+        return Normalizers.init(spec, observations=self.normalize_observations, rewards=self.normalize_rewards)
+
+    def make_optimizer(self, learning_rate: Scheduled | None = None) -> Optimizer:
+        """From `optimizer` and `max_grad_norm`, with this rate or else `learning_rate`."""
+        rate = self.learning_rate if learning_rate is None else learning_rate
+        return Optimizer(learning_rate=rate, factory=self.optimizer, max_grad_norm=self.max_grad_norm)
+
+    def make_model(
+        self, spec: Spec, head: Module | tuple[Module, ...], *, part: str, orthogonal: bool = False
+    ) -> Model:
+        """The torso that the network and memory settings describe, under one of `networks.heads` or your own.
+
+        Args:
+            part: "actor", which does not see the `critic_only` keys, or "critic".
+            orthogonal: Start the hidden layers orthogonal, as is usual for on-policy agents.
+        """
+        withheld = names.look_up("part", part, {"actor": self.critic_only, "critic": ()})
+        mlp = MLP(hidden=self.hidden, activation=self.activation, orthogonal=orthogonal)
+        model = Model(spec=_without(spec, withheld), head=head, mlp=mlp, network=self.network, withheld=withheld)
+        if self.memory is None:
+            return model
+        cell = CELLS[self.memory](size=self.memory_size) if isinstance(self.memory, str) else self.memory
+        previous_size = self.feed_action * action_size(spec) + self.feed_reward
+        return RecurrentModel.of(model, cell=cell, part=part, previous_size=previous_size)
+
+    def make_policy(
+        self, learner: LearnerT, rule: Rule, actor: tuple[Model, PyTree], critics: tuple[Model, PyTree] | None = None
+    ) -> NetworkPolicy:
+        """A policy from one of `agents.rules`, and a model with its weights.
+
+        Args:
+            critics: Their model and a tuple of their weights. With memory, the exploring policy needs them: it records
+                the hidden states that their replayed sequences start from.
+        """
+        (model, params), stats = actor, learner.normalizers.obs_stats
+        if self.memory is None:
+            return NetworkPolicy(model=model, params=params, obs_stats=stats, rule=rule)
+        critic, each = critics or (None, ())
+        return recurrent.RecurrentPolicy(
+            model=model, params=params, obs_stats=stats, rule=rule, feed=self._feed, critic=critic, critic_params=each
+        )
+
+    def model_inputs(self, learner: LearnerT, obs: PyTree) -> tuple[PyTree, PyTree]:
+        """Observations, or a `Rollout`'s, normalised; and what models take for them. Memory needs a `Rollout`."""
+        seen = learner.normalizers.obs(obs.obs if isinstance(obs, Rollout) else obs)
+        if self.memory is None:
+            return seen, seen
+        if not isinstance(obs, Rollout):
+            raise TypeError("with memory, an observation has no value alone; pass a Rollout of the exploring policy.")
+        return seen, recurrent.resumed(seen, self._feed.starts_of(obs) | {"first": jnp.asarray(obs.first)})
+
+    def extra_term(self, part: str, params: PyTree, batch: PyTree, /, **outputs: PyTree) -> tuple[Scalar, Metrics]:
+        """`extra_loss`'s term for one part's loss, and its metrics."""
+        if self.extra_loss is None:
+            return 0.0, {}
+        result = self.extra_loss(LossContext(part=part, params=params, batch=batch, outputs=outputs))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise TypeError("extra_loss must return (term, metrics), such as (0.0, {}) for a part it leaves alone.")
+        term, metrics = result
+        for name, value in {"term": term, **metrics}.items():
+            if value is None or jnp.ndim(value) != 0:
+                raise ValueError(f"extra_loss's {name} must be one number, but is {value!r}; take its mean.")
+        return term, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
+
+    @property
+    def _feed(self) -> recurrent.Feed:
+        return recurrent.Feed(action=self.feed_action, reward=self.feed_reward)
+
+
+def _without(spec: Spec, keys: tuple[str, ...]) -> Spec:
+    if not keys:
+        return spec
+    for key in keys:
+        names.look_up("critic_only key", key, dict.fromkeys(spaces.dotted_keys(spec.observation_space)))
+    seen = spaces.without(spec.observation_space, keys)
+    if not spaces.innermost(seen)[0] or any(masks.is_touched(spec, key) for key in keys):
+        raise ValueError(f"critic_only is {keys}, but the actor needs some keys, and any {masks.KEY}.")
+    return Spec(observation_space=seen, action_space=spec.action_space, num_envs=spec.num_envs)
+
+
+def _with_suggestions(init: Callable[..., None]) -> Callable[..., None]:
+    known = inspect.signature(init).parameters
+    if any(each.kind == each.VAR_KEYWORD for each in known.values()):
+        return init
+
+    @functools.wraps(init)
+    def checked(self: object, /, *arguments: object, **settings: object) -> None:
+        for name in (name for name in settings if name not in known):
+            hint = names.suggestion(name, list(known)[1:], cutoff=0.6)
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}{hint}")
+        init(self, *arguments, **settings)
+
+    return checked
