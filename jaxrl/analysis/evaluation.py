@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -15,6 +15,7 @@ from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
 from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
@@ -35,22 +36,50 @@ class Evaluation:
         returns: The undiscounted sum of its rewards.
         lengths: Its steps.
         capped: Whether `max_steps` stopped it before it ended.
+        info: For each of `info_keys`, and for `is_success` if the environment gives it, the value at its last step.
+            It is NaN where that step had none.
     """
 
     returns: np.ndarray
     lengths: np.ndarray
     capped: np.ndarray
+    info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
         return float(self.returns.mean())
 
+    @property
+    def success_rate(self) -> float | None:
+        """The share of the episodes that ended with `info["is_success"]` true; `None` if none had that key."""
+        return float(np.nan_to_num(self.info[info.SUCCESS]).mean()) if info.SUCCESS in self.info else None
+
     def __repr__(self) -> str:
-        return f"Evaluation(return {self.mean_return:.4g} ± {self.returns.std():.3g} over {len(self.returns)} episodes)"
+        text = f"return {self.mean_return:.4g} ± {self.returns.std():.3g} over {len(self.returns)} episodes"
+        return (
+            f"Evaluation({text})"
+            if self.success_rate is None
+            else f"Evaluation({text}, success {self.success_rate:.0%})"
+        )
+
+
+def info_means(score: Evaluation, keys: Sequence[str]) -> dict[str, float]:
+    """The success rate, if there is one, and the mean of each key, under the names of the history's columns."""
+    means = {} if score.success_rate is None else {info.SUCCESS_RATE: score.success_rate}
+    for key in keys:
+        known = score.info[key][~np.isnan(score.info[key])]
+        means[info.column(key)] = float(known.mean()) if len(known) else np.nan
+    return means
 
 
 def evaluate(
-    policy: Policy, env: Env, *, episodes: int = 100, seed: int = 0, max_steps: int | None = None
+    policy: Policy,
+    env: Env,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    info_keys: Sequence[str] = (),
 ) -> Evaluation:
     """Play `episodes` episodes on fresh instances of the task, or on those that `env` was made from.
 
@@ -59,20 +88,30 @@ def evaluate(
     Args:
         max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
             JAX environment, or else 100,000.
+        info_keys: Keys of the environment's `info` to report, each of one number. "a.b" is the key b within a.
 
     Raises:
         ValueError: An observation, an action, a reward or a flag is NaN or infinite.
     """
-    return watched_evaluation(policy, env, episodes=episodes, seed=seed, max_steps=max_steps, watch=lambda *_: False)
+    return watched_evaluation(
+        policy, env, episodes=episodes, seed=seed, max_steps=max_steps, info_keys=info_keys, watch=lambda *_: False
+    )
 
 
 @modes.on_host()
 def watched_evaluation(
-    policy: Policy, env: Env, *, episodes: int, seed: int, max_steps: int | None = None, watch: Watch
+    policy: Policy,
+    env: Env,
+    *,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    info_keys: Sequence[str] = (),
+    watch: Watch,
 ) -> Evaluation:
     """`evaluate`, until `watch` asks to stop. The round that this cuts short counts only if it is the first."""
     check_policy(policy, env)
-    episodes = checks.size("episodes", episodes)
+    episodes, env = checks.size("episodes", episodes), info.reporting(env, info_keys)
     cap = step_cap(env, max_steps)
     rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
     played: list[_Round] = []
@@ -86,10 +125,15 @@ def watched_evaluation(
             elif watch(done + int((~now.running[: episodes - done]).sum()), steps):
                 played, cap = played or [now], cap if played else steps
                 break
-    returns, lengths, capped = (np.concatenate(column)[:episodes] for column in zip(*played, strict=True))
+    returns, lengths, capped, finals = jax.tree.map(lambda *column: np.concatenate(column)[:episodes], *played)
+    finals = {key: np.where(np.isfinite(values), values, np.nan).astype(np.float64) for key, values in finals.items()}
+    absent = [key for key, values in finals.items() if np.isnan(values).all()]
+    for key in (key for key in absent if key in env._info_keys):
+        warnings.warn(info.absence(key), stacklevel=4)
+    finals = {key: values for key, values in finals.items() if key in env._info_keys or key not in absent}
     if capped.any():
         warnings.warn(f"{capped.sum()} of {len(capped)} episodes were stopped at max_steps={cap}.", stacklevel=4)
-    return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped)
+    return Evaluation(returns=returns.astype(np.float64), lengths=lengths, capped=capped, info=finals)
 
 
 class _Round(NamedTuple):
@@ -98,25 +142,28 @@ class _Round(NamedTuple):
     returns: np.ndarray
     lengths: np.ndarray
     running: np.ndarray
+    info: dict[str, np.ndarray]
 
 
 def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: int) -> Iterator[_Round]:
     # Other seeds than those that a run with this key trains on.
     seeds_key, key = jax.random.split(key)
     seeds = seeds_from(seeds_key, episodes + env.num_envs)
-    with opened(env, size=min(episodes, env.num_envs), seed=seeds[0]) as now:
+    with opened(env, size=min(episodes, env.num_envs), seed=seeds[0], every_info=True) as now:
         for done in range(0, episodes, now.size):
             act_key, memory_key = jax.random.split(jax.random.fold_in(key, done))
             actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size), now.spec)
             now.reset(seeds[done : done + now.size])
             returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
+            latest = info.stacked({}, env._info_keys, now.size)
             while running.any() and lengths.max() < cap:
-                now.step(actor.act(now, running))
+                found = info.stacked(now.step(actor.act(now, running)).infos, env._info_keys, now.size)
+                latest = {key: np.where(running, found[key], latest[key]) for key in found}
                 returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
                 if not np.isfinite(returns).all():
                     raise value_checks.InvalidValueError("reward")
                 running = running & ~now.finished
-                yield _Round(returns, lengths, running)
+                yield _Round(returns, lengths, running, latest)
 
 
 def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: int) -> Iterator[_Round]:
@@ -129,8 +176,13 @@ def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: 
         for begin in range(0, cap, _STEPS_PER_CALL):
             now = _play(steps_key, now, policy, env, min(begin + _STEPS_PER_CALL, cap))
             now.check(env)
-            yield (so_far := _Round(*jax.device_get((now.episodes.total_reward, now.episodes.length, now.running))))
-            if not so_far.running.any():
+            returns, lengths, running, latest = jax.device_get(
+                (now.episodes.total_reward, now.episodes.length, now.running, now.info)
+            )
+            if not now.has_success:
+                latest[info.SUCCESS] = np.full(width, np.nan)
+            yield _Round(returns, lengths, running, latest)
+            if not running.any():
                 break
 
 
@@ -139,19 +191,29 @@ class Playing(Record):
 
     Attributes:
         raised: What `value_checks.first_raised` found at the latest step.
+        info: The reported values at each episode's latest step. `has_success` says if `is_success` is a real one.
     """
 
     episodes: EpisodeState
     memory: PyTree
     running: Array
     raised: Array
+    info: dict[str, Array]
+    has_success: Array
 
     @staticmethod
     @jax.jit
     def begin(key: Key, policy: Policy, env: JaxEnv) -> "Playing":
         reset_key, memory_key = jax.random.split(key)
         memory, running = policy.init_memory(memory_key, env.num_envs), jnp.ones(env.num_envs, bool)
-        return Playing(episodes=env.reset(reset_key), memory=memory, running=running, raised=jnp.array(-1, int))
+        return Playing(
+            episodes=env.reset(reset_key),
+            memory=memory,
+            running=running,
+            raised=jnp.array(-1, int),
+            info=dict.fromkeys((info.SUCCESS, *env._info_keys), jnp.zeros(env.num_envs, jnp.float32)),
+            has_success=jnp.array(False),
+        )
 
     @jax.jit
     def step(self, key: Key, policy: Policy, env: JaxEnv) -> "Playing":
@@ -159,11 +221,14 @@ class Playing(Record):
         decision = policy.act(act_key, self.memory, now.obs, first=now.length == 0, last_reward=now.last_reward)
         after, outcome = env.step(step_key, now, decision.action)
         flags = value_checks.of_decisions(env.spec, now.obs, decision.action) + value_checks.of_outcome(outcome)
+        found = info.arrays_in(outcome.info, env._info_keys, self.running.shape)
         return Playing(
             episodes=select(self.running, after, now),
             memory=decision.memory,
             running=self.running & ~jnp.logical_or(outcome.terminated, outcome.truncated),
             raised=value_checks.first_raised(flags, self.running),
+            info=select(self.running, self.info | found, self.info),
+            has_success=jnp.array(info.SUCCESS in found),
         )
 
     def check(self, env: JaxEnv) -> None:

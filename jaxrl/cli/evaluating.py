@@ -3,9 +3,12 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 
-from jaxrl.analysis.evaluation import Evaluation, watched_evaluation
+from jaxrl.analysis.evaluation import Evaluation, info_means, watched_evaluation
+from jaxrl.core.names import printable
 from jaxrl.core.protocols import Policy
+from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import has_time_limit
 from jaxrl.envs.registry import Env
 
@@ -13,14 +16,23 @@ _SECONDS_BETWEEN_REPORTS = 5.0
 _SECONDS_WITHOUT_A_LIMIT = 30.0
 
 
-def after_training(policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool) -> Evaluation:
+def after_training(
+    policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool, info_keys: Sequence[str] = ()
+) -> Evaluation:
     """The evaluation that ends a command. Without a time limit, a good policy might play for hours."""
     seconds = math.inf if has_time_limit(env) else _SECONDS_WITHOUT_A_LIMIT
-    return evaluate(policy, env, episodes=episodes, seed=seed, progress=progress, seconds=seconds)
+    return evaluate(policy, env, episodes=episodes, seed=seed, progress=progress, seconds=seconds, info_keys=info_keys)
 
 
 def evaluate(
-    policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool = True, seconds: float = math.inf
+    policy: Policy,
+    env: Env,
+    *,
+    episodes: int,
+    seed: int,
+    progress: bool = True,
+    seconds: float = math.inf,
+    info_keys: Sequence[str] = (),
 ) -> Evaluation:
     """The clock starts after the first steps, which leaves compilation out."""
     logger, began, reported = logging.getLogger("jaxrl"), math.inf, math.inf
@@ -41,4 +53,15 @@ def evaluate(
             reported = now
         return False
 
-    return watched_evaluation(policy, env, episodes=episodes, seed=seed, watch=watch)
+    return watched_evaluation(policy, env, episodes=episodes, seed=seed, info_keys=info_keys, watch=watch)
+
+
+def info_text(score: Evaluation, keys: Sequence[str]) -> str:
+    """To follow a mean return."""
+    parts = [
+        f"success rate {mean:.0%}"
+        if name == info.SUCCESS_RATE
+        else f"{printable(name.removeprefix('info/'))} {mean:.4g}"
+        for name, mean in info_means(score, keys).items()
+    ]
+    return f" ({', '.join(parts)})" if parts else ""

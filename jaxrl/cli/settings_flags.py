@@ -11,7 +11,7 @@ import jax
 from jaxrl import presets
 from jaxrl.agents.common import config_text, registry
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, settings_of
+from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, SINGLE_RUN_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
@@ -30,8 +30,15 @@ def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
 
 
 def refuse_scale(parser: Parser, options: dict[str, Any]) -> None:
-    for name in options.keys() & SCALE_SETTINGS:
-        parser.error(f"{name} is a setting of jaxrl train only")
+    """Refuse what a config file has set, but the command lacks."""
+    for name in options.keys() & _lacking(parser.prog.removeprefix("jaxrl ")):
+        parser.error(f"{name} is a setting of jaxrl train{' only' if name in SCALE_SETTINGS else ' and train-offline'}")
+
+
+def _lacking(command: str) -> set[str]:
+    if command == "train":
+        return set()
+    return set(SCALE_SETTINGS if command == "train-offline" else SCALE_SETTINGS | SINGLE_RUN_SETTINGS)
 
 
 def make_cpu_devices(count: int) -> None:
@@ -67,12 +74,12 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
 
     group = parser.add_argument_group("settings, with their defaults where there is no preset")
     for name, setting in known.items():
-        if name in config_text.PYTHON_ONLY or (name in SCALE_SETTINGS and command != "train"):
+        if name in config_text.PYTHON_ONLY or name in _lacking(command):
             continue
         flag, text = name.replace("_", "-"), f"{setting.help} [{config_text.write(defaults[name])}]".replace("%", "%%")
         if isinstance(defaults[name], bool):
             group.add_argument(f"--{flag}", action=argparse.BooleanOptionalAction, default=argparse.SUPPRESS, help=text)
         else:
-            many = "+" if isinstance(defaults[name], tuple) else None
+            many = "+" if isinstance(defaults[name], tuple) or name == "info_keys" else None
             group.add_argument(f"--{flag}", metavar="X", nargs=many, default=argparse.SUPPRESS, help=text)
     return parser

@@ -52,10 +52,14 @@ def main(arguments: Sequence[str]) -> int:
     if jax.process_index():
         return 0
     episodes, seed = config.options["eval_episodes"], config.options["seed"]
-    score = evaluating.after_training(result.policy, config.env, episodes=episodes, seed=seed, progress=progress)
+    keys = config.options.get("info_keys", ())
+    score = evaluating.after_training(
+        result.policy, config.env, episodes=episodes, seed=seed, progress=progress, info_keys=keys
+    )
     print(
         f"{type(config.agent).__name__} on {printable(task)}: mean return {score.mean_return:.1f} "
-        f"over {len(score.returns)} episodes, after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
+        f"over {len(score.returns)} episodes{evaluating.info_text(score, keys)}, "
+        f"after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
     )
     return 0
 
@@ -101,4 +105,6 @@ def loggers_for(parser: Parser, given: dict[str, Any]) -> list[training.Logger]:
 
 def print_evaluation(report: training.Report) -> None:
     if not math.isnan(score := report.metrics.get("eval_return", math.nan)):
-        print(f"step {report.step:,}: evaluation return {score:.1f}", flush=True)
+        rate = report.metrics.get("eval_success_rate", math.nan)
+        success = "" if math.isnan(rate) else f", success rate {rate:.0%}"
+        print(f"step {report.step:,}: evaluation return {score:.1f}{success}", flush=True)

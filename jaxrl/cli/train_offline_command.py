@@ -54,9 +54,17 @@ def main(arguments: Sequence[str]) -> int:
     result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
     if env:
+        keys = options.get("info_keys", ())
         score = evaluating.after_training(
-            result.policy, env, episodes=options["eval_episodes"], seed=options["seed"], progress=progress
+            result.policy,
+            env,
+            episodes=options["eval_episodes"],
+            seed=options["seed"],
+            progress=progress,
+            info_keys=keys,
         )
-        found.append(f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes")
+        found.append(
+            f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{evaluating.info_text(score, keys)}"
+        )
     print(f"{type(agent).__name__} on {episodes}, after {result.steps:,} steps: {', '.join(found)}.")
     return 0

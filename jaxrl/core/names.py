@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from jaxrl.core import sb3_names
+
 T = TypeVar("T")
 
 
@@ -22,6 +24,8 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
 def suggestion(name: object, valid: Iterable[str], *, cutoff: float = 0.0) -> str:
     """The end of a sentence, with the nearest valid name if it is as similar as `cutoff`, from 0 to 1."""
     by_lowercase = {option.lower(): option for option in valid}
+    if pointer := sb3_names.pointer(str(name), by_lowercase.values()):
+        return pointer
     nearest = difflib.get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=cutoff)
     return f"; did you mean {by_lowercase[nearest[0]]!r}?" if nearest else "."
 

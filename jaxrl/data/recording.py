@@ -1,8 +1,9 @@
 """Playing episodes, and keeping them."""
 
 import contextlib
+import dataclasses
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -12,23 +13,28 @@ from jaxrl.core import checks, host_arrays, modes, spaces, value_checks
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
-from jaxrl.envs import evaluation_checks, registry
+from jaxrl.envs import evaluation_checks, info, registry
 from jaxrl.envs.host.collecting import Actor
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 
 
 @modes.on_host()
-def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: int | None = None) -> Dataset:
-    """Play `episodes` episodes, as `evaluate` does, and keep them. Only JAX environments give an `info`.
+def record(
+    policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: int | None = None, info_keys: Sequence[str] = ()
+) -> Dataset:
+    """Play `episodes` episodes, as `evaluate` does, and keep them.
 
     Of a team's rewards, the sum is kept.
 
     Args:
         policy: An agent's; or any Python function from one observation to an action; or `None` for random actions.
         max_steps: Cuts off an episode that has not ended by then. The default is that of `evaluate`, with a warning.
+        info_keys: The numbers to keep of a Python environment's `info`, beside `is_success`; NaN at a step that has
+            none. Of a JAX environment's, all is kept.
 
     Example:
         >>> import jaxrl
@@ -36,6 +42,7 @@ def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: in
         Dataset(2 episodes, 6 steps, mean return -0.3)
     """
     registry.check(env)
+    env = info.reporting(env, info_keys)
     policy = RandomPolicy(spec=env.spec) if policy is None else policy
     if hasattr(policy, "act") or not callable(policy):
         evaluation_checks.check_policy(policy, env)
@@ -51,7 +58,20 @@ def record(policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: in
             found, capped = found + played, capped + running
     if capped and max_steps is None:
         warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=3)
-    return Dataset(found, spec=env.spec)
+    return Dataset(_with_tidy_info(found, env._info_keys) if isinstance(env, PythonEnv) else found, spec=env.spec)
+
+
+def _with_tidy_info(episodes: list[Episode], keys: tuple[str, ...]) -> list[Episode]:
+    """`is_success` becomes flags, or goes if no step had it."""
+    absent = [key for key in episodes[0].info if all(np.isnan(each.info[key]).all() for each in episodes)]
+    for key in (key for key in keys if key in absent):
+        warnings.warn(info.absence(key), stacklevel=4)
+
+    def tidy(values: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
+        flags = {} if info.SUCCESS in absent else {info.SUCCESS: values[info.SUCCESS] > 0}
+        return {key: values[key] for key in keys} | flags or None
+
+    return [dataclasses.replace(each, info=tidy(each.info)) for each in episodes]
 
 
 def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int) -> tuple[list[Episode], int]:
@@ -64,7 +84,7 @@ def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int)
         outcome = now.step(actions)
         obs.append(now.tree(outcome.next_obs))
         steps.append({name: getattr(outcome, name) for name in ("rewards", "terminated", "truncated")})
-        steps[-1] |= {"actions": actions, "info": getattr(now, "info", None)}
+        steps[-1] |= {"actions": actions, "info": _info(now, outcome)}
         lengths += running
         running = running & ~outcome.terminated & ~outcome.truncated
     seen, taken = (jax.tree.map(lambda *each: np.stack(each), *column) for column in (obs, steps))
@@ -74,6 +94,10 @@ def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int)
         return Episode(**jax.tree.map(np.array, own))  # Copies, so that the padding is not kept alive.
 
     return [episode(env, length) for env, length in enumerate(lengths[:wanted])], int(running.sum())
+
+
+def _info(now: "HostEpisodes | _JaxEpisodes", outcome: Outcome) -> PyTree:
+    return now.info if isinstance(now, _JaxEpisodes) else info.stacked(outcome.infos, now.info_keys, now.size)
 
 
 def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
@@ -103,7 +127,7 @@ def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
 @contextlib.contextmanager
 def _opened(env: Env, episodes: int, seed: int) -> Iterator[Any]:
     if isinstance(env, PythonEnv):
-        with opened(env, size=min(episodes, env.num_envs), seed=seed) as now:
+        with opened(env, size=min(episodes, env.num_envs), seed=seed, every_info=True) as now:
             yield now
     else:
         yield _JaxEpisodes(env.resized(min(episodes, evaluation_checks.MOST_AT_ONCE)))
@@ -142,4 +166,6 @@ def _reset(env: JaxEnv, seed: int) -> tuple[Key, Any]:
 @jax.jit
 def _step(env: JaxEnv, key: Key, episodes: Any, actions: PyTree) -> tuple[Key, Any, Any]:
     key, step_key = jax.random.split(key)
-    return key, *env.step(step_key, episodes, actions)
+    episodes, step = env.step(step_key, episodes, actions)
+    info.arrays_in(step.info, env._info_keys, (env.num_envs,))  # To refuse a key that it lacks.
+    return key, episodes, step

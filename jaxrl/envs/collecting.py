@@ -11,6 +11,7 @@ from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key, Metrics, PyTree
+from jaxrl.envs import info
 from jaxrl.envs.vector import JaxEnv
 
 _MAX_BYTES_DRAWN_AHEAD = 2**24
@@ -28,7 +29,8 @@ def collect(
 ) -> tuple[Collector, Rollout, Metrics]:
     """Take `length` steps in every instance, resetting each as its episode ends.
 
-    The metrics are the number of episodes that ended, and their mean return and length: 0 if there were none.
+    The metrics are the number of episodes that ended, and their mean return and length: 0 if there were none. With
+    them come the totals of what `info` held at their ends.
     """
     act_keys, step_keys, reset_keys = jax.random.split(key, (3, length))
     # A small loop pays for each operation, so start states are drawn in one batch unless they would be large.
@@ -69,7 +71,17 @@ def collect(
     )
     finished = rollout.ended.sum().astype(jnp.float32)
     mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / jnp.maximum(finished, 1)
-    return collector, rollout, {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}
+    metrics = {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}
+    return collector, rollout, metrics | info.totals_of_arrays(rollout.info, env._info_keys, rollout.ended)
+
+
+def with_info_means(metrics: Metrics, *, gap: float) -> Metrics:
+    """The metrics with the totals of `info` as means, and `gap` for the means of nothing."""
+    means = {}
+    for column in info.totalled(metrics):
+        count = metrics[info.COUNT + column]
+        means[column] = jnp.where(count > 0, metrics[info.SUM + column] / jnp.maximum(count, 1), gap)
+    return means | {name: values for name, values in metrics.items() if not info.is_total(name)}
 
 
 def with_gaps(metrics: Metrics) -> Metrics:

@@ -52,6 +52,7 @@ class JaxEnv(HasSpec, Record):
     spec: Spec = static()
     max_episode_steps: int | None = static()
     _origin: Origin | None = static(default=None)
+    _info_keys: tuple[str, ...] = static(default=())
 
     def resized(self, num_envs: int) -> "JaxEnv":
         """The same task, with another number of instances."""

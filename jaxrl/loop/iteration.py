@@ -15,6 +15,7 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, Scalar
+from jaxrl.envs import info
 from jaxrl.envs.collecting import Collector
 from jaxrl.envs.families import Family
 from jaxrl.envs.vector import JaxEnv
@@ -141,12 +142,10 @@ def _accounted(
 def _pooled(metrics: Metrics, total: Callable[[Metrics], Metrics]) -> Metrics:
     """The episode metrics of several groups of environments, as those of one."""
     count = metrics["episodes"]
-    sums = total(
-        {name: jnp.where(count > 0, count * metrics[name], 0.0) for name in EPISODE_METRICS[1:]} | {"episodes": count}
-    )
-    return {"episodes": jnp.round(sums["episodes"])} | {
-        name: sums[name] / jnp.maximum(sums["episodes"], 1) for name in EPISODE_METRICS[1:]
-    }
+    additive = {name: values for name, values in metrics.items() if name == "episodes" or info.is_total(name)}
+    sums = total(additive | {name: jnp.where(count > 0, count * metrics[name], 0.0) for name in EPISODE_METRICS[1:]})
+    means = {name: sums[name] / jnp.maximum(sums["episodes"], 1) for name in EPISODE_METRICS[1:]}
+    return sums | means | {"episodes": jnp.round(sums["episodes"])}
 
 
 def first_fault(fault: Fault, begin: Counter, shapes: Row, table: Array, iterations: int | Array) -> Fault:

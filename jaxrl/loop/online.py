@@ -17,7 +17,7 @@ from jaxrl.data.conforming import conformed
 from jaxrl.data.episodes import as_dataset
 from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
-from jaxrl.envs.collecting import collect, with_gaps
+from jaxrl.envs.collecting import collect, with_gaps, with_info_means
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
@@ -45,7 +45,7 @@ def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tu
     Returns:
         The new state, and each metric as `[iterations]`: the agent's own, `step` (a float32, so rounded past 2**24),
         and `episodes`, `episode_return` and `episode_length` for the episodes that ended in that iteration. The last
-        two are NaN where none did, or 0 under `jax_debug_nans`.
+        two are NaN where none did, or 0 under `jax_debug_nans`. So is `success_rate`, if `info` has `is_success`.
 
     Example:
         >>> import jaxrl
@@ -129,6 +129,7 @@ def init_run(
 @functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
 def _run(agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
     state, metrics = advance(agent, env, state, iterations, iterations)
+    metrics = with_info_means(metrics, gap=jnp.nan if has_gaps else 0.0)
     return state, with_gaps(metrics) if has_gaps else metrics
 
 

@@ -10,12 +10,14 @@ from functools import partial
 from importlib import resources
 from typing import Any
 
+from jaxrl import schedules
 from jaxrl.agents.checks import optional
 from jaxrl.agents.common import config_text, hyperparameters, registry
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.hyperparameters import Setting
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
+from jaxrl.envs import info
 from jaxrl.envs.registry import BACKENDS, Env, make_with
 from jaxrl.presets import files
 
@@ -23,6 +25,21 @@ from jaxrl.presets import files
 def _backend(name: str, value: Any) -> str:
     look_up(name, value, BACKENDS)
     return value
+
+
+def _words(name: str, value: object) -> object:
+    return config_text.read("critic_only", value) or None if isinstance(value, str) else value
+
+
+def _read_schedules(name: str, value: object) -> dict[str, object]:
+    table = {} if value == "none" else config_text.read_table(name, value)
+    if "custom" in table:
+        raise ValueError(f"{name} is code, so it can only be set from Python.")
+    return {key: config_text.read(f"{name}.{key}", schedule) for key, schedule in table.items()}
+
+
+def _schedules(name: str, table: dict[str, object]) -> dict[str, object] | None:
+    return {key: schedules.check(f"{name}.{key}", schedule) for key, schedule in table.items()} or None
 
 
 ENV_SETTINGS = {
@@ -40,8 +57,21 @@ RUN_SETTINGS = ENV_SETTINGS | {
     "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
     "checkpoint_every": Setting(check=optional(checks.count), help="Steps between checkpoints; none is each minute."),
 }
-# Only `train` has these, and a config's options leave out those that are not set.
+# A config's options leave out those of the next two groups that are not set. `train_offline` has the first too.
+SINGLE_RUN_SETTINGS = {
+    "info_keys": Setting(check=optional(info.checked_keys), help="Keys of info to log, as episodes end.", read=_words),
+    "stop_return": Setting(check=optional(checks.number), help="Stop once the mean return reaches this."),
+    "max_seconds": Setting(
+        check=optional(partial(checks.number, low=0.0, above=True)), help="Stop after this much wall-clock time."
+    ),
+}
+# Only `train` has these.
 SCALE_SETTINGS = {
+    "curriculum": Setting(
+        check=_schedules,
+        help="The task's parameters over the run: 'gravity=linear(start=5, end=10)'.",
+        read=_read_schedules,
+    ),
     "devices": Setting(check=optional(checks.size), help="Devices to share the environments and replay among."),
     "workers": Setting(
         check=optional(partial(checks.count, minimum=0)), help="Ray actors to share the environments among."
@@ -50,7 +80,7 @@ SCALE_SETTINGS = {
         check=optional(partial(checks.count, minimum=0)), help="Iterations that workers may run ahead."
     ),
 }
-RUN_SETTINGS |= SCALE_SETTINGS
+RUN_SETTINGS |= SINGLE_RUN_SETTINGS | SCALE_SETTINGS
 _NOT_SETTINGS = ("format", "algorithm", "task", "record")  # What else a run saves with its settings.
 RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "steps": 100_000,
@@ -115,7 +145,11 @@ def chosen_settings(
 def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
     """Take the run's settings out of what `chosen_settings` gave, which leaves the agent's."""
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
-    return {name: value for name, value in options.items() if value is not None or name not in SCALE_SETTINGS}
+    return {
+        name: value
+        for name, value in options.items()
+        if value is not None or name not in SINGLE_RUN_SETTINGS | SCALE_SETTINGS
+    }
 
 
 def available() -> dict[str, list[str]]:

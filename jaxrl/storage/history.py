@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jaxrl.envs import info
 from jaxrl.loop.iteration import EPISODE_METRICS
 
 Entry: TypeAlias = dict[str, float]
@@ -60,13 +61,23 @@ class History:
         """The mean return of the open row's episodes, or else of the latest row that had any."""
         return self._episode_mean("episode_return")
 
+    def return_of_latest(self, episodes: int) -> float:
+        """The mean over the fewest latest rows that hold this many episodes; NaN if all of them hold fewer."""
+        total = count = 0.0
+        for row in (row for row in reversed(self._rows) if row.get("episodes", 0) > 0):
+            total, count = total + row["episodes"] * row["episode_return"], count + row["episodes"]
+            if count >= episodes:
+                return total / count
+        return math.nan
+
     def next_row(self, step: int, **measured: float) -> Entry:
         """A row of all that was added since the last."""
         episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
         episodes["episodes"] = int(self._sums.get("episodes", 0))
         episodes = {} if self._sums and "episodes" not in self._sums else episodes
-        own = sorted(self._sums.keys() - {"step", *episodes})
-        return {"step": step} | episodes | measured | {name: self._sums[name] / self._iterations for name in own}
+        own = sorted(name for name in self._sums.keys() - {"step", *episodes} if not info.is_total(name))
+        means = {name: self._sums[name] / self._iterations for name in own}
+        return {"step": step} | episodes | self._info_means() | measured | means
 
     def close_row(self, step: int, **measured: float) -> None:
         self._append(self.next_row(step, **measured))
@@ -81,6 +92,18 @@ class History:
             self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last.get(name, math.nan)
         )
 
+    def _info_means(self) -> Entry:
+        """There is a success rate once an episode has had `is_success`. From then on, one without it has failed."""
+        means = {}
+        for name in info.totalled(self._sums):
+            count, before = self._sums[info.COUNT + name], self.last.get(name, math.nan)
+            if name == info.SUCCESS_RATE:
+                if not count and math.isnan(before):
+                    continue
+                count = self._sums["episodes"]
+            means[name] = self._sums[info.SUM + name] / count if count else before
+        return means
+
     def _append(self, row: Entry) -> None:
         if self._appended == _MOST_ROWS * self._group:
             self._rows = [_merged(*pair, 0.5) for pair in zip(self._rows[::2], self._rows[1::2], strict=True)]
@@ -92,10 +115,16 @@ class History:
         self.last, self._appended = row, self._appended + 1
 
 
+def is_of_evaluation(column: str) -> bool:
+    return column == "eval_return" or (column.startswith("eval_") and info.is_column(column.removeprefix("eval_")))
+
+
 def _merged(early: Entry, late: Entry, share: float) -> Entry:
     """One row for both. `share` is the later one's in the agent's metrics; a NaN gives way to a number."""
     episodes = early.get("episodes", 0) + late.get("episodes", 0)
-    shares = dict.fromkeys(_PER_EPISODE, late["episodes"] / episodes if episodes else 1.0) | {"eval_return": 1.0}
+    per_episode = (*_PER_EPISODE, *filter(info.is_column, late))
+    shares = dict.fromkeys(per_episode, late["episodes"] / episodes if episodes else 1.0)
+    shares |= dict.fromkeys(filter(is_of_evaluation, late), 1.0)
 
     def mean(name: str) -> float:
         first, second, weight = early.get(name, math.nan), late.get(name, math.nan), shares.get(name, share)

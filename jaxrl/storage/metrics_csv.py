@@ -6,6 +6,7 @@ Rows that are in order are streamed, so a file of any length takes little memory
 import csv
 import io
 import math
+import mmap
 import os
 import re
 import shutil
@@ -41,6 +42,14 @@ def append(path: Path, row: Entry) -> None:
         _write(path, header, read(path))
     with path.open("a", encoding="utf-8", newline="") as file:
         file.write(_line(_cells(header, row)))
+
+
+def replace_last(path: Path, row: Entry) -> None:
+    """Put a row in place of the one that `append` has just added."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        start = text.rfind(b"\n", 0, -1) + 1
+    os.truncate(path, start)
+    append(path, row)
 
 
 def cut(path: Path, step: int) -> None:

@@ -39,11 +39,12 @@ def check_not_a_runs_own(path: Path) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """`horizon` is the `steps` that the run began with."""
+    """`horizon` is the `steps` that the run began with, and `task_settings` what a curriculum has set."""
 
     state: RunState
     history: History
     horizon: int
+    task_settings: Table = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -102,7 +103,10 @@ class RunFolder:
             if self._metrics.exists() and history.lacks_rows:
                 warnings.warn(f"{self._metrics} has lost its last rows, up to step {step:,}.", stacklevel=2)
             return Checkpoint(
-                state=array_names.unflatten(shapes, arrays, path), history=history, horizon=notes["horizon"]
+                state=array_names.unflatten(shapes, arrays, path),
+                history=history,
+                horizon=notes["horizon"],
+                task_settings=notes.get("task_settings", {}),
             )
         if problems:
             raise Damaged(f"{'; '.join(problems)}; there is no earlier one.")
@@ -171,10 +175,14 @@ class RunFolder:
     def add_row(self, row: Entry) -> None:
         metrics_csv.append(self._metrics, row)
 
+    def replace_last_row(self, row: Entry) -> None:
+        metrics_csv.replace_last(self._metrics, row)
+
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:
         if self._metrics.exists():
             sync(self._metrics)
         notes = {"history": checkpoint.history.unfinished(), "horizon": checkpoint.horizon}
+        notes |= {"task_settings": checkpoint.task_settings} if checkpoint.task_settings else {}
         archive.write(self._checkpoints / str(checkpoint.state.steps), array_names.flatten(checkpoint.state), notes)
         for step in self.checkpoint_steps()[_CHECKPOINTS_KEPT:]:
             # Renamed first, so that a crash leaves no half of a checkpoint.

@@ -45,6 +45,9 @@ def train_offline(
     eval_every: int | None = None,
     eval_episodes: int = 10,
     checkpoint_every: int | None = None,
+    info_keys: Sequence[str] = (),
+    stop_return: float | None = None,
+    max_seconds: float | None = None,
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
 ) -> Result:
@@ -67,6 +70,8 @@ def train_offline(
         registry.check(env)
     elif eval_every is not None:
         raise ValueError("eval_every needs env, an environment to evaluate in.")
+    if eval_every is None and stop_return is not None:
+        raise ValueError("offline, stop_return needs eval_every, since only evaluations have returns.")
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     agent = offline.sized(agent, data, spec)
     plan = OfflinePlan(
@@ -80,6 +85,9 @@ def train_offline(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         checkpoint_every=checkpoint_every,
+        info_keys=info_keys,
+        stop_return=stop_return,
+        max_seconds=max_seconds,
         agent=agent,
         has_folder=out is not None,
     )
@@ -101,7 +109,7 @@ class OfflinePlan(Plan):
         return state_shapes.state(agent, self.spec)
 
     def table(self, agent: Any, seed: int) -> dict[str, Any]:
-        table = run_config.table(agent, self.env or self.spec, seed=seed, **self.options())
+        table = run_config.table(agent, self.env or self.spec, seed=seed, **self.saved_options())
         table["record"] |= {"offline": fingerprint(self.data)}
         return table
 
@@ -127,7 +135,7 @@ def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver
         None,
     )
     del steps
-    yield Compiled(state, functools.partial(jit_donated(offline.advance, "rows"), agent, table))
+    yield Compiled(state, functools.partial(jit_donated(offline.advance, "rows"), agent), table)
 
 
 def _split(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset | None]:

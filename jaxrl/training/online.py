@@ -15,6 +15,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training import interruption, signals
+from jaxrl.training.curriculum import Curriculum
 from jaxrl.training.drivers import compiled, host, sharded
 from jaxrl.training.loggers import Logger
 from jaxrl.training.options import Plan
@@ -35,6 +36,7 @@ def train(
     devices: int | Sequence[Any] | None = None,
     workers: int = 0,
     max_policy_lag: int | None = None,
+    curriculum: Curriculum | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -42,6 +44,9 @@ def train(
     eval_episodes: int = 10,
     eval_env: Env | None = None,
     checkpoint_every: int | None = None,
+    info_keys: Sequence[str] = (),
+    stop_return: float | None = None,
+    max_seconds: float | None = None,
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
 ) -> Result:
@@ -55,6 +60,8 @@ def train(
         workers: How many Ray actors to share the environments among.
         max_policy_lag: By how many iterations the workers may run ahead. At 0 they wait for each update. The default
             is 1 for APPO, and otherwise 0.
+        curriculum: Changes the environment's parameters at each row of the history. It is schedules by parameter, or a
+            function from the row's `Report` to new values by parameter, or to `None`. Checkpoints keep the values.
         out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
@@ -63,7 +70,12 @@ def train(
             instances, which cannot be made afresh.
         checkpoint_every: Steps between checkpoints. By default they come each minute, or less often if that would
             take over a twentieth of the time. There is also one at the end, and on Ctrl-C or SIGTERM.
-        callbacks: Each is called with a `Report` at every row, and may raise `StopTraining`.
+        info_keys: Keys of the environment's `info`, each of one number. Their means over the episodes' last steps
+            become the columns `info/KEY`. `is_success` becomes `success_rate` without being named.
+        stop_return: Stop once an evaluation's mean return reaches this. Without `eval_every`, it is the mean of the
+            latest training episodes, at least `eval_episodes` of them.
+        max_seconds: Stop once this call has taken so long, compilation included. The same call again resumes.
+        callbacks: Each is called with a `Report` at every row. It may `record` a metric, or raise `StopTraining`.
         loggers: Each is given every row.
 
     Raises:
@@ -78,6 +90,10 @@ def train(
         eval_every=eval_every,
         eval_episodes=eval_episodes,
         checkpoint_every=checkpoint_every,
+        info_keys=info_keys,
+        stop_return=stop_return,
+        max_seconds=max_seconds,
+        curriculum=curriculum,
         prefill=prefill,
         mesh=data_parallel.mesh_of(devices),
         workers=workers,

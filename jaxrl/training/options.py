@@ -1,20 +1,22 @@
 """How long a run is, and what happens between its chunks."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, spaces
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import as_dataset
-from jaxrl.envs import registry
+from jaxrl.envs import info, registry
 from jaxrl.envs.host.env import PythonEnv, shares_instances
 from jaxrl.loop import data_parallel, online, state_shapes
 from jaxrl.loop.state import RunState
 from jaxrl.storage import run_config
+from jaxrl.training import curriculum as curricula
 
 _OPTIONS = ("steps", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
+_MOST_STEPS_UNCHECKED = 5000  # With `stop_return`, which is compared at each row.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,10 @@ class Plan:
     mesh: Any = None
     workers: int = 0
     max_policy_lag: int = 0
+    info_keys: Sequence[str] = ()
+    stop_return: float | None = None
+    max_seconds: float | None = None
+    curriculum: curricula.Curriculum | None = None
     agent: object  # What the rest is checked against. Each member of a sweep has its own.
     has_folder: bool
 
@@ -45,8 +51,14 @@ class Plan:
             if value is not None or not name.endswith("_every"):
                 check = checks.size if name == "eval_episodes" else checks.count
                 object.__setattr__(self, name, check(name, value))
+        if self.stop_return is not None:
+            checks.number("stop_return", self.stop_return)
+        if self.max_seconds is not None:
+            checks.number("max_seconds", self.max_seconds, low=0.0, above=True)
+        object.__setattr__(self, "info_keys", info.checked_keys("info_keys", self.info_keys))
         if self.env is None:
             return
+        object.__setattr__(self, "env", info.reporting(self.env, self.info_keys))
         self._check_scale(agent)
         if self.eval_env is None:
             object.__setattr__(self, "eval_env", self.env)
@@ -74,6 +86,10 @@ class Plan:
             raise ValueError("workers make their own instances; give from_gymnasium a factory, not instances.")
         if self.max_policy_lag and not (self.workers and capabilities(agent).allows_policy_lag):
             raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
+        if self.curriculum is not None:
+            curricula.check(self.curriculum)
+            if self.workers or self.has_several_hosts:
+                raise ValueError("a curriculum works neither with workers nor with jax.distributed.")
 
     @property
     def has_several_hosts(self) -> bool:
@@ -81,6 +97,10 @@ class Plan:
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OPTIONS}
+
+    def saved_options(self) -> dict[str, Any]:
+        further = {"info_keys": list(self.info_keys), "curriculum": curricula.written(self.curriculum)}
+        return self.options() | {name: value for name, value in further.items() if value}
 
     def stride(self, agent: Any) -> int:
         """The steps in an iteration."""
@@ -95,7 +115,7 @@ class Plan:
         """The settings that a folder keeps."""
         scale = {"devices": self.mesh.size} if self.mesh else {}
         scale |= {"workers": self.workers, "max_policy_lag": self.max_policy_lag} if self.workers else {}
-        table = run_config.table(agent, self.env, seed=seed, **self.options(), **scale)
+        table = run_config.table(agent, self.env, seed=seed, **self.saved_options(), **scale)
         if self.prefill is not None:
             table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))
         return table
@@ -106,7 +126,10 @@ class Plan:
 
     def next_row(self, last_row: int) -> int:
         """The step at which a row is due. Each evaluation makes one too."""
-        return min(self._next(last_row, self.log_every or max(self.steps // 100, 1)), self.next_evaluation(last_row))
+        default = max(self.steps // 100, 1)
+        if self.stop_return is not None and self.eval_every is None:
+            default = min(default, _MOST_STEPS_UNCHECKED)
+        return min(self._next(last_row, self.log_every or default), self.next_evaluation(last_row))
 
     def next_evaluation(self, last_row: int) -> int:
         return self._next(last_row, self.eval_every)

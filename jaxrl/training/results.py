@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.analysis import curves
 from jaxrl.core import names
+from jaxrl.core.types import Scalar
 
 
 class StopTraining(Exception):
@@ -25,12 +26,25 @@ class Report:
         metrics: The row.
         learner: For `agent.value` and the like.
         policy: The greedy policy.
+        task_settings: The environment's parameters that a curriculum has set so far.
     """
 
     step: int
     metrics: dict[str, float]
     learner: Any = dataclasses.field(repr=False)
     policy: Any = dataclasses.field(repr=False)
+    task_settings: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    _recorded: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
+
+    def record(self, name: str, value: Scalar) -> None:
+        """Add a metric to this row, for the history, the folder, the loggers and later callbacks."""
+        if not isinstance(name, str) or not name.isprintable() or not name or name != name.strip():
+            raise ValueError(f"a metric's name must be text with no space at its ends, but is {name!r}.")
+        if name in self.metrics and name not in self._recorded:
+            raise ValueError(f"the row has a metric {name!r} already; choose another name.")
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biufV":  # V is how NumPy sees bfloat16.
+            raise TypeError(f"the metric {name!r} must be one number, but is {value!r:.60}.")
+        self.metrics[name] = self._recorded[name] = float(value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -44,6 +58,7 @@ class Result:
         history: Arrays of equal length, by name. Each row covers the steps since the one before: `step`; how many
             `episodes` ended, and their mean `episode_return` and `episode_length` (repeated from the row before if
             none did); the means of the agent's metrics; and with `eval_every`, `eval_return` (NaN in between).
+            `success_rate` and `info/KEY` come from the environment's `info` at the episodes' last steps.
         state: The loop's state; `None` for a member of a sweep. `run` can take it further, unless it had `devices`
             or `workers`; resume those through their folder.
         settings: As they are saved in a run's folder.
@@ -78,6 +93,8 @@ class Result:
             column = self.history.get(name, np.array([]))
             if len(known := column[~np.isnan(column)]):
                 lines.append((f"{label} return", f"{known[-1]:.4g} (best {known.max():.4g})"))
+        if "success_rate" in self.history:
+            lines.append(("training success", f"{self.history['success_rate'][-1]:.0%}"))
         return lines + [("folder", str(self.folder))] * (self.folder is not None)
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.loop.divergence import TrainingError
+from jaxrl.training import raw_units
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
@@ -59,7 +60,8 @@ class _ChunkLoop:
         first = next(iter(self._cohort.values()))
         plan = first.plan
         warm = first.rounded(min(capabilities(first.agent).warmup_steps, plan.steps))
-        if first.step == 0 and warm == first.total:
+        is_new = first.step == 0
+        if is_new and warm == first.total:
             warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=5)
         for run in self._cohort.values():
             run.step = max(run.step, warm)
@@ -72,9 +74,17 @@ class _ChunkLoop:
                 self._close_rows(warm)
             # Each process has its own clock and signals, but all must do the same.
             is_late: int = plan.checkpoint_every is None and time.monotonic() > self._save_by
-            stops, received, is_late, self._pace = first.processes.most(
-                self.was_stopped, self._signals.received or 0, is_late, self._pace
+            stops, is_out_of_time, received, is_late, self._pace = first.processes.most(
+                self.was_stopped or first.has_reached_return(),
+                first.is_out_of_time(),
+                self._signals.received or 0,
+                is_late,
+                self._pace,
             )
+            if is_out_of_time and not stops:
+                with first.processes.together(), self._signals.interruptible():
+                    self._close_last_row(first)
+            stops = stops or is_out_of_time
             self.was_stopped, self._signals.received = bool(stops), self._signals.received or received or None
             if first.step >= until or not self._cohort or stops or received:
                 return
@@ -83,6 +93,9 @@ class _ChunkLoop:
                 due_checkpoint = plan.next_checkpoint(first.step)
             due = min(first.next_pause(), due_checkpoint, until)
             self._advance(first.rounded(due - first.step) // first.stride)
+            if is_new:
+                is_new = False
+                self._warn_of_raw_units()
 
     def save(self) -> None:
         began, self.is_saving = time.monotonic(), True
@@ -104,11 +117,24 @@ class _ChunkLoop:
             if run.step == last or run.step < run.plan.next_row(max(last, warm)):
                 continue
             try:
-                self.was_stopped |= run.close_row(functools.partial(self._driver.learner, slot))
+                self.was_stopped |= run.close_row(
+                    functools.partial(self._driver.learner, slot), self._driver.change_task
+                )
             except TrainingError as error:
                 if self._driver.is_single:
                     raise
                 self._cohort.pop(slot).fail(error)
+
+    def _close_last_row(self, run: Run) -> None:
+        """Only single runs have a time limit."""
+        if run.step > run.history.last["step"]:
+            run.close_row(functools.partial(self._driver.learner, 0), None)
+
+    def _warn_of_raw_units(self) -> None:
+        for slot, run in list(self._cohort.items())[:1]:
+            sample = self._driver.latest_steps(slot)
+            if sample and (text := raw_units.advice(run.settings, run.plan.env.observation_space, *sample)):
+                warnings.warn(text, stacklevel=7)
 
     def _advance(self, most: int) -> None:
         iterations, began = min(most, self._pace), time.monotonic()

@@ -2,13 +2,15 @@
 
 import collections
 import contextlib
+import copy
 import functools
 import logging
 import math
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +18,18 @@ import numpy as np
 
 from jaxrl import targets
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.analysis.evaluation import evaluate
+from jaxrl.analysis.evaluation import evaluate, info_means
 from jaxrl.core import checks, memory_limits
 from jaxrl.core.counter import Counter
 from jaxrl.core.value_checks import InvalidValueError
+from jaxrl.envs import info
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.storage import byte_scaling
-from jaxrl.storage.history import Entry, History
+from jaxrl.storage.history import Entry, History, is_of_evaluation
 from jaxrl.storage.run_folder import SETTINGS, Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training import curriculum
+from jaxrl.training.curriculum import TaskSettings
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.multiprocess import Processes
 from jaxrl.training.options import Plan
@@ -41,6 +46,7 @@ class Run:
         state: `None` before the start, and while a driver has it.
         total: The step at which it ends.
         error: Why it ended early.
+        task_settings: What the curriculum has set.
     """
 
     def __init__(
@@ -77,11 +83,26 @@ class Run:
         self._unwritten: collections.deque[Entry] = collections.deque()
         self._best: SavedPolicy | None = None
         self._saved_step, self.signals = 0, Signals()
+        self.task_settings = curriculum.scheduled(plan.curriculum, 0.0)
+        self._deadline, self._has_advanced = time.monotonic() + (plan.max_seconds or math.inf), False
+        self._unseen_keys = list(plan.info_keys)
 
     @property
     def is_finished(self) -> bool:
         """At the end, the last row may still be owed, if its evaluation failed."""
         return self.error is not None or self.step > self.total or self.history.last["step"] == self.total
+
+    def is_out_of_time(self) -> bool:
+        """Each call does at least one iteration, so that repeating it always makes progress."""
+        return self._has_advanced and time.monotonic() >= self._deadline
+
+    def has_reached_return(self) -> bool:
+        """By the rows so far. Only the leader has those from before a resume."""
+        if (plan := self.plan).stop_return is None or not self.processes.is_leader:
+            return False
+        if plan.eval_every is None:
+            return self.history.return_of_latest(plan.eval_episodes) >= plan.stop_return
+        return self.history.last.get("eval_return", math.nan) >= plan.stop_return
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -121,18 +142,21 @@ class Run:
 
     def next_pause(self) -> int:
         """The step that a chunk must end at. That is each row's, unless only the history and a folder take rows."""
-        is_watched = self._callbacks or self._loggers or self.processes.are_several
         plan = self.plan
-        return plan.next_row(self.step) if is_watched or plan.measures_rows else plan.next_evaluation(self.step)
+        is_watched = self._callbacks or self._loggers or self.processes.are_several or plan.measures_rows
+        acts_on_rows = plan.curriculum is not None or (plan.stop_return is not None and plan.eval_every is None)
+        return plan.next_row(self.step) if is_watched or acts_on_rows else plan.next_evaluation(self.step)
 
     def take_in(self, metrics: dict[str, np.ndarray], error: TrainingError | None) -> None:
         """Account for a chunk's iterations, and close the rows that lie within it, up to any divergence."""
+        self._has_advanced = True
+        self._warn_of_absent_keys(metrics)
         while left := len(metrics["step"]):
             taken = min(left, self.rounded(self.plan.next_row(self.step) - self.step) // self.stride)
             self.history.add({name: values[:taken] for name, values in metrics.items()})
             self.step, metrics = self.step + taken * self.stride, {name: x[taken:] for name, x in metrics.items()}
             if taken < left and (error is None or self.step < error.step):
-                self.history.close_row(self.step, **({"eval_return": math.nan} if self.plan.eval_every else {}))
+                self.history.close_row(self.step, **self._not_evaluated(), **curriculum.columns(self.task_settings))
                 if self.folder is not None:
                     self._unwritten.append(self.history.last)
 
@@ -142,35 +166,57 @@ class Run:
             self.folder.add_row(self._unwritten[0])
             self._unwritten.popleft()
 
-    def close_row(self, learner: Callable[[], Any]) -> bool:
-        """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop."""
-        plan, measured = self.plan, self._measure(learner, min(self.step / self.horizon, 1.0))
-        if plan.eval_every is not None:
-            is_due = self.step >= plan.next_evaluation(int(self.history.last["step"]))
-            measured["eval_return"] = self._evaluate(learner()) if is_due else math.nan
-        row = self.history.next_row(self.step, **measured)
-        if self.folder is not None:
-            self.folder.add_row(row)  # First, so that the row is still owed if this fails.
-        self.history.close_row(self.step, **measured)
-        for logger in self._loggers:
-            logger.log(self.step, numbers_in(row))
+    def close_row(self, learner: Callable[[], Any], change_task: Callable[[TaskSettings], None] | None) -> bool:
+        """Evaluate if that is due, and pass the row on. Says whether a callback asked to stop.
 
-        if not self._callbacks:
-            return False
-        kept, stops = _copy(learner()), False  # The next chunk takes over the state's memory.
-        report = Report(step=self.step, metrics=row, learner=kept, policy=self._greedy(kept))
-        for callback in self._callbacks:
+        Args:
+            change_task: For the curriculum; `None` for a row that an uninterrupted run would not have.
+        """
+        plan, progress = self.plan, min(self.step / self.horizon, 1.0)
+        is_due = plan.eval_every is not None and self.step >= plan.next_evaluation(int(self.history.last["step"]))
+        measured = self._measure(learner, progress) | (self._evaluate(learner()) if is_due else self._not_evaluated())
+        measured |= curriculum.columns(self.task_settings)
+        row = self.history.next_row(self.step, **measured)
+        report = self._report(row, learner()) if self._callbacks or callable(plan.curriculum) else None
+
+        # These come first, so that the row is still owed if one of them fails.
+        changes, stops = {}, False
+        if plan.curriculum is not None and change_task is not None:
             try:
-                callback(report)
+                changes = curriculum.next_values(plan.curriculum, report, progress)
             except StopTraining:
                 stops = True
+            if changes:
+                change_task(changes)
+        if self.folder is not None:
+            self.folder.add_row(row)
+        self.task_settings = self.task_settings | changes
+
+        try:
+            for callback in self._callbacks if report else ():
+                try:
+                    callback(cast(Report, report))
+                except StopTraining:
+                    stops = True
+        finally:
+            recorded = report._recorded if report else {}
+            self.history.close_row(self.step, **measured, **recorded)
+            if recorded and self.folder is not None:
+                self.folder.replace_last_row(self.history.last)
+            for logger in self._loggers:
+                logger.log(self.step, numbers_in(self.history.last))
         return stops
 
     def save(self, state: Callable[[], RunState]) -> None:
         if not self.keeps_checkpoints or self.step <= self._saved_step:
             return
         self.write_rows()
-        checkpoint = Checkpoint(state=self.processes.gathered(state()), history=self.history, horizon=self.horizon)
+        checkpoint = Checkpoint(
+            state=self.processes.gathered(state()),
+            history=self.history,
+            horizon=self.horizon,
+            task_settings=self.task_settings,
+        )
         with self.processes.together():
             if self.folder is not None:
                 self.folder.add_checkpoint(checkpoint)
@@ -220,17 +266,34 @@ class Run:
     def _greedy(self, learner: Any) -> Any:
         return self.agent.policy(learner, explore=False)
 
-    def _evaluate(self, learner: Any) -> float:
+    def _report(self, row: Entry, learner: Any) -> Report:
+        kept = _copy(learner)  # The next chunk takes over the state's memory.
+        policy, settings = self._greedy(kept), copy.deepcopy(self.task_settings)
+        return Report(step=self.step, metrics=dict(row), learner=kept, policy=policy, task_settings=settings)
+
+    def _warn_of_absent_keys(self, metrics: dict[str, np.ndarray]) -> None:
+        if self._unseen_keys and np.any(metrics.get("episodes", 0)):
+            keys, self._unseen_keys = self._unseen_keys, []
+            for key in (key for key in keys if not np.any(metrics.get(info.COUNT + info.column(key), 1))):
+                warnings.warn(info.absence(key), stacklevel=9)
+
+    def _not_evaluated(self) -> Entry:
+        columns = ("eval_return", *filter(is_of_evaluation, self.history.last)) if self.plan.eval_every else ()
+        return dict.fromkeys(columns, math.nan)
+
+    def _evaluate(self, learner: Any) -> Entry:
         policy, plan = self._greedy(_copy(learner)), self.plan
         try:
-            score = evaluate(policy, plan.eval_env, episodes=plan.eval_episodes, seed=self.seed).mean_return
+            found = evaluate(
+                policy, plan.eval_env, episodes=plan.eval_episodes, seed=self.seed, info_keys=plan.info_keys
+            )
         except InvalidValueError as error:
             raise TrainingError(error.quantity, self.step) from error
-        if score > (self._best.score if self._best else -math.inf):
+        if (score := found.mean_return) > (self._best.score if self._best else -math.inf):
             self._best = SavedPolicy(policy=policy, step=self.step, score=score)
             if self.folder is not None:
                 self.folder.write_policy("best", self._best)
-        return score
+        return {f"eval_{name}": x for name, x in ({"return": score} | info_means(found, plan.info_keys)).items()}
 
     def _resume(self, folder: RunFolder, saved: dict[str, Any], shapes: RunState) -> None:
         # `train` tries again, since the environment may have been mended.
@@ -241,6 +304,8 @@ class Run:
         if checkpoint := folder.latest(shapes):
             self.state, self.history, self.horizon = checkpoint.state, checkpoint.history, checkpoint.horizon
             self.step = self._saved_step = checkpoint.state.steps
+            progress = min(self.step / self.horizon, 1.0)
+            self.task_settings = curriculum.scheduled(self.plan.curriculum, progress) | checkpoint.task_settings
             self.policy = self._greedy(checkpoint.state.learner)
             if self.step < min(capabilities(self.agent).warmup_steps, self.total):
                 raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")

@@ -61,6 +61,14 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
         ("train pppo CartPole-v1", "did you mean 'ppo'"),
         ("train ppo Cartpol-v1", "did you mean 'CartPole-v1'"),
         ("train ppo CartPole-v1 --learning-rat 1", "did you mean '--learning-rate'"),
+        ("train ppo CartPole-v1 --n-steps 8", "did you mean '--rollout-length'?"),
+        ("train dqn CartPole-v1 --n_steps 3", "did you mean '--n-step'?"),
+        ("train ppo CartPole-v1 --lr 1", "did you mean '--learning-rate'?"),
+        ("train ppo CartPole-v1 --batch-size 8", "'--minibatches'? It counts the minibatches"),
+        ("train sac Pendulum-v1 --use-sde", "Stable-Baselines3 has that"),
+        ("train ppo CartPole-v1 --max-seconds 0", "max_seconds must be above 0"),
+        ("train ppo CartPole-v1 --curriculum gravity=lineer(start=1)", "did you mean 'linear'"),
+        ("train ppo CartPole-v1 --curriculum gravty=1", "did you mean 'gravity'"),
         ("train ppo CartPole-v1 --learning-rate -1e-3", "learning_rate must be at least 0"),
         ("train ppo CartPole-v1 --steps many", "steps must be a whole number"),
         ("train ppo CartPole-v1 --minibatches 7", "must divide"),
@@ -73,6 +81,15 @@ def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):
     status, out, err = jaxrl(capsys, line)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "theirs", "ours"),
+    [("ppo", "ent_coef", "entropy_coef"), ("sac", "ent_coef", "alpha"), ("td3", "train_freq", "rollout_length")],
+)
+def test_a_keyword_of_stable_baselines_is_pointed_to_ours(algorithm, theirs, ours):
+    with pytest.raises(TypeError, match=f"did you mean '{ours}'"):
+        ALGORITHMS[algorithm](**{theirs: 1})
 
 
 def test_a_gymnasium_task_trains_in_subprocesses(capsys):

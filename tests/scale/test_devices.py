@@ -20,6 +20,7 @@ from jaxrl.loop import data_parallel
 from tests.agents.test_memory import drift, played, ready
 from tests.helpers import KEY, Count, assert_identical, close, differ, large_copies, stop_at
 from tests.host.python_envs import Counter
+from tests.training import test_info
 
 MESH, SPLIT, WHOLE = data_parallel.mesh_of(2), PartitionSpec(shards.AXIS), PartitionSpec()
 SGD = {"hidden": (8,), "optimizer": optax.sgd, "learning_rate": 0.1, "max_grad_norm": 0.5}
@@ -218,3 +219,10 @@ def test_it_learns_on_two_devices(algorithm, task, steps, least):
 def test_what_does_not_divide_is_named(agent, num_envs, devices, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxrl.train(agent, from_jax(Uneven(), num_envs=num_envs), steps=10, devices=devices)
+
+
+def test_info_is_pooled_over_the_devices_and_a_curriculum_reaches_them_all():
+    options = {"steps": 96, "log_every": 48, "info_keys": ["cost"], "curriculum": lambda report: {"price": 2}}
+    history = jaxrl.train(test_info.AGENT, from_jax(test_info.Coin(), num_envs=2), devices=2, **options).history
+    close(history["info/cost"], [3, 6])
+    close(history["success_rate"], history["episode_return"] / [1, 2])

@@ -15,10 +15,11 @@ import pytest
 
 import jaxrl
 from jaxrl import presets
-from jaxrl.envs import from_gymnasium
+from jaxrl.envs import from_gymnasium, from_jax
 from jaxrl.training.drivers import ray_cluster
-from tests.helpers import KEY, stop_at
+from tests.helpers import KEY, close, stop_at
 from tests.host.python_envs import Counter, Offset, fail_late, hang_late
+from tests.training.test_info import AGENT, Coin, Delivery
 
 pytestmark = [pytest.mark.usefixtures("loopback_only"), pytest.mark.xdist_group("ray")]
 DQN = jaxrl.DQN(hidden=(), batch_size=4, buffer_size=1000, warmup_steps=8, rollout_length=3)
@@ -126,3 +127,13 @@ class TestOnAClusterThatIsRunning:
 def test_a_mistake_is_named(agent, env, options, message):
     with pytest.raises(ValueError, match=message):
         jaxrl.train(agent, env, steps=10, **options)
+
+
+@pytest.mark.parametrize(
+    "env", [from_gymnasium(Delivery, num_envs=2), from_jax(Coin(), num_envs=2)], ids=["Python", "JAX"]
+)
+def test_the_workers_info_reaches_the_history(env):
+    key = "cost" if isinstance(env, jaxrl.envs.JaxEnv) else "bill.cost"
+    history = jaxrl.train(AGENT, env, steps=36, log_every=36, workers=2, info_keys=[key]).history
+    expected = [3, history["episode_return"][0]] if key == "cost" else [3 * 3.5, 2 / 6]
+    close([history[f"info/{key}"][0], history["success_rate"][0]], expected)

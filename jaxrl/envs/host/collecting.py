@@ -1,6 +1,7 @@
 """Collecting a rollout from Python environments."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jaxrl.core.protocols import Policy
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs import info
 from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
 
@@ -78,20 +80,26 @@ def _act(structure: Any, spec: Spec, keeps: bool, leaves: list[Array], key: Arra
     return transfer.packed(answer), decision.memory, _Form(answer)
 
 
-def collect(episodes: HostEpisodes, actor: Actor, length: int) -> tuple[Rollout, np.ndarray]:
+def collect(
+    episodes: HostEpisodes, actor: Actor, length: int, before_step: Callable[[], None] = lambda: None
+) -> tuple[Rollout, np.ndarray, info.Values]:
     """Take `length` steps in every instance, with a new actor that `keeps`.
 
     Returns:
-        The rollout, and the number of episodes that ended with their mean return and length: 0 if there were none.
+        The rollout; the number of episodes that ended with their mean return and length, 0 if there were none; and
+        the totals of what `info` held at their ends.
     """
-    rows, finished = [], []
+    rows, finished, finals = [], [], []
     for _ in range(length):
+        before_step()
         before = episodes.obs, episodes.first, episodes.last_rewards
         after = episodes.step(actor.act(episodes))
         flags = after.terminated, after.truncated, after.valid
         rows.append((*before, episodes.tree(after.next_obs), after.rewards, after.member_rewards, *flags))
         for index in episodes.finished.nonzero()[0]:
             finished.append((episodes.returns[index], episodes.lengths[index]))
+            finals.append(after.infos.get(int(index), {}))
     columns = jax.tree.map(lambda *steps: np.array(steps), *rows)
     rollout = Rollout(**dict(zip(_COLUMNS, columns, strict=True)), **actor.kept())
-    return rollout, np.array([len(finished), *(np.mean(finished, axis=0) if finished else [0, 0])], np.float32)
+    ended = np.array([len(finished), *(np.mean(finished, axis=0) if finished else [0, 0])], np.float32)
+    return rollout, ended, info.totals_of_numbers(finals, episodes.info_keys)

@@ -30,6 +30,7 @@ class PythonEnv(HasSpec):
     # From the number of instances wanted, which a vector environment ignores; a seed; and the first one's index.
     _opener: Callable[[int, int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
+    _info_keys: tuple[str, ...] = ()
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
     _origin: Origin | None = None
@@ -39,10 +40,11 @@ class PythonEnv(HasSpec):
 
 
 @contextlib.contextmanager
-def opened(env: PythonEnv, *, size: int, seed: int, first: int = 0) -> Iterator[HostEpisodes]:
-    """`size` instances, if that is ours to choose. Reset them first."""
+def opened(env: PythonEnv, *, size: int, seed: int, first: int = 0, every_info: bool = False) -> Iterator[HostEpisodes]:
+    """`size` instances, if that is ours to choose. Reset them first. `every_info` is `Pool.watch`'s `every_step`."""
     with claimed(env._borrowed), env._opener(size, seed, first) as pool:
-        yield HostEpisodes(pool, env.spec)
+        pool.watch(env._info_keys, every_info)
+        yield HostEpisodes(pool, env.spec, env._info_keys)
 
 
 def shares_instances(first: object, second: object) -> bool:

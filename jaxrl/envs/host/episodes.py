@@ -25,13 +25,14 @@ class HostEpisodes:
         returns: So far, as they are reported. With `lengths`, final where `finished`, until the next step.
     """
 
-    def __init__(self, pool: Pool, spec: Spec) -> None:
+    def __init__(self, pool: Pool, spec: Spec, info_keys: tuple[str, ...]) -> None:
         leaves, self._structure = spaces.innermost(spec.observation_space)
         self._parts = [(checks.leaf_name("obs", path), leaf) for path, leaf in leaves]
         axes = ((index, name, spaces.stack_axis(leaf)) for index, (name, leaf) in enumerate(self._parts))
         self._stacks = [(index, name, axis) for index, name, axis in axes if axis is not None]
         self._action_spaces = [leaf for _, leaf in spaces.innermost(spec.action_space)[0]]
         self._pool, self.spec, self.size, self.render = pool, spec, pool.size, pool.render
+        self.info_keys, self.set_attributes = info_keys, pool.set_attributes
 
     @property
     def obs(self) -> PyTree:

@@ -1,6 +1,7 @@
 """A pool of single environments, stepped in turn in this process."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -8,7 +9,8 @@ import numpy as np
 
 from jaxrl.core import host_arrays, spaces, teams, value_checks
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host.pool import Leaves, Outcome, claimed
+from jaxrl.envs.host.pool import Leaves, Outcome, claimed, set_attribute
+from jaxrl.envs.info import numbers_in
 
 Factory: TypeAlias = Callable[[], Any]
 
@@ -29,19 +31,29 @@ class Instances:
         self._action_space, self._action_structure = spec.action_space, spaces.innermost(spec.action_space)[1]
         self._lengths = [0] * len(envs)
         self.size, self._all = len(envs), np.ones(len(envs), bool)
+        self.watch((), False)
+
+    def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
+        self._info_keys, self._every_info = keys, every_step
+
+    def set_attributes(self, values: Mapping[str, object]) -> None:
+        for env, (name, value) in itertools.product(self._envs, values.items()):
+            set_attribute(env, name, value)
 
     def reset(self, seeds: list[int]) -> Leaves:
         return _stacked([self._reset(index, seed) for index, seed in enumerate(seeds)])
 
     def step(self, actions: Leaves) -> Outcome:
-        successors, results, fresh = [], [], {}
+        successors, results, fresh, infos = [], [], {}, {}
         for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
-            obs, reward, terminated, truncated = _step(env, self._action_structure.unflatten(action))
+            obs, reward, terminated, truncated, info = _step(env, self._action_structure.unflatten(action))
             value_checks.check_flags(terminated, truncated)
             successors.append(host_arrays.observation(self._space, obs))
             self._lengths[index] += 1
             truncated = truncated or self._lengths[index] == self._limit
             results.append((reward, terminated, truncated))
+            if info and (terminated or truncated or self._every_info):
+                infos[index] = numbers_in(info, self._info_keys)
             if terminated or truncated:
                 fresh[index] = self._reset(index, None)
         next_obs, (rewards, *flags) = _stacked(successors), zip(*results, strict=True)
@@ -52,6 +64,7 @@ class Instances:
             terminated=np.array(flags[0], bool),
             truncated=np.array(flags[1], bool),
             valid=self._all,
+            infos=infos,
         )
         if isinstance(rewards[0], dict):
             each = [teams.checked_rewards(self._action_space, reward) for reward in rewards]
@@ -91,7 +104,7 @@ def close(env: Any) -> None:
         env.close()
 
 
-def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any]:
+def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, object]:
     try:
         result = env.step(action)
     except ValueError as error:
@@ -101,10 +114,10 @@ def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any]:
     if not isinstance(result, _SEQUENCES) or len(result) != 5:
         is_old = isinstance(result, _SEQUENCES) and len(result) == 4
         raise TypeError(_OLD_STEP if is_old else "step must return (obs, reward, terminated, truncated, info).")
-    obs, reward, terminated, truncated, _ = result
+    obs, reward, terminated, truncated, info = result
     if isinstance(reward, _NUMBERS) and isinstance(terminated, _NUMBERS) and isinstance(truncated, _NUMBERS):
-        return obs, reward, terminated, truncated
-    return obs, _reward(reward), _single("terminated", terminated), _single("truncated", truncated)
+        return obs, reward, terminated, truncated, info
+    return obs, _reward(reward), _single("terminated", terminated), _single("truncated", truncated), info
 
 
 def _reward(reward: Any) -> Any:

@@ -2,15 +2,16 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from jaxrl.core import host_arrays, spaces, value_checks
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host.pool import Leaves, Outcome
+from jaxrl.envs.host.pool import Leaves, Outcome, set_attribute
+from jaxrl.envs.info import numbers_of_each
 
 
 def mode_of(env: Any) -> AutoresetMode:
@@ -25,6 +26,21 @@ class Vectorized:
         self._action_structure = spaces.innermost(spec.action_space)[1]
         self.size = int(env.num_envs)
         self._ended = np.zeros(self.size, bool)
+        self.watch((), False)
+
+    def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
+        self._info_keys, self._every_info = keys, every_step
+
+    def set_attributes(self, values: Mapping[str, object]) -> None:
+        inner = self._env.unwrapped
+        for name, value in values.items():
+            if not isinstance(inner, AsyncVectorEnv):
+                for env in inner.envs if isinstance(inner, SyncVectorEnv) else [self._env]:
+                    set_attribute(env, name, value)
+            elif all(inner.call("has_wrapper_attr", name)):
+                inner.set_attr(name, [value] * self.size)
+            else:
+                raise ValueError(f"the environment has no attribute {name!r} to change.")
 
     def reset(self, seeds: list[int]) -> Leaves:
         self._ended = np.zeros(self.size, bool)
@@ -66,7 +82,16 @@ class Vectorized:
             truncated=_flags("truncated", truncated, shape),
             valid=np.ones(shape, bool),
         )
+        if info:
+            outcome.infos = self._infos(info, outcome.terminated | outcome.truncated)
         return outcome, info
+
+    def _infos(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
+        """After a reset in the same step, `info` is the new episode's, and "final_info" the old one's."""
+        keys, finished = self._info_keys, np.flatnonzero(ended)
+        finals = info.get("final_info", info) if isinstance(info, Mapping) else [x.get("final_info", x) for x in info]
+        found = numbers_of_each(finals, keys, finished) if len(finished) else {}
+        return found | numbers_of_each(info, keys, np.flatnonzero(~ended)) if self._every_info else found
 
     def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
         if (finals := _finals(info)) is None:

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -84,10 +84,19 @@ class Workers:
     def render(self) -> Any:
         return _ask(self._workers[:1], [("render",)])[0]
 
+    def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
+        _ask(self._workers, [("watch", keys, every_step)] * len(self._workers))
+
+    def set_attributes(self, values: Mapping[str, object]) -> None:
+        _ask(self._workers, [("set_attributes", values)] * len(self._workers))
+
     def step(self, actions: Leaves) -> Outcome:
         parts = _ask(self._workers, [("step", [leaf[share] for leaf in actions]) for share in self._shares])
-        each = [{field.name: getattr(part, field.name) for field in dataclasses.fields(part)} for part in parts]
-        return Outcome(**_joined(each))
+        fields = [field.name for field in dataclasses.fields(Outcome) if field.name != "infos"]
+        outcome = Outcome(**_joined([{name: getattr(part, name) for name in fields} for part in parts]))
+        for share, part in zip(self._shares, parts, strict=True):
+            outcome.infos |= {share.start + index: values for index, values in part.infos.items()}
+        return outcome
 
 
 @contextlib.contextmanager

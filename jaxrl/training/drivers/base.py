@@ -4,8 +4,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from jaxrl.core.types import ArrayLike, PyTree
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
+from jaxrl.training.curriculum import TaskSettings
 
 MOST_ITERATIONS = 512
 
@@ -29,6 +31,12 @@ class Driver(Protocol):
 
     def errors(self) -> dict[int, TrainingError]:
         """Of the slots that have diverged."""
+
+    def change_task(self, settings: TaskSettings) -> None:
+        """Give the environments new parameters."""
+
+    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike] | None:
+        """A batch of recent observations, and of as many rewards; `None` offline."""
 
     def state(self, slot: int) -> RunState: ...
 

@@ -12,11 +12,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.types import Key, PyTree
+from jaxrl.core.types import ArrayLike, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
+from jaxrl.training import curriculum
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated, jit_fast_compile
 from jaxrl.training.session import Run
@@ -71,6 +72,13 @@ class _Batched:
     def errors(self) -> dict[int, TrainingError]:
         faults: Any = jax.tree.map(np.array, self._states.fault)
         return {slot: jax.tree.map(lambda x, slot=slot: x[slot], faults).error() for slot in faults.found.nonzero()[0]}
+
+    def change_task(self, settings: curriculum.TaskSettings) -> None:
+        self._env = strongly_typed(curriculum.applied(self._env, settings))
+
+    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike]:
+        episodes = self._states.collector.episodes
+        return jax.tree.map(lambda x: np.array(x)[slot], (episodes.obs, episodes.last_reward))
 
     def learner(self, slot: int) -> Any:
         if self._learners is None:  # All at once, since each transfer costs far more than its bytes.

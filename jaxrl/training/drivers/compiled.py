@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.types import ArrayLike, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
+from jaxrl.training import curriculum
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver, SingleDriver
 from jaxrl.training.drivers.jit_options import jit_donated, jit_fast_compile
 from jaxrl.training.session import Run
@@ -22,7 +25,7 @@ from jaxrl.training.session import Run
 @contextlib.contextmanager
 def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
-    agent, env = strongly_typed((run.agent, run.plan.env))
+    agent, env = strongly_typed((run.agent, curriculum.applied(run.plan.env, run.task_settings)))
     state, run.state, advance = run.state, None, jit_donated(online.advance, "rows")
     if state is None:
         begin = jit_fast_compile(online.init_run, "warmup")
@@ -34,26 +37,37 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
             advance.lower(agent, env, start.out_info, 1, MOST_ITERATIONS)
         state = memory_limits.guarded(begin)(*given)
     state.fault.raise_if_found()
-    yield Compiled(state, functools.partial(advance, agent, env))
+    yield Compiled(state, functools.partial(advance, agent), env)
 
 
 class Compiled(SingleDriver):
-    """`advance(state, iterations, rows)` is a partial of the jitted program, which takes over the state's memory."""
+    """`advance(source, state, iterations, rows)` is a partial of the jitted program, which donates the state.
 
-    def __init__(self, state: RunState, advance: Callable[..., Any]) -> None:
+    The source is the environment, or offline the data.
+    """
+
+    def __init__(self, state: RunState, advance: Callable[..., Any], source: PyTree) -> None:
         super().__init__(state)
-        self._advance = memory_limits.guarded(advance)
+        self._advance, self._source = memory_limits.guarded(advance), source
         self._metrics: dict[str, np.ndarray] = {}
         self._errors: dict[int, TrainingError] = {}
 
     def advance(self, iterations: int) -> None:
         self.is_intact = False
-        self._state, metrics = self._advance(self._state, iterations, MOST_ITERATIONS)
+        self._state, metrics = self._advance(self._source, self._state, iterations, MOST_ITERATIONS)
         self._metrics = {name: np.asarray(values)[None, :iterations] for name, values in metrics.items()}
         if error := self._state.fault.error():
             self._errors[0] = error  # So that the rows before it are kept.
             raise error
         self.is_intact = True
+
+    def change_task(self, settings: curriculum.TaskSettings) -> None:
+        self._source = strongly_typed(curriculum.applied(self._source, settings))
+
+    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike] | None:
+        if (episodes := self._state.collector.episodes) is None:
+            return None
+        return jax.tree.map(lambda x: np.array(x.addressable_data(0)), (episodes.obs, episodes.last_reward))
 
     def errors(self) -> dict[int, TrainingError]:
         return self._errors

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,17 +15,18 @@ from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.loop import data_parallel, iteration, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
 from jaxrl.loop.state import RunState
+from jaxrl.training.curriculum import TaskSettings
 from jaxrl.training.drivers import ray_pool
 from jaxrl.training.drivers.base import Driver, SingleDriver
 from jaxrl.training.drivers.jit_options import jit_donated, jit_fast_compile
-from jaxrl.training.drivers.sources import InvalidValueAt, Local, Source
+from jaxrl.training.drivers.sources import InvalidValueAt, Local, OutOfTime, Source
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
 
@@ -63,8 +64,10 @@ def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source
         return
     seeds = seeds_from(key, env.num_envs)
     with opened(env, size=env.num_envs, seed=seeds[0]) as episodes:
+        if run.task_settings:
+            episodes.set_attributes(run.task_settings)
         episodes.reset(seeds)
-        yield Local(agent, env.spec, episodes, is_sharded=plan.mesh is not None)
+        yield Local(agent, env.spec, episodes, run.is_out_of_time, is_sharded=plan.mesh is not None)
 
 
 class _Host(SingleDriver):
@@ -80,9 +83,16 @@ class _Host(SingleDriver):
         }
 
     def advance(self, iterations: int) -> None:
-        for _ in range(iterations):
-            self._rows.append(self.iterate(learns=True))
+        with contextlib.suppress(OutOfTime):
+            for _ in range(iterations):
+                self._rows.append(self.iterate(learns=True))
         self._check_weights()
+
+    def change_task(self, settings: TaskSettings) -> None:
+        cast(Local, self._source).set_attributes(settings)  # A run with workers has no curriculum.
+
+    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike]:
+        return self._latest
 
     def take_metrics(self) -> dict[str, Any]:
         rows, self._rows = self._rows, []
@@ -105,6 +115,7 @@ class _Host(SingleDriver):
             # The environment's values came from the step before, and the rest would have been the next one's.
             taken = error.time + (not error.quantity.startswith(value_checks.FROM_A_STEP) or begin + error.time == 0)
             raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
+        self._latest = got.rollout.next_obs, got.rollout.rewards
         self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
             state = jit_donated(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)

@@ -88,17 +88,18 @@ class Pool:
         parts, lags, restarts = zip(*(self._receive(member, shared) for member in self._members), strict=True)
         self._done += 1
 
-        for rollout, time_in_it in parts:
+        for rollout, time_in_it, _ in parts:
             if isinstance(rollout, InvalidValueError):
                 raise InvalidValueAt(rollout.quantity, time_in_it)
         ended = np.array([part[1] for part in parts], np.float32)
         count, sums = ended[:, 0].sum(), (ended[:, :1] * ended[:, 1:]).sum(0)
+        totals = {name: sum(part[2][name] for part in parts) for name in parts[0][2]}
         return Collected(
             rollout=jax.tree.map(lambda *columns: np.concatenate(columns, axis=1), *(part[0] for part in parts)),
             ended=np.array([count, *sums / max(count, 1)], np.float32),
             memory=state.collector.memory,
             has_restarted=any(restarts),
-            metrics={"policy_lag": float(np.mean(lags))},
+            metrics=totals | {"policy_lag": float(np.mean(lags))},
         )
 
     def dismiss(self) -> None:

@@ -50,7 +50,7 @@ class Worker:
         self._episodes.reset(seeds)
 
     def collect(self, leaves: list[np.ndarray], exploring: list[np.ndarray] | None, learns: bool) -> Any:
-        """A rollout and its episodes' statistics, or what was unsound and when.
+        """A rollout, its episodes' statistics and the totals of their `info`; or what was unsound and when.
 
         Args:
             exploring: The exploring policy's leaves, at the first call, for its first memory.
@@ -64,12 +64,13 @@ class Worker:
             begin = collecting.Collector(episodes=self._episodes, memory=self._memory)
             end, rollout, metrics = _collect(key, self._env, policy, begin, self._length)
             self._episodes, self._memory = end.episodes, end.memory
-            return jax.device_get(rollout), np.array([metrics[name] for name in iteration.EPISODE_METRICS])
+            ended = np.array([metrics.pop(name) for name in iteration.EPISODE_METRICS])
+            return jax.device_get(rollout), ended, {name: float(total) for name, total in metrics.items()}
         actor = host_collecting.Actor(key, policy, self._memory, self._env.spec, keeps=True)
         try:
             collected = host_collecting.collect(self._episodes, actor, self._length)
         except InvalidValueError as error:
-            return error, actor.time
+            return error, actor.time, {}
         self._memory = actor.memory
         return collected
 

@@ -9,6 +9,7 @@ from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import data_parallel, online
+from jaxrl.training import curriculum
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
 from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated
@@ -19,7 +20,7 @@ from jaxrl.training.session import Run
 def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan, mesh = run.plan, run.plan.mesh
-    agent, env = strongly_typed((run.agent, plan.env))
+    agent, env = strongly_typed((run.agent, curriculum.applied(plan.env, run.task_settings)))
     if len(mesh.local_devices) > 1 and calls_lapack(env):
         raise ValueError(
             "this environment calls LAPACK, which can deadlock on several CPU devices; use one, or workers."
@@ -31,7 +32,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     else:
         state, run.state = data_parallel.placed(run.state, mesh), None
     state.fault.raise_if_found()
-    yield _Sharded(state, functools.partial(jit_donated(data_parallel.advance, "rows", "mesh"), agent, env, mesh=mesh))
+    yield _Sharded(state, functools.partial(jit_donated(data_parallel.advance, "rows", "mesh"), agent, mesh=mesh), env)
 
 
 class _Sharded(Compiled):

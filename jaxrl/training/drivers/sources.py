@@ -1,6 +1,7 @@
 """Where a Python loop gets its rollouts: this process's Python environments, or `remote.pool`."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
@@ -45,14 +46,27 @@ class InvalidValueAt(Exception):
         self.quantity, self.time = quantity, time
 
 
+class OutOfTime(Exception):
+    """The run's time ended within a rollout, which is dropped."""
+
+
 class Source(Protocol):
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
         """`learner` is the state's, on one device."""
 
 
 class Local:
-    def __init__(self, agent: AnyAgent, spec: Spec, episodes: HostEpisodes, *, is_sharded: bool) -> None:
+    def __init__(
+        self,
+        agent: AnyAgent,
+        spec: Spec,
+        episodes: HostEpisodes,
+        is_out_of_time: Callable[[], bool],
+        *,
+        is_sharded: bool,
+    ) -> None:
         self._agent, self._spec, self._episodes, self._is_sharded = agent, spec, episodes, is_sharded
+        self._is_out_of_time, self.set_attributes = is_out_of_time, episodes.set_attributes
 
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
         key, memory = _collect_key(state.key), state.collector.memory
@@ -63,12 +77,17 @@ class Local:
             policy = _built(policy)
         actor = collecting.Actor(key, policy, memory, self._spec, keeps=True)
         try:
-            rollout, ended = collecting.collect(self._episodes, actor, self._agent.rollout_length)
+            rollout, ended, totals = collecting.collect(
+                self._episodes, actor, self._agent.rollout_length, self._check_time
+            )
         except InvalidValueError as error:
             raise InvalidValueAt(error.quantity, actor.time) from None
-        return Collected(
-            rollout=rollout, ended=ended, memory=jax.device_get(actor.memory) if self._is_sharded else actor.memory
-        )
+        memory = jax.device_get(actor.memory) if self._is_sharded else actor.memory
+        return Collected(rollout=rollout, ended=ended, memory=memory, metrics=totals)
+
+    def _check_time(self) -> None:
+        if self._is_out_of_time():
+            raise OutOfTime
 
 
 class _Collecting(Record):

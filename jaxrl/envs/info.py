@@ -1,0 +1,149 @@
+"""The values of an environment's `info` that runs and evaluations report: those at each episode's last step.
+
+Iterations report a sum and a count for each, which add up across devices, workers and iterations.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrl.core import names
+from jaxrl.core.types import Array, Metrics, PyTree
+
+Values: TypeAlias = dict[str, float]
+EnvT = TypeVar("EnvT")
+
+SUCCESS, SUCCESS_RATE = "is_success", "success_rate"
+SUM, COUNT = "sum of ", "count of "
+
+
+def checked_keys(name: str, keys: object) -> tuple[str, ...]:
+    listed = (keys,) if isinstance(keys, str) else keys
+    if not isinstance(listed, Sequence) or not all(isinstance(key, str) and key for key in listed):
+        raise TypeError(f"{name} must be a list of keys of the environment's info, such as ['cost'], but is {keys!r}.")
+    return tuple(dict.fromkeys(listed))
+
+
+def reporting(env: EnvT, keys: object) -> EnvT:
+    """The environment with these keys chosen."""
+    either: PyTree = env
+    keys = checked_keys("info_keys", keys)
+    return env if keys == either._info_keys else dataclasses.replace(either, _info_keys=keys)
+
+
+def column(key: str) -> str:
+    return f"info/{key}"
+
+
+def columns(keys: Iterable[str]) -> dict[str, str]:
+    """The history's columns, each with its key of `info`."""
+    return {SUCCESS_RATE: SUCCESS} | {column(key): key for key in keys}
+
+
+def is_column(name: str) -> bool:
+    return name == SUCCESS_RATE or name.startswith("info/")
+
+
+def is_total(name: str) -> bool:
+    return any(name.startswith(kind) and is_column(name.removeprefix(kind)) for kind in (SUM, COUNT))
+
+
+def totalled(metrics: Iterable[str]) -> list[str]:
+    """The columns whose totals are among these metrics, with the success rate first."""
+    found = [name.removeprefix(SUM) for name in metrics if name.startswith(SUM) and is_total(name)]
+    return sorted(found, key=lambda name: (name != SUCCESS_RATE, name))
+
+
+def absence(key: str) -> str:
+    return f"info_keys has {key!r}, but no episode so far has ended with a number at that key of info."
+
+
+def numbers_in(info: object, keys: tuple[str, ...]) -> Values:
+    """Those of the chosen keys and `is_success` that one Python environment's `info` has."""
+    found = {}
+    for key in (SUCCESS, *keys):
+        if (value := _at(info, key)) is None:
+            continue
+        is_number = isinstance(value, int | float | np.generic | np.ndarray | jax.Array) and np.size(value) == 1
+        if is_number and (array := np.asarray(value)).dtype.kind in "biuf":
+            found[key] = float(array.item())
+        elif key in keys:
+            raise TypeError(f"info_keys needs one number at info[{key!r}], but it is {value!r:.60}.")
+    return found
+
+
+def numbers_of_each(info: PyTree, keys: tuple[str, ...], indices: Iterable[int]) -> dict[int, Values]:
+    """`numbers_in` for some instances of a vector environment, whose `info` is a list, or a dict of arrays."""
+    if isinstance(info, Mapping):
+        roots = {root for key in (SUCCESS, *keys) for root in (key, key.partition(".")[0])}
+        info = {name: part for name, part in info.items() if name in roots or str(name).removeprefix("_") in roots}
+    return {int(index): numbers_in(_of_instance(info, index), keys) for index in indices} if len(info) else {}
+
+
+def stacked(infos: Mapping[int, Values], keys: tuple[str, ...], size: int) -> dict[str, np.ndarray]:
+    """An `Outcome`'s as one array for each key, with NaN where an instance gave none."""
+    arrays = {key: np.full(size, np.nan) for key in (SUCCESS, *keys)}
+    for index, values in infos.items():
+        for key, value in values.items():
+            arrays[key][index] = value
+    return arrays
+
+
+def arrays_in(info: PyTree, keys: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Array]:
+    """The chosen keys of a JAX environment's batched `info`, and `is_success` if it has that."""
+    found = {}
+    for key in (SUCCESS, *keys):
+        value = _at(info, key)
+        if isinstance(value, jax.Array | np.ndarray) and value.size == math.prod(shape):
+            found[key] = jnp.asarray(value, jnp.float32).reshape(shape)
+        elif key in keys and value is None:
+            paths = (
+                jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(info)
+            )
+            raise ValueError(names.unknown("key of info", key, paths))
+        elif key in keys:
+            raise TypeError(f"info_keys needs one number at info[{key!r}] in each step.")
+    return found
+
+
+def totals_of_arrays(info: PyTree, keys: tuple[str, ...], ended: Array) -> Metrics:
+    """For a rollout of a JAX environment. Values that are not finite are left out."""
+    found, totals = arrays_in(info, keys, ended.shape), {}
+    for name, key in columns(keys).items():
+        if key in found:
+            counts = ended & jnp.isfinite(found[key])
+            totals[SUM + name] = jnp.where(counts, found[key], 0.0).sum()
+            totals[COUNT + name] = counts.sum().astype(jnp.float32)
+    return totals
+
+
+def totals_of_numbers(finals: Sequence[Values], keys: tuple[str, ...]) -> Values:
+    """The same, for the last steps of Python environments' episodes."""
+    totals: Values = {}
+    for name, key in columns(keys).items():
+        values = [each[key] for each in finals if math.isfinite(each.get(key, math.nan))]
+        totals |= {SUM + name: float(sum(values)), COUNT + name: float(len(values))}
+    return totals
+
+
+def _at(info: object, key: str) -> object:
+    """`None` if it is absent. "a.b" is the key b within a."""
+
+    def part(name: str) -> object:
+        return info.get(name) if isinstance(info, Mapping) else getattr(info, name, None)
+
+    outer, _, inner = key.partition(".")
+    return _at(part(outer), inner) if (value := part(key)) is None and inner else value
+
+
+def _of_instance(info: PyTree, index: int) -> object:
+    """Gymnasium says at "_key" which instances have a key."""
+    if not isinstance(info, Mapping):
+        return info[index] if isinstance(info, list | tuple) or np.ndim(info) else None
+    present = (name for name in info if f"_{name}" not in info or info[f"_{name}"][index])
+    return {name: _of_instance(info[name], index) for name in present}
