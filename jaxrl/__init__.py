@@ -24,11 +24,13 @@ if TYPE_CHECKING:
         rewards,
         schedules,
         spaces,
+        stats,
         targets,
         training,
         types,
     )
     from jaxrl.agents import APPO, BC, DADS, DDPG, DQN, MADDPG, MAML, MARWIL, PPO, SAC, TD3, MemoryDDPG
+    from jaxrl.comparing import compare
     from jaxrl.core.cpu import configure_cpu
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
@@ -76,6 +78,7 @@ __all__ = [
     "adapt",
     "agents",
     "arrays",
+    "compare",
     "configure_cpu",
     "data",
     "distributions",
@@ -103,6 +106,7 @@ __all__ = [
     "spaces",
     "start",
     "static",
+    "stats",
     "sweep",
     "targets",
     "train",
@@ -114,6 +118,7 @@ __all__ = [
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
     "agents": ("APPO", "BC", "DADS", "DDPG", "DQN", "MADDPG", "MAML", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
+    "comparing": ("compare",),
     "core.cpu": ("configure_cpu",),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),

@@ -10,6 +10,7 @@ from typing import IO, Any
 import jax
 import numpy as np
 
+from jaxrl.analysis import headless
 from jaxrl.analysis.evaluation import Playing
 from jaxrl.core import checks, extras, modes, names
 from jaxrl.core.files import absolute, replacing
@@ -48,6 +49,7 @@ def record_video(
     extras.load("av" if codec else "PIL", extra="video")
     play: Any = _host_frames if isinstance(env, PythonEnv) else _jax_frames
     with (
+        headless.mujoco_rendering(),
         contextlib.closing(play(key_from(seed), policy, env, render)) as all_frames,
         replacing(file, "wb") as out,
     ):

@@ -16,15 +16,18 @@ def main(arguments: Sequence[str]) -> int:
     parser = Parser(prog="jaxrl plot", description=_DESCRIPTION)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, sweeps, or folders that hold some.")
     parser.add_argument("--metric", help="A column of metrics.csv. [episode_return; offline, a loss]")
+    parser.add_argument("--labels", nargs="+", metavar="NAME", help="A name for each folder, or else for each line.")
+    parser.add_argument("--smooth", default=1, type=int, metavar="N", help="Average over this many rows. [1]")
     parser.add_argument("--skills", action="store_true", help="Draw the paths of one DADS run's skills instead.")
     parser.add_argument("--out", default="curves.png", metavar="FILE", help="A .png, .svg or .pdf file. [curves.png]")
     given = parser.parse(arguments)
     out = absolute(given["out"])
     figure = extras.load("matplotlib.figure", extra="plot").Figure(figsize=(7, 4), layout="constrained")
     if not given["skills"]:
-        training.plot(*given["folders"], metric=given["metric"], ax=figure.subplots())
-    elif len(given["folders"]) > 1 or given["metric"]:
-        parser.error("--skills takes one folder, and no --metric")
+        options = {name: given[name] for name in ("metric", "labels", "smooth")}
+        training.plot(*given["folders"], **options, ax=figure.subplots())
+    elif len(given["folders"]) > 1 or given["metric"] or given["labels"] or given["smooth"] != 1:
+        parser.error("--skills takes one folder, and no --metric, --labels or --smooth")
     else:
         policy = training.load_policy(given["folders"][0])
         training.plot_skills(policy, training.load(given["folders"][0]).env, ax=figure.subplots())

@@ -1,34 +1,65 @@
 """`jaxrl sweep`."""
 
+import os
 from collections.abc import Sequence
+from typing import Any
 
 from jaxrl import training
-from jaxrl.agents.common import config_text
+from jaxrl.agents.common import config_text, registry
+from jaxrl.cli.parsing import Parser
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for, refuse_scale
+from jaxrl.cli.train_command import add_logging, loggers_for
 from jaxrl.core import checks, cpu
+from jaxrl.storage.sweep_folder import read_setting
+from jaxrl.training.sweeps import MemberLoggers
+
+_GRID = "Values to try, such as learning_rate=1e-4,1e-3 or 'hidden=[64,64],[256]', or a task's: task.gravity=9.8,12."
+_POINT = "One combination to try, such as gamma=0.9 n_step=3. Give the flag once for each."
 
 
 def main(arguments: Sequence[str]) -> int:
     make_cpu_devices(cpu.cores())
     parser = parser_for("sweep", "Train seeds x settings, and compare their final policies.", arguments)
     parser.add_argument("--seeds", default="8", metavar="N", help="How many seeds, counted from --seed. [8]")
-    grid_help = "Values to try, such as learning_rate=1e-4,1e-3 or 'hidden=[64,64],[256]'."
-    parser.add_argument("--grid", action="extend", nargs="+", default=[], metavar="NAME=VALUES", help=grid_help)
+    parser.add_argument("--grid", action="extend", nargs="+", default=[], metavar="NAME=VALUES", help=_GRID)
+    parser.add_argument("--point", action="append", nargs="+", default=[], metavar="NAME=VALUE", help=_POINT)
+    add_logging(parser)
     given = parser.parse(arguments)
-    out, progress, seeds, entries = (given.pop(name) for name in ("out", "progress", "seeds", "grid"))
+    loggers = member_loggers(parser, given)
+    out, progress, seeds = (given.pop(name) for name in ("out", "progress", "seeds"))
 
-    grid = {}
-    for entry in entries:
-        name, has_values, text = entry.partition("=")
-        if not has_values or (name := name.replace("-", "_")) in grid:
-            parser.error(f"--grid takes each setting once, as NAME=VALUES, but got {entry!r}")
-        grid[name] = config_text.read_list(name, text)
+    kind = registry.look_up(given["algorithm"].lower()).cls
+    grid = {
+        name: [read_setting(kind, name, item) for item in config_text.split_list(text)]
+        for name, text in _entries(parser, "--grid", "VALUES", given.pop("grid")).items()
+    }
+    points = [
+        {name: read_setting(kind, name, text) for name, text in _entries(parser, "--point", "VALUE", words).items()}
+        for words in given.pop("point")
+    ]
     config = config_from(given, out)
     refuse_scale(parser, config.options)
     first = config.options.pop("seed")
     seeds = range(first, first + checks.count("seeds", config_text.read("seeds", seeds)))
-    result = training.sweep(
-        config.agent, config.env, **config.options, seeds=seeds, grid=grid, out=out, progress=progress
-    )
+    options = {"grid": grid, "points": points or None, "out": out, "progress": progress, "loggers": loggers}
+    result = training.sweep(config.agent, config.env, **config.options, seeds=seeds, **options)
     print(result)
     return int(result.diverged.all())
+
+
+def member_loggers(parser: Parser, given: dict[str, Any]) -> MemberLoggers | None:
+    """Each member logs as `jaxrl train` would with its folder as --out. Takes the flags out of `given`."""
+    flags, out = dict(given), given["out"]
+    if not loggers_for(parser, given):
+        return None
+    return lambda name: loggers_for(parser, flags | {"out": out and os.path.join(out, name)})
+
+
+def _entries(parser: Parser, flag: str, form: str, words: list[str]) -> dict[str, str]:
+    entries: dict[str, str] = {}
+    for word in words:
+        name, has_value, text = word.partition("=")
+        if not has_value or (name := name.replace("-", "_")) in entries:
+            parser.error(f"{flag} takes each setting once, as NAME={form}, but got {word!r}")
+        entries[name] = text
+    return entries

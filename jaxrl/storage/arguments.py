@@ -49,6 +49,11 @@ def record(parts: Mapping[str, object], factories: Sequence[object]) -> dict[str
     return found and found | {_PYTHON: f"{sys.version_info.major}.{sys.version_info.minor}"}
 
 
+def as_json(values: Mapping[str, object]) -> dict[str, Json]:
+    """Named values as `record` keeps them: those that are long or secret by their hash."""
+    return _table(values, ())
+
+
 def changes(saved: Mapping[str, Json], given: Mapping[str, Json]) -> list[str]:
     """Between two records. Each version of Python has its own way to compile literals."""
     ignored = None if saved.get(_PYTHON) == given.get(_PYTHON) else _LITERALS

@@ -159,6 +159,8 @@ def _of_env(env: Env | Spec) -> Table:
     if (origin := env._origin) is None:
         if isinstance(env, PythonEnv) and env._factories and (numbers := numbers_held(env._factories[0])):
             found["record"]["factory"] = numbers
+        if isinstance(env, PythonEnv) and env._attributes:
+            found["record"]["attributes"] = arguments.as_json(env._attributes)
         return found
     settings = {name: value if _is_json(value) else {"custom": value} for name, value in origin.settings.items()}
     made = {"task": origin.name, "backend": origin.backend, "max_episode_steps": origin.max_episode_steps}

@@ -1,21 +1,50 @@
 """A sweep's folder: its axes, and a run's folder for each member."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jaxrl.agents.common import config_text
+from jaxrl.agents.common.hyperparameters import settings_of
 from jaxrl.storage import files
-from jaxrl.storage.fingerprint import differences
+from jaxrl.storage.fingerprint import describe, differences
 from jaxrl.storage.run_config import written
 
 SWEEP = "sweep.json"
+POINT = "point"  # The axis whose values are tables of settings.
+TASK = "task."  # What a task's settings begin with.
 
 
 def written_axes(axes: dict[str, tuple[Any, ...]]) -> dict[str, list[Any]]:
-    return {name: [written(name, value) for value in values] for name, values in axes.items()}
+    return {name: [written_value(name, value) for value in values] for name, values in axes.items()}
+
+
+def written_value(name: str, value: Any) -> Any:
+    """A value on an axis, as JSON."""
+    if name == POINT:
+        return {key: written_value(key, part) for key, part in value.items()}
+    return describe(value) if name.startswith(TASK) else written(name, value)
+
+
+def read_value(kind: type, name: str, value: Any) -> Any:
+    """The inverse of `written_value` for an agent of this class, but for code."""
+    if name == POINT:
+        return {key: read_value(kind, key, part) for key, part in value.items()}
+    if isinstance(value, dict) and not name.startswith(TASK):
+        raise ValueError("the sweep's settings have code of your own; call sweep again with it, or load one member.")
+    return value if name.startswith(TASK) else read_setting(kind, name, value)
+
+
+def read_setting(kind: type, name: str, data: object) -> object:
+    """From text or JSON, as an agent of this class declares it. A task's setting has no declaration."""
+    if name.startswith(TASK) and isinstance(data, str):
+        return config_text.read_table(name, f"value={data}")["value"]
+    declared = settings_of(kind).get(name) if dataclasses.is_dataclass(kind) else None
+    return declared.check(name, declared.read(name, data)) if declared else config_text.read(name, data)
 
 
 def members(folder: Path, axes: dict[str, list[Any]]) -> list[Path]:
@@ -31,21 +60,28 @@ def members(folder: Path, axes: dict[str, list[Any]]) -> list[Path]:
 
 def read_axes(folder: Path) -> dict[str, list[Any]]:
     axes = files.read_document(folder / SWEEP).get("axes")
-    if not isinstance(axes, dict) or "seed" not in axes or not all(map(str.isidentifier, axes)):
+    if (
+        not isinstance(axes, dict)
+        or "seed" not in axes
+        or not all(name.removeprefix(TASK).isidentifier() for name in axes)
+    ):
         raise files.Damaged(f"{folder / SWEEP} is damaged: its axes cannot be read.")
     for name, values in axes.items():
-        if not isinstance(values, list) or not values or (name == "seed" and set(map(type, values)) != {int}):
+        kind = {"seed": int, POINT: dict}.get(name)
+        if not isinstance(values, list) or not values or (kind and set(map(type, values)) != {kind}):
             raise files.Damaged(f"{folder / SWEEP} is damaged: {name} cannot be {values!r:.60}.")
     return axes
 
 
 @contextlib.contextmanager
 def owned(folder: Path, axes: dict[str, list[Any]]) -> Iterator[None]:
-    """Lock the folder for a sweep with these axes. They may have gained seeds."""
+    """Lock the folder for a sweep with these axes. They may have gained seeds, and points at the end."""
     files.claim(folder, SWEEP, "sweep")
     with files.locked(folder, "sweep"):
         saved = read_axes(folder) if (folder / SWEEP).exists() else {}
         grown = saved | {"seed": axes["seed"]} if saved and set(saved["seed"]) <= set(axes["seed"]) else saved or axes
+        if POINT in saved and axes.get(POINT, [])[: len(saved[POINT])] == saved[POINT]:
+            grown = grown | {POINT: axes[POINT]}
         if found := list(differences(grown, axes)) or list(differences(list(grown), list(axes), "the order")):
             raise ValueError(f"{folder} holds a sweep with other axes: {'; '.join(found)}.")
         if saved != axes:

@@ -8,6 +8,7 @@ from jaxrl.analysis.video import record_video
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.online import run, start
 from jaxrl.loop.state import RunState
+from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.interruption import last_interrupted
 from jaxrl.training.loading import load, load_policy
 from jaxrl.training.loggers import Logger, MLflow, TensorBoard, WeightsAndBiases
@@ -19,6 +20,7 @@ from jaxrl.training.sweep_results import SweepResult
 from jaxrl.training.sweeps import sweep
 
 __all__ = [
+    "Comparison",
     "Evaluation",
     "Logger",
     "MLflow",

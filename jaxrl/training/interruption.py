@@ -3,15 +3,16 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
 
 _HOW_TO_GET_IT = "jaxrl.last_interrupted() returns the result so far, until the next run begins."
-_kept: list[Result | SweepResult] = []
+_kept: list[Result | SweepResult | Comparison] = []
 
 
-def last_interrupted() -> Result | SweepResult:
-    """The result so far of the `train`, `train_offline` or `sweep` without `out` that Ctrl-C has just ended.
+def last_interrupted() -> Result | SweepResult | Comparison:
+    """The result so far of the `train`, `train_offline`, `sweep` or `compare` without `out` that Ctrl-C just ended.
 
     It is kept until the next run begins, which needs its memory.
     """
@@ -21,7 +22,7 @@ def last_interrupted() -> Result | SweepResult:
 
 
 @contextlib.contextmanager
-def keeping(result_so_far: Callable[[], Result | SweepResult | None]) -> Iterator[None]:
+def keeping(result_so_far: Callable[[], Result | SweepResult | Comparison | None]) -> Iterator[None]:
     _kept.clear()
     try:
         yield

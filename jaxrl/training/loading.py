@@ -1,24 +1,25 @@
 """Reading runs and sweeps back from their folders."""
 
-import itertools
 import os
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.common import config_text
+from jaxrl.agents.common import registry as agents
 from jaxrl.core import modes
 from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, state_shapes
 from jaxrl.loop.divergence import TrainingError
-from jaxrl.storage import run_config, sweep_folder
+from jaxrl.storage import comparison_folder, run_config, sweep_folder
 from jaxrl.storage.run_folder import SETTINGS, RunFolder, SavedPolicy
+from jaxrl.training import sweep_axes
+from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
 
 
 @modes.on_host()
 def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None = None, **custom: Any) -> Any:
-    """The `Result` of a run at its last good checkpoint, or the `SweepResult` of a sweep. The folder is only read.
+    """The `Result` of a run at its last good checkpoint, a `SweepResult` or a `Comparison`. The folder is only read.
 
     Code is never stored, so pass in again whatever was your own.
 
@@ -29,6 +30,10 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
         custom: Settings that were code, such as `network=`.
     """
     run = RunFolder(folder)
+    if (run.path / comparison_folder.COMPARISON).exists():
+        if agent is not None or env is not None or custom:
+            raise ValueError(f"{run.path} holds a comparison; to give it code of your own, call compare again.")
+        return _load_comparison(run.as_given())
     if (run.path / sweep_folder.SWEEP).exists():
         return _load_sweep(run.as_given(), agent, env, custom)
     saved = run.settings()
@@ -86,19 +91,32 @@ def _form(saved: dict[str, Any], agent: Any, env: Any) -> Any:
 
 def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:
     stored = sweep_folder.read_axes(folder)
-    if any(isinstance(value, dict) for axis in stored.values() for value in axis):
-        raise ValueError(f"the grid of {folder} has code of your own; call sweep again with it, or load one member.")
-    axes = {name: tuple(config_text.read(name, value) for value in axis) for name, axis in stored.items()}
-    members, errors = [], []
     runs = [RunFolder(path) for path in sweep_folder.members(folder, stored)]
-    for run, (*point, _) in zip(runs, itertools.product(*axes.values()), strict=True):
-        if not ((path := run.path) / SETTINGS).exists():
-            raise ValueError(f"the sweep has not begun {path}; resume it, or load one member.")
-        saved = run.settings()
-        env = run_config.env_from(saved, path, env)
-        own = run_config.agent_from(
-            saved, path, agent and agent.replace(**dict(zip(axes, point, strict=False))), custom
-        )
-        members.append(_result(run, saved, own, env, with_state=False))
+    if missing := [run.path for run in runs if not (run.path / SETTINGS).exists()]:
+        raise ValueError(f"the sweep has not begun {missing[0]}; resume it, or load one member.")
+    entry = agents.find(name) if isinstance(name := runs[0].settings()["algorithm"], str) else None
+    kind = entry.cls if entry and agent is None else type(agent)
+    axes = {name: tuple(sweep_folder.read_value(kind, name, value) for value in axis) for name, axis in stored.items()}
+    members, errors = [], []
+    envs: dict[str, Env] = {}
+    for run, (of_agent, of_task, _) in zip(runs, sweep_axes.members(axes), strict=True):
+        saved, task, path = run.settings(), repr(of_task), run.path
+        given = envs.get(task) or (env and sweep_axes.env_with(env, of_task))
+        envs[task] = run_config.env_from(saved, path, given)
+        own = run_config.agent_from(saved, path, agent and sweep_axes.agent_with(agent, of_agent), custom)
+        members.append(_result(run, saved, own, envs[task], with_state=False))
         errors.append(TrainingError(*diverged) if (diverged := saved["record"].get("diverged")) else None)
     return SweepResult(axes=axes, _members=members, _errors=errors)
+
+
+def _load_comparison(folder: Path) -> Comparison:
+    agents, tasks = comparison_folder.read_names(folder)
+    places = {(agent, task): folder / comparison_folder.place(agent, task) for agent in agents for task in tasks}
+    advice = "the call of compare that made it resumes it, and trains nothing that is finished"
+    try:
+        sweeps = {pair: _load_sweep(place, None, None, {}) for pair, place in places.items()}
+    except (FileNotFoundError, ValueError) as error:
+        raise ValueError(f"{folder} cannot be loaded, but {advice}: {error}") from None
+    if len({sweep.axes["seed"] for sweep in sweeps.values()}) > 1:
+        raise ValueError(f"{folder} has more seeds for some pairs than for others, but {advice}.")
+    return Comparison(agents=agents, tasks=tasks, _sweeps=sweeps)

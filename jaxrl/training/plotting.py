@@ -1,19 +1,31 @@
 """`plot`: gathering the curves of results and folders."""
 
+import dataclasses
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from jaxrl.analysis import curves
+from jaxrl.analysis.figures import Axes
+from jaxrl.analysis.grouping import Curve
 from jaxrl.core.files import absolute
 from jaxrl.storage.run_folder import SETTINGS, RunFolder
+from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
 
+_Source: TypeAlias = Result | SweepResult | Comparison | str | os.PathLike[str]
 
-def plot(*sources: Result | SweepResult | str | os.PathLike[str], metric: str | None = None, ax: Any = None) -> Any:
+
+def plot(
+    *sources: _Source,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    labels: Sequence[str] | None = None,
+    smooth: int = 1,
+) -> Axes:
     """Draw learning curves, and return Matplotlib's axes.
 
     Runs that differ only in their seeds make one line, their interquartile mean, in a band of its 95% interval.
@@ -21,22 +33,29 @@ def plot(*sources: Result | SweepResult | str | os.PathLike[str], metric: str | 
     Args:
         sources: Results, or folders. A folder stands for every run within it.
         metric: A column of the history; by default the training return, or for an offline run its first loss.
+        labels: A name for each source, or else for each line. By default the algorithm, and the settings that differ.
+        smooth: Replace each run's values by their centred moving average over this many rows.
     """
-    runs: list[curves.Curve] = []
-    folders: dict[Path, RunFolder] = {}
-    for source in sources:
-        if isinstance(source, SweepResult):
-            runs += source._curves()
-        elif isinstance(source, Result):
-            runs.append(curves.Curve(settings=source.settings, history=source.history))
-        elif not (found := list(_runs_in(absolute(source)))):
-            raise ValueError(f"{source} holds no run.")
-        else:
-            folders |= {path.resolve(): RunFolder(path) for path in found}
-    runs += [curves.Curve(settings=run.settings(), history=run.history().columns()) for run in folders.values()]
+    found = [_curves(source) for source in sources]
+    if labels is not None and len(labels := curves.checked_labels(labels)) == len(sources):
+        found = [
+            [dataclasses.replace(run, label=label) for run in runs] for runs, label in zip(found, labels, strict=True)
+        ]
+        labels = None
+    runs = list(itertools.chain.from_iterable(found))
     if not any(curve.history for curve in runs):
         raise ValueError("there are no metrics to plot yet.")
-    return curves.draw(runs, metric, ax)
+    return curves.draw(runs, metric, ax, labels=labels, smooth=smooth)
+
+
+def _curves(source: _Source) -> list[Curve]:
+    if isinstance(source, SweepResult | Comparison):
+        return source._curves()
+    if isinstance(source, Result):
+        return [Curve(settings=source.settings, history=source.history)]
+    if not (folders := [RunFolder(path) for path in _runs_in(absolute(source))]):
+        raise ValueError(f"{source} holds no run.")
+    return [Curve(settings=run.settings(), history=run.history().columns()) for run in folders]
 
 
 def _runs_in(folder: Path) -> Iterable[Path]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.analysis import curves
+from jaxrl.analysis.figures import Axes
 from jaxrl.core import names
 from jaxrl.core.types import Scalar
 
@@ -75,9 +76,12 @@ class Result:
     settings: dict[str, Any]
     folder: Path | None
 
-    def plot(self, metric: str | None = None, *, ax: Any = None) -> Any:
-        """Draw a column of the history against the steps, and return Matplotlib's axes."""
-        return curves.draw([curves.Curve(settings=self.settings, history=self.history)], metric, ax)
+    def plot(
+        self, metric: str | None = None, *, ax: Axes | None = None, label: str | None = None, smooth: int = 1
+    ) -> Axes:
+        """Draw a column of the history against the steps, as `jaxrl.plot` does, and return Matplotlib's axes."""
+        curve = curves.Curve(settings=self.settings, history=self.history, label=label)
+        return curves.draw([curve], metric, ax, smooth=smooth)
 
     def __repr__(self) -> str:
         return f"Result({'; '.join(f'{name} {names.printable(value)}' for name, value in self._summary())})"

@@ -2,20 +2,23 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl.analysis import curves, stats
+from jaxrl.analysis.figures import Axes
+from jaxrl.analysis.grouping import Curve
 from jaxrl.core import names
 from jaxrl.loop.divergence import TrainingError
-from jaxrl.storage.run_config import written
+from jaxrl.storage.sweep_folder import POINT, TASK, written_value
 from jaxrl.training.results import Result, html_table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SweepResult:
-    """The members of a sweep. Its arrays have one axis for each setting of the grid, and then one for the seeds.
+    """The members of a sweep. Its arrays have an axis for any points, for each setting of the grid, and for the seeds.
 
     Attributes:
         axes: The values along each axis, by name and in order. The last is "seed".
@@ -59,17 +62,28 @@ class SweepResult:
         return {name: self._shaped([padded(history.get(name, [])) for history in histories]) for name in columns}
 
     def member(self, **where: Any) -> Result:
-        """One run, by its value on each axis that has several. Raises its `TrainingError` if it diverged."""
+        """One run, by its value on each axis that has several. Raises its `TrainingError` if it diverged.
+
+        A point is given by its index, and a task's setting by its plain name, as in `point=0, gravity=9.8, seed=1`.
+        """
+        where = {
+            TASK + name if name not in self.axes and TASK + name in self.axes else name: value
+            for name, value in where.items()
+        }
         for name in where:
             names.look_up("axis", name, self.axes)
         index = 0
         for name, options in self.axes.items():
-            known = [written(name, option) for option in options]
+            known = [written_value(name, option) for option in options]
+            if name == POINT and not isinstance(where.get(name), dict):
+                known = list(range(len(options)))
             if name not in where and len(options) == 1:
                 continue
-            if name not in where or written(name, where[name]) not in known:
+            value = where.get(name)
+            value = value if name == POINT and not isinstance(value, dict) else written_value(name, value)
+            if name not in where or value not in known:
                 raise ValueError(f"choose {name}= among {known}.")
-            index = index * len(options) + known.index(written(name, where[name]))
+            index = index * len(options) + known.index(value)
         if error := self._errors[index]:
             raise error
         return self._members[index]
@@ -78,9 +92,16 @@ class SweepResult:
         """The greedy policy of `member(**where)`."""
         return self.member(**where).policy
 
-    def plot(self, metric: str = "episode_return", *, ax: Any = None) -> Any:
-        """Draw each setting's `iqm` of a column against the steps, in its interval, and return Matplotlib's axes."""
-        return curves.draw(self._curves(), metric, ax)
+    def plot(
+        self,
+        metric: str = "episode_return",
+        *,
+        ax: Axes | None = None,
+        labels: Sequence[str] | None = None,
+        smooth: int = 1,
+    ) -> Axes:
+        """Draw each setting's `iqm` of a column against the steps, in its interval, as `jaxrl.plot` does."""
+        return curves.draw(self._curves(), metric, ax, labels=labels, smooth=smooth)
 
     def __repr__(self) -> str:
         lines = self._table()
@@ -91,15 +112,13 @@ class SweepResult:
         header, *rows = self._table()
         return html_table(rows, header)
 
-    def _curves(self) -> list[curves.Curve]:
-        return [curves.Curve(settings=member.settings, history=member.history) for member in self._members]
+    def _curves(self) -> list[Curve]:
+        return [Curve(settings=member.settings, history=member.history) for member in self._members]
 
     def _table(self) -> list[list[str]]:
         *grid, _ = self.axes
         lines = [[*grid, "IQM return", "95% interval", "seeds", "diverged"]]
-        points = itertools.product(
-            *([names.printable(written(name, value)) for value in self.axes[name]] for name in grid)
-        )
+        points = itertools.product(*([_text(name, value) for value in self.axes[name]] for name in grid))
         figures = zip(*map(np.ravel, (self.iqm, *self.interval, self.diverged.sum(-1))), strict=True)
         for point, (iqm, low, high, diverged) in zip(points, figures, strict=True):
             lines.append([*point, f"{iqm:.4g}", f"{low:.4g} to {high:.4g}", str(len(self.axes["seed"])), str(diverged)])
@@ -108,6 +127,13 @@ class SweepResult:
     def _shaped(self, values: list[Any]) -> np.ndarray:
         array = np.array(values)
         return array.reshape(*map(len, self.axes.values()), *array.shape[1:])
+
+
+def _text(name: str, value: object) -> str:
+    written = written_value(name, value)
+    if name == POINT:
+        written = ", ".join(f"{key}={part}" for key, part in written.items()) or "as given"
+    return names.printable(written)
 
 
 def _final_return(member: Result, error: TrainingError | None) -> float:

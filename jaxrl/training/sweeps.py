@@ -1,20 +1,19 @@
 """`sweep`."""
 
 import contextlib
-import dataclasses
-import itertools
+import functools
 import json
 import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
-from jaxrl.core import checks, modes, names
+from jaxrl.core import modes
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.protocols import AnyAgent
 from jaxrl.envs.host.env import PythonEnv
@@ -22,26 +21,31 @@ from jaxrl.envs.registry import Env
 from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.storage import sweep_folder
-from jaxrl.training import interruption, signals
+from jaxrl.storage.fingerprint import describe
+from jaxrl.training import interruption, signals, sweep_axes
+from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.drivers import batched, host
+from jaxrl.training.loggers import Logger
 from jaxrl.training.options import Plan
 from jaxrl.training.progress import progress_bar
 from jaxrl.training.runner import run_to_end
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
+from jaxrl.training.sweep_axes import EnvSource, Settings
 from jaxrl.training.sweep_results import SweepResult
 
-_MOST_MEMBERS = 2**20
+MemberLoggers: TypeAlias = Callable[[str], Sequence[Logger]]
 
 
 @modes.on_host()
 def sweep(
     agent: AnyAgent,
-    env: Env,
+    env: EnvSource,
     *,
     steps: int,
     seeds: int | Sequence[int] = 8,
     grid: Mapping[str, Iterable[Any]] | None = None,
+    points: Sequence[Settings] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -49,64 +53,132 @@ def sweep(
     eval_episodes: int = 10,
     eval_env: Env | None = None,
     checkpoint_every: int | None = None,
+    loggers: MemberLoggers | None = None,
 ) -> SweepResult:
     """Train every seed with every combination of settings, and evaluate each final policy.
 
-    Members that differ only in seeds and leaves are one compiled program, spread over JAX's devices. Static settings
-    take turns, and so do all members on a Python environment. A member that diverges is flagged, and the rest go on.
+    Members that differ only in seeds and the agent's leaves are one compiled program, spread over JAX's devices. Static
+    settings and the task's take turns, and so do all members on a Python environment. A member that diverges is
+    flagged, and the rest go on.
 
     Args:
+        env: An environment, or a function that makes one from the task's settings, as keyword arguments.
         seeds: The seeds, or how many to count from 0.
-        grid: For some of the agent's settings, the values to try.
+        grid: For some settings, the values to try. The task's are named as in "task.gravity".
+        points: Chosen combinations of settings, such as those of a random search. Each is crossed with `grid`.
+        loggers: From a member's name, such as "gamma=0.9,seed=0", to a list of loggers of its own.
         out: A folder that gets a run's folder for each member. If it holds this sweep already, that resumes. The
             other arguments are those of `train`.
     """
-    steps = online.checked_steps(agent, env, steps)
-    plan = Plan(
-        env=env,
-        eval_env=eval_env,
+    prepared = Sweep(
+        agent,
+        env,
         steps=steps,
+        seeds=seeds,
+        grid=grid,
+        points=points,
+        out=out,
+        loggers=loggers,
         log_every=log_every,
-        eval_every=steps if eval_every is None else eval_every,
+        eval_every=eval_every,
         eval_episodes=eval_episodes,
+        eval_env=eval_env,
         checkpoint_every=checkpoint_every,
-        agent=agent,
-        has_folder=out is not None,
     )
-    axes = _axes(agent, grid or {}, seeds)
-    folder = None if out is None else Path(os.path.expanduser(out))
-    outs = itertools.repeat(None) if folder is None else sweep_folder.members(folder, sweep_folder.written_axes(axes))
-    runs = [
-        Run(_changed(agent, dict(zip(axes, point, strict=False))), plan, seed=seed, out=out, is_member=True)
-        for (*point, seed), out in zip(itertools.product(*axes.values()), outs, strict=False)
-    ]
-    groups: dict[Any, list[Run]] = defaultdict(list)
-    for run in runs:
-        groups[_program(run.agent)].append(run)
-    for group in groups.values():
-        state_shapes.state(group[0].agent, env)  # Settings that cannot work should not be found hours in.
+    finish_sweeps([prepared], f"{type(agent).__name__} x {len(prepared.runs)}", progress, prepared.result)
+    return prepared.result()
 
-    def report() -> None:
-        returns = [score for run in runs if not run.error and not math.isnan(score := run.history.recent_return())]
+
+class Sweep:
+    """A sweep's runs, checked but not begun. `options` are the rest of a `Plan`'s."""
+
+    def __init__(
+        self,
+        agent: AnyAgent,
+        env: EnvSource,
+        *,
+        steps: int,
+        seeds: int | Sequence[int],
+        out: str | os.PathLike[str] | None,
+        loggers: MemberLoggers | None,
+        eval_every: int | None,
+        grid: Mapping[str, Iterable[object]] | None = None,
+        points: Sequence[Settings] | None = None,
+        eval_env: Env | None = None,
+        **options: Any,
+    ) -> None:
+        check_loggers(loggers)
+        if isinstance(env, Env):
+            online.checked_steps(agent, env, steps)
+        self.axes = sweep_axes.axes_of(agent, grid or {}, points, seeds)
+        self.folder = None if out is None else Path(os.path.expanduser(out))
+        self._place = self.folder and self.folder.absolute()  # An environment may change the working directory.
+        paths = sweep_folder.members(self.folder or Path(), sweep_folder.written_axes(self.axes))
+        options |= {"eval_env": eval_env, "eval_every": steps if eval_every is None else eval_every}
+
+        plans: dict[str, Plan] = {}
+        programs: dict[object, list[Run]] = defaultdict(list)
+        self.runs: list[Run] = []
+        for (of_agent, of_task, seed), path in zip(sweep_axes.members(self.axes), paths, strict=True):
+            if (task := json.dumps(describe(of_task), sort_keys=True)) not in plans:
+                own = sweep_axes.env_with(env, of_task)
+                steps = online.checked_steps(agent, own, steps)
+                plans[task] = Plan(env=own, steps=steps, **options, agent=agent, has_folder=out is not None)
+            # Members of one program pause together, and only if the first has a logger.
+            own_loggers = (loggers(path.name) or [_Silent()]) if loggers else ()
+            member = sweep_axes.agent_with(agent, of_agent)
+            run = Run(member, plans[task], seed=seed, out=self.folder and path, loggers=own_loggers, is_member=True)
+            self.runs.append(run)
+            programs[task, _program(run.agent)].append(run)
+        self._groups = list(programs.values())
+        for first, *_ in self._groups:
+            state_shapes.state(first.agent, first.plan.env)  # Settings that cannot work should not be found hours in.
+
+    def finish(self, held: Signals, show: Callable[[], None]) -> None:
+        axes = sweep_folder.written_axes(self.axes)
+        with sweep_folder.owned(self._place, axes) if self._place else contextlib.nullcontext():
+            for group in self._groups:
+                for turn in [[run] for run in group] if isinstance(group[0].plan.env, PythonEnv) else [group]:
+                    _finish(turn, held, show)
+
+    def result(self) -> SweepResult:
+        members, errors = [run.result() for run in self.runs], [run.error for run in self.runs]
+        return SweepResult(axes=self.axes, _members=members, _errors=errors)
+
+
+def check_loggers(loggers: object) -> None:
+    if loggers is not None and (not callable(loggers) or isinstance(loggers, type)):
+        raise TypeError(
+            "each member needs loggers of its own, so loggers must be a function from its name to a list, such as "
+            "lambda name: [TensorBoard(f'logs/{name}')]."
+        )
+
+
+def finish_sweeps(
+    sweeps: Sequence[Sweep], title: str, progress: bool, result: Callable[[], SweepResult | Comparison]
+) -> None:
+    """One after the other, with one bar. After Ctrl-C without a folder, `last_interrupted` has `result()`."""
+    runs, saves = [run for each in sweeps for run in each.runs], sweeps[0].folder is not None
+
+    def report(current: Sweep) -> None:
+        returns = [x for run in current.runs if not run.error and not math.isnan(x := run.history.recent_return())]
         done = sum(run.total if run.error else min(run.step, run.total) for run in runs)
         show(done, float(np.mean(returns)) if returns else math.nan)
 
-    def result() -> SweepResult:
-        return SweepResult(axes=axes, _members=[run.result() for run in runs], _errors=[run.error for run in runs])
-
     with (
-        interruption.keeping(lambda: None if folder or all(run.policy is None for run in runs) else result()),
-        signals.deferred(saves=folder is not None) as held,
+        interruption.keeping(lambda: None if saves or all(run.policy is None for run in runs) else result()),
+        signals.deferred(saves=saves) as held,
         modes.keys_under_vmap(),
-        contextlib.ExitStack() as stack,
+        progress_bar(title, sum(run.total for run in runs), enabled=progress) as show,
     ):
-        if folder is not None:
-            stack.enter_context(sweep_folder.owned(folder.absolute(), sweep_folder.written_axes(axes)))
-        title = f"{type(agent).__name__} x {len(runs)}"
-        show = stack.enter_context(progress_bar(title, sum(run.total for run in runs), enabled=progress))
-        for group in [[run] for run in runs] if isinstance(env, PythonEnv) else groups.values():
-            _finish(group, held, report)
-    return result()
+        for each in sweeps:
+            each.finish(held, functools.partial(report, each))
+
+
+class _Silent:
+    def open(self, settings: Mapping[str, Any], step: int) -> None: ...
+    def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
+    def close(self) -> None: ...
 
 
 def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
@@ -122,31 +194,6 @@ def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
             group[0].fail(error)
     for run in group:
         run.state = None  # All the buffers together might not fit.
-
-
-def _axes(agent: Any, grid: Mapping[str, Iterable[Any]], seeds: Any) -> dict[str, tuple[Any, ...]]:
-    if not isinstance(grid, Mapping):
-        raise TypeError(f"grid must be like {{'learning_rate': [1e-4, 1e-3]}}, but is {grid!r}.")
-    axes = {}
-    for name, values in grid.items():
-        names.look_up("setting", name, {field.name: field for field in dataclasses.fields(agent)})
-        if isinstance(values, str) or not isinstance(values, Iterable):
-            raise TypeError(f"grid[{name!r}] must be a list of values, but is {values!r}.")
-        listed = values.tolist() if isinstance(values, np.ndarray | jax.Array) else values
-        axes[name] = tuple(getattr(_changed(agent, {name: value}), name) for value in listed)
-    seeds = seeds if isinstance(seeds, Iterable) else range(checks.count("seeds", seeds))
-    seeds = list(itertools.islice(seeds, _MOST_MEMBERS + 1))
-    if len(seeds) * math.prod(map(len, axes.values())) > _MOST_MEMBERS:
-        raise ValueError(f"seeds and grid make over {_MOST_MEMBERS:,} runs; for one given seed, pass seeds=[seed].")
-    axes["seed"] = tuple(checks.seed("each seed", seed) for seed in np.asarray(seeds).tolist())
-    for name, values in sweep_folder.written_axes(axes).items():
-        if not values or len({json.dumps(value) for value in values}) < len(values):
-            raise ValueError(f"{name} needs one or more values that can be told apart, but has {values}.")
-    return axes
-
-
-def _changed(agent: Any, settings: dict[str, Any]) -> Any:
-    return dataclasses.replace(agent, **settings) if settings else agent
 
 
 def _program(agent: Any) -> Any:

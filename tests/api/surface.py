@@ -30,6 +30,7 @@ _POLICY = ("spec", "init_memory", "act", "__call__")
 _SPACES = ("spec", "num_envs", "observation_space", "action_space")
 # The library makes these, and their other members are private.
 OPAQUE = {
+    "Comparison": ("agents", "tasks", "returns", "sweep", "scores", "table", "plot"),
     "JaxEnv": (*_SPACES, "task", "max_episode_steps", "reset", "step", "restart", "resized", "sample_task", "replace"),
     "Model": ("spec", "init_params", "init_ensemble", "run", "run_ensemble", "clone"),
     "NetworkPolicy": (

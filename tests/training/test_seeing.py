@@ -1,5 +1,6 @@
 """Loggers, plots, videos and summaries."""
 
+import functools
 import io
 import math
 import shutil
@@ -18,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl
 from jaxrl.analysis import curves
 from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.storage import run_config
 from jaxrl.storage.history import History
 from jaxrl.training import TensorBoard
 from tests.helpers import Count, close, stop_at
@@ -179,3 +181,82 @@ def test_a_users_text_is_drawn_as_it_is():
         figure.savefig(svg := io.StringIO(), format="svg")
     drawn = set(ElementTree.fromstring(svg.getvalue()).itertext())
     assert {"$a^^$", "$x_y_z$", "PPO, file=$HOME/a_b_c/$X", r"PPO, file=\$\x1b$"} <= drawn
+
+
+def line_labels(*runs, **options):
+    ax = jaxrl.plot(*runs, metric="x", ax=Figure().subplots(), **options)
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def untrained(agent=AGENT, env=ENV, seed=0, x=(1.0, 2.0)):
+    """A result with real settings."""
+    history = {"step": np.arange(len(x)), "x": np.array(x)}
+    settings = run_config.table(agent, env, seed=seed, steps=9)
+    unused = dict.fromkeys(("policy", "best_policy", "state", "folder"))
+    return jaxrl.training.Result(agent=agent, env=env, steps=9, history=history, settings=settings, **unused)
+
+
+class Paying(Counter):
+    def __init__(self, pay=1.0):
+        super().__init__()
+        self.pay = pay
+
+
+def test_other_environments_are_never_taken_for_seeds():
+    python = jaxrl.envs.from_gymnasium
+    pairs = {
+        ("DQN, pay=1.0", "DQN, pay=9.0"): [python(lambda kw=kw: Paying(**kw)) for kw in ({"pay": 1.0}, {"pay": 9.0})],
+        ("DQN, pay=low", "DQN, pay=high"): [python(functools.partial(Paying, pay=pay)) for pay in ("low", "high")],
+        ("DQN, pay=2", "DQN, pay=3"): [python(Paying(2)), python(Paying(3))],
+        ("DQN, pay=4", "DQN, pay=5"): [python(lambda: Paying(4)), python(lambda: Paying(5))],
+        ("DQN, environment=Counter", "DQN, environment=Paying"): [python(Counter), python(Paying)],
+        ("DQN, ends_at=3", "DQN, ends_at=4"): [jaxrl.envs.from_jax(Count(ends_at=end)) for end in (3, 4)],
+        ("DQN, gravity=None", "DQN, gravity=5.0"): [ENV, jaxrl.make("CartPole-v1", gravity=5.0)],
+        ("DQN, gravity=9.8", "DQN, gravity=5.0"): [ENV, ENV.replace(task=ENV.task.replace(gravity=5.0))],
+        ("DQN, task=CartPole-v1", "DQN, task=Acrobot-v1"): [ENV, jaxrl.make("Acrobot-v1")],
+    }
+    for labels, envs in pairs.items():
+        assert tuple(line_labels(*(untrained(env=env, seed=seed) for seed, env in enumerate(envs)))) == labels
+    assert line_labels(*(untrained(env=python(lambda: Paying(2.0)), seed=seed) for seed in (0, 1))) == ["DQN (2 seeds)"]
+    older, newer = (untrained(env=python(Paying), seed=seed) for seed in (0, 1))
+    del older.settings["record"]["attributes"]
+    assert line_labels(older, newer) == ["DQN (2 seeds)"]
+    # One seed cannot give two results, so these differ in something that is not recorded.
+    assert line_labels(untrained(), untrained(x=(5.0, 6.0)), untrained()) == ["DQN #1", "DQN #2"]
+
+
+def test_your_own_agents_are_labelled_by_their_class_and_what_differs():
+    class _Mine(jaxrl.PPO):
+        pass
+
+    runs = [untrained(_Mine(learning_rate=rate)) for rate in (1e-4, 1e-3)]
+    assert line_labels(*runs, untrained()) == ["_Mine, learning_rate=0.0001", "_Mine, learning_rate=0.001", "DQN"]
+
+
+def test_labels_name_the_sources_or_the_lines():
+    runs = [untrained(AGENT.replace(gamma=gamma), seed=seed) for gamma in (0.5, 0.9) for seed in (0, 1)]
+    assert line_labels(*runs, labels=["near", "far"]) == ["near (2 seeds)", "far (2 seeds)"]
+    assert line_labels(*runs, labels=["a", "b", "c", "c"]) == ["a", "b", "c (2 seeds)"]
+    assert line_labels(*runs, labels=["a"] * 4) == ["a, gamma=0.5 (2 seeds)", "a, gamma=0.9 (2 seeds)"]
+    with pytest.raises(ValueError, match=r"1 names, but there are 2 lines: DQN, gamma=0\.5; DQN, gamma=0\.9"):
+        line_labels(*runs, labels=["a"])
+
+
+def test_smoothing_is_a_centred_moving_average():
+    run = untrained(x=(0.0, 3.0, np.nan, 9.0, 0.0))
+    for window, expected in ((3, [1.5, 4, 4, 4.5]), (99, [3, 3, 3, 3])):
+        close(run.plot("x", smooth=window, ax=Figure().subplots()).lines[0].get_ydata(), np.array(expected))
+    with pytest.raises((TypeError, ValueError), match="smooth must be"):
+        run.plot("x", smooth=0.9)
+
+
+@pytest.mark.parametrize(("count", "name"), [(2, "a"), (30, "a"), (12, "a long name " * 20)])
+def test_a_legend_stays_in_the_figure_and_leaves_room_for_the_curves(count, name):
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    runs = [untrained(x=(0.0, index)) for index in range(count)]
+    ax = jaxrl.plot(*runs, metric="x", labels=[f"{name} {index}" for index in range(count)], ax=figure.subplots())
+    figure.draw_without_rendering()
+    legend, plot = ax.get_legend().get_window_extent(), ax.get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in legend.corners())
+    assert legend.overlaps(plot) == (count == 2)
+    assert (plot.size > np.array([5.5, 2.8]) * figure.dpi).all()

@@ -1,16 +1,21 @@
 """Sweeps."""
 
+import collections
 import shutil
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
 import scipy.stats
 
 import jaxrl
-from jaxrl.analysis import stats
+from jaxrl import cli
+from jaxrl.agents.common import registry
+from jaxrl.analysis import grouping, stats
 from jaxrl.envs import from_gymnasium
-from jaxrl.storage import files
+from jaxrl.storage import files, sweep_folder
+from jaxrl.training import sweeps
 from tests.agents.cases import CASES, over
 from tests.helpers import assert_identical, close, compilations, contents
 from tests.host.python_envs import Match
@@ -100,6 +105,13 @@ def test_a_grid_may_mix_structures():
         ({"grid": {"gamma": 0.9}}, "must be a list"),
         ({"grid": {"gamma": [0.9, 2]}}, "gamma must be"),
         ({"grid": {"gamma": []}}, "one or more values"),
+        ({"grid": [{"gamma": 0.9}]}, "a list goes in points="),
+        ({"grid": {"gravity": [1.0]}}, "written task.gravity"),
+        ({"grid": {"task.gravty": [1.0]}}, "did you mean 'gravity'"),
+        ({"points": {"gamma": 0.9}}, "points must be like"),
+        ({"points": [{"learning_rate": 0.1}]}, "in both grid and points"),
+        ({"points": [{"gamma": 0.9, "n_step": 2}, {"n_step": 2, "gamma": 0.9}]}, "told apart"),
+        ({"loggers": [print]}, "loggers of its own"),
         ({"seeds": [1, 1]}, "told apart"),
         ({"seeds": 0}, "at least 1"),
         ({"seeds": 2000, "grid": {"buffer_size": [20_000_000]}}, r"a sweep of 2000 such runs at once takes [\d,.]+ GB"),
@@ -137,3 +149,84 @@ def test_a_saved_sweep_takes_more_seeds_and_its_lock_covers_its_members(tmp_path
     member = first.member(seed=7)
     with files.locked(tmp_path, "sweep"), pytest.raises(ValueError, match="in use by another sweep"):
         jaxrl.train(member.agent, ENV, steps=100, seed=7, out=member.folder)
+
+
+@shared
+def test_points_and_task_settings_are_swept_saved_and_extended(tmp_path):
+    points = [{"learning_rate": 1e-2, "gamma": 0.5}, {"task.gravity": 1.0}]
+    options = {"seeds": [3, 7], "grid": {"task.force": [10.0, 0.0]}}
+    sweep(tmp_path, points=points[:1], **options)
+    result = sweep(tmp_path, points=points, **options)
+    assert result.returns.shape == (2, 2, 2)
+    for found in (result, jaxrl.load(tmp_path), jaxrl.load(tmp_path, env=ENV)):
+        first, second = (
+            found.member(point=0, force=10.0, seed=3),
+            found.member(point=points[1], force=0, seed=7),
+        )
+        assert (first.agent.gamma, first.env.task.gravity, first.env.task.force) == (0.5, ENV.task.gravity, 10)
+        assert (second.agent.gamma, second.env.task.gravity, second.env.task.force) == (AGENT.gamma, 1, 0)
+        assert second.folder.name == "point-1,task.force=0.0,seed=7"
+        assert repr(found) == repr(result)
+    # With no force, the pole takes longer to fall where gravity is weak, whatever the policy does.
+    assert result.returns[1, 1].min() > 1.5 * result.returns[0, 1].max()
+    assert repr(result).splitlines()[1].startswith("learning_rate=0.01, gamma=0.5  10.0")
+    with pytest.raises(ValueError, match="other axes: point"):
+        sweep(tmp_path, points=points[::-1], **options)
+
+
+def test_a_function_makes_the_environment_for_each_of_its_settings(tmp_path):
+    def make(pay):
+        return from_gymnasium(lambda: gymnasium.wrappers.TransformReward(Match(), lambda _: pay), max_episode_steps=1)
+
+    agent, options = jaxrl.PPO(hidden=(), epochs=1, minibatches=1, rollout_length=4), {"steps": 4, "seeds": 1}
+    result = jaxrl.sweep(agent, make, grid={"task.pay": [2.0, 5.0]}, out=tmp_path, **options)
+    assert result.returns.tolist() == jaxrl.load(tmp_path, env=make).returns.tolist() == [[2], [5]]
+    for env, message in ((make(1.0), "straight from jaxrl.make"), (ENV.replace(task=HEAVY), "was changed after")):
+        with pytest.raises(ValueError, match=message):
+            jaxrl.sweep(agent, env, grid={"task.gravity": [1.0]}, **options)
+
+
+HEAVY = ENV.task.replace(force=99.0)
+
+
+@shared
+def test_each_member_logs_all_of_its_own_rows_though_the_first_has_no_logger():
+    rows = collections.defaultdict(list)
+
+    class Keeping:
+        def __init__(self, name):
+            self.rows = rows[name]
+
+        def open(self, settings, step):
+            self.rows.append(settings["seed"])
+
+        def log(self, step, metrics):
+            self.rows.append(metrics["loss"])
+
+        def close(self):
+            self.rows.append("closed")
+
+    result = sweep(grid={"gamma": [0.5, 0.9]}, loggers=lambda name: [] if "seed=3" in name else [Keeping(name)])
+    assert rows == {
+        f"gamma={gamma},seed=7": [7, *result.member(gamma=gamma, seed=7).history["loss"], "closed"]
+        for gamma in (0.5, 0.9)
+    }
+
+
+class Moody(jaxrl.PPO):
+    mood: str = jaxrl.agents.setting("calm", static=True)
+    lags: tuple[int, ...] = jaxrl.agents.setting((1,), static=True)
+
+
+def test_an_outside_agents_settings_are_read_as_it_declares_them(capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(registry, "_ENTRIES", dict(registry._ENTRIES))
+    jaxrl.agents.register(Moody, name="my-moody")
+    monkeypatch.setattr(sweeps, "_finish", lambda group, *_: [run.opened().__enter__() for run in group])
+    points = "--point mood=none lags=2 --point mood=a-b"
+    cli.main(f"sweep my-moody CartPole-v1 --seeds 1 {points} --grid hidden=4 --out {tmp_path}".split())
+    loaded = jaxrl.load(tmp_path)
+    assert loaded.axes["point"] == ({"mood": "none", "lags": (2,)}, {"mood": "a-b"})
+    assert loaded.axes["hidden"] == ((4,),)
+    assert grouping.labels_of(loaded._curves()) == ["my-moody, mood=none, lags=[2]", "my-moody, mood=a-b, lags=[1]"]
+    assert sweep_folder.read_setting(jaxrl.DADS, "skill_features", "1") == (1,)
+    assert sweep_folder.read_setting(jaxrl.DADS, "task.map", "'a-b'") == "a-b"

@@ -79,8 +79,8 @@ def write(value: Any) -> str:
     return ",".join(map(str, value)) or "[]" if isinstance(value, tuple) else str(value)
 
 
-def read_list(name: str, text: str) -> list[Any]:
-    """Several values of one setting, from text such as "1e-3,linear(start=1, end=0)" or "[64,64],[32]"."""
+def split_list(text: str) -> list[str]:
+    """The texts of several values of one setting, from text such as "1e-3,linear(start=1, end=0)" or "[64,64],[32]"."""
     items, depth = [""], 0
     for letter in text:
         depth += (letter in "([") - (letter in ")]")
@@ -88,7 +88,7 @@ def read_list(name: str, text: str) -> list[Any]:
             items.append("")
         else:
             items[-1] += letter
-    return [read(name, item) for item in items]
+    return items
 
 
 def read_table(name: str, value: Any) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from jaxrl.core import checks, extras, names, spaces
 from jaxrl.core.spaces import Spec, StackedBox
 from jaxrl.envs.adapters import atari, envpool
 from jaxrl.envs.host import instances, workers
+from jaxrl.envs.host.attributes import constructor_attributes
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
@@ -81,12 +82,13 @@ def from_gymnasium(
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
         _warn_of_statistics(sources[0])
-        return dataclasses.replace(_borrowing(sources, size, limit), _kind=_kind(sources[0], limit))
+        borrowing = _borrowing(sources, size, limit)
+        return dataclasses.replace(borrowing, _kind=_kind(sources[0], limit), _attributes=_attributes(sources[0]))
 
     specs = []
     for factory in sources:
         with _closing(factory) as env:
-            kind = _kind(env, limit)
+            kind, attributes = _kind(env, limit), _attributes(env)
             _warn_of_statistics(env)
             if _is_vector(env):
                 if processes or is_list:
@@ -96,7 +98,7 @@ def from_gymnasium(
                         list(env.env_fns), num_envs=size, processes=env.num_envs, max_episode_steps=limit
                     )
                 vector = _vector_factory(factory, _vector_spec(env, size, limit))
-                return dataclasses.replace(vector, _kind=kind, _factories=(factory,))
+                return dataclasses.replace(vector, _kind=kind, _factories=(factory,), _attributes=attributes)
             specs.append(_spec(env, len(sources) if is_list else size or 1))
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
@@ -106,7 +108,7 @@ def from_gymnasium(
             return workers.opened(factories[first : first + size], spec, limit, int(processes))
         return instances.opened(factories[first : first + size], spec, limit)
 
-    return PythonEnv(spec=spec, _opener=opener, _kind=kind, _factories=tuple(sources))
+    return PythonEnv(spec=spec, _opener=opener, _kind=kind, _factories=tuple(sources), _attributes=attributes)
 
 
 def make(
@@ -208,6 +210,12 @@ def _kind(env: Any, limit: int | None) -> dict[str, Any]:
             "arguments": {key: value for key, value in entry.kwargs.items() if key != "render_mode"},
         }
     return kind
+
+
+def _attributes(env: Any) -> dict[str, object]:
+    inner = getattr(env, "team", env)
+    layers = [layer for layer in _wrappers(env) if type(layer).__name__ not in _ONLOOKERS]
+    return constructor_attributes([*layers, getattr(inner, "unwrapped", inner)])
 
 
 def _wrappers(env: object) -> Iterator[object]:

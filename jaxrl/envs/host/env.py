@@ -34,6 +34,7 @@ class PythonEnv(HasSpec):
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
     _origin: Origin | None = None
+    _attributes: dict[str, object] | None = None  # Only plots compare these.
 
     def __repr__(self) -> str:
         return f"PythonEnv({self.spec})"

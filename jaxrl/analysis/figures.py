@@ -1,0 +1,61 @@
+"""What the plots share: axes, literal text, line styles, and legends that fit."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any
+
+from jaxrl.core import extras, names
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
+else:  # Matplotlib is optional.
+    Artist = Axes = Figure = Legend = Any
+
+LABELLED = "jaxrl"  # The `gid` of our lines.
+_LETTERS_PER_INCH = 14  # Of a small font, with room for the handle.
+_UNDER_THE_AXIS = 0.55  # Inches, for the ticks and the label.
+
+
+def new_axes(height: float = 4) -> Axes:
+    return extras.load("matplotlib.pyplot", extra="plot").subplots(figsize=(7, height), layout="constrained")[1]
+
+
+def literal(text: str) -> str:
+    """Matplotlib takes what stands between dollars for maths."""
+    return names.printable(text).replace("$", r"\$")
+
+
+def line_style(index: int) -> str:
+    """Colours repeat after ten lines."""
+    return ["-", "--", ":", "-."][index // 10 % 4]
+
+
+def add_legend(ax: Axes) -> None:
+    """Within the axes if it is small. Otherwise it goes beneath them, and a figure of one plot grows to hold it."""
+    figure, room = ax.figure, ax.get_window_extent()
+    # Matplotlib would leave out labels that begin with an underscore, as a class's name may.
+    handles = [line for line in ax.lines if line.get_gid() == LABELLED] + ax.get_legend_handles_labels()[0]
+    if not (handles := list(dict.fromkeys(handles))):
+        return
+    width = max(int(room.width / figure.dpi * _LETTERS_PER_INCH), 20)
+    labels = [textwrap.fill(str(handle.get_label()), width, break_on_hyphens=False) for handle in handles]
+    size = _legend(ax, handles, labels).get_window_extent()
+    if size.width < 0.7 * room.width and size.height < 0.45 * room.height:
+        return
+    shift = extras.load("matplotlib.transforms", extra="plot").ScaledTranslation
+    below = ax.transAxes + shift(0, -_UNDER_THE_AXIS, figure.dpi_scale_trans)
+    columns = max(int(room.width / (1.05 * size.width)), 1)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "borderaxespad": 0}
+    legend = _legend(ax, handles, labels, ncols=columns, frameon=False, **place)
+    if figure.axes == [ax] and isinstance(figure, extras.load("matplotlib.figure", extra="plot").Figure):
+        figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+        figure.set_layout_engine(figure.get_layout_engine() or "constrained")
+
+
+def _legend(ax: Axes, handles: list[Artist], labels: list[str], **options: Any) -> Legend:
+    legend = ax.legend(handles, ["-"] * len(labels), fontsize="small", **options)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    return legend

@@ -1,0 +1,86 @@
+"""`compare`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TypeVar, cast
+
+from jaxrl import presets
+from jaxrl.agents.common.registry import look_up
+from jaxrl.core.protocols import AnyAgent
+from jaxrl.envs import registry
+from jaxrl.envs.registry import Env
+from jaxrl.training.comparison_results import Comparison
+from jaxrl.training.comparisons import Cell, blaming, run_comparison
+from jaxrl.training.sweeps import MemberLoggers
+
+_T = TypeVar("_T")
+
+
+def compare(
+    agents: Mapping[str, AnyAgent | str | Mapping[str, AnyAgent | str]] | Sequence[str],
+    tasks: Mapping[str, Env | str] | Sequence[str],
+    *,
+    steps: int | Mapping[str, int],
+    seeds: int | Sequence[int] = 5,
+    num_envs: int | Mapping[str, int] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    log_every: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int = 10,
+    checkpoint_every: int | None = None,
+    loggers: MemberLoggers | None = None,
+) -> Comparison:
+    """Train every agent on every task with every seed, and evaluate each final policy.
+
+    Each pair of an agent and a task is a `sweep` over the seeds. All pairs are checked before any is trained.
+
+    Args:
+        agents: By name, an agent; or an algorithm's name, such as "ppo", for its preset on each task; or a dict of
+            those by task. A list of algorithms' names will do.
+        tasks: A list of names for `make`; or by name, an environment, in JAX or in Python.
+        steps: For each run, or a dict of them by task.
+        num_envs: For tasks that are given by name, or a dict of them by agent. By default the preset's, or 1.
+        out: A folder that gets a sweep's folder for each pair. The same call again resumes, also with more agents,
+            tasks, seeds or steps. The other arguments are those of `sweep`.
+    """
+    entrants, arenas = _by_name("agents", agents), _by_name("tasks", tasks)
+    intervals = {"log_every": log_every, "eval_every": eval_every, "checkpoint_every": checkpoint_every}
+    if num_envs is not None and not any(isinstance(source, str) for source in arenas.values()):
+        raise ValueError("num_envs is for tasks that are given by name; an environment has its own.")
+    cells = {}
+    for name, entrant in entrants.items():
+        for task, source in arenas.items():
+            with blaming(name, task):
+                count = _entry("num_envs", num_envs, name)
+                agent, env = _agent_and_env(cast(AnyAgent | str, _entry("the agent", entrant, task)), source, count)
+                options = {"steps": _entry("steps", steps, task), "eval_episodes": eval_episodes} | intervals
+            cells[name, task] = Cell(agent=agent, env=env, options=options)
+    return run_comparison(cells, seeds=seeds, out=out, progress=progress, loggers=loggers)
+
+
+def _by_name(kind: str, given: Mapping[str, _T] | Sequence[str]) -> Mapping[str, _T | str]:
+    if isinstance(given, Mapping) and given:
+        return given
+    if isinstance(given, str) or not isinstance(given, Sequence) or {type(name) for name in given} != {str}:
+        raise TypeError(f"{kind} must be a list of names, or a dict by name, but is {given!r:.80}.")
+    if len(set(given)) < len(given):
+        raise ValueError(f"{kind} has a name twice: {list(given)}.")
+    return {name: name for name in given}
+
+
+def _entry(what: str, value: Mapping[str, _T] | _T, key: str) -> _T:
+    if not isinstance(value, Mapping):
+        return value
+    if key not in value:
+        raise ValueError(f"{what} is a dict with no entry for {key!r}.")
+    return value[key]
+
+
+def _agent_and_env(agent: AnyAgent | str, source: Env | str, num_envs: int | None) -> tuple[AnyAgent, Env]:
+    if isinstance(agent, str) and isinstance(source, str):
+        config = presets.load(agent, source, overrides={} if num_envs is None else {"num_envs": num_envs})
+        return config.agent, config.env
+    if isinstance(source, str):
+        source = registry.make(source, num_envs=1 if num_envs is None else num_envs)
+    return look_up(agent.lower()).make() if isinstance(agent, str) else agent, source

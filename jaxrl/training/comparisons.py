@@ -1,0 +1,77 @@
+"""Running a sweep over seeds for each agent on each task."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxrl.core import modes
+from jaxrl.core.protocols import AnyAgent
+from jaxrl.envs.registry import Env
+from jaxrl.storage import comparison_folder
+from jaxrl.training.comparison_results import Comparison
+from jaxrl.training.loggers import Logger
+from jaxrl.training.sweeps import MemberLoggers, Sweep, check_loggers, finish_sweeps
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One agent on one task. `options` are the steps and the intervals, as `sweep` takes them."""
+
+    agent: AnyAgent
+    env: Env
+    options: Mapping[str, Any]
+
+
+@modes.on_host()
+def run_comparison(
+    cells: Mapping[tuple[str, str], Cell],
+    *,
+    seeds: int | Sequence[int],
+    out: str | os.PathLike[str] | None,
+    progress: bool,
+    loggers: MemberLoggers | None,
+) -> Comparison:
+    """`cells` has every pair of an agent's and a task's name. All are checked before any is trained."""
+    agents, tasks = (tuple(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    comparison_folder.check_names(agents, tasks)
+    check_loggers(loggers)
+    folder = None if out is None else Path(os.path.expanduser(out)).absolute()
+    seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
+
+    def within(place: str, member: str) -> Sequence[Logger]:
+        return loggers(f"{place}/{member}") if loggers else ()
+
+    sweeps = {}
+    for (agent, task), cell in cells.items():
+        place = comparison_folder.place(agent, task)
+        with blaming(agent, task):
+            sweeps[agent, task] = Sweep(
+                cell.agent,
+                cell.env,
+                seeds=seeds,
+                out=folder and folder / place,
+                loggers=functools.partial(within, place) if loggers else None,
+                **cell.options,
+            )
+
+    def result() -> Comparison:
+        return Comparison(agents=agents, tasks=tasks, _sweeps={key: each.result() for key, each in sweeps.items()})
+
+    with comparison_folder.owned(folder, agents, tasks) if folder else contextlib.nullcontext():
+        finish_sweeps(list(sweeps.values()), f"{len(agents)} agents x {len(tasks)} tasks", progress, result)
+    return result()
+
+
+@contextlib.contextmanager
+def blaming(agent: str, task: str) -> Iterator[None]:
+    """Say which pair cannot work."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if type(error) in (TypeError, ValueError):
+            error.args = (f"{agent} on {task}: {error}",)
+        raise
