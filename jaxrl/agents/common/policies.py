@@ -9,6 +9,7 @@ import numpy as np
 from jaxrl import normalize
 from jaxrl.agents.rules import Rule
 from jaxrl.core import actions, host_arrays, modes, spaces, value_checks
+from jaxrl.core.eager import jitted_outside_jit
 from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
@@ -26,6 +27,11 @@ class NetworkPolicy(Record):
     obs_stats: normalize.Stats | None
     rule: Rule
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "act" in vars(cls):
+            cls.act = jitted_outside_jit(cls.act)  # type: ignore[method-assign, assignment]
+
     @property
     def spec(self) -> Spec:
         return self.model.spec
@@ -34,6 +40,7 @@ class NetworkPolicy(Record):
         """What `act` carries from step to step; `None` if nothing."""
         return self.rule.init(self.spec, num_envs)
 
+    @jitted_outside_jit
     def act(
         self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
