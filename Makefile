@@ -5,7 +5,7 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/agents/test_parameter_noise.py tests/agents/test_teams.py tests/cli/test_caching.py \
 	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py \
 	tests/training/test_info.py tests/training/test_steering.py \
-	tests/training/test_compare.py tests/modes tests/saving/test_raw_pixels.py
+	tests/training/test_compare.py tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
 	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \

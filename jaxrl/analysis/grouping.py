@@ -25,6 +25,7 @@ _INCIDENTAL = (
     "eval_every",
     "eval_episodes",
     "checkpoint_every",
+    "info_keys",
 )
 _OF_THE_TASK = ("task", "backend", "task_settings", "max_episode_steps", "drop_keys", "allow_empty_mask")
 _OF_YOUR_OWN = ("environment", "attributes", "factory", "observation_space", "action_space")

@@ -6,7 +6,9 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import jax
 
-Arguments, Owner, Result = ParamSpec("Arguments"), TypeVar("Owner"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Owner = TypeVar("Owner")
+Result = TypeVar("Result")
 
 
 def jitted_outside_jit(

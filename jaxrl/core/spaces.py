@@ -239,8 +239,18 @@ def unpack(name: str, space: Any, value: Any) -> list[tuple[str, Any, Any]]:
     return [part for key in keys for part in unpack(f"{name}[{key!r}]", space.spaces[key], value[key])]
 
 
-def conform(name: str, space: Space, value: PyTree, *, batched: bool = True) -> tuple[PyTree, tuple[int, ...]]:
-    """`value` in the space's dtypes, and the shape of its batch axes. A misfit is an error that names the key."""
+def conform(
+    name: str,
+    space: Space,
+    value: PyTree,
+    *,
+    batched: bool = True,
+    may_be_floats: Callable[[Space], bool] = lambda leaf: False,
+) -> tuple[PyTree, tuple[int, ...]]:
+    """`value` in the space's dtypes, and the shape of its batch axes. A misfit is an error that names the key.
+
+    Floats pass unchanged for an integer space that `may_be_floats`.
+    """
     arrays: list[Array] = []
     batch_shape: tuple[int, ...] | None = None if batched else ()
     for where, leaf, part in unpack(name, space, value):
@@ -249,7 +259,9 @@ def conform(name: str, space: Space, value: PyTree, *, batched: bool = True) -> 
             batch_shape = array.shape[: max(array.ndim - len(leaf.shape), 0)]
         if array.shape != (*batch_shape, *leaf.shape):
             raise ValueError(f"{where} has shape {array.shape}, but {leaf} needs {(*batch_shape, *leaf.shape)}.")
-        if jnp.issubdtype(array.dtype, jnp.floating) and not jnp.issubdtype(leaf.dtype, jnp.floating):
+        if not jnp.issubdtype(array.dtype, jnp.floating) or jnp.issubdtype(leaf.dtype, jnp.floating):
+            array = jax.lax.convert_element_type(array, dtype_of(leaf))
+        elif not may_be_floats(leaf):
             raise TypeError(f"{where} has dtype {array.dtype}, but {leaf} holds whole numbers.")
-        arrays.append(jax.lax.convert_element_type(array, dtype_of(leaf)))
+        arrays.append(array)
     return innermost(space)[1].unflatten(arrays), batch_shape or ()

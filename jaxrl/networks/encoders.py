@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from jaxrl.core import spaces
 from jaxrl.core.arrays import nan_unless
@@ -51,6 +51,11 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
         return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(_encode, self.spec.observation_space, obs)), axis=-1)
+
+
+def holds_amounts(space: Space) -> bool:
+    """Whether an innermost space holds integers such as counts, which may be standardised. Bytes are scaled instead."""
+    return isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and not pixels.is_bytes(space)
 
 
 def _convolve(images: Array, kernel: Array, strides: tuple[int, int], *_: Any, **__: Any) -> Array:

@@ -9,7 +9,7 @@ from jaxrl.core.arrays import over_one_batch_axis
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels
-from jaxrl.networks.encoders import Encoder
+from jaxrl.networks.encoders import Encoder, holds_amounts
 from jaxrl.networks.torsos import MLP, computed, deferred
 
 
@@ -82,7 +82,8 @@ class Model(nn.Module):
     @nn.nowrap
     def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """What this model sees of observations, and their batch shape."""
-        return spaces.conform("obs", self.spec.observation_space, spaces.without(obs, self.withheld))
+        seen = spaces.without(obs, self.withheld)
+        return spaces.conform("obs", self.spec.observation_space, seen, may_be_floats=holds_amounts)
 
     @nn.nowrap
     def _features(self, obs: PyTree) -> Array:

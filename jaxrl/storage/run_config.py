@@ -18,7 +18,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.storage import arguments, byte_scaling
+from jaxrl.storage import arguments, byte_scaling, integer_scaling
 from jaxrl.storage.fingerprint import describe, differences, numbers_held, with_newer_fields
 from jaxrl.storage.space_json import read_space, write_space
 
@@ -34,7 +34,8 @@ def table(agent: Any, env: Env | Spec, **options: Any) -> Table:
     """`options` are the seed, the steps and the intervals. An offline run may have only a `Spec`."""
     of_env = _of_env(env)
     record = {"horizon": options["steps"], "versions": dict(_versions())} | of_env.pop("record")
-    record, agent = record | byte_scaling.record(agent), byte_scaling.as_given(agent)
+    record |= byte_scaling.record(agent) | integer_scaling.record(agent, env.observation_space)
+    agent = _as_given(agent)
     if held := _arguments(agent, env):
         record["arguments"] = held
     return _of_agent(agent) | of_env | options | {"record": record}
@@ -88,7 +89,16 @@ def agent_from(saved: Table, folder: object, agent: Any, custom: dict[str, Any],
         plain = [name for name in fields if name in saved and name not in ignored and name not in custom]
         agent = entry.make(**{name: fields[name].read(name, saved[name]) for name in plain}, **custom)
     _refuse(_agent_differences({name: saved[name] for name in saved.keys() - ignored}, agent), folder)
-    return byte_scaling.as_trained(agent, saved)
+    return as_trained(agent, saved)
+
+
+def as_trained(agent: Any, saved: Table) -> Any:
+    """The agent with the ways of the release that began this run."""
+    return integer_scaling.as_trained(byte_scaling.as_trained(agent, saved), saved)
+
+
+def _as_given(agent: Any) -> Any:
+    return integer_scaling.as_given(byte_scaling.as_given(agent))
 
 
 def env_from(saved: Table, folder: object, env: Env | None) -> Env:
@@ -175,7 +185,7 @@ def _arguments(agent: object, env: Env | Spec) -> Table:
 
 def _agent_differences(saved: Table, agent: Any) -> list[str]:
     """The agent is compared in the form that the folder has, since it may have been registered then or now only."""
-    agent, there = byte_scaling.as_given(agent), saved["algorithm"]
+    agent, there = _as_given(agent), saved["algorithm"]
     if is_custom(there):
         there = {"custom": with_newer_fields(there["custom"], agent)}
         return list(differences(there, {"custom": describe(agent)}, "algorithm"))

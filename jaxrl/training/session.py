@@ -25,7 +25,7 @@ from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import info
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
-from jaxrl.storage import byte_scaling
+from jaxrl.storage import run_config
 from jaxrl.storage.history import Entry, History, is_of_evaluation
 from jaxrl.storage.run_folder import SETTINGS, Checkpoint, RunFolder, SavedPolicy
 from jaxrl.training import curriculum
@@ -65,9 +65,8 @@ class Run:
         methods = ("open", "log", "close")
         if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
-        if out is not None and capabilities(agent).network is not None:
-            folder = RunFolder(out)
-            agent = byte_scaling.as_trained(agent, folder.settings()) if (folder.path / SETTINGS).is_file() else agent
+        if out is not None and ((folder := RunFolder(out)).path / SETTINGS).is_file():
+            agent = run_config.as_trained(agent, folder.settings())
         self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
         self.processes, self.keeps_checkpoints = Processes(are_several=plan.has_several_hosts), out is not None
         if not self.processes.is_leader:

@@ -16,7 +16,7 @@ from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect
 from jaxrl.networks.cells import GRU, LSTM
 from tests.agents.cases import init_learner
-from tests.helpers import KEY, assert_identical, close, differ, large_copies, stop_at
+from tests.helpers import KEY, assert_identical, close, compilations, differ, large_copies, stop_at
 
 FED = {"hidden": (8,), "memory_size": 8, "feed_action": True, "feed_reward": True, "sequence_length": 4}
 REPLAY = FED | {"memory": "gru", "burn_in": 2, "buffer_size": 512, "batch_size": 64, "warmup_steps": 0}
@@ -69,6 +69,17 @@ def played(agent, learner, env):
     begin = Collector(episodes=env.reset(KEY), memory=policy.init_memory(KEY, env.num_envs))
     rollout = collect(KEY, env, policy, begin, 24)[1]
     return jax.tree.map(lambda x: x[:12], rollout), jax.tree.map(lambda x: x[12:], rollout)
+
+
+def test_acting_from_a_python_loop_is_one_compiled_call():
+    agent = jaxrl.PPO(memory="gru", memory_size=3, hidden=())
+    shapes = jax.eval_shape(lambda: agent.init_learner(KEY, jaxrl.make("CartPole-v1").spec))
+    policy = agent.policy(jax.tree.map(lambda x: np.ones(x.shape, x.dtype), shapes), explore=False)
+    memory = policy.init_memory(KEY, 11)
+    with compilations() as compiled:
+        for _ in range(3):
+            memory = policy.act(KEY, memory, np.zeros((11, 4), np.float32), first=np.zeros(11, bool)).memory
+    assert compiled == ["jit(act)"]
 
 
 def ready(agent, env):

@@ -120,7 +120,13 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
 
     def make_normalizers(self, spec: Spec) -> Normalizers:
         """New statistics, as `normalize_observations` and `normalize_rewards` ask."""
-        return Normalizers.init(spec, observations=self.normalize_observations, rewards=self.normalize_rewards)
+        # A network of the user's may take integers as indices.
+        integers = self.normalize_observations is True and not any(
+            isinstance(x, Module) and name.endswith("network") for name, x in vars(self).items()
+        )
+        return Normalizers.init(
+            spec, observations=bool(self.normalize_observations), rewards=self.normalize_rewards, integers=integers
+        )
 
     def make_optimizer(self, learning_rate: Scheduled | None = None) -> Optimizer:
         """From `optimizer` and `max_grad_norm`, with this rate or else `learning_rate`."""

@@ -9,6 +9,7 @@ from typing import TypeVar, cast
 from jaxrl.agents import checks
 from jaxrl.agents.checks import Check, flag, number, optional, scheduled, size, such_that
 from jaxrl.agents.common import config_text
+from jaxrl.agents.common.learner import Normalizing
 from jaxrl.core import names
 from jaxrl.core.checks import count
 from jaxrl.core.types import PyTree
@@ -91,6 +92,10 @@ def _activation(name: str, value: object) -> object:
     return value if callable(value) else checks.one_of(*ACTIVATIONS)(name, value)
 
 
+def _normalizing(name: str, value: object) -> object:
+    return value if value is Normalizing.FLOATS_ONLY else flag()(name, value)
+
+
 def _cell(name: str, value: object) -> object:
     if isinstance(value, str):
         names.look_up(name, value, CELLS)
@@ -117,7 +122,7 @@ STANDARD = {
     "network": _static(_network, "Your own linen module from observations to features."),
     "optimizer": _static(_optimizer, "A function from a learning rate to an optax transformation."),
     "max_grad_norm": Setting(optional(_positive), "Scale gradients down to this norm."),
-    "normalize_observations": _static(flag(), "Standardise floating-point observations by their running moments."),
+    "normalize_observations": _static(_normalizing, "Standardise observations by their running moments."),
     "normalize_rewards": _static(flag(), "Divide rewards by the running standard deviation of the discounted return."),
     "extra_loss": _static(optional(such_that(callable, "a function")), "Your own term to add to the loss."),
     # Memory.

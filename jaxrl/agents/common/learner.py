@@ -1,5 +1,6 @@
 """What every learner holds: its spaces, and the running statistics of observations and rewards."""
 
+import enum
 from typing import Generic, Protocol, Self, TypeVar
 
 import jax
@@ -11,6 +12,13 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree, Scalar
+from jaxrl.networks.encoders import holds_amounts
+
+
+class Normalizing(enum.Enum):
+    """Stands for `normalize_observations=True` in a run from before that covered integer boxes."""
+
+    FLOATS_ONLY = "floats only"
 
 
 class Normalizers(Record):
@@ -21,8 +29,12 @@ class Normalizers(Record):
     running_returns: Array | None
 
     @classmethod
-    def init(cls, spec: Spec, *, observations: bool, rewards: bool) -> Self:
-        example = spaces.zeros(spec.observation_space)
+    def init(cls, spec: Spec, *, observations: bool, rewards: bool, integers: bool = False) -> Self:
+        """With `integers`, integer boxes other than bytes are standardised too."""
+        space = spec.observation_space
+        example = spaces.map_leaves(
+            lambda part, x: x.astype(jnp.float32) if integers and holds_amounts(part) else x, space, spaces.zeros(space)
+        )
         # Only floating-point leaves are standardised, and a mask must not be.
         example = masks.replaced(spec, example, example, lambda mask: jax.tree.map(lambda flags: flags != 0, mask))
         return cls(

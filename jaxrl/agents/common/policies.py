@@ -30,7 +30,7 @@ class NetworkPolicy(Record):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "act" in vars(cls):
-            cls.act = jitted_outside_jit(cls.act)  # type: ignore[method-assign, assignment]
+            cls.act = jitted_outside_jit(cls.act)  # type: ignore[method-assign]
 
     @property
     def spec(self) -> Spec:
