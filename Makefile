@@ -5,6 +5,7 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/agents/test_parameter_noise.py tests/agents/test_teams.py tests/cli/test_caching.py \
 	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py \
 	tests/training/test_info.py tests/training/test_steering.py \
+	tests/agents/test_network_state.py tests/agents/test_own_agent.py \
 	tests/training/test_compare.py tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
@@ -102,7 +103,7 @@ bench-growth: .venv-bench/installed
 bench-learning: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/learning.py $(ARGS)
 
-.venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,export,mlflow,plot,tensorboard,video,wandb]'
+.venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,video,wandb]'
 .venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
 
 .venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import checks
-from jaxrl.core.record import Record
+from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
-__all__ = ["Constant", "Exponential", "Linear", "Polynomial", "Schedule", "value_at"]
+__all__ = ["ByStep", "Constant", "Exponential", "Linear", "Polynomial", "Schedule", "value_at"]
 
 
 class Schedule(Record):
@@ -118,7 +118,17 @@ class Exponential(_Windowed):
         return self.rate**p
 
 
+class ByStep(Record):
+    """A learning rate that is a function of the optimiser's step count, and not of progress.
+
+    Agents wrap optax's own schedules in this themselves.
+    """
+
+    schedule: Callable[[Array], ArrayLike] = static()
+
+
 Scheduled: TypeAlias = Scalar | Schedule
+LearningRate: TypeAlias = Scheduled | ByStep | Callable[[Array], ArrayLike]
 
 
 def value_at(setting: Scheduled, progress: Scalar) -> Scalar:

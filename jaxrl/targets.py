@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import checks
+from jaxrl.core.network_state import is_float, is_state
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 
 __all__ = ["init", "sync", "tick"]
@@ -22,7 +23,8 @@ def tick(phase: Array, period: int | Array) -> Array:
 def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike = 0, period: ArrayLike = 1) -> PyTree:
     """Move the target to tau * online + (1 - tau) * target, if `step` is a multiple of `period`.
 
-    `tau=1` with a period is DQN's hard copy; a small `tau` at every step is DDPG's soft update.
+    `tau=1` with a period is DQN's hard copy; a small `tau` at every step is DDPG's soft update. A network's
+    statistics move like its weights, and its counters are copied.
 
     Example:
         >>> float(sync(online=4.0, target=0.0, tau=0.25))
@@ -37,4 +39,10 @@ def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike =
     def move(new: ArrayLike, old: ArrayLike) -> jax.Array:
         return jnp.where(due, tau * new + (1 - tau) * old, old).astype(jnp.result_type(old))
 
-    return jax.tree.map(move, online, target)
+    def move_variable(new: Array, old: Array) -> jax.Array:
+        return move(new, old) if is_float(old) else jnp.where(due, new, old)
+
+    def move_node(new: PyTree, old: PyTree) -> PyTree:
+        return jax.tree.map(move_variable, new, old) if is_state(old) else move(new, old)
+
+    return jax.tree.map(move_node, online, target, is_leaf=is_state)

@@ -10,7 +10,7 @@ from jaxrl.core.types import Array, ArrayLike, Key, Metrics, PyTree, Scalar
 from jaxrl.networks.torsos import Activation, Module
 from jaxrl.replay.base import BufferState
 from jaxrl.replay.samplers import Sampler
-from jaxrl.schedules import Scheduled
+from jaxrl.schedules import LearningRate, Scheduled
 
 Cell: TypeAlias = str | Module
 OptimizerFactory: TypeAlias = Callable[[Array], optax.GradientTransformation]
@@ -22,6 +22,7 @@ __all__ = [
     "BufferState",
     "Cell",
     "Key",
+    "LearningRate",
     "Metrics",
     "Module",
     "OptimizerFactory",

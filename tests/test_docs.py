@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import jaxrl
+from tests.agents.own_agents import own_registry
 from tests.api import surface
 from tests.write_docs import regenerated
 
@@ -19,7 +20,8 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples = re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text("utf-8"), re.DOTALL | re.MULTILINE)
     assert examples
-    exec(compile("\n".join(examples), name, "exec"), {"__name__": __name__})
+    with own_registry():
+        exec(compile("\n".join(examples), name, "exec"), {"__name__": __name__})
 
 
 def test_links_between_pages_lead_to_a_heading():

@@ -19,11 +19,22 @@ from jaxrl.agents import (
     setting,
     standard,
     standardize,
-    update_normalizers,
 )
 from jaxrl.arrays import masked_mean
 from jaxrl.schedules import value_at
-from jaxrl.types import Activation, Array, Cell, Key, Metrics, Module, OptimizerFactory, PyTree, Scalar, Scheduled
+from jaxrl.types import (
+    Activation,
+    Array,
+    Cell,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Scalar,
+    Scheduled,
+)
 
 
 class APPO(ActorCriticAgent):
@@ -33,7 +44,7 @@ class APPO(ActorCriticAgent):
     `jaxrl train appo --help` explains each setting.
     """
 
-    learning_rate: Scheduled = standard(1e-3)
+    learning_rate: LearningRate = standard(1e-3)
     gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.95)
     rollout_length: int = standard(32)
@@ -62,6 +73,8 @@ class APPO(ActorCriticAgent):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("tanh")
     network: Module | None = standard(None)
+    actor_network: Module | None = standard(None)
+    critic_network: Module | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
@@ -96,7 +109,7 @@ class APPO(ActorCriticAgent):
         learner, each = jax.lax.scan(epoch, state.learner, jax.random.split(key, self.epochs))
         if self.kl_coef is not None and self.kl_penalty_target is not None:
             learner = self.adapt_kl(learner, each["kl"][-1].mean(), self.kl_penalty_target)
-        return state.replace(learner=update_normalizers(self, learner, rollout)), jax.tree.map(jnp.mean, each)
+        return state.replace(learner=self.update_statistics(key, learner, rollout)), jax.tree.map(jnp.mean, each)
 
     def update(
         self, key: Key, learner: ActorCriticLearner, batch: Rollout, *, progress: Scalar = 0.0
@@ -151,7 +164,7 @@ class APPO(ActorCriticAgent):
                 mean, **extra
             )
 
-        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress)
+        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
         phase, online = targets.tick(jnp.asarray(learner.target_phase), self.target_period), networks.params["actor"]
         target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)

@@ -20,7 +20,18 @@ from jaxrl.agents import (
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.replay import Transitions
-from jaxrl.types import Activation, Array, Key, Metrics, Module, OptimizerFactory, PyTree, Scalar, Scheduled, Steps
+from jaxrl.types import (
+    Activation,
+    Array,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Scalar,
+    Steps,
+)
 
 
 class BCLearner(Learner):
@@ -30,7 +41,7 @@ class BCLearner(Learner):
 class BC(BaseAgent[BCLearner]):
     """Behaviour cloning, for any action space. It needs no rewards."""
 
-    learning_rate: Scheduled = standard(1e-3)
+    learning_rate: LearningRate = standard(1e-3)
     batch_size: int = standard(256)
 
     hidden: tuple[int, ...] = standard((64, 64))
@@ -72,7 +83,7 @@ class BC(BaseAgent[BCLearner]):
             term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
             return batch.weighted_mean(-log_probs) + term, (distribution.entropy().mean(), extra)
 
-        actor, step = learner.actor.minimize(loss, self.make_optimizer(), progress=progress)
+        actor, step = learner.actor.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         metrics = {"actor_loss": step.loss, "entropy": step.aux[0], "actor_grad_norm": step.grad_norm}
         return learner.replace(actor=actor), UpdateOutput(metrics=merge_metrics(metrics, actor=step.aux[1]))
 

@@ -12,6 +12,7 @@ from jaxrl.core.types import PyTree
 
 __all__ = [
     "flag",
+    "learning_rate",
     "non_negative",
     "number",
     "one_of",
@@ -61,6 +62,23 @@ def non_negative() -> Check:
 def scheduled(*, low: float = 0.0, high: float = np.inf) -> Check:
     """A number in [low, high], or a schedule within that."""
     return lambda name, value: schedules.check(name, value, low=low, high=high)
+
+
+def learning_rate() -> Check:
+    """A number from 0, a schedule of progress, or an optax schedule of the optimiser's step count."""
+
+    def check(name: str, value: object) -> object:
+        if not callable(value) or isinstance(value, schedules.Schedule):
+            return value if isinstance(value, schedules.ByStep) else schedules.check(name, value, low=0.0)
+        # Any other function could as well mean the progress, or as in Stable-Baselines3 the progress that remains.
+        if str(value.__module__).partition(".")[0] != "optax":
+            raise TypeError(
+                f"{name} must be a number, a jaxrl.schedules.Schedule or an optax schedule, but is the function "
+                f"{value!r}. If it takes the optimiser's step count, pass schedules.ByStep(schedule=...)."
+            )
+        return schedules.ByStep(schedule=value)
+
+    return check
 
 
 def size(*, minimum: int = 1) -> Check:

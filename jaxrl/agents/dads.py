@@ -37,13 +37,13 @@ from jaxrl.types import (
     Array,
     ArrayLike,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
     PyTree,
     Sampler,
     Scalar,
-    Scheduled,
 )
 
 
@@ -88,8 +88,8 @@ class DADS(OffPolicyAgent[DADSLearner]):
         10.0, check=checks.positive(), help="The bound on the importance ratio policy / behaviour."
     )
 
-    learning_rate: Scheduled = standard(1e-3)
-    actor_learning_rate: Scheduled | None = standard(None)
+    learning_rate: LearningRate = standard(1e-3)
+    actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.9)
     critics: int = standard(2)
     alpha: Scalar = standard(0.1)

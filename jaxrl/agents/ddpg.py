@@ -33,13 +33,13 @@ from jaxrl.types import (
     Array,
     Cell,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
     PyTree,
     Sampler,
     Scalar,
-    Scheduled,
 )
 
 
@@ -57,8 +57,8 @@ class DDPGLearner(Learner):
 class DDPG(OffPolicyAgent[DDPGLearner]):
     """DDPG (Lillicrap et al., 2016), for a bounded `Box` of actions. `jaxrl train ddpg --help` lists its settings."""
 
-    learning_rate: Scheduled = standard(1e-3)
-    actor_learning_rate: Scheduled | None = standard(None)
+    learning_rate: LearningRate = standard(1e-3)
+    actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.99)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.1))
     parameter_noise: Scalar | None = standard(None)
@@ -97,6 +97,9 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     hidden: tuple[int, ...] = standard((256, 256))
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
+    actor_network: Module | None = standard(None)
+    critic_network: Module | None = standard(None)
+    shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
@@ -117,9 +120,9 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         """The weights, their targets, the optimisers and the normalisers."""
         self.check_spec(spec)
         actor_key, critic_key = jax.random.split(key)
-        actor = self._actor(spec).init_params(actor_key)
         size = spaces.action_size(spec)
         critics = self._critic(spec).init_ensemble(critic_key, self.critics, action_size=size)
+        actor = self.share_encoder(self._actor(spec).init_params(actor_key), critics)
         return DDPGLearner(
             spec=spec,
             actor=TrainState.init(actor, self.make_optimizer(self.actor_learning_rate)),
@@ -156,7 +159,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         """One gradient step of the critics; then one of the actor, and a target sync, if they are due."""
         batch = self.prepare_batch(learner, batch)
         learner, td_error, metrics, critic_extra = self._update_critics(key, learner, batch, progress)
-        learner, actor_extra = self._update_actor(learner, batch, progress)
+        learner, actor_extra = self._update_actor(jax.random.fold_in(key, 2), learner, batch, progress)
         learner, noise_metrics = self._adapt_noise(jax.random.fold_in(key, 1), learner, batch, progress)
 
         phase = targets.tick(learner.target_phase, self.target_period)
@@ -196,22 +199,26 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
             total = batch.weighted_mean(td.loss) + l2_penalty(params, self.l2_coef) + term
             return total, (td.td_error, q_values, extra)
 
-        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress)
+        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
         metrics = {"critic_loss": step.loss, "q_value": batch.mean(q_values), "critic_grad_norm": step.grad_norm}
-        return learner.replace(critics=critics), td_error, metrics, extra
+        actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
+        return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
 
-    def _update_actor(self, learner: DDPGLearner, batch: Batch, progress: Scalar) -> tuple[DDPGLearner, Metrics]:
+    def _update_actor(
+        self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar
+    ) -> tuple[DDPGLearner, Metrics]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             chosen = self._actor(learner.spec).run(params, batch.inputs)
             q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, chosen)
             term, extra = self.extra_term("actor", params, batch, actions=chosen, q_values=q_values)
-            return batch.weighted_mean(losses.ddpg_actor(q_values=q_values)) + l2_penalty(
-                params, self.l2_coef
-            ) + term, extra
+            total = batch.weighted_mean(losses.ddpg_actor(q_values=q_values)) + l2_penalty(params, self.l2_coef) + term
+            return total, extra
 
         def learn() -> tuple[TrainState, Metrics, Metrics]:
-            actor, step = learner.actor.minimize(loss, self.make_optimizer(self.actor_learning_rate), progress=progress)
+            actor, step = learner.actor.minimize(
+                loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
+            )
             return actor, {"actor_loss": parallel.mean(step.loss), "actor_grad_norm": step.grad_norm}, step.aux
 
         def wait() -> tuple[TrainState, Metrics, Metrics]:

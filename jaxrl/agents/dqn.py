@@ -31,6 +31,7 @@ from jaxrl.types import (
     Array,
     Cell,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
@@ -55,7 +56,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
     For `Discrete` actions. `jaxrl train dqn --help` explains each setting.
     """
 
-    learning_rate: Scheduled = standard(1e-3)
+    learning_rate: LearningRate = standard(1e-3)
     gamma: Scalar = standard(0.99)
     double: bool = setting(True, static=True, help="Let the online network choose the next action.")
     dueling: bool = setting(False, static=True, help="Split Q into a value and advantages.")
@@ -157,7 +158,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
-        critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress)
+        critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
 
         phase = targets.tick(learner.target_phase, self.target_period)

@@ -26,7 +26,18 @@ from jaxrl.agents import (
 from jaxrl.agents.team_policy import TeamPolicy
 from jaxrl.networks import heads
 from jaxrl.replay import Transitions, Uniform
-from jaxrl.types import Activation, Array, Key, Metrics, Module, OptimizerFactory, PyTree, Sampler, Scalar, Scheduled
+from jaxrl.types import (
+    Activation,
+    Array,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Sampler,
+    Scalar,
+)
 
 
 class MADDPGLearner(Learner):
@@ -44,8 +55,8 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     and action. `jaxrl train maddpg --help` explains each setting.
     """
 
-    learning_rate: Scheduled = standard(1e-3)
-    actor_learning_rate: Scheduled | None = standard(None)
+    learning_rate: LearningRate = standard(1e-3)
+    actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.95)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.2))
     gumbel_temperature: Scalar = setting(
@@ -167,7 +178,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
-        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress)
+        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
         metrics = {"critic_loss": step.loss, "q_value": batch.mean(q_values), "critic_grad_norm": step.grad_norm}
         return learner.replace(critics=critics), td_error, metrics, extra
@@ -188,7 +199,9 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
             each = losses.ddpg_actor(q_values=q_values).sum(0) + self.logit_l2_coef * squared_logits
             return batch.weighted_mean(each) + term, extra
 
-        actors, step = learner.actors.minimize(loss, self.make_optimizer(self.actor_learning_rate), progress=progress)
+        actors, step = learner.actors.minimize(
+            loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
+        )
         return learner.replace(actors=actors), {"actor_loss": step.loss, "actor_grad_norm": step.grad_norm}, step.aux
 
     def _sample_actions(self, key: Key, spec: Spec, params: PyTree, obs: PyTree) -> tuple[dict[str, Array], Scalar]:

@@ -42,6 +42,7 @@ from jaxrl.types import (
     Activation,
     Array,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
@@ -63,7 +64,7 @@ class MAML(BaseAgent[MAMLLearner]):
     `jaxrl train maml --help` explains each setting, and `jaxrl.adapt` takes the steps on a new task.
     """
 
-    learning_rate: Scheduled = standard(3e-3)
+    learning_rate: LearningRate = standard(3e-3)
     gamma: Scalar = standard(0.9)
     tasks: int = setting(
         16, check=checks.size(), static=True, help="Tasks per iteration. They share the environments out."
@@ -140,7 +141,10 @@ class MAML(BaseAgent[MAMLLearner]):
         # From [tasks, T, B] each, to one of [rollouts * T, tasks * B].
         whole = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1).swapaxes(0, 1), *batch)
         whole = jax.vmap(functools.partial(merge_axes, axes=2))(whole)
-        state = state.replace(learner=update_normalizers(self, learner, whole))
+        learner = update_normalizers(self, learner, whole)
+        model, seen = self._actor(learner.spec), learner.normalizers.obs(whole.obs)
+        actor = learner.actor.refresh(lambda params: model.run(params, seen), key=key)
+        state = state.replace(learner=learner.replace(actor=actor))
         return IterateOutput(state=state, metrics=metrics, rollout=whole, episode_metrics=episodes)
 
     def inner_update(self, learner: MAMLLearner, rollout: Rollout) -> MAMLLearner:
@@ -151,8 +155,8 @@ class MAML(BaseAgent[MAMLLearner]):
             each, _ = self._surrogate(_with_weights(learner, params), rollout, advantages, clip=None)
             return each["policy_loss"].mean()
 
-        grads = jax.grad(loss)(params := learner.actor.params)
-        return _with_weights(learner, optax.apply_updates(params, optax.tree.scale(-self.inner_learning_rate, grads)))
+        grads = jax.grad(loss)(weights := learner.actor.weights)
+        return _with_weights(learner, optax.apply_updates(weights, optax.tree.scale(-self.inner_learning_rate, grads)))
 
     def update(
         self, key: Key, learner: MAMLLearner, batch: list[Rollout], *, progress: Scalar = 0.0
@@ -177,7 +181,7 @@ class MAML(BaseAgent[MAMLLearner]):
             bonus = value_at(self.entropy_coef, progress) * means["entropy"]
             return means["policy_loss"] - bonus + term, merge_metrics(means, actor=extra)
 
-        actor, step = learner.actor.minimize(loss, self.make_optimizer(), progress=progress)
+        actor, step = learner.actor.minimize(loss, self.make_optimizer(), progress=progress, train=False)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
         return learner.replace(actor=actor), UpdateOutput(metrics=metrics)
 
@@ -216,7 +220,7 @@ class MAML(BaseAgent[MAMLLearner]):
 
 
 def _with_weights(learner: MAMLLearner, params: PyTree) -> MAMLLearner:
-    return learner.replace(actor=learner.actor.replace(params=params))
+    return learner.replace(actor=learner.actor.with_weights(params))
 
 
 def _first_return(rollouts: Rollout) -> Array:

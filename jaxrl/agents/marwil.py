@@ -68,6 +68,7 @@ class MARWIL(BC):
         if (stats := learner.normalizers.return_stats) is not None:
             # The usual clip suits one reward, but would level whole returns.
             batch = batch.replace(rewards=normalize.scale(stats, jnp.asarray(given.rewards), clip=None))
+        actor_key, critic_key = jax.random.split(key)
         targets = batch.rewards + batch.discounts * critic.run(learner.critic.params, batch.next_obs)
 
         def critic_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
@@ -75,7 +76,9 @@ class MARWIL(BC):
             term, extra = self.extra_term("critic", params, batch, values=values)
             return batch.weighted_mean(losses.marwil_value(values=values, targets=targets)) + term, (values, extra)
 
-        trained, critic_step = learner.critic.minimize(critic_loss, self.make_optimizer(), progress=progress)
+        trained, critic_step = learner.critic.minimize(
+            critic_loss, self.make_optimizer(), progress=progress, key=critic_key
+        )
         values, critic_extra = critic_step.aux
 
         # A plain mean at first, so that c starts from the data.
@@ -94,7 +97,7 @@ class MARWIL(BC):
             term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
             return batch.weighted_mean(each) + term, (distribution.entropy().mean(), extra)
 
-        actor, step = learner.actor.minimize(actor_loss, self.make_optimizer(), progress=progress)
+        actor, step = learner.actor.minimize(actor_loss, self.make_optimizer(), progress=progress, key=actor_key)
         metrics = {"actor_loss": step.loss, "entropy": step.aux[0], "actor_grad_norm": step.grad_norm}
         metrics |= {
             "critic_loss": critic_step.loss,

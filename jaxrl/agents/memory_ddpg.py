@@ -37,6 +37,7 @@ from jaxrl.types import (
     Activation,
     Array,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
@@ -71,10 +72,10 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     `jaxrl train memoryddpg --help` explains each setting.
     """
 
-    learning_rate: Scheduled = standard(1e-3)
-    actor_learning_rate: Scheduled | None = standard(None)
-    writer_learning_rate: Scheduled = setting(
-        1e-5, check=checks.scheduled(), help="The writer's step size, or a schedule of it."
+    learning_rate: LearningRate = standard(1e-3)
+    actor_learning_rate: LearningRate | None = standard(None)
+    writer_learning_rate: LearningRate = setting(
+        1e-5, check=checks.learning_rate(), help="The writer's step size, or a schedule of it."
     )
     shared_optimizer: bool = setting(
         False, static=True, help="Train the writer with the action head's optimiser, rate and l2_coef."
@@ -175,7 +176,7 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         """One gradient step of the critic, then of the policy, on windows of rollouts that `for_replay` gave."""
         steps = self._prepare(learner, batch)
         critic_loss = functools.partial(self._critic_loss, learner=learner, steps=steps)
-        critic, step = learner.critic.minimize(critic_loss, self.make_optimizer(), progress=progress)
+        critic, step = learner.critic.minimize(critic_loss, self.make_optimizer(), progress=progress, key=key)
         td_error, metrics, critic_extra = step.aux
         learner, metrics = learner.replace(critic=critic), metrics | {"critic_grad_norm": step.grad_norm}
 
@@ -189,7 +190,7 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
             for choice in sorted({self.actor_loss, self.writer_loss})
         }
         grads = {"actor": pulled[self.actor_loss][0]["actor"], "writer": pulled[self.writer_loss][0]["writer"]}
-        learner, norms = self._step_policy(learner, grads, progress)
+        learner, norms = self._step_policy(key, learner, steps, grads, progress)
 
         phase = targets.tick(learner.target_phase, self.target_period)
         target = targets.sync(
@@ -277,13 +278,19 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         return jnp.stack([j, b + g]), (writes, {"actor_loss": j, "bellman_loss": b, "saved_gradient_loss": g}, extra)
 
     def _step_policy(
-        self, learner: MemoryDDPGLearner, grads: PyTree, progress: Scalar
+        self, key: Key, learner: MemoryDDPGLearner, steps: Batch, grads: PyTree, progress: Scalar
     ) -> tuple[MemoryDDPGLearner, Metrics]:
+        def forward(params: dict[str, PyTree]) -> list[Array]:
+            memory, models = steps.memory["memory"][:-1], self._models(learner.spec)
+            inputs = {"actor": memory, "writer": jnp.concatenate([steps.actions, memory], axis=-1)}
+            return [models[part].run(params[part], steps.obs, inputs[part]) for part in params]
+
         groups, norms = {}, {}
         for name, group in learner.policy.items():
-            decay = jax.grad(l2_penalty)(group.params, self.l2_coef if name == "actor" else self.writer_l2_coef)
-            total = optax.tree.add({part: grads[part] for part in group.params}, decay)
-            groups[name], norm = group.apply_gradients(total, self._optimizer(name), progress=progress)
+            decay = jax.grad(l2_penalty)(group.weights, self.l2_coef if name == "actor" else self.writer_l2_coef)
+            total = optax.tree.add(group.replace(params={part: grads[part] for part in group.params}).weights, decay)
+            group, norm = group.apply_gradients(total, self._optimizer(name), progress=progress)
+            groups[name] = group.refresh(forward, key=key)  # The unrolled policy runs in evaluation mode.
             norms[f"{name}_grad_norm"] = norm
         return learner.replace(policy=groups), norms
 

@@ -17,12 +17,23 @@ from jaxrl.agents import (
     setting,
     standard,
     standardize,
-    update_normalizers,
 )
 from jaxrl.arrays import masked_mean, merge_axes, select
 from jaxrl.distributions import Distribution
 from jaxrl.schedules import value_at
-from jaxrl.types import Activation, Array, Cell, Key, Metrics, Module, OptimizerFactory, PyTree, Scalar, Scheduled
+from jaxrl.types import (
+    Activation,
+    Array,
+    Cell,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Scalar,
+    Scheduled,
+)
 
 _Carry = tuple[ActorCriticLearner, Array]  # With whether the KL is still within its target.
 
@@ -56,7 +67,7 @@ class PPOBatch(Record):
 class PPO(ActorCriticAgent):
     """PPO (Schulman et al., 2017), for any action space. `jaxrl train ppo --help` explains each setting."""
 
-    learning_rate: Scheduled = standard(1e-3)
+    learning_rate: LearningRate = standard(1e-3)
     gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.95)
     rollout_length: int = standard(128)
@@ -90,6 +101,8 @@ class PPO(ActorCriticAgent):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("tanh")
     network: Module | None = standard(None)
+    actor_network: Module | None = standard(None)
+    critic_network: Module | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
@@ -130,8 +143,8 @@ class PPO(ActorCriticAgent):
             obs = learner.normalizers.obs(data.obs)
             now, _ = self.forward(learner.spec, learner.networks.params, obs, self.sequence_inputs(obs, data.memory))
             learner = self.adapt_kl(learner, masked_mean(data.distribution.kl(now), data.valid), self.kl_penalty_target)
-        # Only now: the updates must see observations as the policy saw them, or the ratios would not start at 1.
-        return state.replace(learner=update_normalizers(self, learner, rollout)), merge_metrics(own, update=metrics)
+        learner = self.update_statistics(key, learner, rollout)
+        return state.replace(learner=learner), merge_metrics(own, update=metrics)
 
     def make_batch(self, learner: ActorCriticLearner, rollout: Rollout) -> PPOBatch:
         """Estimate the advantages in a rollout of `policy(learner, explore=True)`.
@@ -209,7 +222,7 @@ class PPO(ActorCriticAgent):
                 mean, **extra
             )
 
-        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress)
+        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
         return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 

@@ -29,13 +29,13 @@ from jaxrl.types import (
     Array,
     Cell,
     Key,
+    LearningRate,
     Metrics,
     Module,
     OptimizerFactory,
     PyTree,
     Sampler,
     Scalar,
-    Scheduled,
 )
 
 
@@ -54,8 +54,8 @@ class SAC(OffPolicyAgent[SACLearner]):
     `jaxrl train sac --help` explains each setting.
     """
 
-    learning_rate: Scheduled = standard(1e-3)
-    actor_learning_rate: Scheduled | None = standard(None)
+    learning_rate: LearningRate = standard(1e-3)
+    actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.99)
     critics: int = standard(2)
     alpha: Scalar = standard(0.1)
@@ -83,6 +83,9 @@ class SAC(OffPolicyAgent[SACLearner]):
     hidden: tuple[int, ...] = standard((256, 256))
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
+    actor_network: Module | None = standard(None)
+    critic_network: Module | None = standard(None)
+    shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
@@ -100,11 +103,10 @@ class SAC(OffPolicyAgent[SACLearner]):
         actor_key, critic_key = jax.random.split(key)
         size = None if _is_discrete(spec) else spaces.action_size(spec)
         critics = self._critic(spec).init_ensemble(critic_key, self.critics, action_size=size)
+        actor = self.share_encoder(self._actor(spec).init_params(actor_key), critics)
         return SACLearner(
             spec=spec,
-            actor=TrainState.init(
-                self._actor(spec).init_params(actor_key), self.make_optimizer(self.actor_learning_rate)
-            ),
+            actor=TrainState.init(actor, self.make_optimizer(self.actor_learning_rate)),
             critics=TrainState.init(critics, self.make_optimizer()),
             log_alpha=TrainState.init(jnp.log(jnp.float32(self.alpha)), self._alpha_optimizer()),
             target=targets.init(critics),
@@ -173,11 +175,12 @@ class SAC(OffPolicyAgent[SACLearner]):
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
-        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress)
+        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
         q_value = batch.mean(q_values.mean(-1) if discrete else q_values)
         metrics = {"critic_loss": step.loss, "q_value": q_value, "critic_grad_norm": step.grad_norm}
-        return learner.replace(critics=critics), td_error, metrics, extra
+        actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
+        return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
 
     def _update_actor(
         self, key: Key, learner: SACLearner, batch: Batch, progress: Scalar
@@ -194,7 +197,9 @@ class SAC(OffPolicyAgent[SACLearner]):
             term, extra = self.extra_term("actor", params, batch, **tried)
             return batch.weighted_mean(each) + term, (tried, extra)
 
-        actor, step = learner.actor.minimize(loss, self.make_optimizer(self.actor_learning_rate), progress=progress)
+        actor, step = learner.actor.minimize(
+            loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
+        )
         tried, extra = step.aux
 
         def temperature_loss(log_alpha: Array) -> tuple[Array, None]:

@@ -1,7 +1,9 @@
 """The agents' networks: a torso from observations to features, and the head that an algorithm needs."""
 
 from jaxrl.networks import heads
+from jaxrl.networks.bridges import from_equinox, from_nnx
 from jaxrl.networks.encoders import CNN
+from jaxrl.networks.normalization import BatchRenorm
 from jaxrl.networks.torsos import MLP
 
-__all__ = ["CNN", "MLP", "heads"]
+__all__ = ["CNN", "MLP", "BatchRenorm", "from_equinox", "from_nnx", "heads"]

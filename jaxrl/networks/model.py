@@ -1,5 +1,8 @@
 """A torso and a head, joined."""
 
+import inspect
+from typing import Self
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,16 +11,16 @@ from jaxrl.core import spaces
 from jaxrl.core.arrays import over_one_batch_axis
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.networks import pixels
+from jaxrl.networks import pixels, state
 from jaxrl.networks.encoders import Encoder, holds_amounts
-from jaxrl.networks.torsos import MLP, computed, deferred
+from jaxrl.networks.torsos import MLP, Features, computed, deferred
 
 
 class Model(nn.Module):
     """head(features(obs)), or head(features(obs, actions)) for a critic of continuous actions.
 
-    The features come from the default encoder and `mlp`, or from the user's `network` if there is one. Actions always
-    pass through `mlp`, since a critic that is linear in the action cannot tell the actor anything.
+    The features come from the default encoder and `mlp`, or from the user's `network` if there is one. Unless that
+    `sees_actions`, they pass through `mlp`, since a critic that is linear in the action cannot tell the actor anything.
 
     `withheld` are the keys of the environment's observations that `spec` lacks. They are ignored if they are given.
     """
@@ -27,19 +30,25 @@ class Model(nn.Module):
     mlp: MLP
     network: nn.Module | None = None
     withheld: tuple[str, ...] = ()
+    sees_actions: bool = False
+
+    @classmethod
+    def of(cls, model: "Model", **further: PyTree) -> Self:
+        """A subclass's instance with this model's fields."""
+        fields = {name: getattr(model, name) for name in Model.__dataclass_fields__ if name not in ("parent", "name")}
+        return cls(**fields, **further)
 
     @nn.compact
-    def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
-        return self.apply_head(self._features(obs), actions)
+    def __call__(self, obs: PyTree, actions: Array | None = None, *, train: bool = False) -> PyTree:
+        if self.sees_actions and actions is not None:
+            return self.apply_head(self._features(obs, actions, train=train))
+        return self.apply_head(self._features(obs, train=train), actions)
 
     def apply_head(self, x: Array, actions: Array | None = None) -> PyTree:
+        """The head's outputs on features, within a call of this module."""
         if actions is not None:
             x = jnp.concatenate([x, actions], axis=-1)
-        features = deferred(self.mlp, x) if actions is not None or self.network is None else x
-        if not isinstance(self.head, tuple):
-            return self.head(features)
-        x = computed(features)
-        return tuple(head(x) for head in self.head)
+        return self._head(deferred(self.mlp, x) if actions is not None or self.network is None else x)
 
     @nn.nowrap
     def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:
@@ -51,14 +60,7 @@ class Model(nn.Module):
             actions = None if action_size is None else jnp.zeros((2, action_size))
             return dict(self.init(key, spaces.zeros(self.spec.observation_space, (2,)), actions))
 
-        variables = init(key)
-        params = variables.pop("params")
-        if variables:
-            raise ValueError(
-                f"network keeps variables in {sorted(variables)}, but agents train only 'params'; use layers "
-                "without state, such as LayerNorm in place of BatchNorm."
-            )
-        return params
+        return state.packed(init(key), has_training_mode=state.takes(self.network, "train"))
 
     @nn.nowrap
     def run(self, params: PyTree, inputs: PyTree, actions: Array | None = None, *, member: int = 0) -> PyTree:
@@ -67,7 +69,16 @@ class Model(nn.Module):
         `member` says which of several critics this is, which matters only with memory.
         """
         obs, batch_shape = self.conform(inputs)
-        return over_one_batch_axis(lambda *given: self.apply({"params": params}, *given), batch_shape, obs, actions)
+        return over_one_batch_axis(lambda *given: state.apply(self, params, *given), batch_shape, obs, actions)
+
+    @nn.nowrap
+    def run_head(self, params: PyTree, features: Array, actions: Array | None = None) -> PyTree:
+        """The head's outputs on features with any batch axes."""
+
+        def apply_head(*inputs: Array) -> PyTree:
+            return self.apply(state.variables_of(params), *inputs, method="apply_head")
+
+        return over_one_batch_axis(apply_head, features.shape[:-1], features, actions)
 
     @nn.nowrap
     def init_ensemble(self, key: Key, count: int, *, action_size: int | None = None) -> tuple[PyTree, ...]:
@@ -86,11 +97,25 @@ class Model(nn.Module):
         return spaces.conform("obs", self.spec.observation_space, seen, may_be_floats=holds_amounts)
 
     @nn.nowrap
-    def _features(self, obs: PyTree) -> Array:
+    def _head(self, features: Features) -> PyTree:
+        if not isinstance(self.head, tuple):
+            return self.head(features)
+        x = computed(features)
+        return tuple(head(x) for head in self.head)
+
+    @nn.nowrap
+    def _features(self, obs: PyTree, *actions: Array, train: bool) -> Array:
         if self.network is None:
             return Encoder(spec=self.spec, name="encoder")(obs)
+        mode = {"train": train} if state.takes(self.network, "train") else {}
+        try:
+            inspect.signature(self.network.__call__).bind(obs, *actions, **mode)
+        except TypeError as error:
+            given = "(obs, actions)" if actions else "(obs)"
+            name = type(self.network).__name__
+            raise TypeError(f"{name} is called here with {given}, and train= if it takes that: {error}.") from None
         with pixels.observing(self.spec.observation_space):
-            return _checked_features(self.network(obs), batch_size=len(jax.tree.leaves(obs)[0]))
+            return _checked_features(self.network(obs, *actions, **mode), batch_size=len(jax.tree.leaves(obs)[0]))
 
 
 def _checked_features(features: object, *, batch_size: int) -> Array:

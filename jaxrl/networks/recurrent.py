@@ -1,6 +1,7 @@
 """A model with a recurrent cell between its features and its head."""
 
-from typing import Any
+import functools
+from typing import cast
 
 import flax.linen as nn
 import jax
@@ -12,6 +13,7 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.cells import GRU, LSTM
 from jaxrl.networks.model import Model
+from jaxrl.networks.state import apply, in_evaluation, variables_of
 from jaxrl.networks.torsos import dense
 
 
@@ -40,23 +42,20 @@ class History(Record):
 class RecurrentModel(Model):
     """`Model`, with the cell's output joined to the features. The cell is given the features and `previous`."""
 
-    cell: Any = None
+    cell: PyTree = None
     part: str = "actor"
     previous_size: int = 0
 
-    @classmethod
-    def of(cls, model: Model, *, cell: nn.Module, part: str, previous_size: int) -> "RecurrentModel":
-        fields = {name: getattr(model, name) for name in Model.__dataclass_fields__ if name not in ("parent", "name")}
-        return cls(**fields, cell=cell, part=part, previous_size=previous_size)
-
-    def __call__(self, obs: PyTree, actions: Array | None = None) -> PyTree:
-        features, inputs = self.embed(obs, jnp.zeros((len(jax.tree.leaves(obs)[0]), self.previous_size)))
+    def __call__(self, obs: PyTree, actions: Array | None = None, *, train: bool = False) -> PyTree:
+        if self.sees_actions and actions is not None:
+            raise ValueError("with memory the action joins after the cell, so use network= in place of critic_network.")
+        features, inputs = self.embed(obs, jnp.zeros((len(jax.tree.leaves(obs)[0]), self.previous_size)), train=train)
         _, outputs = self.cell_step(self._blank(inputs.shape), inputs)
         return self.apply_head(jnp.concatenate([outputs, features], axis=-1), actions)
 
     @nn.compact
-    def embed(self, obs: PyTree, previous: Array) -> tuple[Array, Array]:
-        features = self._features(obs)
+    def embed(self, obs: PyTree, previous: Array, *, train: bool = False) -> tuple[Array, Array]:
+        features = self._features(obs, train=train)
         inputs = jnp.concatenate([features, previous], axis=-1)
         if isinstance(self.cell, GRU | LSTM):
             inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection")(inputs)
@@ -85,26 +84,17 @@ class RecurrentModel(Model):
         state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
         if history.burn_in:
             early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))
-            fixed, state, early = jax.lax.stop_gradient((params, state, early))
+            fixed, state, early = jax.lax.stop_gradient((in_evaluation(params), state, early))
             _, states = self._scan(fixed, state, early, history.skipped)
             state = jax.tree.map(lambda x: x[-1], states)
         return self._scan(params, state, steps, None)
-
-    @nn.nowrap
-    def head_over_time(self, params: PyTree, unrolled: Array, actions: Array | None = None) -> PyTree:
-        """The head's outputs on what `unroll` gave."""
-
-        def apply_head(*inputs: Array) -> PyTree:
-            return self.apply({"params": params}, *inputs, method="apply_head")
-
-        return over_one_batch_axis(apply_head, unrolled.shape[:-1], unrolled, actions)
 
     @nn.nowrap
     def run(self, params: PyTree, inputs: History, actions: Array | None = None, *, member: int = 0) -> PyTree:
         unrolled, _ = self.unroll(params, inputs, member)
         if inputs.at is not None:
             unrolled = jnp.take_along_axis(unrolled, inputs.at[..., None], axis=0)
-        return self.head_over_time(params, unrolled, actions)
+        return self.run_head(params, unrolled, actions)
 
     @nn.nowrap
     def _blank(self, input_shape: tuple[int, ...]) -> PyTree:
@@ -116,16 +106,15 @@ class RecurrentModel(Model):
     def _scan(self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None) -> tuple[Array, PyTree]:
         obs, previous, first = steps
 
-        def call(method: str) -> Any:
-            return lambda *arguments: self.apply({"params": params}, *arguments, method=method)
-
         def step(state: PyTree, given: PyTree) -> tuple[PyTree, PyTree]:
             inputs, is_first, is_skipped = given
-            after, outputs = call("cell_step")(select(is_first, self._blank(inputs.shape), state), inputs)
+            before = select(is_first, self._blank(inputs.shape), state)
+            after, outputs = cast(PyTree, self.apply(variables_of(params), before, inputs, method="cell_step"))
             after = after if is_skipped is None else select(is_skipped, state, after)
             return after, (outputs, after)
 
-        features, inputs = over_one_batch_axis(call("embed"), first.shape, self.conform(obs)[0], previous)
+        embed = functools.partial(apply, self, params, method="embed")
+        features, inputs = over_one_batch_axis(embed, first.shape, self.conform(obs)[0], previous)
         if len(first) == 1:  # As in acting. A loop would cost more than its body.
             outputs, states = jax.tree.map(lambda x: x[None], step(state, merge_axes((inputs, first, skipped), 2))[1])
         else:

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict
 from jaxrl import losses, normalize
 from jaxrl.agents.common.hyperparameters import STANDARD
 from jaxrl.core import checks, modes, names, spaces
+from jaxrl.core.network_state import has_variables
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import Spec, check_spec
 from jaxrl.core.steps import Steps
@@ -70,6 +71,8 @@ class RewardModel(Record):
             network=network,
         )
         params, stats = _initial(key_from(seed), model)
+        if has_variables(params):
+            raise ValueError("a reward model's network must keep no state; use LayerNorm in place of BatchNorm.")
         return cls(spec=spec, model=model, params=params, stats=stats, reward_stats=normalize.init(0.0))
 
     def __call__(self, steps: Steps) -> Array:

@@ -12,13 +12,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.torsos import Module
+from jaxrl.schedules import ByStep
 
 _LONGEST_ARRAY = 16
+_STEPS = [0, *(10**power for power in range(9))]
 _LIBRARIES = ("flax", "jax", "optax")
 
 
@@ -39,6 +42,9 @@ def describe(value: Any) -> Any:
         return {str(key): describe(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [describe(part) for part in value]
+    if isinstance(value, ByStep):  # Rounded, since the last digits may differ between machines.
+        rates = (np.asarray(value.schedule(jnp.int32(step))) for step in _STEPS)
+        return {"class": "ByStep", "rates": [f"{rate:.3e}" for rate in rates]}
     if isinstance(value, functools.partial):
         return describe({"function": value.func, "arguments": value.args} | value.keywords)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):

@@ -27,7 +27,7 @@ Table: TypeAlias = dict[str, Any]
 _PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "gymnasium")
 _EXTRAS = ("ale-py", "box2d", "brax", "envpool", "gymnax", "mujoco", "playground")
 _ORIGIN = ("task", "backend", "max_episode_steps", "task_settings")
-_SHAPE_A_POLICY = {"network", "activation", "memory"}
+_SHAPE_A_POLICY = {"network", "actor_network", "activation", "memory"}
 
 
 def table(agent: Any, env: Env | Spec, **options: Any) -> Table:

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ from jaxrl.agents import update_normalizers
 from jaxrl.core import shards
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.loop import data_parallel
+from tests.agents.own_agents import CuriousPPO, SoftQ
 from tests.agents.test_memory import drift, played, ready
 from tests.helpers import KEY, Count, assert_identical, close, differ, large_copies, stop_at
 from tests.host.python_envs import Counter
@@ -102,20 +104,42 @@ def test_normalisers_are_taken_over_all_devices():
     close(jax.jit(both)(rollout)[0].mean, np.asarray(rollout.obs)[rollout.valid].mean(0))
 
 
-@EACH
+class Normed(nn.Module):
+    @nn.compact
+    def __call__(self, obs, train):
+        return nn.Dropout(0.2, deterministic=not train)(nn.Dense(8)(nn.BatchNorm(use_running_average=not train)(obs)))
+
+
+OWN = {
+    "soft-q": (SoftQ(network=Normed(), **{k: v for k, v in REPLAY.items() if k in SoftQ.__dataclass_fields__}), True),
+    "curious-ppo": (CuriousPPO(**SGD, network=Normed(), rollout_length=8, epochs=1, minibatches=2), False),
+}
+
+
+def test_a_step_that_is_not_averaged_is_named():
+    class Drifting(jaxrl.PPO):
+        def learn(self, key, state, rollout, progress):
+            return state.replace(learner=state.learner.replace(kl_scale=rollout.obs.mean())), {}
+
+    with pytest.raises(jaxrl.TrainingError, match="kl_scale"):
+        jaxrl.train(Drifting(hidden=(), rollout_length=8), drift(), steps=64, devices=2)
+
+
+@pytest.mark.parametrize(("agent", "discrete"), (AGENTS | OWN).values(), ids=AGENTS | OWN)
 def test_a_run_keeps_its_learners_equal_resumes_and_loads(agent, discrete, tmp_path):
     env, options = drift(discrete=discrete), {"steps": 640, "log_every": 160, "devices": 2}
     whole = jaxrl.train(agent, env, **options)
     normalizers = whole.state.learner.normalizers
     for leaf in jax.tree.leaves(whole.state.learner.replace(normalizers=normalizers.replace(running_returns=None))):
         np.testing.assert_array_equal(*(np.asarray(shard.data) for shard in leaf.addressable_shards))
-    assert normalizers.obs_stats.count == whole.steps == 640
+    assert whole.steps == 640
+    assert isinstance(agent, SoftQ) or normalizers.obs_stats.count == 640
     assert len(set(np.asarray(whole.state.collector.episodes.obs)[:, 0])) == 4
 
     jaxrl.train(agent, env, **options, out=tmp_path, checkpoint_every=320, callbacks=[stop_at(480)])
     shutil.rmtree(tmp_path / "checkpoints" / "480")
     resumed = jaxrl.train(agent, env, **options, out=tmp_path)
-    for again in (resumed, jaxrl.load(tmp_path, env=env)):
+    for again in (resumed, jaxrl.load(tmp_path, env=env, agent=agent if agent.network else None)):
         assert_identical(*((each.state, each.history, each.policy) for each in (again, whole)))
     with pytest.raises(ValueError, match="devices is 2 there, but None here"):
         jaxrl.train(agent, env, steps=640, out=tmp_path)

@@ -7,7 +7,7 @@ from jaxrl import spaces
 from jaxrl.agents import rules
 from jaxrl.agents.common import recurrent
 from jaxrl.agents.common.base import BaseAgent
-from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.learner import Learner, update_normalizers
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
 from jaxrl.core import shards
@@ -47,8 +47,9 @@ class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.shared_network and self.critic_only:
-            raise ValueError("critic_only needs separate networks; turn shared_network off.")
+        for name in ("critic_only", "actor_network", "critic_network"):
+            if self.shared_network and getattr(self, name) not in (None, ()):
+                raise ValueError(f"{name} needs separate networks; turn shared_network off.")
 
     def init_learner(self, key: Key, spec: Spec) -> ActorCriticLearner:
         """The weights, the optimiser and the normalisers."""
@@ -113,6 +114,18 @@ class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
         actor = self.extra_term("actor", params["actor"], batch, distribution=distribution, log_probs=log_probs)
         critic = self.extra_term("critic", params.get("critic", params["actor"]), batch, values=values)
         return actor[0] + critic[0], {"actor": actor[1], "critic": critic[1]}
+
+    def update_statistics(self, key: Key, learner: ActorCriticLearner, rollout: Rollout) -> ActorCriticLearner:
+        """With a rollout taken into the normalisers, and into the networks' own statistics, such as BatchNorm's.
+
+        Call it after the epochs: the updates must see what the policy saw, or the ratios would not start at 1.
+        """
+        learner = update_normalizers(self, learner, rollout)
+
+        def forward(params: PyTree) -> object:
+            return self.forward(learner.spec, params, *self.model_inputs(learner, mask_padding(rollout)))
+
+        return learner.replace(networks=learner.networks.refresh(forward, key=key))
 
     def adapt_kl(self, learner: ActorCriticLearner, kl: Array, target: Scalar) -> ActorCriticLearner:
         """Move the KL penalty's weight, given this device's mean KL."""

@@ -18,6 +18,7 @@ from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import Optimizer
 from jaxrl.agents.rules import Rule
 from jaxrl.core import checks, masks, names, spaces
+from jaxrl.core.network_state import weights_of
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
@@ -27,7 +28,7 @@ from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import RecurrentModel
 from jaxrl.networks.torsos import MLP
 from jaxrl.spaces import action_size
-from jaxrl.types import Activation, Cell, Key, Metrics, Module, OptimizerFactory, PyTree, Scalar, Scheduled
+from jaxrl.types import Activation, Cell, Key, LearningRate, Metrics, Module, OptimizerFactory, PyTree, Scalar
 
 StateT = TypeVar("StateT", bound=AgentState)
 
@@ -35,11 +36,13 @@ StateT = TypeVar("StateT", bound=AgentState)
 class Defaults:
     """The standard settings that the base classes read, as they are in an agent that does not declare them."""
 
-    learning_rate: Scheduled = 1e-3
+    learning_rate: LearningRate = 1e-3
     gamma: Scalar = 0.99
     hidden: tuple[int, ...] = (64, 64)
     activation: Activation = "relu"
     network: Module | None = None
+    actor_network: Module | None = None
+    critic_network: Module | None = None
     critic_only: tuple[str, ...] = ()
     optimizer: OptimizerFactory = staticmethod(optax.adam)
     max_grad_norm: Scalar | None = None
@@ -128,7 +131,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             spec, observations=bool(self.normalize_observations), rewards=self.normalize_rewards, integers=integers
         )
 
-    def make_optimizer(self, learning_rate: Scheduled | None = None) -> Optimizer:
+    def make_optimizer(self, learning_rate: LearningRate | None = None) -> Optimizer:
         """From `optimizer` and `max_grad_norm`, with this rate or else `learning_rate`."""
         rate = self.learning_rate if learning_rate is None else learning_rate
         return Optimizer(learning_rate=rate, factory=self.optimizer, max_grad_norm=self.max_grad_norm)
@@ -144,7 +147,15 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         """
         withheld = names.look_up("part", part, {"actor": self.critic_only, "critic": ()})
         mlp = MLP(hidden=self.hidden, activation=self.activation, orthogonal=orthogonal)
-        model = Model(spec=_without(spec, withheld), head=head, mlp=mlp, network=self.network, withheld=withheld)
+        own = self.actor_network if part == "actor" else self.critic_network
+        model = Model(
+            spec=_without(spec, withheld),
+            head=head,
+            mlp=mlp,
+            network=self.network if own is None else own,
+            withheld=withheld,
+            sees_actions=part == "critic" and own is not None,
+        )
         if self.memory is None:
             return model
         cell = CELLS[self.memory](size=self.memory_size) if isinstance(self.memory, str) else self.memory
@@ -181,7 +192,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         """`extra_loss`'s term for one part's loss, and its metrics."""
         if self.extra_loss is None:
             return 0.0, {}
-        result = self.extra_loss(LossContext(part=part, params=params, batch=batch, outputs=outputs))
+        result = self.extra_loss(LossContext(part=part, params=weights_of(params), batch=batch, outputs=outputs))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise TypeError("extra_loss must return (term, metrics), such as (0.0, {}) for a part it leaves alone.")
         term, metrics = result

@@ -13,6 +13,7 @@ from jaxrl.agents.common.learner import Normalizing
 from jaxrl.core import names
 from jaxrl.core.checks import count
 from jaxrl.core.types import PyTree
+from jaxrl.networks.bridges import bridge_for
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.torsos import ACTIVATIONS, Module
 from jaxrl.replay import samplers
@@ -96,6 +97,12 @@ def _normalizing(name: str, value: object) -> object:
     return value if value is Normalizing.FLOATS_ONLY else flag()(name, value)
 
 
+def _network(name: str, value: object) -> object:
+    if call := bridge_for(value):
+        raise TypeError(f"{name} is not a linen module; pass jaxrl.networks.{call}.")
+    return optional(such_that(lambda x: isinstance(x, Module), "an instance of a flax.linen module"))(name, value)
+
+
 def _cell(name: str, value: object) -> object:
     if isinstance(value, str):
         names.look_up(name, value, CELLS)
@@ -106,7 +113,6 @@ def _cell(name: str, value: object) -> object:
 
 _share, _positive, _not_negative = number(low=0.0, high=1.0), checks.positive(), checks.non_negative()
 _optimizer = such_that(callable, "a function of the learning rate, such as optax.adam (not optax.adam(1e-3))")
-_network = optional(such_that(lambda x: isinstance(x, Module), "an instance of a flax.linen module"))
 _noise = such_that(
     lambda x: hasattr(x, "perturb") and not isinstance(x, type), "exploration.Gaussian(...), or noise like it"
 )
@@ -114,7 +120,7 @@ _static = partial(Setting, static=True)
 
 STANDARD = {
     # All agents.
-    "learning_rate": Setting(scheduled(), "The optimiser's step size, or a schedule of it."),
+    "learning_rate": Setting(checks.learning_rate(), "The optimiser's step size, or a schedule of it."),
     "gamma": Setting(_share, "The discount per step."),
     "rollout_length": _static(size(), "Steps of each environment per iteration."),
     "hidden": _static(checks.sizes(), "The sizes of the hidden layers."),
@@ -136,6 +142,8 @@ STANDARD = {
     ),
     # All with an actor.
     "critic_only": _static(_keys, "Keys of a Dict observation that the actor does not see; a.b is the key b within a."),
+    "actor_network": _static(_network, "The actor's own module, in place of network."),
+    "critic_network": _static(_network, "The critic's own module; for continuous Q-values it takes (obs, actions)."),
     # On-policy agents.
     "epochs": _static(size(), "Passes over each rollout."),
     "minibatches": _static(size(), "Gradient steps per epoch."),
@@ -166,8 +174,9 @@ STANDARD = {
     # Off-policy agents with an actor.
     "critics": _static(size(), "How many critics; targets use the minimum over them (clipped double Q)."),
     "actor_learning_rate": Setting(
-        optional(scheduled()), "The actor's own step size, or a schedule of it; none is learning_rate."
+        optional(checks.learning_rate()), "The actor's own step size, or a schedule of it; none is learning_rate."
     ),
+    "shared_encoder": _static(flag(), "One image encoder or network for actor and critics, trained by the critics."),
     "noise": Setting(_noise, "Exploration noise, in units where actions run from -1 to 1."),
     "l2_coef": Setting(optional(_not_negative), "Adds half this times the squared weight matrices to both losses."),
     "alpha": Setting(_positive, "The temperature, or its first value if it is learned."),

@@ -13,9 +13,11 @@ from jaxrl.core import checks, memory_limits, shards, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
+from jaxrl.networks.model import Model
+from jaxrl.networks.shared_encoder import SharedEncoderModel, with_encoder
 from jaxrl.replay import Sample, SequenceBuffer, Sequences, TransitionBuffer, Transitions, Uniform
 from jaxrl.replay.steps import StepBuffer
-from jaxrl.types import Array, BufferState, Key, Metrics, PyTree, Sampler, Scalar
+from jaxrl.types import Array, BufferState, Key, Metrics, Module, PyTree, Sampler, Scalar
 
 
 class ReplayState(AgentState[LearnerT]):
@@ -35,6 +37,7 @@ class ReplayDefaults:
     n_step: int = 1
     sampler: Sampler = Uniform()
     burn_in: int = 0
+    shared_encoder: bool = False
 
 
 class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
@@ -52,6 +55,9 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             checks.size("burn_in", self.burn_in, minimum=0)
             if self.n_step > (length := self.sequence_length):
                 raise ValueError(f"n_step is {self.n_step}, but returns stop at sequence_length, {length}.")
+        apart = ("memory", "critic_only", "actor_network", "critic_network")
+        if self.shared_encoder and (given := [name for name in apart if getattr(self, name) not in (None, ())]):
+            raise ValueError(f"shared_encoder gives actor and critics the same features, so it rules out {given[0]}.")
 
     def init(self, key: Key, spec: Spec) -> ReplayState[LearnerT]:
         """A new learner and an empty buffer."""
@@ -126,6 +132,17 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             what = "batch_size" if length == 1 else "the windows in a batch, batch_size / sequence_length"
             raise ValueError(f"the {devices} devices must divide {what}, {count}.")
         return self.replace(batch_size=share * length, buffer_size=-(-self.buffer_size // devices))
+
+    def make_model(
+        self, spec: Spec, head: Module | tuple[Module, ...], *, part: str, orthogonal: bool = False
+    ) -> Model:
+        """As `BaseAgent.make_model`. With `shared_encoder`, make the critics with `init_ensemble`."""
+        model = super().make_model(spec, head, part=part, orthogonal=orthogonal)
+        return SharedEncoderModel.of(model, part=part) if self.shared_encoder else model
+
+    def share_encoder(self, actor: PyTree, critics: tuple[PyTree, ...]) -> PyTree:
+        """The actor's `params`, with the critics' encoder if it is shared. Call it at first, and after their steps."""
+        return with_encoder(actor, critics[0]) if self.shared_encoder else actor
 
     def make_buffer(self) -> StepBuffer:
         """The buffer that the replay and memory settings describe."""

@@ -1,6 +1,6 @@
 """Exploring by noise on the weights (Plappert et al., 2018), for DQN, DDPG and TD3."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jaxrl import exploration
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.core import shards
 from jaxrl.core.arrays import select
+from jaxrl.core.network_state import is_state
 from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.record import Record
 from jaxrl.core.spaces import Spec
@@ -71,7 +72,10 @@ class PerturbedPolicy(Record):
             raise ValueError(f"parameter_noise takes its threshold from {name}, which must be above 0, but is {value}.")
 
     def _perturbed(self, key: Key) -> PyTree:
-        return exploration.perturb_weights(key, self.greedy.params, scale=self.scale)
+        params = self.greedy.params
+        layers = jax.tree.map(lambda part: None if _is_spared(part) else part, params, is_leaf=_is_spared)
+        noisy = exploration.perturb_weights(key, layers, scale=self.scale)
+        return jax.tree.map(lambda old, new: old if new is None else new, params, noisy, is_leaf=_is_spared)
 
 
 class _AtRandom(Record):
@@ -80,6 +84,11 @@ class _AtRandom(Record):
     def act(self, key: Key, memory: Memory, obs: PyTree, **context: Array | None) -> Decision:
         decision = self.policy.act(key, memory.inner, obs, **context)
         return decision.replace(memory=memory.replace(inner=decision.memory))
+
+
+def _is_spared(part: PyTree) -> bool:
+    """A network's state, or a layer without a matrix, which is how a norm is known in any library."""
+    return is_state(part) or (isinstance(part, Mapping) and all(leaf.ndim < 2 for leaf in jax.tree.leaves(part)))
 
 
 def _seeds(key: Key, count: int) -> Array:

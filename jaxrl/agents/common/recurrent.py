@@ -119,7 +119,7 @@ class RecurrentPolicy(NetworkPolicy):
             history = History(obs=step[0], previous=step[1], first=step[2], states=memory.states)
             unrolled[model.part] = [merge_axes(model.unroll(params, history, i), 2) for i, params in enumerate(each)]
         actor = cast(RecurrentModel, self.model)
-        output = self._masked(seen, actor.head_over_time(self.params, unrolled[actor.part][0][0]))
+        output = self._masked(seen, actor.run_head(self.params, unrolled[actor.part][0][0]))
 
         decision = self.decide(key, memory.noise, seen, output, first, at_random=self.is_random)
         states = {part: tuple(state for _, state in each) for part, each in unrolled.items()}

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl.core import checks, modes, shards
+from jaxrl.agents.checks import learning_rate
+from jaxrl.core import checks, modes, network_state, shards
 from jaxrl.core.record import Record, static
-from jaxrl.core.types import Array, PyTree, Scalar
+from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.kernels import adam
-from jaxrl.schedules import Scheduled, value_at
+from jaxrl.schedules import ByStep, LearningRate, Schedule
 from jaxrl.types import OptimizerFactory
 
 AuxT = TypeVar("AuxT")
@@ -20,9 +21,20 @@ AuxT = TypeVar("AuxT")
 class Optimizer(Record):
     """How a `TrainState` steps. `BaseAgent.make_optimizer` gives the one that an agent's settings describe."""
 
-    learning_rate: Scheduled
+    learning_rate: LearningRate
     factory: OptimizerFactory = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
+
+    def __post_init__(self) -> None:
+        if callable(self.learning_rate) and not isinstance(self.learning_rate, Schedule):
+            object.__setattr__(self, "learning_rate", learning_rate()("learning_rate", self.learning_rate))
+
+    def _rate(self, progress: Scalar, steps: Array | None) -> PyTree:
+        if isinstance(self.learning_rate, ByStep):
+            if steps is None:
+                raise ValueError("this optimiser state was made without an optax schedule, so it has no step count.")
+            return self.learning_rate.schedule(steps)
+        return self.learning_rate(progress) if isinstance(self.learning_rate, Schedule) else self.learning_rate
 
 
 class Minimized(Record, Generic[AuxT]):
@@ -34,39 +46,82 @@ class Minimized(Record, Generic[AuxT]):
 
 
 class TrainState(Record):
-    """The weights of one or more networks, as any pytree, with their optimiser's state."""
+    """One or more networks, with their optimiser's state.
+
+    Attributes:
+        params: Any pytree of what `Model.init_params` gave, or of plain arrays. It holds the networks' state too.
+        steps: The gradient steps so far. They are counted only for an optax schedule.
+    """
 
     params: PyTree
     optimizer_state: optax.OptState
+    steps: Array | None = None
 
     @classmethod
     def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
         """Before the first step."""
+        steps = jnp.int32(0) if isinstance(optimizer.learning_rate, ByStep) else None
         # Some optimisers, such as Rprop, start their state from the rate.
-        rate = jnp.asarray(value_at(optimizer.learning_rate, 0.0), jnp.float32)
-        return cls(params=params, optimizer_state=optimizer.factory(rate).init(params))
+        transformation = optimizer.factory(jnp.asarray(optimizer._rate(0.0, steps), jnp.float32))
+        return cls(params=params, optimizer_state=transformation.init(network_state.weights_of(params)), steps=steps)
+
+    @property
+    def weights(self) -> PyTree:
+        """The part of `params` that is trained by gradients."""
+        return network_state.weights_of(self.params)
+
+    def with_weights(self, weights: PyTree) -> Self:
+        """With other weights, and the same state of the networks and the optimiser."""
+        return self.replace(params=network_state.with_weights(self.params, weights))
 
     def minimize(
-        self, loss_fn: Callable[[PyTree], tuple[Array, AuxT]], optimizer: Optimizer, *, progress: Scalar = 0.0
+        self,
+        loss_fn: Callable[[PyTree], tuple[Array, AuxT]],
+        optimizer: Optimizer,
+        *,
+        progress: Scalar = 0.0,
+        key: Key | None = None,
+        train: bool = True,
     ) -> tuple[Self, Minimized[AuxT]]:
-        """One gradient step on `loss_fn(params) -> (loss, aux)`: the gradient is averaged over devices, and clipped."""
-        (loss, aux), grads = jax.value_and_grad(loss_fn, has_aux=True)(self.params)
-        stepped, norm = self.apply_gradients(grads, optimizer, progress=progress)
+        """One gradient step on `loss_fn(params) -> (loss, aux)`: the gradient is averaged over devices, and clipped.
+
+        Args:
+            key: For dropout. It may be one that the loss draws from too.
+            train: Run these networks in training mode, and keep their new statistics. All others are evaluated.
+        """
+
+        def objective(weights: PyTree) -> tuple[Array, tuple[AuxT, PyTree]]:
+            params = network_state.with_weights(self.params, weights)
+            (loss, aux), params = (
+                network_state.in_training(loss_fn, params, key) if train else (loss_fn(params), params)
+            )
+            return loss, (aux, params)
+
+        (loss, (aux, params)), grads = jax.value_and_grad(objective, has_aux=True)(self.weights)
+        kept = self.replace(params=params).with_weights(self.weights)
+        stepped, norm = kept.apply_gradients(grads, optimizer, progress=progress)
         return stepped, Minimized(loss=loss, aux=aux, grad_norm=norm)
 
     def apply_gradients(self, grads: PyTree, optimizer: Optimizer, *, progress: Scalar = 0.0) -> tuple[Self, Array]:
         """`minimize`, for gradients of your own making. It gives their norm from before clipping too."""
-        rate, limit = value_at(optimizer.learning_rate, progress), optimizer.max_grad_norm
+        rate, limit, weights = optimizer._rate(progress, self.steps), optimizer.max_grad_norm, self.weights
         checks.scalars(learning_rate=rate, max_grad_norm=limit)
         with modes.numpy_promotion():
-            grads, rate = shards.mean(grads), jnp.asarray(rate, jnp.float32)
-            stepped = adam.native_step(optimizer.factory, self.params, self.optimizer_state, grads, rate, limit)
+            grads, rate = shards.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
+            stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit)
             if stepped is None:
                 transformation = optimizer.factory(rate)
-                state = _with_current_hyperparams(self.optimizer_state, transformation, self.params)
-                stepped = adam.plain_step(transformation, self.params, state, grads, limit)
-        params, state, norm = stepped
-        return self.replace(params=params, optimizer_state=state), norm
+                state = _with_current_hyperparams(self.optimizer_state, transformation, weights)
+                stepped = adam.plain_step(transformation, weights, state, grads, limit)
+        weights, state, norm = stepped
+        steps = None if self.steps is None else optax.safe_increment(self.steps)
+        return self.with_weights(weights).replace(optimizer_state=state, steps=steps), norm
+
+    def refresh(self, forward: Callable[[PyTree], object], *, key: Key | None = None) -> Self:
+        """With the statistics that `forward(params)` leaves in training mode. Without any, it is not called."""
+        if not network_state.has_variables(self.params):
+            return self
+        return self.replace(params=network_state.in_training(forward, self.params, key)[1])
 
 
 def _with_current_hyperparams(
@@ -92,4 +147,5 @@ def l2_penalty(params: PyTree, l2_coef: Scalar | None) -> Scalar:
     """Half the coefficient times the squared weights that have two axes or more, which leaves out biases and norms."""
     if l2_coef is None:
         return 0.0
-    return 0.5 * l2_coef * sum(jnp.square(leaf).sum() for leaf in jax.tree.leaves(params) if leaf.ndim > 1)
+    weights = jax.tree.leaves(network_state.weights_of(params))
+    return 0.5 * l2_coef * sum(jnp.square(leaf).sum() for leaf in weights if leaf.ndim > 1)
