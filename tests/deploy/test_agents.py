@@ -8,7 +8,6 @@ from gymnasium.vector.utils import batch_space
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.presets.config import AGENTS
 from tests.modes.cases import BOX, MIXED, NESTED, RUNS, small, still
 from tests.saving.small_run import RELEASED
 
@@ -83,7 +82,7 @@ def assert_acts_alike(policy, path, run_onnx):
 
 
 def test_every_agent_has_a_case():
-    assert {type(agent) for agent, _ in CASES.values()} >= {type(build()) for build in AGENTS.values()}
+    assert {type(agent) for agent, _ in CASES.values()} >= set(jaxrl.agents.BUILT_IN)
 
 
 @pytest.mark.parametrize("name", CASES)
