@@ -58,6 +58,7 @@ def plot_improvement(scores: Mapping[str, ArrayLike], *, ax: Axes | None = None)
 def _intervals(estimates: dict[str, stats.Estimate], colours: list[str], label: str, ax: Axes | None) -> Axes:
     """A row for each estimate: a tick in a bar."""
     ax = figures.new_axes(1 + 0.4 * len(estimates)) if ax is None else ax
+    ax.use_sticky_edges = False  # Or the lowest bar would touch the frame.
     for row, ((value, low, high), colour) in enumerate(zip(estimates.values(), colours, strict=True)):
         # A run that diverged ranks lowest, so an interval may have no lower end.
         if np.isnan(low) and not np.isnan(high):
@@ -67,7 +68,6 @@ def _intervals(estimates: dict[str, stats.Estimate], colours: list[str], label: 
         if np.isnan(high) and np.isnan(value):
             ax.text(0.02, row, "diverged", transform=ax.get_yaxis_transform(), va="center")
     ax.set_yticks(range(len(estimates)), map(figures.literal, estimates))
-    ax.use_sticky_edges = False
     ax.set(xlabel=label, ylim=(len(estimates) - 0.5, -0.5))
     ax.grid(axis="x", alpha=0.3)
     return ax
