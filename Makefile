@@ -4,7 +4,7 @@ BIN := .venv/bin
 SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.py $(wildcard tests/agents/test_memory*.py) \
 	tests/agents/test_parameter_noise.py tests/agents/test_teams.py tests/cli/test_caching.py \
 	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py \
-	tests/training/test_info.py tests/training/test_steering.py \
+	tests/training/test_info.py tests/training/test_steering.py tests/training/test_init.py \
 	tests/agents/test_network_state.py tests/agents/test_own_agent.py \
 	tests/training/test_compare.py tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.

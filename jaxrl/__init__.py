@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from jaxrl.core.spaces import Spec
     from jaxrl.envs import make
     from jaxrl.training import (
+        Init,
         StopTraining,
         TrainingError,
         adapt,
@@ -69,6 +70,7 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "Init",
     "MemoryDDPG",
     "Record",
     "Rollout",
@@ -125,6 +127,7 @@ _HOMES = {
     "core.spaces": ("Spec",),
     "envs": ("make",),
     "training": (
+        "Init",
         "StopTraining",
         "TrainingError",
         "evaluate",

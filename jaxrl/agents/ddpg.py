@@ -75,6 +75,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         0.5, check=checks.non_negative(), help="The bound on each element of that noise."
     )
     l2_coef: Scalar | None = standard(None)
+    squash: str = standard("tanh")
 
     rollout_length: int = standard(1)
     updates: int = standard(1)
@@ -246,7 +247,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         return learner.replace(noise_scale=scale), metrics
 
     def _actor(self, spec: Spec) -> Model:
-        return self.make_model(spec, heads.Action(size=spaces.action_size(spec)), part="actor")
+        return self.make_model(spec, heads.Action(size=spaces.action_size(spec), squash=self.squash), part="actor")
 
     def _critic(self, spec: Spec) -> Model:
         return self.make_model(spec, heads.Value(), part="critic")

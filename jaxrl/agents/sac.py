@@ -61,6 +61,7 @@ class SAC(OffPolicyAgent[SACLearner]):
     alpha: Scalar = standard(0.1)
     learn_alpha: bool = standard(True)
     target_entropy: Scalar | None = standard(None)
+    squash: str = standard("tanh")
 
     rollout_length: int = standard(1)
     updates: int = standard(1)
@@ -252,7 +253,7 @@ class SAC(OffPolicyAgent[SACLearner]):
 
     def _actor(self, spec: Spec) -> Model:
         discrete, size = _is_discrete(spec), spaces.action_size(spec)
-        head = heads.ActionDistribution(spec=spec) if discrete else heads.SquashedNormal(size=size)
+        head = heads.ActionDistribution(spec=spec) if discrete else heads.SquashedNormal(size=size, squash=self.squash)
         return self.make_model(spec, head, part="actor")
 
     def _critic(self, spec: Spec) -> Model:

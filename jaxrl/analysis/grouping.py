@@ -110,6 +110,9 @@ def _agent(curve: Curve) -> Table:
     found = {name: value for name, value in curve.settings.items() if name not in (*_INCIDENTAL, *_OF_THE_TASK)}
     record = curve.settings["record"]
     found |= {name: record.get(name) for name in ("horizon", "prefill")}
+    # Each seed may start from a source of its own.
+    init = record.get("init", {})
+    found |= {"init": init.get("source"), "taken": init.get("taken"), "frozen": init.get("frozen") or None}
     return found | {"arguments": _arguments(record, ("agent",))}
 
 

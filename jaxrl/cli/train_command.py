@@ -11,6 +11,7 @@ import jax
 
 from jaxrl import data, training
 from jaxrl.cli import evaluating, threads
+from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, overrides_in, parser_for
 from jaxrl.core.names import printable
@@ -30,9 +31,10 @@ def main(arguments: Sequence[str]) -> int:
         help="Recorded episodes to start an off-policy agent's replay with.",
     )
     parser.add_argument("--distributed", metavar="X", help=_DISTRIBUTED)
+    add_init(parser, has_replay=True)
     add_logging(parser)
     given = parser.parse(arguments)
-    loggers = loggers_for(parser, given)
+    loggers, init = loggers_for(parser, given), init_from(parser, given)
     task, (out, progress, prefill) = given["task"], (given.pop(name) for name in ("out", "progress", "prefill"))
     _set_devices_up(parser, given)
     flags = {name: value for name, value in given.items() if name not in ("algorithm", "task", "config")}
@@ -42,6 +44,7 @@ def main(arguments: Sequence[str]) -> int:
         config.agent,
         config.env,
         **config.options,
+        init=init,
         prefill=prefill and data.load(prefill, max_episode_steps=getattr(config.env, "max_episode_steps", None)),
         out=out,
         progress=progress,

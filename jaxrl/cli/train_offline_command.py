@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from jaxrl import data, training
 from jaxrl.agents.common import config_text, registry
 from jaxrl.cli import evaluating
+from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
 from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
@@ -25,9 +26,10 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument(
         "--max-bytes", default=str(data.files.MAX_BYTES), metavar="N", help="The most that files may expand to."
     )
+    add_init(parser, has_replay=False)
     add_logging(parser)
     given = parser.parse(arguments)
-    loggers = loggers_for(parser, given)
+    loggers, init = loggers_for(parser, given), init_from(parser, given)
     own = ("algorithm", "config", "data", "task", "validation", "policy_id", "max_bytes", "out", "progress")
     algorithm, file, path, task, held, policy_id, max_bytes, out, progress = (given.pop(name) for name in own)
 
@@ -51,7 +53,7 @@ def main(arguments: Sequence[str]) -> int:
 
     agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), data.load(path, **reading)
     options |= {"out": out, "progress": progress, "callbacks": [print_evaluation], "loggers": loggers}
-    result = training.train_offline(agent, episodes, validation=validation, env=env, **options)
+    result = training.train_offline(agent, episodes, validation=validation, env=env, init=init, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
     if env:
         keys = options.get("info_keys", ())

@@ -28,7 +28,7 @@ def to_env(space: Space, actions: PyTree) -> PyTree:
         if isinstance(leaf, MultiDiscrete):
             shaped = shaped + leaf.start
         elif isinstance(leaf, Box):
-            centre, radius = _centre_and_radius(leaf)
+            centre, radius = centre_and_radius(leaf)
             shaped = jnp.clip(centre + radius * shaped, leaf.low, leaf.high)
             if not jnp.issubdtype(leaf.dtype, jnp.floating):
                 shaped = jnp.round(shaped)
@@ -47,7 +47,7 @@ def from_env(space: Space, actions: PyTree) -> PyTree:
         if isinstance(leaf, MultiDiscrete):
             action = action - leaf.start
         elif isinstance(leaf, Box):
-            centre, radius = _centre_and_radius(leaf)
+            centre, radius = centre_and_radius(leaf)
             action = (action - centre) / np.where(radius > 0, radius, 1.0)
         flat = action.reshape((*action.shape[: action.ndim - len(leaf.shape)], size(leaf)))
         return tuple(jnp.moveaxis(flat, -1, 0)) if isinstance(leaf, MultiDiscrete) else flat
@@ -115,7 +115,8 @@ def _bounded(box: Box) -> np.ndarray:
     return (np.abs(box.low.astype(np.float64)) < 1e30) & (np.abs(box.high.astype(np.float64)) < 1e30)
 
 
-def _centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
+def centre_and_radius(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The action at 0 in network units, and how far 1 is from it."""
     low = np.where(_bounded(box), box.low, -1.0)
     high = np.where(_bounded(box), box.high, 1.0)
     return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

@@ -25,6 +25,7 @@ from jaxrl.loop import iteration, online, state_shapes
 from jaxrl.loop.divergence import DRIFTED
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
+from jaxrl.loop.transfer import Transfer
 
 _SPLIT, _WHOLE = PartitionSpec(shards.AXIS), PartitionSpec()
 _ROUNDING = 1e-6  # Equal arrays may be summed in another order on another device.
@@ -90,16 +91,27 @@ def local_learner(state: RunState) -> Any:
 
 
 @functools.partial(jax.jit, static_argnames=("warmup", "mesh"))
-def start(key: Key, agent: Any, env: Any, horizon: float, warmup: int, prefill: Rollout | None, mesh: Mesh) -> RunState:
+def start(
+    key: Key,
+    agent: Any,
+    env: Any,
+    horizon: float,
+    warmup: int,
+    prefill: Rollout | None,
+    transfer: Transfer | None,
+    mesh: Mesh,
+) -> RunState:
     """As `online.init_run`."""
     spec = env if isinstance(env, Spec) else env.spec
     own_agent, own_spec = share_of(agent, spec, mesh.size)
 
-    def local(key: Key, agent: Any, env: Any, horizon: float, prefill: Rollout | None) -> RunState:
-        return _outward(online.init_run(key, agent, env.resized(own_spec.num_envs), horizon, warmup, prefill), spec)
+    def local(key: Key, agent: Any, env: Any, horizon: float, *further: Any) -> RunState:
+        return _outward(online.init_run(key, agent, env.resized(own_spec.num_envs), horizon, warmup, *further), spec)
 
-    given = (_WHOLE,) * 4 + (PartitionSpec(None, None, shards.AXIS),)
-    return _mapped(local, mesh, given, _layouts(shapes(agent, env, mesh.size)))(key, own_agent, env, horizon, prefill)
+    given = (_WHOLE,) * 4 + (PartitionSpec(None, None, shards.AXIS), _WHOLE)
+    whole = shapes(agent, env, mesh.size)
+    layouts = _layouts(transfer.marked(whole) if transfer else whole)
+    return _mapped(local, mesh, given, layouts)(key, own_agent, env, horizon, prefill, transfer)
 
 
 def advance(

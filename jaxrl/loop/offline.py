@@ -23,6 +23,7 @@ from jaxrl.data.filling import as_rollouts
 from jaxrl.loop import iteration, online
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
+from jaxrl.loop.transfer import Transfer
 
 _ROLLOUT_LENGTH = 128
 _VALIDATION_BATCHES = 16
@@ -57,8 +58,8 @@ def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
     return agent.replace(buffer_size=size, warmup_steps=0, rollout_length=_ROLLOUT_LENGTH)
 
 
-def start(key: Key, agent: Any, spec: Spec, steps: Steps, horizon: float) -> RunState:
-    return memory_limits.guarded(_start)(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon)
+def start(key: Key, agent: Any, spec: Spec, steps: Steps, horizon: float, transfer: Transfer | None = None) -> RunState:
+    return memory_limits.guarded(_start)(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon, transfer)
 
 
 def table(agent: Any, steps: Steps) -> Table | None:
@@ -116,8 +117,12 @@ def _padding(spec: Spec) -> Rollout:
 
 
 @jax.jit
-def _start(key: Key, agent: Any, spec: Spec, rollouts: Rollout, horizon: float) -> RunState:
-    state = iteration.initial(key, agent, spec, horizon)
+def _start(key: Key, agent: Any, spec: Spec, rollouts: Rollout, horizon: float, transfer: Transfer | None) -> RunState:
+    state = _with_data(agent, iteration.initial(key, agent, spec, horizon), rollouts)
+    return transfer.with_arrays(state) if transfer else state
+
+
+def _with_data(agent: Any, state: RunState, rollouts: Rollout) -> RunState:
     if has_replay(agent):
         return iteration.prefilled(agent, state, rollouts)
     learner, _ = jax.lax.scan(

@@ -24,6 +24,7 @@ from jaxrl.envs.vector import JaxEnv
 from jaxrl.loop import iteration
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
+from jaxrl.loop.transfer import Transfer
 
 
 @modes.on_host()
@@ -117,12 +118,21 @@ def warmup_iterations(agent: AnyAgent, env: Env, steps: int) -> int:
 
 @functools.partial(jax.jit, static_argnames="warmup")
 def init_run(
-    key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: float, warmup: int, prefill: Rollout | None
+    key: Key,
+    agent: AnyAgent,
+    env: JaxEnv | Spec,
+    horizon: float,
+    warmup: int,
+    prefill: Rollout | None,
+    transfer: Transfer | None = None,
 ) -> RunState:
     """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
-    state = iteration.prefilled(agent, iteration.initial(key, agent, env, horizon), prefill)
+    state = iteration.initial(key, agent, env, horizon)
+    state = iteration.prefilled(agent, transfer.with_replay(agent, state) if transfer else state, prefill)
+    state = transfer.with_arrays(state) if transfer else state
     if warmup and isinstance(env, JaxEnv):
-        state, _ = repeat(lambda state: _iterate(agent, env, state, learns=False), state, warmup, warmup)
+        once = functools.partial(_iterate, agent, env, learns=False, at_random=transfer is None)
+        state, _ = repeat(once, state, warmup, warmup)
     return state
 
 
@@ -141,10 +151,12 @@ def advance(
     return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
 
 
-def _iterate(agent: AnyAgent, env: JaxEnv, state: RunState, *, learns: bool) -> tuple[RunState, Row]:
+def _iterate(
+    agent: AnyAgent, env: JaxEnv, state: RunState, *, learns: bool, at_random: bool = False
+) -> tuple[RunState, Row]:
     if meta := capabilities(agent).meta:
         return iteration.meta_iteration(meta, Family(env=env), state)
-    policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=learns)
+    policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=not at_random)
     key = iteration.collect_key(state.key)
     collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)
     return iteration.learn_from(

@@ -20,6 +20,7 @@ from jaxrl.networks.torsos import Features, computed, dense
 __all__ = ["Action", "ActionDistribution", "Mixture", "NormalMixture", "QValues", "SquashedNormal", "Value", "Write"]
 
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
+_NEARLY_ONE = 1 - 1e-4
 
 
 class Value(nn.Module):
@@ -46,13 +47,21 @@ class QValues(nn.Module):
 
 
 class Action(nn.Module):
-    """One continuous action in (-1, 1), [B, A]."""
+    """One continuous action in [-1, 1], [B, A].
+
+    Attributes:
+        squash: "tanh", or "clip" to act as the mean of `ActionDistribution` does. Both have tanh's gradient,
+            since a clipped output would have none beyond its bounds.
+    """
 
     size: int
+    squash: str = "tanh"
 
     @nn.compact
     def __call__(self, features: Features) -> Array:
-        return jnp.tanh(dense(self.size, gain=None)(features))
+        outputs = dense(self.size, gain=None)(features)
+        action = jnp.tanh(outputs)
+        return _straight_through(jnp.clip(outputs, -1.0, 1.0), action) if self.squash == "clip" else action
 
 
 class Write(nn.Module):
@@ -68,13 +77,20 @@ class Write(nn.Module):
 
 
 class SquashedNormal(nn.Module):
-    """A distribution over (-1, 1) whose standard deviation depends on the observation."""
+    """A distribution over (-1, 1) whose standard deviation depends on the observation.
+
+    Attributes:
+        squash: As for `Action`: its mode is the tanh of the layer's output, or that output clipped.
+    """
 
     size: int
+    squash: str = "tanh"
 
     @nn.compact
     def __call__(self, features: Features) -> TanhNormal:
         loc, log_scale = jnp.split(dense(2 * self.size, gain=None)(features), 2, axis=-1)
+        if self.squash == "clip":
+            loc = _straight_through(jnp.arctanh(jnp.clip(loc, -_NEARLY_ONE, _NEARLY_ONE)), loc)
         return TanhNormal(loc=loc, scale=jnp.exp(jnp.clip(log_scale, -20.0, 2.0)))
 
 
@@ -144,3 +160,8 @@ class _Scale(nn.Module):
     def __call__(self) -> Array:
         # At first 0.5, so that few of the first actions are clipped.
         return jnp.exp(self.param("log_scale", nn.initializers.constant(math.log(0.5)), (self.size,)))
+
+
+def _straight_through(value: Array, surrogate: Array) -> Array:
+    """`value`, with the gradient of `surrogate`."""
+    return jax.lax.stop_gradient(value) + (surrogate - jax.lax.stop_gradient(surrogate))

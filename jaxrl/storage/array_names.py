@@ -33,6 +33,11 @@ def flatten(tree: PyTree) -> dict[str, Array]:
     return {name: encode(leaf) for name, leaf, encode, _ in _entries(tree)}
 
 
+def names_of(tree: PyTree) -> list[str]:
+    """In the order of its leaves, which need only be shapes."""
+    return [name for name, *_ in _entries(tree)]
+
+
 def unflatten(shapes: PyTree, arrays: Mapping[str, Any], source: object) -> PyTree:
     """A pytree like `shapes`, which need only hold shapes. Arrays take the width that JAX's x64 mode now gives."""
     expected = jax.eval_shape(flatten, shapes)

@@ -34,6 +34,8 @@ def as_trained(agent: AgentT, saved: Mapping[str, Any]) -> AgentT:
     network = capabilities(agent := as_given(agent)).network
     if network is None or _KEY in saved["record"] or not isinstance(agent, Record):
         return agent
+    if saved.get("network", network) is None:  # The source of an `init=`, whose encoder scaled them.
+        return agent
     parts, _ = spaces.innermost(read_space(saved["record"]["observation_space"]))
     is_affected = isinstance(network, Module) and any(is_bytes(part) for _, part in parts)
     return _with_network(agent, RawBytes(network)) if is_affected else agent

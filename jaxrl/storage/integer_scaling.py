@@ -30,7 +30,7 @@ def as_given(agent: AgentT) -> AgentT:
 
 def as_trained(agent: AgentT, saved: Mapping[str, PyTree]) -> AgentT:
     """The agent, standardising what it did in the run with these settings."""
-    if not _setting(agent):
+    if not _setting(agent) or saved.get("normalize_observations") is False:  # The source of an `init=` may differ.
         return agent
     is_older = _KEY not in saved["record"] and _has_amounts(read_space(saved["record"]["observation_space"]))
     return _with(agent, Normalizing.FLOATS_ONLY) if is_older else as_given(agent)

@@ -54,10 +54,11 @@ def written(name: str, value: Any) -> Any:
 
 
 def check_same(saved: Table, given: Table, agent: object, folder: object) -> None:
-    """Refuse another agent, environment, seed or data. The steps, the intervals and the processes may differ."""
+    """Refuse another agent, environment, seed, data or source. The steps, intervals and processes may differ."""
     found = _agent_differences(saved, agent) + _env_differences(saved, given)
     for name, label in (("offline", "the data less its validation share"), ("prefill", "prefill")):
         found += differences(saved["record"].get(name), given["record"].get(name), label)
+    found += differences(_of_init(saved), _of_init(given), "init")
     found += differences(saved.get("devices"), given.get("devices"), "devices")
     # Workers keep their own episodes, so the state's are not those that replay ends with.
     found += differences("workers" in saved, "workers" in given, "having workers")
@@ -181,6 +182,12 @@ def _arguments(agent: object, env: Env | Spec) -> Table:
     if isinstance(env, PythonEnv):
         return arguments.record({"agent": agent, "environment": env._kind}, () if env._origin else env._factories)
     return arguments.record({"agent": agent, "environment": None if isinstance(env, Spec) else env.task}, ())
+
+
+def _of_init(table: Table) -> Table | None:
+    """A source is known by what it gave, wherever it is kept."""
+    record = table["record"].get("init")
+    return record and {name: record[name] for name in ("source", "checksum", "frozen", "replay_steps")}
 
 
 def _agent_differences(saved: Table, agent: Any) -> list[str]:

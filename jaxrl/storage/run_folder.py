@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.files import UNFINISHED, absolute, replacing, sync, unused
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import Array, PyTree
 from jaxrl.loop.state import RunState
 from jaxrl.storage import archive, array_names, files, metrics_csv, run_config, schema
 from jaxrl.storage.files import Damaged
@@ -88,32 +88,49 @@ class RunFolder:
         return sorted((int(path.name) for path in self._checkpoints.glob("*") if path.name.isdecimal()), reverse=True)
 
     def latest(self, shapes: RunState) -> Checkpoint | None:
-        """The newest checkpoint that is sound, with a warning for each that is not."""
+        """`latest_arrays`, as a state of these shapes."""
+        if (found := self.latest_arrays()) is None:
+            return None
+        step, arrays, notes = found
+        history = History(metrics_csv.read(self._metrics, until=step), notes["history"])
+        if self._metrics.exists() and history.lacks_rows:
+            warnings.warn(f"{self._metrics} has lost its last rows, up to step {step:,}.", stacklevel=2)
+        return Checkpoint(
+            state=array_names.unflatten(shapes, arrays, self._checkpoints / str(step)),
+            history=history,
+            horizon=notes["horizon"],
+            task_settings=notes.get("task_settings", {}),
+        )
+
+    def latest_arrays(self) -> tuple[int, dict[str, Array], Table] | None:
+        """The step, the arrays and the notes of the newest sound checkpoint, with a warning for each that is not."""
         problems = []
         for step in self.checkpoint_steps():
-            path = self._checkpoints / str(step)
             try:
-                arrays, notes = archive.read(path)
+                arrays, notes = archive.read(self._checkpoints / str(step))
             except Damaged as error:
                 problems.append(str(error))
                 continue
             for problem in problems:
-                warnings.warn(f"{problem}; using the one at step {step:,}.", stacklevel=2)
-            history = History(metrics_csv.read(self._metrics, until=step), notes["history"])
-            if self._metrics.exists() and history.lacks_rows:
-                warnings.warn(f"{self._metrics} has lost its last rows, up to step {step:,}.", stacklevel=2)
-            return Checkpoint(
-                state=array_names.unflatten(shapes, arrays, path),
-                history=history,
-                horizon=notes["horizon"],
-                task_settings=notes.get("task_settings", {}),
-            )
+                warnings.warn(f"{problem}; using the one at step {step:,}.", stacklevel=3)
+            return step, arrays, notes
         if problems:
             raise Damaged(f"{'; '.join(problems)}; there is no earlier one.")
         return None
 
     def policy(self, name: str, shapes: PyTree) -> SavedPolicy | None:
         """The one called "policy" or "best", if it is there."""
+        if (found := self.policy_arrays(name)) is None:
+            return None
+        arrays, step, score = found
+        for key, expected in jax.eval_shape(array_names.flatten, shapes).items():
+            if key in arrays and arrays[key].dtype.kind == "V":  # NumPy's files do not know bfloat16.
+                arrays[key] = arrays[key].view(expected.dtype)
+        policy = array_names.unflatten(shapes, arrays, self.path / f"{name}.npz")
+        return SavedPolicy(policy=policy, step=step, score=score)
+
+    def policy_arrays(self, name: str) -> tuple[dict[str, PyTree], int, float] | None:
+        """Its arrays, its step and its score."""
         path = self.path / f"{name}.npz"
         if not path.exists():
             return None
@@ -125,10 +142,7 @@ class RunFolder:
             raise Damaged(
                 f"{path} is damaged." + " The same training call writes it again." * (name == "policy")
             ) from None
-        for key, expected in jax.eval_shape(array_names.flatten, shapes).items():
-            if key in arrays and arrays[key].dtype.kind == "V":  # NumPy's files do not know bfloat16.
-                arrays[key] = arrays[key].view(expected.dtype)
-        return SavedPolicy(policy=array_names.unflatten(shapes, arrays, path), step=step, score=score)
+        return arrays, step, score
 
     def policy_or_warning(self, name: str, shapes: PyTree) -> SavedPolicy | None:
         try:

@@ -14,7 +14,9 @@ _Kinds = Mapping[str, type | UnionType]
 _ALWAYS: _Kinds = {"algorithm": str | dict, "num_envs": int, "seed": int, "steps": int, "record": dict}
 _WITH_A_TASK: _Kinds = {"task": str, "backend": str, "max_episode_steps": int | None, "task_settings": dict}
 _IN_THE_RECORD: _Kinds = {"observation_space": dict, "action_space": dict, "environment": object}
-_MAYBE_IN_THE_RECORD: _Kinds = {"arguments": dict, "diverged": list}
+_MAYBE_IN_THE_RECORD: _Kinds = {"arguments": dict, "diverged": list, "init": dict}
+_IN_INIT: _Kinds = {"source": str, "checksum": str, "replay_steps": int, "adopted": dict}
+_PARTS_IN_INIT = ("taken", "fresh", "frozen")
 
 
 def check(saved: Table) -> None:
@@ -27,6 +29,10 @@ def check(saved: Table) -> None:
         checks.size(name, saved[name])
     if "diverged" in record and list(map(type, record["diverged"])) != [str, int]:
         raise ValueError("record.diverged must be a quantity and a step.")
+    if "init" in record:
+        _check_kinds(record["init"], {**_IN_INIT, **dict.fromkeys(_PARTS_IN_INIT, list)}, "record.init.")
+        if not all(isinstance(part, str) for name in _PARTS_IN_INIT for part in record["init"][name]):
+            raise TypeError("record.init must name its parts in text.")
     for name in ("observation_space", "action_space"):
         try:
             read_space(record[name])

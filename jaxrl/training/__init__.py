@@ -18,10 +18,14 @@ from jaxrl.training.plotting import plot
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.sweep_results import SweepResult
 from jaxrl.training.sweeps import sweep
+from jaxrl.training.warm_start.options import Init
+from jaxrl.training.warm_start.report import InitReport
 
 __all__ = [
     "Comparison",
     "Evaluation",
+    "Init",
+    "InitReport",
     "Logger",
     "MLflow",
     "Report",

@@ -15,6 +15,7 @@ from jaxrl.training import sweep_axes
 from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
+from jaxrl.training.warm_start.preparing import resumed
 
 
 @modes.on_host()
@@ -86,7 +87,11 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
 
 
 def _form(saved: dict[str, Any], agent: Any, env: Any) -> Any:
-    return data_parallel.shapes(agent, env, saved["devices"]) if "devices" in saved else state_shapes.state(agent, env)
+    shapes = (
+        data_parallel.shapes(agent, env, saved["devices"]) if "devices" in saved else state_shapes.state(agent, env)
+    )
+    init = saved["record"].get("init")
+    return resumed(init, agent, run_config.spec_from(saved)).marked(shapes) if init else shapes
 
 
 def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:

@@ -28,6 +28,8 @@ from jaxrl.training.online import finish
 from jaxrl.training.options import Plan
 from jaxrl.training.results import Report, Result
 from jaxrl.training.session import Run
+from jaxrl.training.warm_start.options import Init, InitSource
+from jaxrl.training.warm_start.preparing import prepared
 
 
 @modes.on_host()
@@ -39,6 +41,7 @@ def train_offline(
     validation: Any = 0.1,
     env: Env | None = None,
     seed: int = 0,
+    init: Init | InitSource | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -73,13 +76,16 @@ def train_offline(
     if eval_every is None and stop_return is not None:
         raise ValueError("offline, stop_return needs eval_every, since only evaluations have returns.")
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
-    agent = offline.sized(agent, data, spec)
+    if isinstance(init, Init) and init.replay:
+        raise ValueError("offline, replay holds the data, so init cannot bring its own.")
+    agent, warm_start = prepared(init, offline.sized(agent, data, spec), spec, out)
     plan = OfflinePlan(
         env=env,
         eval_env=env,
         spec=spec,
         data=data,
         held=held,
+        init=warm_start,
         steps=checks.count("steps", steps),
         log_every=log_every,
         eval_every=eval_every,
@@ -105,7 +111,7 @@ class OfflinePlan(Plan):
     def stride(self, agent: Any) -> int:
         return offline.stride(agent)
 
-    def shapes(self, agent: Any) -> RunState:
+    def _unmarked_shapes(self, agent: Any) -> RunState:
         return state_shapes.state(agent, self.spec)
 
     def table(self, agent: Any, seed: int) -> dict[str, Any]:
@@ -131,7 +137,7 @@ def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver
     agent, steps = strongly_typed(run.agent), plan.conformed(plan.data)
     table = offline.table(agent, steps)
     state, run.state = (
-        run.state or offline.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps)),
+        run.state or offline.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps), plan.transfer),
         None,
     )
     del steps

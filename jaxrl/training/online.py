@@ -23,6 +23,8 @@ from jaxrl.training.progress import progress_bar
 from jaxrl.training.results import Report, Result
 from jaxrl.training.runner import OpenDriver, run_to_end
 from jaxrl.training.session import Run
+from jaxrl.training.warm_start.options import Init, InitSource
+from jaxrl.training.warm_start.preparing import prepared
 
 
 @modes.on_host()
@@ -32,6 +34,7 @@ def train(
     *,
     steps: int,
     seed: int = 0,
+    init: Init | InitSource | None = None,
     prefill: Any = None,
     devices: int | Sequence[Any] | None = None,
     workers: int = 0,
@@ -54,6 +57,8 @@ def train(
 
     Args:
         steps: Environment steps over all instances, rounded up to a whole iteration. So are the intervals.
+        init: An earlier result, folder or policy to start from, or an `Init` of one. The run takes its weights and
+            normalisers, and from the same algorithm its optimisers. Its warm-up then acts by that policy.
         prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
         devices: A count or a list of JAX devices to share the environments and replay among. After
             `jax.distributed.initialize`, every process makes this call, and only process 0 logs and saves.
@@ -82,10 +87,12 @@ def train(
         TrainingError: An observation, an action, a reward, a metric or a weight became NaN or infinite.
         KeyboardInterrupt: Without `out`, `last_interrupted` then has the result so far.
     """
+    steps = online.checked_steps(agent, env, steps)
+    agent, warm_start = prepared(init, agent, env.spec, out)
     plan = Plan(
         env=env,
         eval_env=eval_env,
-        steps=online.checked_steps(agent, env, steps),
+        steps=steps,
         log_every=log_every,
         eval_every=eval_every,
         eval_episodes=eval_episodes,
@@ -94,6 +101,7 @@ def train(
         stop_return=stop_return,
         max_seconds=max_seconds,
         curriculum=curriculum,
+        init=warm_start,
         prefill=prefill,
         mesh=data_parallel.mesh_of(devices),
         workers=workers,

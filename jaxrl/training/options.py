@@ -12,8 +12,10 @@ from jaxrl.envs import info, registry
 from jaxrl.envs.host.env import PythonEnv, shares_instances
 from jaxrl.loop import data_parallel, online, state_shapes
 from jaxrl.loop.state import RunState
+from jaxrl.loop.transfer import Transfer
 from jaxrl.storage import run_config
 from jaxrl.training import curriculum as curricula
+from jaxrl.training.warm_start.preparing import WarmStart
 
 _OPTIONS = ("steps", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
 _MOST_STEPS_UNCHECKED = 5000  # With `stop_return`, which is compared at each row.
@@ -31,6 +33,7 @@ class Plan:
     eval_episodes: int
     checkpoint_every: int | None
     prefill: Any = None
+    init: WarmStart | None = None
     mesh: Any = None
     workers: int = 0
     max_policy_lag: int = 0
@@ -95,6 +98,10 @@ class Plan:
     def has_several_hosts(self) -> bool:
         return self.mesh is not None and self.mesh.is_multi_process
 
+    @property
+    def transfer(self) -> Transfer | None:
+        return self.init.transfer if self.init else None
+
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OPTIONS}
 
@@ -107,6 +114,10 @@ class Plan:
         return online.stride(agent, self.env)
 
     def shapes(self, agent: Any) -> RunState:
+        shapes = self._unmarked_shapes(agent)
+        return self.init.transfer.marked(shapes) if self.init else shapes
+
+    def _unmarked_shapes(self, agent: Any) -> RunState:
         return (
             data_parallel.shapes(agent, self.env, self.mesh.size) if self.mesh else state_shapes.state(agent, self.env)
         )

@@ -12,6 +12,7 @@ from jaxrl.analysis import curves
 from jaxrl.analysis.figures import Axes
 from jaxrl.core import names
 from jaxrl.core.types import Scalar
+from jaxrl.training.warm_start.report import InitReport
 
 
 class StopTraining(Exception):
@@ -76,6 +77,11 @@ class Result:
     settings: dict[str, Any]
     folder: Path | None
 
+    @property
+    def init_report(self) -> InitReport | None:
+        """What the run took from its `init=`, and what began anew."""
+        return InitReport._read(record) if (record := self.settings["record"].get("init")) else None
+
     def plot(
         self, metric: str | None = None, *, ax: Axes | None = None, label: str | None = None, smooth: int = 1
     ) -> Axes:
@@ -91,6 +97,7 @@ class Result:
 
     def _summary(self) -> list[tuple[str, str]]:
         lines = [("agent", type(self.agent).__name__), ("task", self.settings.get("task", "your own"))]
+        lines += [("started", f"from {report.source}")] if (report := self.init_report) else []
         lines += [("steps", f"{self.steps:,}")]
         lines += [("episodes", f"{self.history['episodes'].sum():,}")] if "episodes" in self.history else []
         for label, name in (("training", "episode_return"), ("evaluation", "eval_return")):

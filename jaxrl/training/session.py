@@ -35,6 +35,7 @@ from jaxrl.training.multiprocess import Processes
 from jaxrl.training.options import Plan
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.signals import Signals
+from jaxrl.training.warm_start.report import InitReport
 
 _copy = jax.jit(targets.init)
 
@@ -105,7 +106,9 @@ class Run:
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        return self.plan.table(self.agent, self.seed)
+        table = self.plan.table(self.agent, self.seed)
+        table["record"] |= {"init": self.plan.init.record} if self.plan.init else {}
+        return table
 
     @functools.cached_property
     def _measure(self) -> Callable[[Any, float], dict[str, float]]:
@@ -132,6 +135,8 @@ class Run:
                         )
                     saved = stack.enter_context(self.folder.owned(self.settings, self.agent, is_locked=self._is_member))
                     self._resume(self.folder, saved, shapes)
+                if self.plan.init and self.step == 0 and self.processes.is_leader:
+                    logging.getLogger("jaxrl").info(f"starting {InitReport._read(self.plan.init.record)}.")
                 for logger in () if self.is_finished else self._loggers:
                     logger.open(self.settings, self.step)
                     stack.callback(logger.close)

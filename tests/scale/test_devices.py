@@ -149,7 +149,7 @@ def test_a_run_keeps_its_learners_equal_resumes_and_loads(agent, discrete, tmp_p
 def test_only_gradients_and_small_statistics_cross_devices(name):
     agent, env = AGENTS[name][0], drift(discrete=AGENTS[name][1])
     agent = agent.replace(buffer_size=2**20) if hasattr(agent, "store") else agent.replace(rollout_length=1024)
-    state = jax.eval_shape(lambda: data_parallel.start(KEY, agent, env, 1e3, 0, None, MESH))
+    state = jax.eval_shape(lambda: data_parallel.start(KEY, agent, env, 1e3, 0, None, None, MESH))
     lowered = jax.jit(lambda state: data_parallel.advance(agent, env, state, 3, 3, MESH), donate_argnums=0).lower(state)
     program = lowered.compile().as_text()
     assert not re.search(r"all-gather|all-to-all|collective-permute", program)
@@ -250,3 +250,16 @@ def test_info_is_pooled_over_the_devices_and_a_curriculum_reaches_them_all():
     history = jaxrl.train(test_info.AGENT, from_jax(test_info.Coin(), num_envs=2), devices=2, **options).history
     close(history["info/cost"], [3, 6])
     close(history["success_rate"], history["episode_return"] / [1, 2])
+
+
+def test_init_brings_the_replay_of_two_devices_to_two_more_lanes_and_freezes_on_both():
+    agent = jaxrl.DQN(hidden=(4,), warmup_steps=8, buffer_size=200, batch_size=4)
+    old = jaxrl.train(agent, from_jax(Count(), num_envs=2), steps=20, devices=2)
+    init = jaxrl.Init(old, replay=True, freeze="critic/mlp")
+    new = jaxrl.train(agent, from_jax(Count(), num_envs=4), steps=16, devices=2, init=init)
+    before, after = (result.state.learner.critic.params for result in (old, new))
+    assert_identical(after["mlp"], before["mlp"])
+    assert differ(after["head"], before["head"])
+    # Each old lane's ten steps fill a device's two lanes. A cut keeps its successor, and four new steps follow.
+    rows = np.array(new.state.agent.replay.storage.rows.obs).reshape(4, -1)[:, :11]
+    assert rows.tolist() == [[*range(first, first + 6), *range(5)] for first in (0, 5, 0, 5)]

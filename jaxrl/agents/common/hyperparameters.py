@@ -177,6 +177,9 @@ STANDARD = {
         optional(checks.learning_rate()), "The actor's own step size, or a schedule of it; none is learning_rate."
     ),
     "shared_encoder": _static(flag(), "One image encoder or network for actor and critics, trained by the critics."),
+    "squash": _static(
+        checks.one_of("tanh", "clip"), "What bounds the actor's mean action: tanh, or clip. With init, the source's."
+    ),
     "noise": Setting(_noise, "Exploration noise, in units where actions run from -1 to 1."),
     "l2_coef": Setting(optional(_not_negative), "Adds half this times the squared weight matrices to both losses."),
     "alpha": Setting(_positive, "The temperature, or its first value if it is learned."),

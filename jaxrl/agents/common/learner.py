@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import normalize
-from jaxrl.core import masks, spaces
+from jaxrl.core import freezing, masks, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
@@ -22,11 +22,12 @@ class Normalizing(enum.Enum):
 
 
 class Normalizers(Record):
-    """Running statistics. Each part is `None` while its setting is off."""
+    """Running statistics. Each part is `None` while its setting is off. `frozen` is as in `TrainState`."""
 
     obs_stats: normalize.Stats | None
     return_stats: normalize.Stats | None
     running_returns: Array | None
+    frozen: tuple[int, ...] = static(default=())
 
     @classmethod
     def init(cls, spec: Spec, *, observations: bool, rewards: bool, integers: bool = False) -> Self:
@@ -93,4 +94,4 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
         running, totals = jax.lax.scan(step, state.running_returns, (rollout.rewards, rollout.ended, valid))
         stats = normalize.update(state.return_stats, totals, mask=valid)
         state = state.replace(return_stats=stats, running_returns=running)
-    return learner.replace(normalizers=state)
+    return learner.replace(normalizers=freezing.restored(state, learner.normalizers, state.frozen))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl.agents.checks import learning_rate
-from jaxrl.core import checks, modes, network_state, shards
+from jaxrl.core import checks, freezing, modes, network_state, shards
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.kernels import adam
@@ -51,11 +51,13 @@ class TrainState(Record):
     Attributes:
         params: Any pytree of what `Model.init_params` gave, or of plain arrays. It holds the networks' state too.
         steps: The gradient steps so far. They are counted only for an optax schedule.
+        frozen: The indices of those leaves of `params` that no step changes.
     """
 
     params: PyTree
     optimizer_state: optax.OptState
     steps: Array | None = None
+    frozen: tuple[int, ...] = static(default=())
 
     @classmethod
     def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
@@ -98,7 +100,7 @@ class TrainState(Record):
             return loss, (aux, params)
 
         (loss, (aux, params)), grads = jax.value_and_grad(objective, has_aux=True)(self.weights)
-        kept = self.replace(params=params).with_weights(self.weights)
+        kept = self._with_params(params).with_weights(self.weights)
         stepped, norm = kept.apply_gradients(grads, optimizer, progress=progress)
         return stepped, Minimized(loss=loss, aux=aux, grad_norm=norm)
 
@@ -106,6 +108,8 @@ class TrainState(Record):
         """`minimize`, for gradients of your own making. It gives their norm from before clipping too."""
         rate, limit, weights = optimizer._rate(progress, self.steps), optimizer.max_grad_norm, self.weights
         checks.scalars(learning_rate=rate, max_grad_norm=limit)
+        if self.frozen:
+            grads = freezing.zeroed(network_state.with_weights(self.params, grads), self.frozen)
         with modes.numpy_promotion():
             grads, rate = shards.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
             stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit)
@@ -115,13 +119,16 @@ class TrainState(Record):
                 stepped = adam.plain_step(transformation, weights, state, grads, limit)
         weights, state, norm = stepped
         steps = None if self.steps is None else optax.safe_increment(self.steps)
-        return self.with_weights(weights).replace(optimizer_state=state, steps=steps), norm
+        return self._with_params(self.with_weights(weights).params).replace(optimizer_state=state, steps=steps), norm
 
     def refresh(self, forward: Callable[[PyTree], object], *, key: Key | None = None) -> Self:
         """With the statistics that `forward(params)` leaves in training mode. Without any, it is not called."""
         if not network_state.has_variables(self.params):
             return self
-        return self.replace(params=network_state.in_training(forward, self.params, key)[1])
+        return self._with_params(network_state.in_training(forward, self.params, key)[1])
+
+    def _with_params(self, params: PyTree) -> Self:
+        return self.replace(params=freezing.restored(params, self.params, self.frozen))
 
 
 def _with_current_hyperparams(

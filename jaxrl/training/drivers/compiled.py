@@ -29,7 +29,8 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     state, run.state, advance = run.state, None, jit_donated(online.advance, "rows")
     if state is None:
         begin = jit_fast_compile(online.init_run, "warmup")
-        given = key_from(run.seed), agent, env, *online.init_arguments(agent, env, run.plan.steps, run.plan.prefill)
+        arguments = online.init_arguments(agent, env, run.plan.steps, run.plan.prefill)
+        given = key_from(run.seed), agent, env, *arguments, run.plan.transfer
         start = begin.lower(*given)
         # XLA compiles the start while Python traces the loop. The calls then find both programs in JAX's cache.
         with ThreadPoolExecutor(1) as pool:

@@ -37,18 +37,27 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     plan, env, mesh = run.plan, run.plan.env, run.plan.mesh
     agent, key = strongly_typed(run.agent), run.state.key if run.state else key_from(run.seed)
     warmup = 0 if run.state else online.warmup_iterations(agent, env, plan.steps)
-    with _source(run, agent, key, warmup) as source:
+    at_random = plan.init is None
+    with _source(run, agent, key, warmup if at_random else 0) as source:
         if run.state:
             state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None
             state = jit_donated(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
         else:
             given = env.spec if isinstance(env, PythonEnv) else strongly_typed(env)
-            arguments = key, agent, given, float(plan.steps), 0, online.recorded(agent, env, plan.prefill)
+            arguments = (
+                key,
+                agent,
+                given,
+                float(plan.steps),
+                0,
+                online.recorded(agent, env, plan.prefill),
+                plan.transfer,
+            )
             start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
         driver = _Host(state, agent, env.spec, source, mesh, run.signals)
         for _ in range(warmup):
-            driver.iterate(learns=False)
+            driver.iterate(learns=False, at_random=at_random)
         yield driver
 
 
@@ -105,11 +114,11 @@ class _Host(SingleDriver):
     def learner(self, slot: int) -> Any:
         return data_parallel.local_learner(self._state) if self._mesh else self._state.learner
 
-    def iterate(self, *, learns: bool) -> tuple[Row, dict[str, float]]:
+    def iterate(self, *, learns: bool, at_random: bool = False) -> tuple[Row, dict[str, float]]:
         agent, spec, state, begin = self._agent, self._spec, self._state, self._state.steps
         try:
             with self._signals.interruptible():
-                got = self._source.collect(state, self.learner(0), learns=learns)
+                got = self._source.collect(state, self.learner(0), learns=not at_random)
         except InvalidValueAt as error:
             self._check_weights()
             # The environment's values came from the step before, and the rest would have been the next one's.

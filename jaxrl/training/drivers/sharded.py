@@ -28,7 +28,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     if run.state is None:
         warmup, prefill = online.warmup_iterations(agent, env, plan.steps), online.recorded(agent, env, plan.prefill)
         start = memory_limits.guarded(data_parallel.start)
-        state = start(key_from(run.seed), agent, env, float(plan.steps), warmup, prefill, mesh)
+        state = start(key_from(run.seed), agent, env, float(plan.steps), warmup, prefill, plan.transfer, mesh)
     else:
         state, run.state = data_parallel.placed(run.state, mesh), None
     state.fault.raise_if_found()

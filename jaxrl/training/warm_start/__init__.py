@@ -1,0 +1,1 @@
+"""`init=`: starting a run from an earlier one."""

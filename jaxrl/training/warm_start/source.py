@@ -1,0 +1,117 @@
+"""A result, a folder or a policy as named arrays and settings. A folder needs neither its code nor its environment."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import jax
+
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.recurrent import RecurrentPolicy
+from jaxrl.core.files import absolute
+from jaxrl.core.spaces import Spec
+from jaxrl.core.types import Array, PyTree
+from jaxrl.networks.pixels import RawBytes
+from jaxrl.storage import array_names, run_config
+from jaxrl.storage.fingerprint import describe
+from jaxrl.storage.run_config import Table
+from jaxrl.storage.run_folder import RunFolder
+from jaxrl.training.results import Result
+
+Arrays: TypeAlias = dict[str, Array]
+
+_POLICY_FILES = ("policy.npz", "best.npz")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Source:
+    """Arrays have their stored names.
+
+    Attributes:
+        learner: Empty if there is only a policy.
+        replay: Empty if there is none, or if it is not wanted.
+        settings: The agent's, as far as they are known, in the form that `describe` gives.
+        saved: The run's settings.json, if it is a run.
+    """
+
+    name: str
+    spec: Spec | None
+    policy: Arrays
+    learner: Arrays
+    replay: Arrays
+    settings: Table
+    saved: Table | None
+
+
+def read(source: object, *, with_replay: bool) -> Source:
+    if isinstance(source, str | os.PathLike):
+        return _of_path(absolute(source), with_replay)
+    if isinstance(source, Result):
+        return _of_result(source, with_replay)
+    if isinstance(source, type) or not hasattr(source, "act"):
+        advice = "; of a sweep, choose one member(...)" if hasattr(source, "member") else ""
+        raise TypeError(f"init must be a result, a run's folder or a policy, but is a {type(source).__name__}{advice}.")
+    arrays, spec = array_names.flatten(source), getattr(source, "spec", None)
+    return Source(
+        name="policy", spec=spec, policy=arrays, learner={}, replay={}, settings=of_policy(source), saved=None
+    )
+
+
+def folder_of(path: Path) -> RunFolder:
+    return RunFolder(path.parent if path.name in _POLICY_FILES else path)
+
+
+def of_policy(policy: PyTree) -> Table:
+    """The settings that a policy shows of its agent."""
+    parts = jax.tree.leaves(policy, is_leaf=lambda node: isinstance(node, NetworkPolicy))
+    if (first := next((part for part in parts if isinstance(part, NetworkPolicy)), None)) is None:
+        return {}
+    model = first.model
+    found: Table = {"hidden": model.mlp.hidden, "activation": model.mlp.activation}
+    found |= {"normalize_observations": first.obs_stats is not None, "squash": getattr(model.head, "squash", "tanh")}
+    found |= {"scales_bytes": not isinstance(model.network, RawBytes)}
+    if first is policy:
+        found |= {"critic_only": model.withheld}
+    if isinstance(first, RecurrentPolicy):
+        found |= {"feed_action": first.feed.action, "feed_reward": first.feed.reward}
+    return describe(found)
+
+
+def under(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def _of_result(result: Result, with_replay: bool) -> Source:
+    if result.policy is None:
+        raise ValueError("init is a result that has no policy yet.")
+    if result.state is None and result.folder is not None:  # A member of a sweep.
+        return _of_path(absolute(result.folder), with_replay)
+    state = result.state and (result.state.agent if with_replay else {"learner": result.state.learner})
+    return _of_run(result.settings, array_names.flatten(result.policy), array_names.flatten(state), with_replay)
+
+
+def _of_path(path: Path, with_replay: bool) -> Source:
+    folder = folder_of(path)
+    saved, is_whole = folder.settings(), folder.path == path
+    if (policy := folder.policy_arrays("policy" if is_whole else path.stem)) is None:
+        raise ValueError(f"init is {path}, but that run has no {'policy' if is_whole else path.name} yet.")
+    checkpoint = folder.latest_arrays() if is_whole else None
+    return _of_run(saved, policy[0], checkpoint[1] if checkpoint else {}, with_replay)
+
+
+def _of_run(saved: Table, policy: Arrays, state: Arrays, with_replay: bool) -> Source:
+    name, settings = saved["algorithm"], saved
+    if run_config.is_custom(name):
+        settings = name["custom"] if isinstance(name["custom"], dict) else {}
+        name = settings.get("class", "your own agent")
+    return Source(
+        name=name,
+        spec=run_config.spec_from(saved),
+        policy=policy,
+        learner=under("learner/", state),
+        replay=under("replay/", state) if with_replay else {},
+        settings={key: value["custom"] if run_config.is_custom(value) else value for key, value in settings.items()},
+        saved=saved,
+    )
