@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -110,10 +111,15 @@ def _agent(curve: Curve) -> Table:
     found = {name: value for name, value in curve.settings.items() if name not in (*_INCIDENTAL, *_OF_THE_TASK)}
     record = curve.settings["record"]
     found |= {name: record.get(name) for name in ("horizon", "prefill")}
-    # Each seed may start from a source of its own.
-    init = record.get("init", {})
-    found |= {"init": init.get("source"), "taken": init.get("taken"), "frozen": init.get("frozen") or None}
-    return found | {"arguments": _arguments(record, ("agent",))}
+    return found | _init(record.get("init")) | {"arguments": _arguments(record, ("agent",))}
+
+
+def _init(record: Table | None) -> Table:
+    """Not which run the source was, since each seed may start from its own."""
+    asked = record["asked"] if record else {}
+    file = f" {os.path.basename(asked['path'])}" if str(asked.get("path")).endswith(".npz") else ""
+    parts = {name: " ".join(map(str, asked.get(name, ()))) or None for name in ("skip", "freeze")}
+    return {"init": record and record["source"] + file, "init_replay": asked.get("replay", False)} | parts
 
 
 def _arguments(record: Table, owners: tuple[str, ...]) -> Table:

@@ -15,7 +15,7 @@ _ALWAYS: _Kinds = {"algorithm": str | dict, "num_envs": int, "seed": int, "steps
 _WITH_A_TASK: _Kinds = {"task": str, "backend": str, "max_episode_steps": int | None, "task_settings": dict}
 _IN_THE_RECORD: _Kinds = {"observation_space": dict, "action_space": dict, "environment": object}
 _MAYBE_IN_THE_RECORD: _Kinds = {"arguments": dict, "diverged": list, "init": dict}
-_IN_INIT: _Kinds = {"source": str, "checksum": str, "replay_steps": int, "adopted": dict}
+_IN_INIT: _Kinds = {"source": str, "checksum": str, "replay_steps": int, "adopted": dict, "asked": dict}
 _PARTS_IN_INIT = ("taken", "fresh", "frozen")
 
 

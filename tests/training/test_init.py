@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from gymnasium.spaces import Box, Dict
+from matplotlib.figure import Figure
 
 import jaxrl
 from jaxrl import Init
@@ -99,6 +100,9 @@ def test_frozen_parts_withstand_momentum_and_weight_decay_and_a_resume_needs_no_
     for other, message in ((None, "init is .* there, but None here"), (first, r"init\.frozen is")):
         with pytest.raises(ValueError, match=message):
             jaxrl.train(PPO, HEAVY, steps=64, init=other, out=tmp_path / "a")
+    other_seed = jaxrl.train(PPO, HEAVY, steps=64, seed=1, init=first)
+    lines = jaxrl.plot(whole, other_seed, metric="loss", ax=Figure().subplots()).lines
+    assert [line.get_label() for line in lines] == ["PPO, freeze=actor */mlp/Dense_0", "PPO, freeze=None"]
     # Its moments are zero for the frozen weights, so the next run takes no optimiser.
     assert prepared(whole, PPO, ENV.spec, None)[1].record["fresh"] == ["optimizer"]
 
