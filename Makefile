@@ -5,12 +5,14 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/agents/test_parameter_noise.py tests/agents/test_teams.py tests/cli/test_caching.py \
 	tests/host/test_training.py tests/training/test_offline.py tests/training/test_sweep.py tests/test_notebooks.py \
 	tests/training/test_info.py tests/training/test_steering.py tests/training/test_init.py \
+	tests/envs/test_drop_keys.py tests/envs/test_masks.py \
 	tests/agents/test_network_state.py tests/agents/test_own_agent.py \
 	tests/training/test_compare.py tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
 	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
-	training/test_loop.py training/test_train.py saving/test_formats.py)
+	training/test_loop.py training/test_train.py saving/test_formats.py \
+	extras/jax/test_pgx.py::test_minatar_trains_from_the_command_line)
 # The benchmarks' JAX. It takes the build for a GPU or a TPU if the machine has one.
 ACCELERATOR := $(if $(shell command -v nvidia-smi),[cuda12],$(if $(wildcard /dev/accel0 /dev/vfio/0),[tpu]))
 JAX ?= jax$(ACCELERATOR)==0.10.2
@@ -62,7 +64,8 @@ test-deploy: .venv/installed .venv-onnx/installed
 test-loggers: .venv/installed
 	$(LOOPBACK_ONLY) $(BIN)/pytest -q tests/loggers
 
-# gymnax needs an older Gymnasium, so the vector environments are tested on that one too.
+# gymnax needs an older Gymnasium, so the vector environments are tested on that one too. Brax and Gymnasium-Robotics
+# need an older MuJoCo.
 test-extras: .venv-host/installed .venv-jax/installed
 	.venv-host/bin/pytest -q -n 2 --disable-warnings tests/extras/host
 	.venv-jax/bin/pytest -q -n 2 --disable-warnings tests/extras/jax tests/host/test_contract.py
@@ -76,7 +79,7 @@ test-package: .venv/installed
 	$(BIN)/pytest -q tests/package
 
 test-newest: test-package
-	.venv-package/bin/pip $(PIP_INSTALL) chex hypothesis pytest pytest-xdist scipy
+	.venv-package/bin/pip $(PIP_INSTALL) chex hypothesis pgx pytest pytest-xdist scipy
 	.venv-package/bin/python -c 'import jax, sys; print("Python", sys.version.split()[0], "with jax", jax.__version__)'
 	$(ONE_THREAD) .venv-package/bin/pytest -q -n 2 $(CORE)
 
@@ -106,10 +109,10 @@ bench-learning: .venv-bench/installed
 .venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,video,wandb]'
 .venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
 
-.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt
+.venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,highway,minatar,minigrid,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt
 .venv-host/installed: pyproject.toml constraints.txt tests/extras/host/constraints.txt tests/extras/host/peers.txt
 
-.venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,gymnax,playground]'
+.venv-jax/installed: PACKAGES = -c tests/extras/jax/constraints.txt -e '.[test,brax,craftax,gymnax,jumanji,pgx,playground,robotics]'
 .venv-jax/installed: pyproject.toml tests/extras/jax/constraints.txt
 
 .venv-onnx/installed: PACKAGES = -c constraints.txt onnxruntime
@@ -118,7 +121,7 @@ bench-learning: .venv-bench/installed
 .venv-notebook/installed: PACKAGES = -c constraints.txt -e '.[notebook]'
 .venv-notebook/installed: pyproject.toml constraints.txt $(KERNELS)
 
-.venv-bench/installed: PACKAGES = '$(JAX)' -e '.[box2d,mujoco,plot]'
+.venv-bench/installed: PACKAGES = '$(JAX)' -e '.[box2d,craftax,jumanji,minigrid,mujoco,plot]'
 .venv-newest/installed: PACKAGES = 'jax$(ACCELERATOR)' -e .
 .venv-bench/installed .venv-newest/installed: pyproject.toml $(KERNELS)
 

@@ -13,6 +13,7 @@ from jaxrl.core.spaces import Spec, zeros
 from jaxrl.core.teams import member_specs
 from jaxrl.core.types import Array, PyTree
 from jaxrl.distributions import Categorical, Product
+from jaxrl.distributions.discrete import JointCategorical
 
 __all__ = [
     "action_size",
@@ -62,7 +63,7 @@ def masked(spec: Spec, obs: PyTree, output: PyTree) -> PyTree:
         if isinstance(part, dict):
             return {key: restrict(part[key], flags[key]) for key in part}
         if isinstance(part, tuple):
-            return tuple(map(restrict, part, flags))
+            return tuple(map(restrict, part, flags)) if isinstance(flags, tuple) else JointCategorical.of(part, flags)
         return part.replace(mask=flags) if isinstance(part, Categorical) else jnp.where(flags, part, -jnp.inf)
 
     return restrict(output, masks.allowed(spec, obs))

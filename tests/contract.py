@@ -4,6 +4,8 @@ A backend is tested by being passed to `check`, with a `raw(lane, seeds)` that r
 `reset(stored) -> obs` and `step(stored) -> (obs, reward, terminated, truncated)`, where `stored` is the transition.
 """
 
+from collections.abc import Mapping
+
 import jax
 import numpy as np
 from gymnasium.spaces import Box, Dict
@@ -90,13 +92,20 @@ class Plain:
 
 
 class KeySpy(jaxrl.Record):
-    """Adds the key of each reset and step to the observation, so that a plain loop can use the same ones."""
+    """Adds the key of each reset and step to the observation, so that a plain loop can use the same ones.
+
+    A mask is repeated at the top, where the random policy looks for it.
+    """
 
     task: object
 
     @property
     def observation_space(self):
-        return Dict(obs=self.task.observation_space, key=Box(0, 2**32 - 1, (2,), np.uint32))
+        return Dict(self.observed(self.task.observation_space, Box(0, 2**32 - 1, (2,), np.uint32)))
+
+    def observed(self, obs, key):
+        has_mask = isinstance(obs, Mapping) and "action_mask" in list(obs)
+        return {"obs": obs, "key": key} | ({"action_mask": obs["action_mask"]} if has_mask else {})
 
     @property
     def action_space(self):
@@ -104,15 +113,18 @@ class KeySpy(jaxrl.Record):
 
     def reset(self, key):
         state, obs = self.task.reset(key)
-        return state, {"obs": obs, "key": jax.random.key_data(key)}
+        return state, self.observed(obs, jax.random.key_data(key))
 
     def step(self, key, state, action):
         state, step = self.task.step(key, state, action)
-        return state, step.replace(obs={"obs": step.obs, "key": jax.random.key_data(key)})
+        return state, step.replace(obs=self.observed(step.obs, jax.random.key_data(key)))
 
 
-def check_jax(env, reset, step, *, limit, **options):
-    """`reset(key) -> (state, obs)` and `step(key, state, action) -> (state, obs, reward, terminated)` are raw."""
+def check_jax(env, reset, step, *, limit, few_starts=False, **options):
+    """`reset(key) -> (state, obs)` and `step(key, state, action) -> (state, obs, reward, terminated)` are raw.
+
+    No two episodes may begin alike, unless the task has `few_starts`; then not all may.
+    """
     starts = []
 
     class PlainJax:
@@ -128,5 +140,18 @@ def check_jax(env, reset, step, *, limit, **options):
 
     spied = jaxrl.envs.from_jax(KeySpy(task=env.task), num_envs=env.num_envs, max_episode_steps=env.max_episode_steps)
     lanes = check(spied, lambda lane, seeds: PlainJax(), **options)
-    assert len(np.unique(starts, axis=0)) == len(starts)
+    assert len(np.unique(starts, axis=0)) >= (2 if few_starts else len(starts))
     return lanes
+
+
+def endings(lanes, limit):
+    """Which of "terminated" and "truncated" the stored episodes met, so that a test knows that it saw both."""
+    found = set()
+    for transitions in lanes:
+        length = 0
+        for stored in transitions:
+            length += 1
+            if stored.discounts == 0 or length == limit:
+                found.add("terminated" if stored.discounts == 0 else "truncated")
+                length = 0
+    return found

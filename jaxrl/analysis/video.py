@@ -77,7 +77,9 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
     origin = env._origin
     if not render and origin and origin.backend == "gymnasium" and not atari.is_game(origin.name):
         settings: dict[str, Any] = origin.settings | {"render_mode": "rgb_array"}
-        env = registry.make_with(origin.name, settings, backend="gymnasium", max_episode_steps=origin.max_episode_steps)
+        env = registry.make_with(
+            origin.name, settings, backend="gymnasium", max_episode_steps=origin.max_episode_steps, **origin.observing()
+        )
     seeds = seeds_from(key, env.num_envs)
     with opened(env, size=1, seed=seeds[0]) as now:
         now.reset(seeds[: now.size])

@@ -45,7 +45,7 @@ def main(arguments: Sequence[str]) -> int:
 def _environment(folder: str, task: str | None, backend: str | None) -> Env:
     saved = RunFolder(folder).settings()
     if task not in (None, saved.get("task")):
-        return make(str(task), backend=backend, num_envs=saved["num_envs"])
+        return make(str(task), backend=backend, num_envs=saved["num_envs"], **run_config.observing(saved))
     if "offline" in saved["record"] and saved["record"]["environment"] is None:
         raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
     # A name that the user has typed again may import a module.

@@ -13,6 +13,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from jaxrl.core import modes, spaces
+from jaxrl.core.arrays import unravel
 from jaxrl.core.types import Array, Key, PyTree
 
 
@@ -77,11 +78,15 @@ def uniform(key: Key, space: Space, batch_size: int, allowed: PyTree = None) -> 
     """Uniformly random actions in network units, among those that `masks.allowed` gave."""
     leaves, structure = spaces.innermost(space)
 
+    def among(key: Key, flags: Array) -> Array:
+        return jax.random.categorical(key, jnp.where(flags, 0.0, -jnp.inf))
+
     def draw(key: Key, leaf: Any, flags: Any) -> Any:
         if isinstance(flags, tuple):
-            return tuple(draw(jax.random.fold_in(key, i), leaf, part) for i, part in enumerate(flags))
+            return tuple(among(jax.random.fold_in(key, i), part) for i, part in enumerate(flags))
         if flags is not None:
-            return jax.random.categorical(key, jnp.where(flags, 0.0, -jnp.inf))
+            index = among(key, flags)
+            return unravel(index, leaf.nvec.ravel().tolist()) if isinstance(leaf, MultiDiscrete) else index
         if isinstance(leaf, Discrete):
             return jax.random.randint(key, (batch_size,), 0, int(leaf.n))
         if isinstance(leaf, MultiDiscrete):

@@ -1,7 +1,7 @@
 """Small operations on arrays and pytrees of arrays."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,11 @@ def pick(values: Array, index: Array) -> Array:
     # A masked sum, since the gradient of a gather is a scatter, which is slower.
     picked = jnp.where(jnp.arange(size) == index[..., None], values, 0.0).sum(-1)
     return nan_unless((index >= 0) & (index < size), picked)
+
+
+def unravel(index: Array, shape: Sequence[int]) -> tuple[Array, ...]:
+    """The index along each axis, from one into a flattened array of this shape."""
+    return tuple(index // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape))
 
 
 def weighted(weights: Array, values: Array) -> Array:

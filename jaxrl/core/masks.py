@@ -1,10 +1,12 @@
 """Invalid-action masks, which a `Dict` observation carries under the key "action_mask".
 
 A `Discrete(n)` action has n flags, not 0 for the actions that are allowed. A `MultiDiscrete` one has the flags of its
-parts end to end. For nested actions the mask is nested in the same way, and may leave parts out. In a team,
-each member's observation may have its own instead.
+parts end to end, or else a joint mask, with an axis for each part and so a flag for each combination. For nested
+actions the mask is nested in the same way, and may leave parts out. In a team, each member's observation may have its
+own instead.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +44,8 @@ def replaced(spec: Spec, tree: Any, source: Any, change: Callable[[Any], Any] = 
 def allowed(spec: Spec, obs: PyTree) -> PyTree:
     """Flags in the form of the action in network units, with `None` for each part that has no mask.
 
+    A joint mask is one flattened array, in place of the tuple that a `MultiDiscrete` action has otherwise.
+
     Where nothing is allowed, everything is: final observations often have such masks, and they must not make NaN.
     """
     return jax.tree.map(lambda flags: flags | ~flags.any(-1, keepdims=True), _flags(spec, obs))
@@ -50,6 +54,48 @@ def allowed(spec: Spec, obs: PyTree) -> PyTree:
 def is_stuck(spec: Spec, obs: PyTree) -> Array:
     """For each of a batch of observations that have masks, whether a part of the action has no choice left."""
     return jnp.stack([~flags.any(-1) for flags in jax.tree.leaves(_flags(spec, obs))]).any(0)
+
+
+def refilled(spec: Spec, obs: PyTree) -> PyTree:
+    """Observations whose masks allow every choice of a part for which they allowed none. NumPy stays NumPy."""
+
+    def refill(space: PyTree, actions: PyTree, own: PyTree) -> PyTree:
+        parts = dict(spaces.innermost(actions)[0])
+        masks = jax.tree.map_with_path(
+            lambda path, leaf, mask: _refilled(parts[path], leaf.shape, mask), spaces.as_tree(space[KEY]), own[KEY]
+        )
+        return own | {KEY: masks}
+
+    if _holds_one(spec.observation_space):
+        return refill(spec.observation_space, spec.action_space, obs)
+    seen, taken = spaces.as_tree(spec.observation_space), spaces.as_tree(spec.action_space)
+    return obs | {name: refill(seen[name], taken[name], obs[name]) for name in _members_with_one(spec)}
+
+
+def check_present(spec: Spec) -> None:
+    """For `refilled`, which needs masks that fit the actions."""
+    if not present(spec):
+        raise ValueError(
+            f"allow_empty_mask needs a Dict observation with an {KEY}, but it is {spec.observation_space}."
+        )
+    jax.eval_shape(lambda: _flags(spec, spaces.zeros(spec.observation_space)))
+
+
+def sizes_of(action: Discrete | MultiDiscrete) -> tuple[int, ...]:
+    """How many choices each part of the action has."""
+    return tuple(np.ravel(action.n if isinstance(action, Discrete) else action.nvec).tolist())
+
+
+def _refilled(action: Discrete | MultiDiscrete, shape: tuple[int, ...], mask: Array) -> Array:
+    xp = mask.__array_namespace__()
+    flat = _flattened(mask, shape)
+    parts = xp.split(flat, np.cumsum(sizes_of(action))[:-1], axis=-1) if len(shape) == 1 else [flat]
+    filled = [xp.where((part != 0).any(-1, keepdims=True), part, xp.ones_like(part)) for part in parts]
+    return xp.concatenate(filled, axis=-1).reshape(mask.shape)
+
+
+def _flattened(mask: Array, shape: tuple[int, ...]) -> Array:
+    return mask.reshape((*mask.shape[: mask.ndim - len(shape)], math.prod(shape)))
 
 
 def _holds_one(space: Any) -> bool:
@@ -80,11 +126,13 @@ def _own_flags(name: str, space: Any, actions: Any, obs: Any) -> PyTree:
         if where not in given or not isinstance(action, Discrete | MultiDiscrete):
             return None
         leaf, value = given.pop(where)
-        ends = np.cumsum(action.n if isinstance(action, Discrete) else action.nvec)
-        if leaf.shape != (ends[-1],):
-            raise ValueError(f"{where} has shape {leaf.shape}, but {action} needs a mask of shape ({ends[-1]},).")
-        flags = jnp.asarray(value) != 0
-        return flags if isinstance(action, Discrete) else tuple(jnp.split(flags, ends[:-1], axis=-1))
+        sizes, flags = sizes_of(action), jnp.asarray(value) != 0
+        if len(sizes) > 1 and leaf.shape == sizes:
+            return _flattened(flags, sizes)
+        if leaf.shape != (sum(sizes),):
+            needed = f"({sum(sizes)},), or a joint one of shape {sizes}" if len(sizes) > 1 else sizes
+            raise ValueError(f"{where} has shape {leaf.shape}, but {action} needs a mask of shape {needed}.")
+        return flags if isinstance(action, Discrete) else tuple(jnp.split(flags, np.cumsum(sizes)[:-1], axis=-1))
 
     flags = jax.tree.map_with_path(flags_of, spaces.as_tree(actions))
     if given:

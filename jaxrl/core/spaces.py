@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from jaxrl.core import checks
+from jaxrl.core import checks, names
 from jaxrl.core.types import Array, PyTree
 
 _LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
@@ -118,13 +118,28 @@ def _identity(name: str, space: Space) -> tuple[Any, ...]:
     described = []
     for path, leaf in leaves:
         if not isinstance(leaf, _LEAF_SPACES):
+            advice = _how_to_drop(space) if name == "observation_space" else ""
             raise TypeError(
                 f"{checks.leaf_name(name, path)} is {leaf!r}; use Gymnasium's Box, Discrete, MultiDiscrete or "
-                "MultiBinary, nested in Dict and Tuple as you like."
+                f"MultiBinary, nested in Dict and Tuple as you like.{advice}"
             )
         limits = [getattr(leaf, field, 0) for field in (*_LIMITS, "axis")]
         described.append((type(leaf), leaf.shape, leaf.dtype, *(np.asarray(limit).tobytes() for limit in limits)))
     return structure, tuple(described)
+
+
+def _how_to_drop(space: Space) -> str:
+    """The setting that leaves out every part that no network reads, if something would be left."""
+
+    def unreadable(part: Space, prefix: str) -> list[str]:
+        if isinstance(part, Dict):
+            return [key for name, inner in part.spaces.items() for key in unreadable(inner, f"{prefix}{name}.")]
+        return [] if all(isinstance(leaf, _LEAF_SPACES) for _, leaf in innermost(part)[0]) else [prefix[:-1]]
+
+    keys = unreadable(space, "")
+    if not isinstance(space, Dict) or not innermost(without(space, keys))[0]:
+        return ""
+    return f" Or leave it out, with drop_keys={keys} or --drop-keys {' '.join(keys)}."
 
 
 def as_tree(space: Space, name: str = "the space") -> PyTree:
@@ -204,7 +219,7 @@ def without(value: Any, keys: Sequence[str]) -> Any:
     kept = {
         name: without(part, [key.removeprefix(f"{name}.") for key in keys if key.startswith(f"{name}.")])
         for name, part in value.items()
-        if name not in keys
+        if str(name) not in keys
     }
     # A part that has lost all of its keys goes too.
     kept = {
@@ -217,6 +232,23 @@ def dotted_keys(space: Space) -> list[str]:
     """All that `without` can take out of a space."""
     parts = space.spaces.items() if isinstance(space, Dict) else []
     return [key for name, part in parts for key in (str(name), *(f"{name}.{inner}" for inner in dotted_keys(part)))]
+
+
+def dropping(space: Space, keys: Sequence[str]) -> Space:
+    """An observation space `without` these keys, which it must have."""
+    if keys and not isinstance(space, Dict):
+        raise ValueError(f"drop_keys needs a Dict observation, but it is {space}.")
+    for key in keys:
+        names.look_up("drop_keys key", key, dict.fromkeys(dotted_keys(space)))
+    kept = without(space, keys)
+    if keys and not innermost(kept)[0]:
+        raise ValueError(f"drop_keys is {list(keys)}, which leaves nothing to observe.")
+    return kept
+
+
+def dropped_keys(whole: Space, kept: Space) -> list[str]:
+    """Those that `dropping` took out."""
+    return sorted(set(dotted_keys(whole)) - set(dotted_keys(kept)))
 
 
 def unpack(name: str, space: Any, value: Any) -> list[tuple[str, Any, Any]]:

@@ -17,6 +17,7 @@ Flags = list[tuple[str, Array]]
 
 OF_OUTCOME = ("reward", "terminated", "truncated")
 FROM_A_STEP = ("observation", *OF_OUTCOME)
+EMPTY_MASK_ADVICE = "if the environment then takes any action, give it allow_empty_mask"
 _OUTSIDE = " category"
 
 
@@ -80,7 +81,8 @@ class InvalidValueError(ValueError):
     def __str__(self) -> str:
         if self.quantity in OF_OUTCOME:
             return f"{complaint(self.quantity)}; check the environment."
-        return f"{complaint(self.quantity)}, so the policy cannot act."
+        advice = f"; {EMPTY_MASK_ADVICE}" if self.quantity == masks.KEY else ""
+        return f"{complaint(self.quantity)}, so the policy cannot act{advice}."
 
 
 def check_flags(terminated: float, truncated: float) -> None:

@@ -1,12 +1,14 @@
 """Distributions over discrete actions."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.core import checks
-from jaxrl.core.arrays import floats, nan_unless, pick, weighted
+from jaxrl.core.arrays import floats, nan_unless, pick, unravel, weighted
+from jaxrl.core.record import static
 from jaxrl.core.types import Array, ArrayLike, Key, Scalar
 from jaxrl.distributions.base import Distribution
 
@@ -69,6 +71,47 @@ class Categorical(Distribution):
 
     def _flagged(self, index: Array) -> Array:
         return index if self.mask is None else jnp.where(self.mask.any(-1), index, -1)
+
+
+class JointCategorical(Distribution):
+    """Independent categorical parts, conditioned on their combination being allowed. A value has an index for each.
+
+    Attributes:
+        combinations: Over all combinations, with the last part's index changing fastest.
+        sizes: How many choices each part has.
+    """
+
+    combinations: Categorical
+    sizes: tuple[int, ...] = static()
+
+    @classmethod
+    def of(cls, parts: Sequence[Categorical], mask: Array) -> Self:
+        """`mask` is [..., the product of the parts' sizes]."""
+        logits = parts[0].logits
+        for part in parts[1:]:
+            pairs = logits[..., :, None] + part.logits[..., None, :]
+            logits = pairs.reshape((*pairs.shape[:-2], pairs.shape[-2] * pairs.shape[-1]))
+        sizes = tuple(part.logits.shape[-1] for part in parts)
+        return cls(combinations=Categorical(logits=logits, mask=mask), sizes=sizes)
+
+    def sample(self, key: Key) -> tuple[Array, ...]:
+        return unravel(self.combinations.sample(key), self.sizes)
+
+    def mode(self) -> tuple[Array, ...]:
+        return unravel(self.combinations.mode(), self.sizes)
+
+    def log_prob(self, value: Sequence[ArrayLike]) -> Array:
+        indices = [checks.integers("value", part).astype(jnp.int32) for part in value]
+        flat, inside = jnp.zeros_like(indices[0]), jnp.ones(indices[0].shape, bool)
+        for index, size in zip(indices, self.sizes, strict=True):
+            flat, inside = flat * size + index, inside & (index >= 0) & (index < size)
+        return self.combinations.log_prob(jnp.where(inside, flat, -1))
+
+    def entropy(self) -> Array:
+        return self.combinations.entropy()
+
+    def kl(self, other: Self) -> Array:
+        return self.combinations.kl(other.combinations)
 
 
 class Bernoulli(Distribution):

@@ -6,7 +6,9 @@ from jaxrl.envs import wrappers
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.adapters.gymnax import from_gymnax
+from jaxrl.envs.adapters.jumanji import from_jumanji
 from jaxrl.envs.adapters.pettingzoo import from_pettingzoo
+from jaxrl.envs.adapters.pgx import from_pgx
 from jaxrl.envs.builtin.acrobot import Acrobot
 from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.builtin.chain import Chain
@@ -47,7 +49,9 @@ __all__ = [
     "from_gymnasium",
     "from_gymnax",
     "from_jax",
+    "from_jumanji",
     "from_pettingzoo",
+    "from_pgx",
     "make",
     "tasks",
     "wrappers",

@@ -12,21 +12,22 @@ from jaxrl.core import masks
 class ObserveActionMask(gymnasium.Wrapper):
     """Observe `{"obs": obs, "action_mask": mask}`, or add that key to a `Dict`.
 
-    The mask is `info["action_mask"]`, or else the result of the environment's `action_masks()`.
+    The mask is `info["action_mask"]`, or else the result of the environment's `action_masks()`. With `joint`, it has
+    an axis for each part of a `MultiDiscrete` action, and so a flag for each combination.
 
     Example:
         >>> ObserveActionMask(gymnasium.make("Taxi-v4")).observation_space
         Dict('action_mask': MultiBinary(6), 'obs': Discrete(500))
     """
 
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, *, joint: bool = False) -> None:
         super().__init__(env)
         space, actions = env.observation_space, env.action_space
         if not isinstance(actions, Discrete | MultiDiscrete):
             raise TypeError(f"ObserveActionMask needs Discrete or MultiDiscrete actions, but they are {actions}.")
-        size = int(np.sum(actions.n if isinstance(actions, Discrete) else actions.nvec))
+        sizes, self._joint = masks.sizes_of(actions), joint
         parts = dict(space) if isinstance(space, Dict) else {"obs": space}
-        self.observation_space = Dict(parts | {masks.KEY: MultiBinary(size)})
+        self.observation_space = Dict(parts | {masks.KEY: MultiBinary(sizes if joint else sum(sizes))})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -41,4 +42,4 @@ class ObserveActionMask(gymnasium.Wrapper):
             raise ValueError(f"the environment has neither info[{masks.KEY!r}] nor a method action_masks().")
         mask = info[masks.KEY] if masks.KEY in info else self.env.get_wrapper_attr("action_masks")()
         parts = dict(obs) if isinstance(self.env.observation_space, Dict) else {"obs": obs}
-        return parts | {masks.KEY: (np.hstack(mask) != 0).astype(np.int8)}
+        return parts | {masks.KEY: ((np.asarray(mask) if self._joint else np.hstack(mask)) != 0).astype(np.int8)}

@@ -1,7 +1,10 @@
 """How `make` was called, so that a run's folder can say how to make the environment again."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+Keys: TypeAlias = tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -13,9 +16,30 @@ class Origin:
     max_episode_steps: int | None
     processes: int
     settings: dict[str, Any]
+    drop_keys: Keys = ()
+    allow_empty_mask: bool = False
+
+    def observing(self) -> dict[str, Any]:
+        """The settings of what is observed, as arguments of `make`. Those at their defaults are left out."""
+        settings = {"drop_keys": list(self.drop_keys), "allow_empty_mask": self.allow_empty_mask}
+        return {name: value for name, value in settings.items() if value}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin)
 
     def __hash__(self) -> int:
         return 0
+
+
+def checked_keys(name: str, value: object) -> Keys:
+    """One key or several, in an order that does not depend on how they were given."""
+    keys = (value,) if isinstance(value, str) else value
+    if not isinstance(keys, Sequence) or not all(isinstance(key, str) for key in keys):
+        raise TypeError(f"{name} must be a key or a list of keys, such as ['mission'], but is {value!r}.")
+    return tuple(sorted(set(keys)))
+
+
+def checked_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, but is {value!r}.")
+    return value

@@ -1,13 +1,15 @@
 """Tasks by name: the built-in ones, and those of other libraries."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from gymnasium import registry
 
 from jaxrl.core import checks, names
-from jaxrl.envs.adapters import brax, envpool, gymnasium, gymnax, pettingzoo, playground
+from jaxrl.envs import wrappers
+from jaxrl.envs.adapters import brax, craftax, envpool, gymnasium, gymnax, jumanji, pettingzoo, pgx, playground, suites
 from jaxrl.envs.builtin.acrobot import Acrobot
 from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.builtin.chain import Chain
@@ -18,8 +20,9 @@ from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.builtin.point_goal import PointGoal
 from jaxrl.envs.builtin.point_mass import PointMass
 from jaxrl.envs.builtin.spread import Spread
+from jaxrl.envs.host import empty_masks
 from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.origin import Origin
+from jaxrl.envs.origin import Origin, checked_flag, checked_keys
 from jaxrl.envs.vector import JaxEnv, from_jax
 
 Env: TypeAlias = JaxEnv | PythonEnv
@@ -42,6 +45,8 @@ _TASKS: dict[str, tuple[Any, int | None]] = {
     "PointMass-v0": (PointMass(), 100),
     "Spread-v0": (Spread(), 25),
 }
+_OF_THE_RUN = {"num_envs", "backend", "processes", "max_episode_steps", "drop_keys", "allow_empty_mask"}
+_IN_PYTHON = ("gymnasium", "envpool", "pettingzoo")
 TASK_CLASSES = {type(task) for task, _ in _TASKS.values()}
 
 
@@ -57,15 +62,19 @@ def make(
     backend: str | None = None,
     processes: int = 0,
     max_episode_steps: int | None = None,
+    drop_keys: str | Sequence[str] = (),
+    allow_empty_mask: bool = False,
     **settings: Any,
 ) -> Any:
     """`num_envs` instances of a task: a `JaxEnv` from a JAX backend, or a `PythonEnv` from a Python one.
 
     Args:
-        backend: "jaxrl", "gymnasium", "envpool", "pettingzoo", "gymnax", "brax" or "playground". By default the task
-            is built-in if there is one of that name, and otherwise Gymnasium's.
+        backend: "jaxrl", "gymnasium", "envpool", "pettingzoo", "gymnax", "brax", "playground", "jumanji", "craftax" or
+            "pgx". By default the task is built-in if there is one of that name, and otherwise Gymnasium's.
         processes: For Gymnasium and PettingZoo, how many subprocesses to share the instances out among.
         max_episode_steps: A time limit in place of the task's own.
+        drop_keys: Keys of a `Dict` observation to leave out, such as "mission"; "a.b" is the key b within a.
+        allow_empty_mask: Take an action mask that allows nothing as allowing everything, rather than as an error.
         settings: The task's own, such as `gravity`.
 
     Example:
@@ -73,7 +82,14 @@ def make(
         Box(-2.0, 2.0, (1,), float32)
     """
     return make_with(
-        name, settings, num_envs=num_envs, backend=backend, processes=processes, max_episode_steps=max_episode_steps
+        name,
+        settings,
+        num_envs=num_envs,
+        backend=backend,
+        processes=processes,
+        max_episode_steps=max_episode_steps,
+        drop_keys=drop_keys,
+        allow_empty_mask=allow_empty_mask,
     )
 
 
@@ -85,24 +101,41 @@ def make_with(
     backend: str | None = None,
     processes: int = 0,
     max_episode_steps: int | None = None,
+    drop_keys: str | Sequence[str] = (),
+    allow_empty_mask: bool = False,
 ) -> Any:
     """`make`, for settings from a file or a flag, of which one may be called "name"."""
-    if ours := sorted(settings.keys() & {"num_envs", "backend", "processes", "max_episode_steps"}):
+    if ours := sorted(settings.keys() & _OF_THE_RUN):
         raise ValueError(f"{ours[0]} is a setting of the run; give it beside task_settings, not within them.")
     if not isinstance(name, str):
         raise TypeError(f"make needs a task's name, but got a {type(name).__name__}; see jaxrl.envs.from_gymnasium.")
     if backend is None:
-        if ":" not in name and not name.startswith("ALE/"):
-            names.look_up("task", name, dict.fromkeys([*registry, *_TASKS]))
+        if ":" not in name and name not in _TASKS and name not in registry and not suites.has(name):
+            raise suites.unknown(name, [*registry, *_TASKS])
         backend = "jaxrl" if name in _TASKS else "gymnasium"
     maker = names.look_up("backend", backend, BACKENDS)
     processes = checks.count("processes", processes, minimum=0)
     if processes and backend not in ("gymnasium", "pettingzoo"):
         raise ValueError(f"processes is for the backends 'gymnasium' and 'pettingzoo', but {name} is from {backend!r}.")
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
-    origin = Origin(name=name, backend=backend, max_episode_steps=limit, processes=processes, settings=dict(settings))
+    keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
+    origin = Origin(
+        name=name,
+        backend=backend,
+        max_episode_steps=limit,
+        processes=processes,
+        settings=dict(settings),
+        drop_keys=keys,
+        allow_empty_mask=refills,
+    )
     settings = {**settings, "processes": processes} if processes else settings
-    env = maker(name, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit, **settings)
+    make_task = functools.partial(maker, name, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit)
+    if backend in _IN_PYTHON:  # Their spaces may be ones that only `drop_keys` makes usable.
+        env = make_task(drop_keys=keys, **settings)
+        env = empty_masks.allowing(env) if refills else env
+    else:
+        env = wrappers.drop_keys(make_task(**settings), keys) if keys else make_task(**settings)
+        env = wrappers.allow_empty_mask(env) if refills else env
     return dataclasses.replace(env, _origin=origin)
 
 
@@ -134,4 +167,7 @@ BACKENDS: dict[str, Any] = {
     "gymnax": gymnax.make,
     "brax": brax.make,
     "playground": playground.make,
+    "jumanji": jumanji.make,
+    "craftax": craftax.make,
+    "pgx": pgx.make,
 }

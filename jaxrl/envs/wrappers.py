@@ -9,7 +9,7 @@ Example:
     (3, 5)
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,9 +25,18 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import HasSpec, Spec, StackedBox
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import rendering, vector
+from jaxrl.envs.origin import Keys, checked_keys
 from jaxrl.envs.vector import JaxEnv
 
-__all__ = ["action_repeat", "frame_stack", "time_feature", "transform_observation", "transform_reward"]
+__all__ = [
+    "action_repeat",
+    "allow_empty_mask",
+    "drop_keys",
+    "frame_stack",
+    "time_feature",
+    "transform_observation",
+    "transform_reward",
+]
 
 _TIME = "time_left"
 
@@ -75,13 +84,25 @@ def transform_observation(env: JaxEnv, function: Callable[[PyTree], PyTree], spa
             other than bytes need it.
     """
     example = spaces.zeros(_checked(env).observation_space)
-    space = _widest_space(jax.eval_shape(function, example)) if space is None else space
+    space = widest_space(jax.eval_shape(function, example)) if space is None else space
     return wrapped(env, _TransformObservation, space, function=function)
 
 
 def transform_reward(env: JaxEnv, function: Callable[[Array], Array]) -> JaxEnv:
     """Learn from `function(reward)`, of each member's in a team. The returns that are reported stay the task's."""
     return wrapped(_checked(env), _TransformReward, env.observation_space, function=function)
+
+
+def drop_keys(env: JaxEnv, keys: str | Sequence[str]) -> JaxEnv:
+    """Leave these keys out of a `Dict` observation. "a.b" is the key b within a."""
+    keys = checked_keys("keys", keys)
+    return wrapped(env, _DropKeys, spaces.dropping(_checked(env).observation_space, keys), keys=keys)
+
+
+def allow_empty_mask(env: JaxEnv) -> JaxEnv:
+    """Observe an action mask that allows nothing as allowing everything, for a task that then ends by any action."""
+    masks.check_present(_checked(env).spec)
+    return wrapped(env, _AllowEmptyMask, env.observation_space)
 
 
 class Wrapper(HasSpec, Record):
@@ -98,7 +119,7 @@ class Wrapper(HasSpec, Record):
         return self.replace(inner=vector.sample_task(self.inner, key))
 
     def render(self, state: PyTree) -> np.ndarray:
-        has_own_state = not isinstance(self, _TransformObservation | _TransformReward)
+        has_own_state = not isinstance(self, _ObservationWrapper | _TransformReward)
         return rendering.draw(self.inner, state[0] if has_own_state else state)
 
 
@@ -168,16 +189,36 @@ class _ActionRepeat(Wrapper):
         return jax.lax.scan(again, (state, nothing), jax.random.split(key, self.repeats))[0]
 
 
-class _TransformObservation(Wrapper):
-    function: Callable[[PyTree], PyTree] = static()
-
+class _ObservationWrapper(Wrapper):
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, obs = super().reset(key)
-        return state, self.function(obs)
+        return state, self._observed(obs)
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         state, step = super().step(key, state, action)
-        return state, step.replace(obs=self.function(step.obs))
+        return state, step.replace(obs=self._observed(step.obs))
+
+    def _observed(self, obs: PyTree) -> PyTree:
+        raise NotImplementedError
+
+
+class _TransformObservation(_ObservationWrapper):
+    function: Callable[[PyTree], PyTree] = static()
+
+    def _observed(self, obs: PyTree) -> PyTree:
+        return self.function(obs)
+
+
+class _DropKeys(_ObservationWrapper):
+    keys: Keys = static()
+
+    def _observed(self, obs: PyTree) -> PyTree:
+        return spaces.without(obs, self.keys)
+
+
+class _AllowEmptyMask(_ObservationWrapper):
+    def _observed(self, obs: PyTree) -> PyTree:
+        return masks.refilled(self.spec, obs)
 
 
 class _TransformReward(Wrapper):
@@ -229,7 +270,7 @@ def _stacked_space(space: Space, frames: int) -> Space:
     return _map_space(stack, space)
 
 
-def _widest_space(example: PyTree) -> Space:
+def widest_space(example: PyTree) -> Space:
     def widest(leaf: Any) -> Space:
         if jnp.issubdtype(leaf.dtype, jnp.integer):
             if leaf.dtype != np.uint8:

@@ -38,8 +38,10 @@ class TrainingError(RuntimeError):
         if self.quantity.startswith(DRIFTED):
             advice = "take gradient steps with agents.TrainState, and pass other statistics through parallel.mean"
             return f"{self.quantity} differs from device to device at step {self.step}; {advice}."
-        from_env = self.quantity.startswith((*value_checks.FROM_A_STEP, masks.KEY))
+        from_env = self.quantity.startswith(value_checks.FROM_A_STEP)
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
+        if self.quantity == masks.KEY:
+            advice = value_checks.EMPTY_MASK_ADVICE
         return f"{value_checks.complaint(self.quantity)} at step {self.step}; {advice}."
 
 

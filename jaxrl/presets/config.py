@@ -18,6 +18,7 @@ from jaxrl.agents.common.hyperparameters import Setting
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
 from jaxrl.envs import info
+from jaxrl.envs.origin import checked_flag, checked_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
 from jaxrl.presets import files
 
@@ -48,6 +49,8 @@ ENV_SETTINGS = {
     "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
     "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
     "task_settings": Setting(check=config_text.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
+    "drop_keys": Setting(check=checked_keys, help="Keys of a Dict observation to leave out; a.b is b within a."),
+    "allow_empty_mask": Setting(check=checked_flag, help="Take an action mask that allows nothing as allowing all."),
 }
 RUN_SETTINGS = ENV_SETTINGS | {
     "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
@@ -87,6 +90,8 @@ RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "seed": 0,
     "num_envs": 1,
     "processes": 0,
+    "drop_keys": (),
+    "allow_empty_mask": False,
     "eval_episodes": 100,
 }
 

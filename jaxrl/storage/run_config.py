@@ -25,8 +25,24 @@ from jaxrl.storage.space_json import read_space, write_space
 Table: TypeAlias = dict[str, Any]
 
 _PACKAGES = ("jaxrl", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "gymnasium")
-_EXTRAS = ("ale-py", "box2d", "brax", "envpool", "gymnax", "mujoco", "playground")
+_EXTRAS = (
+    "ale-py",
+    "box2d",
+    "brax",
+    "craftax",
+    "envpool",
+    "gymnasium-robotics",
+    "gymnax",
+    "highway-env",
+    "jumanji",
+    "minatar",
+    "minigrid",
+    "mujoco",
+    "pgx",
+    "playground",
+)
 _ORIGIN = ("task", "backend", "max_episode_steps", "task_settings")
+_OBSERVING = ("drop_keys", "allow_empty_mask")  # A table has them only where they are set.
 _SHAPE_A_POLICY = {"network", "actor_network", "activation", "memory"}
 
 
@@ -129,7 +145,12 @@ def can_make(saved: Table) -> bool:
 
 def make(saved: Table) -> Env:
     options = {name: saved[name] for name in ("backend", "max_episode_steps", "num_envs")}
-    return registry.make_with(saved["task"], saved["task_settings"], **options)
+    return registry.make_with(saved["task"], saved["task_settings"], **options, **observing(saved))
+
+
+def observing(saved: Table) -> Table:
+    """The arguments of `make` that give any task the observations that the run's policy takes."""
+    return {name: saved[name] for name in _OBSERVING if name in saved}
 
 
 def spec_from(saved: Table) -> Spec:
@@ -175,7 +196,7 @@ def _of_env(env: Env | Spec) -> Table:
         return found
     settings = {name: value if _is_json(value) else {"custom": value} for name, value in origin.settings.items()}
     made = {"task": origin.name, "backend": origin.backend, "max_episode_steps": origin.max_episode_steps}
-    return made | {"task_settings": describe(settings), "processes": origin.processes} | found
+    return made | {"task_settings": describe(settings), "processes": origin.processes} | origin.observing() | found
 
 
 def _arguments(agent: object, env: Env | Spec) -> Table:
@@ -214,9 +235,9 @@ def _agent_differences(saved: Table, agent: Any) -> list[str]:
 
 def _env_differences(saved: Table, given: Table) -> list[str]:
     def only(table: Table, keys: tuple[str, ...]) -> Table:
-        return {key: _with_defaults(table[key]) for key in keys}
+        return {key: _with_defaults(table.get(key)) for key in keys}
 
-    outer = ("num_envs", *(_ORIGIN if "task" in saved and "task" in given else ()))
+    outer = ("num_envs", *(_ORIGIN + _OBSERVING if "task" in saved and "task" in given else ()))
     inner: tuple[str, ...] = ("environment", "observation_space", "action_space")
     inner += ("factory",) * ("factory" in saved["record"] and "factory" in given["record"])
     found = list(differences(only(saved, outer), only(given, outer)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 
 class Walk(gymnasium.Env):
@@ -156,3 +156,12 @@ class Offset(Counter):
         assert os.environ["CUDA_VISIBLE_DEVICES"] == ""
         assert sys.modules["jax"].config.jax_platforms == "cpu"
         return super().step(action)[0] + self.start, 1.0, False, False, {}
+
+
+class TalkingWalk(Walk):
+    """The same, with text at two depths."""
+
+    observation_space = Dict(Walk.observation_space.spaces | {"mission": Text(9), "radio": Dict(said=Text(9))})
+
+    def observe(self):
+        return super().observe() | {"mission": "walk", "radio": {"said": "go" * self.time or "wait"}}

@@ -31,7 +31,7 @@ def read(name: str, value: Any) -> Any:
     checks.nesting(name, value)
     if name == "task_settings":
         return read_table(name, value)
-    if name == "critic_only" and isinstance(value, str):
+    if name in ("critic_only", "drop_keys") and isinstance(value, str):
         return tuple(key for key in re.split(r"[\s,\[\]]+", value) if key not in ("", "none"))
     if isinstance(value, str):
         value = _parse(name, value)

@@ -4,14 +4,17 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl.core import extras, names
+from jaxrl.core import extras, names, spaces
 from jaxrl.core.spaces import Spec, StackedBox
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Pool
 from jaxrl.envs.host.vectorized import Vectorized
+from jaxrl.envs.origin import Keys
 
 
-def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> PythonEnv:
+def make(
+    name: str, /, *, num_envs: int, max_episode_steps: int | None, drop_keys: Keys = (), **settings: Any
+) -> PythonEnv:
     """The settings are EnvPool's own."""
     library = extras.load("envpool", extra="envpool")
     names.look_up("EnvPool task", name, dict.fromkeys(library.list_all_envs()))
@@ -21,7 +24,7 @@ def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settin
     for setting in settings:
         names.look_up(f"{name} setting", setting, known)
     described = library.make_spec(name, **settings)
-    space = marked(described.gymnasium_observation_space, described.config._asdict())
+    space = spaces.dropping(marked(described.gymnasium_observation_space, described.config._asdict()), drop_keys)
     spec = Spec(observation_space=space, action_space=described.gymnasium_action_space, num_envs=num_envs)
 
     @contextlib.contextmanager

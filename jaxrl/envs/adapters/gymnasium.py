@@ -15,16 +15,16 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from jaxrl.core import checks, extras, names, spaces
+from jaxrl.core import checks, extras, spaces
 from jaxrl.core.spaces import Spec, StackedBox
-from jaxrl.envs.adapters import atari, envpool
-from jaxrl.envs.host import instances, workers
+from jaxrl.envs.adapters import atari, envpool, suites
+from jaxrl.envs.host import empty_masks, instances, workers
 from jaxrl.envs.host.attributes import constructor_attributes
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
 from jaxrl.envs.host.vectorized import Vectorized, mode_of
-from jaxrl.envs.origin import Origin
+from jaxrl.envs.origin import Keys, Origin, checked_flag, checked_keys
 
 # Wrappers that pass observations on untouched, one for each step.
 _TRANSPARENT = (
@@ -49,7 +49,13 @@ _NORMALIZE_REWARD = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
 
 
 def from_gymnasium(
-    source: Any, *, num_envs: int | None = None, processes: int = 0, max_episode_steps: int | None = None
+    source: Any,
+    *,
+    num_envs: int | None = None,
+    processes: int = 0,
+    max_episode_steps: int | None = None,
+    drop_keys: str | Sequence[str] = (),
+    allow_empty_mask: bool = False,
 ) -> PythonEnv:
     """A Python environment that follows Gymnasium's interface.
 
@@ -60,6 +66,8 @@ def from_gymnasium(
         num_envs: How many instances to make from an id or a factory; by default 1.
         processes: How many subprocesses to share those out among; 0 steps them in this one.
         max_episode_steps: A time limit. It takes the place of an id's own.
+        drop_keys: Keys of a `Dict` observation to leave out, such as "mission"; "a.b" is the key b within a.
+        allow_empty_mask: Take an action mask that allows nothing as allowing everything, rather than as an error.
 
     Example:
         >>> from_gymnasium(lambda: gymnasium.make("FrozenLake-v1"), num_envs=4).observation_space
@@ -69,20 +77,34 @@ def from_gymnasium(
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     if checks.count("processes", processes, minimum=0) and os.name != "posix":
         raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
+    keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
     if isinstance(source, str):
-        origin = Origin(name=source, backend="gymnasium", max_episode_steps=limit, processes=processes, settings={})
-        env = make(source, num_envs=size or 1, max_episode_steps=limit, processes=processes)
-        return dataclasses.replace(env, _origin=origin)
+        origin = Origin(
+            name=source,
+            backend="gymnasium",
+            max_episode_steps=limit,
+            processes=processes,
+            settings={},
+            drop_keys=keys,
+            allow_empty_mask=refills,
+        )
+        env = make(source, num_envs=size or 1, max_episode_steps=limit, processes=processes, drop_keys=keys)
+        env = dataclasses.replace(env, _origin=origin)
+    else:
+        env = _from_objects(source, size, processes, limit, keys)
+    return empty_masks.allowing(env) if refills else env
 
+
+def _from_objects(source: object, size: int | None, processes: int, limit: int | None, keys: Keys) -> PythonEnv:
     is_list = isinstance(source, list | tuple)
-    sources = list(source) if is_list else [source]
+    sources: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     if not sources or len({_is_factory(each) for each in sources}) != 1:
         raise TypeError("a list must hold either factories or instances, and at least one.")
     if not _is_factory(sources[0]):
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
         _warn_of_statistics(sources[0])
-        borrowing = _borrowing(sources, size, limit)
+        borrowing = _borrowing(sources, size, limit, keys)
         return dataclasses.replace(borrowing, _kind=_kind(sources[0], limit), _attributes=_attributes(sources[0]))
 
     specs = []
@@ -94,12 +116,10 @@ def from_gymnasium(
                 if processes or is_list:
                     raise ValueError("a factory of vector environments takes neither processes nor a list.")
                 if type(env) is AsyncVectorEnv and os.name == "posix":  # Our own workers never hang on an error.
-                    return from_gymnasium(
-                        list(env.env_fns), num_envs=size, processes=env.num_envs, max_episode_steps=limit
-                    )
-                vector = _vector_factory(factory, _vector_spec(env, size, limit))
+                    return _from_objects(list(env.env_fns), size, env.num_envs, limit, keys)
+                vector = _vector_factory(factory, _vector_spec(env, size, limit, keys))
                 return dataclasses.replace(vector, _kind=kind, _factories=(factory,), _attributes=attributes)
-            specs.append(_spec(env, len(sources) if is_list else size or 1))
+            specs.append(_spec(env, len(sources) if is_list else size or 1, keys))
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
 
@@ -112,24 +132,33 @@ def from_gymnasium(
 
 
 def make(
-    name: str, /, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any
+    name: str,
+    /,
+    *,
+    num_envs: int,
+    max_episode_steps: int | None,
+    processes: int = 0,
+    drop_keys: Keys = (),
+    **settings: Any,
 ) -> PythonEnv:
     """An environment from Gymnasium's registry. The settings go to its constructor."""
-    if atari.is_game(name):
-        extras.load("ale_py", extra="atari")
     entry: Any = _entry(name)
     if entry.vector_entry_point == atari.ENTRY_POINT and atari.is_game(name):
         if processes:
             raise ValueError("Atari games run in ALE's own threads, so they take no processes.")
+        if drop_keys:
+            raise ValueError("drop_keys needs a Dict observation, but an Atari game's is a stack of frames.")
         return atari.make(entry, num_envs=num_envs, max_episode_steps=max_episode_steps, **settings)
     if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):  # Not a worker's `__main__`.
         entry = dataclasses.replace(entry, entry_point=load_env_creator(entry.entry_point))
     # The library has checks of its own, and Gymnasium's refuse values that it accepts.
     options: dict[str, Any] = {"max_episode_steps": max_episode_steps, "disable_env_checker": True} | settings
     try:
-        return from_gymnasium(
-            functools.partial(gymnasium.make, entry, **options), num_envs=num_envs, processes=processes
-        )
+        factory = functools.partial(gymnasium.make, entry, **options)
+        return from_gymnasium(factory, num_envs=num_envs, processes=processes, drop_keys=drop_keys)
+    except AssertionError:
+        suites.check_robotics(entry)
+        raise
     except gymnasium.error.DependencyNotInstalled as error:
         for package, extra in (("MuJoCo", "mujoco"), ("Box2D", "box2d")):
             if f".envs.{extra}" in str(entry.entry_point):
@@ -141,16 +170,20 @@ def _entry(name: str) -> EnvSpec:
     module, _, registered = name.rpartition(":")
     if module:
         __import__(module)
-    return names.look_up("task", registered, gymnasium.registry)
+    if registered not in gymnasium.registry:
+        suites.register(registered)
+    if registered not in gymnasium.registry:
+        raise suites.unknown(registered, [*gymnasium.registry])
+    return gymnasium.registry[registered]
 
 
-def _borrowing(envs: list[Any], size: int | None, limit: int | None) -> PythonEnv:
+def _borrowing(envs: list[Any], size: int | None, limit: int | None, keys: Keys) -> PythonEnv:
     if len(envs) == 1 and _is_vector(envs[0]):
-        spec = _vector_spec(envs[0], size, limit)
+        spec = _vector_spec(envs[0], size, limit, keys)
         return PythonEnv(
             spec=spec, _opener=lambda *_: contextlib.nullcontext(_pool(envs[0], spec)), _borrowed=(envs[0],)
         )
-    spec = _common([_spec(env, len(envs)) for env in envs], size)
+    spec = _common([_spec(env, len(envs), keys) for env in envs], size)
 
     def opener(size: int, seed: int, first: int) -> AbstractContextManager[Pool]:
         return contextlib.nullcontext(Instances(envs[:size], spec, limit))
@@ -234,13 +267,13 @@ def _warn_of_statistics(env: object) -> None:
                 "NormalizeObservation keeps its statistics in the environment, so evaluation, a resumed run and a "
                 "saved policy meet other ones than training did, and may score far lower. Remove the wrapper, and "
                 "set the agent's normalize_observations=True.",
-                stacklevel=3,
+                stacklevel=4,
             )
         elif isinstance(layer, _NORMALIZE_REWARD) and layer.update_running_mean:
             warnings.warn(
                 "NormalizeReward keeps its statistics in the environment, so the reported returns are scaled, and "
                 "differently in evaluation. Remove the wrapper, and set the agent's normalize_rewards=True.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
@@ -252,25 +285,27 @@ def _is_vector(env: Any) -> bool:
     return isinstance(env, VectorEnv)
 
 
-def _spec(env: Any, size: int) -> Spec:
+def _spec(env: Any, size: int, keys: Keys) -> Spec:
     if missing := [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]:
         raise TypeError(f"{type(env).__name__} is not an environment: it lacks {', '.join(missing)}.")
     if hasattr(env, "num_envs") and (_is_vector(env) or hasattr(env, "step_wait")):
         raise TypeError(f"{type(env).__name__} holds several environments; pass one Gymnasium vector environment.")
-    return Spec(observation_space=_observation_space(env), action_space=env.action_space, num_envs=size)
+    space = spaces.dropping(_observation_space(env), keys)
+    return Spec(observation_space=space, action_space=env.action_space, num_envs=size)
 
 
-def _vector_spec(env: Any, size: int | None, limit: int | None) -> Spec:
+def _vector_spec(env: Any, size: int | None, limit: int | None, keys: Keys) -> Spec:
     if limit is not None:
         raise ValueError("a vector environment sets its own time limit, so leave max_episode_steps out.")
     space = env.single_observation_space
     if type(env) is SyncVectorEnv:
         space = _observation_space(env.envs[0])
     elif f"{type(env).__module__}:{type(env).__name__}" == atari.ENTRY_POINT:
-        warnings.warn("ALE clips the scores by default; jaxrl.make('ALE/...') reports whole ones.", stacklevel=4)
+        warnings.warn("ALE clips the scores by default; jaxrl.make('ALE/...') reports whole ones.", stacklevel=5)
         space = StackedBox(space)
     elif envpool.is_pool(env):
         space = envpool.marked(space, env.config)
+    space = spaces.dropping(space, keys)
     return _common([Spec(observation_space=space, action_space=env.single_action_space, num_envs=env.num_envs)], size)
 
 

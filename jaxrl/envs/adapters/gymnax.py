@@ -1,6 +1,7 @@
 """gymnax, below its own automatic reset."""
 
 import dataclasses
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -14,7 +15,13 @@ from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.envs.adapters import craftax
 from jaxrl.envs.vector import JaxEnv, from_jax
+
+_WITHOUT_GYMNAX = (
+    "gymnax 1.1 needs a JAX older than 0.12 and a Gymnasium older than 1.4. MinAtar also runs without it: compiled, as "
+    "minatar-breakout with the backend pgx, or in Python, as MinAtar/Breakout-v1."
+)
 
 
 class _Task(HasSpec, Record):
@@ -33,15 +40,19 @@ class _Task(HasSpec, Record):
 
 
 def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> JaxEnv:
-    """A gymnax environment. Its `params`, by default its own, are leaves at `result.task.params`."""
-    base = extras.load("gymnax.environments.environment", extra="gymnax").Environment
+    """An environment of gymnax or Craftax. Its `params`, by default its own, are leaves at `result.task.params`."""
+    if craftax.is_one(env):
+        return craftax.from_craftax(env, params, num_envs=num_envs)
+    base, kind = _load("gymnax.environments.environment").Environment, type(env).__name__
     if not isinstance(env, base) or not env.step.__module__.startswith("gymnax.environments."):
+        if hasattr(env, "_env"):
+            raise TypeError(f"{kind} wraps an environment, and wrappers would be passed by; use jaxrl.envs.wrappers.")
         raise TypeError(
-            f"from_gymnax needs a gymnax environment that defines step_env, but got {type(env).__name__}. gymnax's "
-            "wrappers would be passed by; use jaxrl.envs.wrappers."
+            "from_gymnax needs an environment of gymnax or Craftax that defines step_env and leaves step to its base "
+            f"class, but got {kind}; see jaxrl.envs.from_jax for any other."
         )
     params = env.default_params if params is None else params
-    convert = extras.load("gymnax.environments.spaces", extra="gymnax").gymnax_space_to_gym_space
+    convert = _load("gymnax.environments.spaces").gymnax_space_to_gym_space
     declared, action_space = convert(env.observation_space(params)), convert(env.action_space(params))
     example = jax.eval_shape(env.reset_env, jax.random.key(0), params)[0]
     spec = Spec(observation_space=_true_space(declared, example), action_space=action_space)
@@ -51,7 +62,7 @@ def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> JaxEnv:
 
 def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
     """Settings that are fields of the task's `EnvParams` go there, and the rest to its constructor."""
-    library = extras.load("gymnax", extra="gymnax")
+    library = _load("gymnax")
     names.look_up("gymnax task", name, dict.fromkeys(library.registered_envs))
     fields = {field.name for field in dataclasses.fields(library.make(name)[1])}
     env, params = library.make(name, **{key: value for key, value in settings.items() if key not in fields})
@@ -62,6 +73,15 @@ def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settin
         key: float(value) if isinstance(getattr(params, key), float) else value for key, value in changes.items()
     }
     return from_gymnax(env, params.replace(**changes), num_envs=num_envs)
+
+
+def _load(module: str) -> ModuleType:
+    try:
+        return extras.load(module, extra="gymnax")
+    except ModuleNotFoundError as error:
+        if error.name != "gymnax":
+            raise
+        raise ModuleNotFoundError(f"{error}. {_WITHOUT_GYMNAX}", name=error.name) from None
 
 
 def _true_space(declared: Space, example: PyTree) -> Space:

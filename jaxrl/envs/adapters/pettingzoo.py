@@ -1,7 +1,7 @@
 """PettingZoo's parallel environments, as teams."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,6 +11,7 @@ from gymnasium.spaces import Dict
 from jaxrl.core import extras, names, value_checks
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.host.env import PythonEnv
+from jaxrl.envs.origin import Keys
 
 _ALL_TOGETHER = (
     "jaxrl needs every agent from an episode's first step to its last; keep the others going with a wrapper, such as "
@@ -19,7 +20,13 @@ _ALL_TOGETHER = (
 
 
 def from_pettingzoo(
-    factory: Callable[[], Any], *, num_envs: int = 1, processes: int = 0, max_episode_steps: int | None = None
+    factory: Callable[[], Any],
+    *,
+    num_envs: int = 1,
+    processes: int = 0,
+    max_episode_steps: int | None = None,
+    drop_keys: str | Sequence[str] = (),
+    allow_empty_mask: bool = False,
 ) -> PythonEnv:
     """A team, from a function that makes a new `ParallelEnv` at each call. The rest is as in `from_gymnasium`.
 
@@ -27,12 +34,25 @@ def from_pettingzoo(
     """
     if not callable(factory) or (hasattr(factory, "step") and not isinstance(factory, type)):
         raise TypeError("from_pettingzoo needs a function that makes the environment, such as a module's parallel_env.")
-    team = functools.partial(_Team, factory)
-    return from_gymnasium(team, num_envs=num_envs, processes=processes, max_episode_steps=max_episode_steps)
+    return from_gymnasium(
+        functools.partial(_Team, factory),
+        num_envs=num_envs,
+        processes=processes,
+        max_episode_steps=max_episode_steps,
+        drop_keys=drop_keys,
+        allow_empty_mask=allow_empty_mask,
+    )
 
 
 def make(
-    name: str, /, *, num_envs: int, max_episode_steps: int | None, processes: int = 0, **settings: Any
+    name: str,
+    /,
+    *,
+    num_envs: int,
+    max_episode_steps: int | None,
+    processes: int = 0,
+    drop_keys: Keys = (),
+    **settings: Any,
 ) -> PythonEnv:
     """An environment from PettingZoo's registry. "module:id" imports a module that registers it."""
     pettingzoo = extras.load("pettingzoo", extra="pettingzoo")
@@ -41,7 +61,9 @@ def make(
         __import__(module)
     entry = names.look_up("task", registered, pettingzoo.parallel_registry)
     factory = functools.partial(pettingzoo.make, "parallel", entry, **settings)
-    return from_pettingzoo(factory, num_envs=num_envs, processes=processes, max_episode_steps=max_episode_steps)
+    return from_pettingzoo(
+        factory, num_envs=num_envs, processes=processes, max_episode_steps=max_episode_steps, drop_keys=drop_keys
+    )
 
 
 class _Team(gymnasium.Env):

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl.core import host_arrays, spaces, teams, value_checks
 from jaxrl.core.spaces import Spec
+from jaxrl.core.types import PyTree
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed, set_attribute
 from jaxrl.envs.info import numbers_in
 
@@ -29,6 +30,7 @@ class Instances:
     def __init__(self, envs: Sequence[Any], spec: Spec, max_episode_steps: int | None) -> None:
         self._envs, self._space, self._limit = envs, spec.observation_space, max_episode_steps
         self._action_space, self._action_structure = spec.action_space, spaces.innermost(spec.action_space)[1]
+        self._dropped = spaces.dropped_keys(envs[0].observation_space, self._space)
         self._lengths = [0] * len(envs)
         self.size, self._all = len(envs), np.ones(len(envs), bool)
         self.watch((), False)
@@ -48,7 +50,7 @@ class Instances:
         for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
             obs, reward, terminated, truncated, info = _step(env, self._action_structure.unflatten(action))
             value_checks.check_flags(terminated, truncated)
-            successors.append(host_arrays.observation(self._space, obs))
+            successors.append(self._observation(obs))
             self._lengths[index] += 1
             truncated = truncated or self._lengths[index] == self._limit
             results.append((reward, terminated, truncated))
@@ -84,7 +86,10 @@ class Instances:
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(_OLD_API.format(problem="reset did not return (obs, info)"))
         self._lengths[index] = 0
-        return host_arrays.observation(self._space, result[0])
+        return self._observation(result[0])
+
+    def _observation(self, obs: PyTree) -> Leaves:
+        return host_arrays.observation(self._space, spaces.without(obs, self._dropped))
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ class Vectorized:
     def __init__(self, env: Any, spec: Spec, *, takes_seeds: bool = True) -> None:
         self._env, self._space, self._mode, self._takes_seeds = env, spec.observation_space, mode_of(env), takes_seeds
         self._action_structure = spaces.innermost(spec.action_space)[1]
+        self._dropped = spaces.dropped_keys(env.single_observation_space, self._space)
         self.size = int(env.num_envs)
         self._ended = np.zeros(self.size, bool)
         self.watch((), False)
@@ -101,12 +102,13 @@ class Vectorized:
             )
         successors = [leaf.copy() for leaf in obs]
         for index in np.flatnonzero(ended):
-            for leaf, final in zip(successors, host_arrays.observation(self._space, finals[index]), strict=True):
-                leaf[index] = final
+            final = host_arrays.observation(self._space, spaces.without(finals[index], self._dropped))
+            for leaf, part in zip(successors, final, strict=True):
+                leaf[index] = part
         return successors
 
     def _observations(self, obs: Any) -> Leaves:
-        return host_arrays.observation(self._space, obs, (self.size,))
+        return host_arrays.observation(self._space, spaces.without(obs, self._dropped), (self.size,))
 
 
 def _flags(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
