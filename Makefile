@@ -87,6 +87,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/api/typed_program.py
 	$(BIN)/lint-imports
 	$(CLANG_FORMAT) --dry-run --Werror $(filter %.cc %.h,$(KERNELS)) tests/kernels/*.cc
 	$(BIN)/python -m tests.kernels.strict_builds warnings

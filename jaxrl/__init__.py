@@ -4,7 +4,7 @@ Names load on first use, so importing jaxrl is quick, changes no JAX setting and
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from jaxrl import (
@@ -148,13 +148,17 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"jaxrl.{home}"), name)
     return importlib.import_module(f"jaxrl.{name}")
+
+
+if not TYPE_CHECKING:  # Or a type checker would pass any misspelt name.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

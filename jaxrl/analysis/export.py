@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jaxrl.analysis.onnx_policy import onnx_file
 from jaxrl.core import extras, modes, spaces
 from jaxrl.core.arrays import select
 from jaxrl.core.files import absolute, replacing
+from jaxrl.core.protocols import Policy
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 from jaxrl.storage.run_folder import check_not_a_runs_own
@@ -19,7 +19,7 @@ from jaxrl.storage.run_folder import check_not_a_runs_own
 @modes.on_host()
 @modes.keys_under_vmap()  # The check also sees a reuse in keys that are split for a batch of unknown size.
 def export(
-    policy: Any,
+    policy: Policy,
     path: str | os.PathLike[str],
     *,
     platforms: Sequence[str] = ("cpu", "cuda", "tpu"),

@@ -1,11 +1,10 @@
 """Adapting a meta-learned policy to a new task."""
 
-from typing import Any
-
 import jax
 
 from jaxrl.agents.maml import MAML, MAMLLearner
 from jaxrl.core import checks, modes, spaces, value_checks
+from jaxrl.core.protocols import TrainedPolicy
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key
 from jaxrl.envs import registry
@@ -16,7 +15,7 @@ from jaxrl.loop import divergence
 
 
 @modes.on_host()
-def adapt(agent: MAML, learner: MAMLLearner, env: JaxEnv, *, inner_steps: int = 1, seed: int = 0) -> Any:
+def adapt(agent: MAML, learner: MAMLLearner, env: JaxEnv, *, inner_steps: int = 1, seed: int = 0) -> TrainedPolicy:
     """The greedy policy after `inner_steps` policy-gradient steps on the task of `env`.
 
     Each step learns from `rollout_length` steps of all its instances. The learner is left as it was.

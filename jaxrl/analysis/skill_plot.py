@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents.skills import SkillPolicy
+from jaxrl.analysis.figures import Axes
 from jaxrl.core import extras, modes, spaces
+from jaxrl.core.protocols import Policy
+from jaxrl.core.types import ArrayLike
 from jaxrl.data.recording import record
 from jaxrl.envs.registry import Env
 
@@ -15,14 +18,14 @@ _DIRECTIONS = 8
 
 @modes.on_host()
 def plot_skills(
-    policy: SkillPolicy,
+    policy: Policy,
     env: Env,
     *,
-    skills: Sequence[Any] | None = None,
+    skills: Sequence[ArrayLike] | None = None,
     episodes: int = 5,
     seed: int = 0,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw each skill's paths through its first two features, or its one against time; return Matplotlib's axes.
 
     Args:

@@ -225,3 +225,6 @@ class DataParallel(Protocol):
 
 
 AnyAgent = Agent[PyTree, PyTree] | MetaAgent
+AgentT = TypeVar("AgentT", bound=AnyAgent | Updatable)
+OnlineT = TypeVar("OnlineT", bound=AnyAgent)
+OfflineT = TypeVar("OfflineT", bound=HasReplay | TrainsOffline)

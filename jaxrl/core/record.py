@@ -1,9 +1,12 @@
 """Frozen, keyword-only dataclasses that are pytrees."""
 
 import dataclasses
+import math
 from typing import Any, Self, dataclass_transform
 
 import jax
+
+_MOST_NUMBERS_SHOWN = 32
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -16,7 +19,8 @@ class Record:
     """Subclass this to get a frozen, keyword-only dataclass that passes through `jit`, `vmap` and `scan`.
 
     Fields are pytree leaves unless they are marked with `static`. `__post_init__` runs when you build or
-    `replace` a record, but not when JAX rebuilds one, since JAX fills the leaves with placeholders.
+    `replace` a record, but not when JAX rebuilds one, since JAX fills the leaves with placeholders. A record
+    with large arrays, such as a state or a policy, prints as a summary.
 
     Example:
         >>> class Spring(Record):
@@ -28,13 +32,35 @@ class Record:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
         _register(cls)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the given fields changed."""
         record: Any = self
         return dataclasses.replace(record, **changes)
+
+    def __repr__(self) -> str:
+        record: Any = self
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(record) if field.repr}
+        if sum(_sizes(self)) <= _MOST_NUMBERS_SHOWN:
+            parts = [f"{name}={value!r}" for name, value in fields.items()]
+        else:
+            parts = [f"{name}={_summary(value)}" for name, value in fields.items() if value is not None]
+        return f"{type(self).__qualname__}({', '.join(parts)})"
+
+
+def _sizes(tree: object) -> list[int]:
+    return [math.prod(leaf.shape) for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype")]
+
+
+def _summary(value: Any) -> str:
+    if hasattr(value, "dtype") and hasattr(value, "ndim"):
+        return f"{value.dtype}{list(value.shape)}"
+    if sizes := _sizes(value):
+        return f"<{type(value).__name__} of {sum(sizes):,} numbers>"
+    text = repr(value)
+    return text if len(text) <= 60 and text.isprintable() else f"<{type(value).__name__}>"
 
 
 def _register(cls: Any) -> None:

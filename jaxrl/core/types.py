@@ -10,3 +10,6 @@ Key: TypeAlias = jax.Array
 Scalar: TypeAlias = float | jax.Array
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, jax.Array]
+# As in typeshed: `X | MaybeNone` is checked as an X, for what is None too seldom to make every user test for it.
+MaybeNone: TypeAlias = Any
+Device: TypeAlias = jax.Device

@@ -3,11 +3,11 @@
 import glob
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxrl.core import checks, names
-from jaxrl.data.episodes import Dataset, as_dataset, concatenate
+from jaxrl.data.episodes import Dataset, Episode, as_dataset, concatenate
 from jaxrl.data.formats import hdf5, minari, minari_ids, npz, pickles, rllib
 from jaxrl.data.formats.reading import DataError, Options, blamed
 
@@ -67,7 +67,9 @@ def load(
     return data
 
 
-def save(path: str | os.PathLike[str], data: Any, *, format: str | None = None, overwrite: bool = False) -> None:
+def save(
+    path: str | os.PathLike[str], data: Sequence[Episode], *, format: str | None = None, overwrite: bool = False
+) -> None:
     """Write episodes. A crash leaves no half of a file.
 
     Args:

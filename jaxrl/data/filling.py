@@ -1,6 +1,7 @@
 """Putting episodes into replay."""
 
 import heapq
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jaxrl.core import modes
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.replay import Buffer, ReservoirBuffer
 from jaxrl.replay.base import BufferState
@@ -20,7 +21,9 @@ _LONGEST_ROLLOUT = 256
 
 
 @modes.on_host()
-def fill(buffer: Any, data: Any, *, state: BufferState | None = None, seed: int = 0) -> BufferState:
+def fill(
+    buffer: Any, data: Sequence[Episode] | Steps, *, state: BufferState | None = None, seed: int = 0
+) -> BufferState:
     """A buffer's state with the episodes added to it, or to an empty one. A full buffer evicts as it always does.
 
     A `Buffer` or a `ReservoirBuffer` gets `Steps` as its items, and may be given those in place of episodes. The

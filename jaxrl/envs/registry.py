@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args, overload
 
 from gymnasium import registry
 
@@ -46,7 +46,6 @@ _TASKS: dict[str, tuple[Any, int | None]] = {
     "Spread-v0": (Spread(), 25),
 }
 _OF_THE_RUN = {"num_envs", "backend", "processes", "max_episode_steps", "drop_keys", "allow_empty_mask"}
-_IN_PYTHON = ("gymnasium", "envpool", "pettingzoo")
 TASK_CLASSES = {type(task) for task, _ in _TASKS.values()}
 
 
@@ -55,6 +54,36 @@ def tasks() -> list[str]:
     return list(_TASKS)
 
 
+# For type checkers.
+BuiltIn: TypeAlias = Literal[
+    "Acrobot-v1",
+    "CartPole-v1",
+    "CartPoleNoVel-v1",
+    "Chain-v0",
+    "GridWorld-2x2-v0",
+    "GridWorld-4room-v0",
+    "GridWorld-v0",
+    "HighLow-v0",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "Pendulum-v1",
+    "PendulumNoVel-v1",
+    "PointGoal-v0",
+    "PointMass-v0",
+    "Spread-v0",
+]
+JaxBackend: TypeAlias = Literal["jaxrl", "gymnax", "brax", "playground", "jumanji", "craftax", "pgx"]
+PythonBackend: TypeAlias = Literal["gymnasium", "envpool", "pettingzoo"]
+
+
+@overload
+def make(name: BuiltIn, *, num_envs: int = 1, backend: None = None, **settings: Any) -> JaxEnv: ...
+@overload
+def make(name: str, *, num_envs: int = 1, backend: JaxBackend, **settings: Any) -> JaxEnv: ...
+@overload
+def make(name: str, *, num_envs: int = 1, backend: PythonBackend, **settings: Any) -> PythonEnv: ...
+@overload
+def make(name: str, *, num_envs: int = 1, backend: str | None = None, **settings: Any) -> Env: ...
 def make(
     name: str,
     *,
@@ -65,7 +94,7 @@ def make(
     drop_keys: str | Sequence[str] = (),
     allow_empty_mask: bool = False,
     **settings: Any,
-) -> Any:
+) -> Env:
     """`num_envs` instances of a task: a `JaxEnv` from a JAX backend, or a `PythonEnv` from a Python one.
 
     Args:
@@ -130,7 +159,7 @@ def make_with(
     )
     settings = {**settings, "processes": processes} if processes else settings
     make_task = functools.partial(maker, name, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit)
-    if backend in _IN_PYTHON:  # Their spaces may be ones that only `drop_keys` makes usable.
+    if backend in get_args(PythonBackend):  # Their spaces may be ones that only `drop_keys` makes usable.
         env = make_task(drop_keys=keys, **settings)
         env = empty_masks.allowing(env) if refills else env
     else:

@@ -17,9 +17,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, shards
+from jaxrl.core.protocols import AnyAgent, HasReplay
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, PyTree
+from jaxrl.core.types import Array, Device, Key, Metrics, PyTree
+from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.loop import iteration, online, state_shapes
 from jaxrl.loop.divergence import DRIFTED
@@ -31,7 +33,7 @@ _SPLIT, _WHOLE = PartitionSpec(shards.AXIS), PartitionSpec()
 _ROUNDING = 1e-6  # Equal arrays may be summed in another order on another device.
 
 
-def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
+def mesh_of(devices: int | Sequence[Device] | None) -> Mesh | None:
     """`None` for a run on the default device."""
     if devices is None:
         return None
@@ -51,7 +53,7 @@ def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
     return None if list(devices) == jax.devices()[:1] else Mesh(np.array(devices), (shards.AXIS,))
 
 
-def share_of(agent: Any, spec: Spec, count: int) -> tuple[Any, Spec]:
+def share_of(agent: AnyAgent, spec: Spec, count: int) -> tuple[AnyAgent, Spec]:
     """The agent and the environments of each device."""
     if (per_device := capabilities(agent).per_device) is None:
         raise TypeError(
@@ -62,7 +64,7 @@ def share_of(agent: Any, spec: Spec, count: int) -> tuple[Any, Spec]:
     return per_device(count), spec.resized(spec.num_envs // count)
 
 
-def shapes(agent: Any, env: Any, count: int) -> RunState:
+def shapes(agent: AnyAgent, env: Env | Spec, count: int) -> RunState:
     """As `structures.state`. It needs no devices, so a run can be loaded on fewer."""
     whole_spec = env if isinstance(env, Spec) else env.spec
     own_agent, spec = share_of(agent, whole_spec, count)
@@ -70,7 +72,7 @@ def shapes(agent: Any, env: Any, count: int) -> RunState:
         local = state_shapes.state(own_agent, env.resized(spec.num_envs) if isinstance(env, JaxEnv) else spec)
     local = jax.eval_shape(functools.partial(_outward, spec=whole_spec), local)
 
-    def whole(leaf: Any, layout: PartitionSpec) -> Any:
+    def whole(leaf: jax.ShapeDtypeStruct, layout: PartitionSpec) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((count * leaf.shape[0], *leaf.shape[1:]), leaf.dtype) if layout == _SPLIT else leaf
 
     return jax.tree.map(whole, local, _layouts(local))
@@ -79,13 +81,13 @@ def shapes(agent: Any, env: Any, count: int) -> RunState:
 def placed(state: RunState, mesh: Mesh) -> RunState:
     """A state that this process holds whole, spread over the devices."""
 
-    def place(leaf: Any, layout: PartitionSpec) -> Any:
+    def place(leaf: Array, layout: PartitionSpec) -> Array:
         return jax.make_array_from_callback(leaf.shape, NamedSharding(mesh, layout), lambda index: leaf[index])
 
     return jax.tree.map(place, state, _layouts(state))
 
 
-def local_learner(state: RunState) -> Any:
+def local_learner(state: RunState) -> PyTree:
     """For acting and evaluating on one device."""
     return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), jax.local_devices()[0]), state.learner)
 
@@ -93,8 +95,8 @@ def local_learner(state: RunState) -> Any:
 @functools.partial(jax.jit, static_argnames=("warmup", "mesh"))
 def start(
     key: Key,
-    agent: Any,
-    env: Any,
+    agent: AnyAgent,
+    env: JaxEnv | Spec,
     horizon: float,
     warmup: int,
     prefill: Rollout | None,
@@ -105,7 +107,7 @@ def start(
     spec = env if isinstance(env, Spec) else env.spec
     own_agent, own_spec = share_of(agent, spec, mesh.size)
 
-    def local(key: Key, agent: Any, env: Any, horizon: float, *further: Any) -> RunState:
+    def local(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: float, *further: PyTree) -> RunState:
         return _outward(online.init_run(key, agent, env.resized(own_spec.num_envs), horizon, warmup, *further), spec)
 
     given = (_WHOLE,) * 4 + (PartitionSpec(None, None, shards.AXIS), _WHOLE)
@@ -115,24 +117,31 @@ def start(
 
 
 def advance(
-    agent: Any, env: JaxEnv, state: RunState, iterations: int, rows: int, mesh: Mesh
+    agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, rows: int, mesh: Mesh
 ) -> tuple[RunState, Metrics]:
     """As `online.advance`."""
     own_agent, spec = share_of(agent, env.spec, mesh.size)
 
-    def local(state: RunState, agent: Any, env: JaxEnv, iterations: int) -> Any:
+    def local(state: RunState, agent: AnyAgent, env: JaxEnv, iterations: int) -> tuple[RunState, Metrics]:
         return online.advance(agent, env, state, iterations, rows)
 
     return _stepped(local, mesh, state, (_WHOLE,) * 3)(own_agent, env.resized(spec.num_envs), iterations)
 
 
 def learn_from(
-    agent: Any, spec: Spec, state: RunState, rollout: Rollout, episode_metrics: Metrics, *, learns: bool, mesh: Mesh
+    agent: AnyAgent,
+    spec: Spec,
+    state: RunState,
+    rollout: Rollout,
+    episode_metrics: Metrics,
+    *,
+    learns: bool,
+    mesh: Mesh,
 ) -> tuple[RunState, Row]:
     """As `iteration.learn_from`, for a rollout of all of the environments."""
     own_agent, own_spec = share_of(agent, spec, mesh.size)
 
-    def local(state: RunState, agent: Any, rollout: Rollout, episodes: Metrics) -> Any:
+    def local(state: RunState, agent: AnyAgent, rollout: Rollout, episodes: Metrics) -> tuple[RunState, Row]:
         share = episodes | {"episodes": episodes["episodes"] / mesh.size}
         return iteration.learn_from(agent, own_spec, state, rollout, share, learns=learns)
 
@@ -141,8 +150,8 @@ def learn_from(
     )
 
 
-def end_episodes(agent: Any, spec: Spec, state: RunState, mesh: Mesh) -> RunState:
-    def local(state: RunState, agent: Any) -> Any:
+def end_episodes(agent: AnyAgent, spec: Spec, state: RunState, mesh: Mesh) -> RunState:
+    def local(state: RunState, agent: HasReplay) -> tuple[RunState, None]:
         return state.replace(agent=agent.end_episodes(state.agent)), None
 
     return _stepped(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]
@@ -198,12 +207,12 @@ def _outward(state: RunState, spec: Spec) -> RunState:
     return state.replace(agent=state.agent.replace(learner=state.learner.replace(spec=spec)))
 
 
-def _around_learner(state: RunState, function: Callable[[Any], Any]) -> RunState:
+def _around_learner(state: RunState, function: Callable[[Array], Array]) -> RunState:
     return state.replace(agent=jax.tree.map(function, state.agent.replace(learner=None)).replace(learner=state.learner))
 
 
-def _layouts(state: RunState) -> Any:
-    def layout(path: tuple[Any, ...], leaf: Any) -> PartitionSpec:
+def _layouts(state: RunState) -> RunState:
+    def layout(path: jax.tree_util.KeyPath, leaf: object) -> PartitionSpec:
         words = [getattr(key, "name", None) for key in path]
         is_whole = words[0] not in ("agent", "collector") or (words[1] == "learner" and "running_returns" not in words)
         return _WHOLE if is_whole else _SPLIT

@@ -14,7 +14,7 @@ from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, Key, Metrics, Scalar
+from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.envs import info
 from jaxrl.envs.collecting import Collector
 from jaxrl.envs.families import Family
@@ -83,7 +83,7 @@ def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState
     )
 
 
-def collecting_policy(agent: AnyAgent, learner: Any, spec: Spec, *, learns: bool) -> Policy:
+def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: bool) -> Policy:
     """The exploring policy, or during the warm-up a random one."""
     policy: Any = agent.policy(learner, explore=True)
     if learns:
@@ -162,6 +162,6 @@ def first_fault(fault: Fault, begin: Counter, shapes: Row, table: Array, iterati
     return fault.note(shapes.watched + shapes.metrics, which, step, found=bad.any())
 
 
-def weight_fault(agent: AnyAgent, learner: Any, fault: Fault, count: Counter) -> Fault:
+def weight_fault(agent: AnyAgent, learner: PyTree, fault: Fault, count: Counter) -> Fault:
     """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
     return fault.note(["a policy weight"], 0, count, found=value_checks.any_in(agent.policy(learner, explore=False)))

@@ -1,7 +1,7 @@
 """The pure training loop. A whole run can go under `jit` and `vmap`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics
 from jaxrl.data.conforming import conformed
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
 from jaxrl.envs.collecting import collect, with_gaps, with_info_means
@@ -28,7 +28,7 @@ from jaxrl.loop.transfer import Transfer
 
 
 @modes.on_host()
-def start(key: Key, agent: AnyAgent, env: JaxEnv, *, steps: int, prefill: Any = None) -> RunState:
+def start(key: Key, agent: AnyAgent, env: JaxEnv, *, steps: int, prefill: Sequence[Episode] | None = None) -> RunState:
     """Set up a run, and do the agent's warm-up of random actions.
 
     Args:
@@ -61,7 +61,9 @@ def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tu
         return _run(agent, env, state, checks.size("iterations", iterations), not jax.debug_nans.value)
 
 
-def init_arguments(agent: AnyAgent, env: Env, steps: int, prefill: Any) -> tuple[float, int, Rollout | None]:
+def init_arguments(
+    agent: AnyAgent, env: Env, steps: int, prefill: Sequence[Episode] | None
+) -> tuple[float, int, Rollout | None]:
     """The last arguments of `init_run`."""
     return float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill)
 
@@ -81,7 +83,7 @@ def checked_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     return checks.count("steps", steps)
 
 
-def recorded(agent: AnyAgent, env: Env, prefill: Any) -> Rollout | None:
+def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Rollout | None:
     """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
     if prefill is None:
         return None

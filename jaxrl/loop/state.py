@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxrl.core import modes
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
-from jaxrl.core.types import Array, Key
+from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.collecting import Collector
 from jaxrl.loop.divergence import Fault
 
@@ -17,14 +17,14 @@ class RunState(Record):
     """Everything that a run carries. Beyond its documented members, its layout is private."""
 
     key: Key
-    agent: Any
+    agent: PyTree
     collector: Collector
     count: Counter
     horizon: Array
     fault: Fault
 
     @property
-    def learner(self) -> Any:
+    def learner(self) -> PyTree:
         """For `agent.policy`, `agent.value` and `agent.update`."""
         return self.agent.learner
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from jaxrl.agents.common import registry as agents
 from jaxrl.core import modes
+from jaxrl.core.protocols import AnyAgent, TrainedPolicy, TrainsOffline
+from jaxrl.core.types import PyTree
 from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, state_shapes
 from jaxrl.loop.divergence import TrainingError
@@ -17,12 +19,17 @@ from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
 from jaxrl.training.warm_start.preparing import resumed
 
+_Agent = AnyAgent | TrainsOffline
+
 
 @modes.on_host()
-def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None = None, **custom: Any) -> Any:
+def load(
+    folder: str | os.PathLike[str], *, agent: _Agent | None = None, env: Env | None = None, **custom: object
+) -> Result[PyTree] | Any:
     """The `Result` of a run at its last good checkpoint, a `SweepResult` or a `Comparison`. The folder is only read.
 
-    Code is never stored, so pass in again whatever was your own.
+    Code is never stored, so pass in again whatever was your own. A type checker takes it for a `Result`, unless you
+    narrow it with `isinstance`.
 
     Args:
         agent: The agent, if it was not built in.
@@ -48,7 +55,9 @@ def load(folder: str | os.PathLike[str], *, agent: Any = None, env: Env | None =
 
 
 @modes.on_host()
-def load_policy(folder: str | os.PathLike[str], *, best: bool = False, agent: Any = None, **custom: Any) -> Any:
+def load_policy(
+    folder: str | os.PathLike[str], *, best: bool = False, agent: _Agent | None = None, **custom: object
+) -> TrainedPolicy:
     """A run's latest greedy policy, or the `best` by evaluation. It needs no environment, and reads no checkpoint."""
     run = RunFolder(folder)
     saved = run.settings()
@@ -78,7 +87,7 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
         env=env,
         steps=latest.step,
         policy=latest.policy,
-        best_policy=best and best.policy,
+        best_policy=None if best is None else best.policy,
         history=history.columns(),
         state=checkpoint and checkpoint.state,
         settings=saved,

@@ -10,10 +10,11 @@ from typing import Any
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, modes
 from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.protocols import OfflineT
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.data.conforming import conformed, fingerprint, spec_of
-from jaxrl.data.episodes import Dataset, as_dataset
+from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
@@ -34,11 +35,11 @@ from jaxrl.training.warm_start.preparing import prepared
 
 @modes.on_host()
 def train_offline(
-    agent: Any,
-    data: Any,
+    agent: OfflineT,
+    data: Sequence[Episode],
     *,
     steps: int,
-    validation: Any = 0.1,
+    validation: float | Sequence[Episode] | None = 0.1,
     env: Env | None = None,
     seed: int = 0,
     init: Init | InitSource | None = None,
@@ -53,7 +54,7 @@ def train_offline(
     max_seconds: float | None = None,
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
-) -> Result:
+) -> Result[OfflineT]:
     """Train `BC`, `MARWIL` or an off-policy agent on recorded episodes. The other arguments are those of `train`.
 
     An off-policy agent's `buffer_size`, `warmup_steps` and `rollout_length` are set to suit the data.
@@ -144,7 +145,7 @@ def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver
     yield Compiled(state, functools.partial(jit_donated(offline.advance, "rows"), agent), table)
 
 
-def _split(data: Dataset, validation: Any, seed: int) -> tuple[Dataset, Dataset | None]:
+def _split(data: Dataset, validation: float | Sequence[Episode] | None, seed: int) -> tuple[Dataset, Dataset | None]:
     if validation is not None and not isinstance(validation, int | float):
         return data, as_dataset("validation", validation)
     if checks.number("validation", validation or 0, low=0.0, high=1.0) == 1:

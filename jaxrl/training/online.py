@@ -3,13 +3,14 @@
 import os
 import signal
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
-from jaxrl.core.protocols import AnyAgent
+from jaxrl.core.protocols import OnlineT
+from jaxrl.core.types import Device
+from jaxrl.data.episodes import Episode
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, online
@@ -29,14 +30,14 @@ from jaxrl.training.warm_start.preparing import prepared
 
 @modes.on_host()
 def train(
-    agent: AnyAgent,
+    agent: OnlineT,
     env: Env,
     *,
     steps: int,
     seed: int = 0,
     init: Init | InitSource | None = None,
-    prefill: Any = None,
-    devices: int | Sequence[Any] | None = None,
+    prefill: Sequence[Episode] | None = None,
+    devices: int | Sequence[Device] | None = None,
     workers: int = 0,
     max_policy_lag: int | None = None,
     curriculum: Curriculum | None = None,
@@ -52,7 +53,7 @@ def train(
     max_seconds: float | None = None,
     callbacks: Sequence[Callable[[Report], object]] = (),
     loggers: Sequence[Logger] = (),
-) -> Result:
+) -> Result[OnlineT]:
     """Train an agent. `out`, and the arguments after it, do not affect what it learns.
 
     Args:

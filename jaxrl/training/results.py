@@ -4,14 +4,17 @@ import dataclasses
 import html
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
 from jaxrl.analysis import curves
 from jaxrl.analysis.figures import Axes
 from jaxrl.core import names
-from jaxrl.core.types import Scalar
+from jaxrl.core.protocols import AgentT, TrainedPolicy
+from jaxrl.core.types import MaybeNone, PyTree, Scalar
+from jaxrl.envs.registry import Env
+from jaxrl.loop.state import RunState
 from jaxrl.training.warm_start.report import InitReport
 
 
@@ -33,8 +36,8 @@ class Report:
 
     step: int
     metrics: dict[str, float]
-    learner: Any = dataclasses.field(repr=False)
-    policy: Any = dataclasses.field(repr=False)
+    learner: PyTree = dataclasses.field(repr=False)
+    policy: TrainedPolicy = dataclasses.field(repr=False)
     task_settings: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     _recorded: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -50,7 +53,7 @@ class Report:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(Generic[AgentT]):
     """A run, as far as it has come.
 
     Attributes:
@@ -67,13 +70,13 @@ class Result:
         folder: That folder, if there is one.
     """
 
-    agent: Any
-    env: Any
+    agent: AgentT
+    env: Env | MaybeNone
     steps: int
-    policy: Any
-    best_policy: Any
+    policy: TrainedPolicy
+    best_policy: TrainedPolicy | None
     history: dict[str, np.ndarray]
-    state: Any
+    state: RunState | MaybeNone
     settings: dict[str, Any]
     folder: Path | None
 

@@ -249,7 +249,7 @@ class Run:
             env=self.plan.env,
             steps=self.step,
             policy=self.policy,
-            best_policy=self._best and self._best.policy,
+            best_policy=None if self._best is None else self._best.policy,
             history=self.history.columns(),
             state=self.state,
             settings=self.settings,

@@ -11,6 +11,7 @@ from jaxrl.analysis import curves, stats
 from jaxrl.analysis.figures import Axes
 from jaxrl.analysis.grouping import Curve
 from jaxrl.core import names
+from jaxrl.core.protocols import TrainedPolicy
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.storage.sweep_folder import POINT, TASK, written_value
 from jaxrl.training.results import Result, html_table
@@ -88,7 +89,7 @@ class SweepResult:
             raise error
         return self._members[index]
 
-    def policy(self, **where: Any) -> Any:
+    def policy(self, **where: object) -> TrainedPolicy:
         """The greedy policy of `member(**where)`."""
         return self.member(**where).policy
 
