@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         stats,
         targets,
         training,
+        transforms,
         types,
     )
     from jaxrl.agents import APPO, BC, DADS, DDPG, DQN, MADDPG, MAML, MARWIL, PPO, SAC, TD3, MemoryDDPG
@@ -114,6 +115,7 @@ __all__ = [
     "train",
     "train_offline",
     "training",
+    "transforms",
     "types",
 ]
 

@@ -4,15 +4,18 @@ All of them bootstrap unless `terminated`, and stop looking ahead at either flag
 step t's true successor, from before any reset. Gradients flow through them; the losses stop those.
 """
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats
+from jaxrl.core.arrays import floats, nan_unless, pick
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
-__all__ = ["NStep", "VTrace", "discounted", "gae", "n_step", "vtrace"]
+__all__ = ["NStep", "VTrace", "discounted", "gae", "n_step", "q_lambda", "retrace", "td_lambda", "vtrace"]
 
 
 class NStep(Record):
@@ -37,23 +40,115 @@ def gae(
     next_values: ArrayLike,
     terminated: ArrayLike,
     truncated: ArrayLike,
-    gamma: Scalar,
-    gae_lambda: Scalar,
+    gamma: ArrayLike,
+    gae_lambda: ArrayLike,
 ) -> Array:
     """Generalised advantage estimates (Schulman et al., 2016). Add `values` to get the value targets.
 
-    With delta = r + gamma V(s') - V(s), the advantage is A[t] = delta[t] + gamma lambda A[t + 1].
+    With delta = r + gamma V(s') - V(s), the advantage is A[t] = delta[t] + gamma lambda A[t + 1]. `gamma` and
+    `gae_lambda` are numbers, or have one for each step.
 
     Example:
         >>> gae(rewards=[1.0, 1.0], values=[0.0, 2.0], next_values=[10.0, 4.0],
         ...     terminated=[False, False], truncated=[True, False], gamma=0.5, gae_lambda=1.0)
         Array([6., 1.], dtype=float32)
     """
-    _check_rates(gamma=gamma, gae_lambda=gae_lambda)
     terminal, ended, r, v, next_v = _over_time(
         terminated, truncated, rewards=rewards, values=values, next_values=next_values
     )
+    gamma, gae_lambda = _per_step(r, gamma=gamma, gae_lambda=gae_lambda)
     return _accumulate(r + gamma * jnp.where(terminal, 0.0, next_v) - v, gamma * gae_lambda, ended)
+
+
+def td_lambda(
+    *,
+    rewards: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: ArrayLike,
+    td_lambda: ArrayLike,
+) -> Array:
+    """Lambda-returns: G[t] = r + gamma ((1 - lambda) V(s') + lambda G[t + 1]).
+
+    At the last step and at a time limit, G is r + gamma V(s'). `gamma` and `td_lambda` are numbers, or have one for
+    each step. With the maximum of Q for V, this is Peng's Q(lambda), which PQN uses.
+
+    Example:
+        >>> td_lambda(rewards=[1.0, 2.0, 4.0], next_values=[8.0, 4.0, 2.0],
+        ...           terminated=[0, 0, 0], truncated=[0, 1, 0], gamma=0.5, td_lambda=0.5)
+        Array([4., 4., 5.], dtype=float32)
+
+    References:
+        Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 12.1.
+    """
+    terminal, ended, r, next_v = _over_time(terminated, truncated, rewards=rewards, next_values=next_values)
+    gamma, trace = _per_step(r, gamma=gamma, td_lambda=td_lambda)
+    return _lambda_return(r, next_v, terminal, ended, gamma, trace)
+
+
+def q_lambda(
+    *,
+    rewards: ArrayLike,
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    next_q_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    td_lambda: Scalar,
+) -> Array:
+    """Watkins's Q(lambda): lambda-returns of the maximum of Q, cut before each action that was not greedy.
+
+    Args:
+        q_values: [T, ..., A]
+        actions: [T, ...] indices from 0. One out of range gives NaN.
+        next_q_values: [T, ..., A] at the true successors.
+
+    References:
+        Watkins, Learning from Delayed Rewards, 1989; Sutton and Barto, 2018, section 12.10.
+    """
+    _check_rates(gamma=gamma, td_lambda=td_lambda)
+    terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
+    _, a = checks.same_shape(rewards=r, actions=checks.integers("actions", actions))
+    q, next_q = checks.same_shape(
+        q_values=checks.extra_axes("q_values", floats(q_values), last="A", rewards=r), next_q_values=next_q_values
+    )
+    taken = pick(q, a)
+    trace = jnp.where(jnp.roll(taken >= q.max(-1), -1, axis=0), td_lambda, 0.0)
+    return nan_unless(~jnp.isnan(taken), _lambda_return(r, floats(next_q).max(-1), terminal, ended, gamma, trace))
+
+
+def retrace(
+    *,
+    rewards: ArrayLike,
+    q_values: ArrayLike,
+    next_values: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    log_ratios: ArrayLike,
+    gamma: Scalar,
+    td_lambda: Scalar = 1.0,
+) -> Array:
+    """Retrace: targets for one policy's Q-values from the actions of another.
+
+    With c = lambda min(1, exp(log_ratios)), the target is G[t] = r + gamma (V(s') + c[t + 1] (G[t + 1] - Q[t + 1])).
+
+    Args:
+        q_values: [T, ...] of the actions that were taken.
+        next_values: [T, ...] the target policy's mean of Q at the true successors.
+        log_ratios: [T, ...] log-probability of each action under the target policy, less that under the behaviour.
+
+    References:
+        Munos et al., Safe and Efficient Off-Policy Reinforcement Learning, 2016. https://arxiv.org/abs/1606.02647
+    """
+    _check_rates(gamma=gamma, td_lambda=td_lambda)
+    terminal, ended, r, q, next_v, log_w = _over_time(
+        terminated, truncated, rewards=rewards, q_values=q_values, next_values=next_values, log_ratios=log_ratios
+    )
+    following = jnp.where(ended.at[-1].set(True), 0.0, jnp.roll(log_w, -1, axis=0))
+    c = td_lambda * jnp.exp(jnp.minimum(following, 0.0))
+    return q + _accumulate(r + gamma * jnp.where(terminal, 0.0, next_v) - q, gamma * c, ended)
 
 
 def discounted(
@@ -128,7 +223,8 @@ def vtrace(
 
     With w = exp(log_ratios), rho = min(w, max_rho) and c = lambda min(w, max_c), the target v follows
     v[t] - V[t] = rho[t] delta[t] + gamma c[t] (v[t + 1] - V[t + 1]), and the advantage is
-    rho[t] (r[t] + gamma v[t + 1] - V[t]). For equal policies v is GAE's return.
+    rho[t] (r[t] + gamma v[t + 1] - V[t]). For equal policies v is GAE's return. As in IMPALA, the advantage uses the
+    next step's target, so it spans two steps even with `gae_lambda=0`.
 
     Args:
         log_ratios: [T, ...] log-probability of each action under the target policy, less that under the behaviour.
@@ -151,6 +247,20 @@ def _check_rates(**rates: Scalar) -> None:
     checks.scalars(**rates)
     for name, rate in rates.items():
         checks.number(name, rate, low=0.0, high=1.0)
+
+
+def _per_step(rewards: Array, **rates: ArrayLike) -> list[Scalar]:
+    """Rates that are one number each, or have the rewards' shape."""
+    for name, rate in rates.items():
+        if np.ndim(rate):
+            rates[name] = rate = floats(checks.same_shape(rewards=rewards, **{name: rate})[1])
+        checks.number(name, rate, low=0.0, high=1.0)
+    return cast(list[Scalar], list(rates.values()))
+
+
+def _lambda_return(r: Array, next_v: Array, terminal: Array, ended: Array, gamma: Scalar, trace: Scalar) -> Array:
+    trace = jnp.where(ended.at[-1].set(True), 0.0, trace).astype(r.dtype)
+    return _accumulate(r + gamma * (1 - trace) * jnp.where(terminal, 0.0, next_v), gamma * trace, ended)
 
 
 def _over_time(terminated: ArrayLike, truncated: ArrayLike, **numbers: ArrayLike) -> list[Array]:

@@ -119,6 +119,44 @@ def test_the_likelihood_of_a_nested_action_sums_over_its_leaves():
     close(losses.negative_log_likelihood(distribution=policy, actions=actions), [-expected])
 
 
+def test_sarsa_bootstraps_from_the_next_action_and_expected_sarsa_from_the_policys_mean():
+    given = {"q_values": [1.0, 2.0], "actions": 1, "rewards": 1.0, "discounts": 0.5}
+    close(losses.sarsa(**given, next_target_q_values=[4.0, 8.0], next_actions=0).td_error, 1.0)
+    close(losses.expected_sarsa(**given, next_target_q_values=[4.0, 8.0], next_probs=[0.25, 0.75]).td_error, 2.5)
+    close(losses.expected_sarsa(**given, next_target_q_values=[4.0, -np.inf], next_probs=[1.0, 0.0]).td_error, 1.0)
+
+
+def test_the_policy_gradient_expectile_and_cross_entropy_by_hand():
+    close(losses.policy_gradient(log_probs=[-1.0, -2.0], advantages=[3.0, -1.0]), [3.0, -2.0])
+    close(losses.expectile(values=[1.0, 1.0], targets=[3.0, 0.0], expectile=0.7), [2.8, 0.3])
+    logits = [np.log(1), np.log(3), -np.inf]
+    close(losses.categorical_cross_entropy(logits=logits, target_probs=[0.5, 0.5, 0.0]), -0.5 * np.log(3 / 16))
+
+
+def test_the_categorical_projection_keeps_mass_that_lands_on_an_atom_or_beyond_the_ends():
+    probs = [[0.5, 0.25, 0.25]] * 3 + [[np.nan] * 3]
+    given = {"rewards": [0.5, 1.0, -7.0, 1.0], "discounts": [0.5, 1.0, 1.0, 0.0]}
+    expected = [[0.25, 0.625, 0.125], [0, 0.5, 0.5], [1, 0, 0], [0, 1, 0]]
+    close(losses.categorical_projection(probs=probs, atoms=[0.0, 1.0, 2.0], **given), expected)
+    with pytest.raises(ValueError, match=r"atoms has shape \(2,\) but probs has \(4, 3\)"):
+        losses.categorical_projection(probs=probs, atoms=[0.0, 1.0], **given)
+
+
+@pytest.mark.parametrize(("huber_delta", "expected"), [(None, 1.75), (1.0, 1.25), (2.0, 0.84375)])
+def test_the_quantile_loss_by_hand(huber_delta, expected):
+    given = {"quantiles": [[0.0, 1.0]], "fractions": [[0.25, 0.75]], "targets": [[-1.0, 3.0]]}
+    close(losses.quantile_regression(**given, huber_delta=huber_delta), [expected])
+
+
+def test_the_quantile_and_expectile_losses_are_least_at_those_statistics():
+    samples, grid = np.random.default_rng(0).exponential(size=99), np.linspace(0, 3, 601)[:, None]
+    tiled = np.tile(samples, (len(grid), 1))
+    each = losses.quantile_regression(quantiles=grid, fractions=np.full_like(grid, 0.8), targets=tiled)
+    close(grid[each.argmin(), 0], np.quantile(samples, 0.8, method="inverted_cdf"), 0.005)
+    each = losses.expectile(values=np.tile(grid, 99), targets=tiled, expectile=0.8).mean(1)
+    close(grid[each.argmin(), 0], stats.expectile(samples, 0.8), 0.005)
+
+
 # The contract of every loss: each argument's axes, and the arguments that get a gradient.
 BACKUP = {"rewards": "B", "discounts": "B"}
 Q_LEARNING = {"q_values": "BA", "actions": "B", **BACKUP, "next_target_q_values": "BA"}
@@ -127,6 +165,12 @@ RATIO = {"log_probs": "B", "old_log_probs": "B"}
 CONTRACTS = {
     "dqn": (Q_LEARNING, {"q_values"}),
     "double_dqn": (Q_LEARNING | {"next_q_values": "BA"}, {"q_values"}),
+    "sarsa": (Q_LEARNING | {"next_actions": "B"}, {"q_values"}),
+    "expected_sarsa": (Q_LEARNING | {"next_probs": "BA"}, {"q_values"}),
+    "policy_gradient": ({"log_probs": "B", "advantages": "B"}, {"log_probs"}),
+    "categorical_cross_entropy": ({"logits": "BA", "target_probs": "BA"}, {"logits"}),
+    "quantile_regression": ({"quantiles": "BA", "fractions": "BA", "targets": "BN"}, {"quantiles"}),
+    "expectile": ({"values": "B", "targets": "B"}, {"values"}),
     "dueling_q": ({"values": "B", "advantages": "BA"}, {"values", "advantages"}),
     "ddpg_critic": (CRITIC, {"q_values"}),
     "skill_dynamics": ({"log_probs": "B", "policy_log_probs": "B", "behavior_log_probs": "B"}, {"log_probs"}),
@@ -160,7 +204,7 @@ def example(name, batch=(5,), seed=0):
     rng, sizes = np.random.default_rng(seed), {"N": (2,), "B": batch, "A": (3,)}
     shapes = {argument: sum((sizes[axis] for axis in axes), ()) for argument, axes in CONTRACTS[name][0].items()}
     return {
-        argument: rng.integers(3, size=shape) if argument == "actions" else rng.uniform(0.1, 1, shape).astype("f")
+        argument: rng.integers(3, size=shape) if "actions" in argument else rng.uniform(0.1, 1, shape).astype("f")
         for argument, shape in shapes.items()
     }
 
@@ -171,14 +215,14 @@ def call(name, arguments):
 
 
 def test_every_loss_on_arrays_has_a_contract():
-    assert set(CONTRACTS) == set(losses.__all__) - {"TDLoss", "negative_log_likelihood"}
+    assert set(CONTRACTS) == set(losses.__all__) - {"TDLoss", "negative_log_likelihood", "categorical_projection"}
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
 def test_gradients_match_finite_differences_and_reach_nothing_else(name):
     arguments = example(name)
     total = jax.jit(lambda changes: jnp.sin(call(name, arguments | changes)).sum())
-    grads = jax.jit(jax.grad(total))({key: value for key, value in arguments.items() if key != "actions"})
+    grads = jax.jit(jax.grad(total))({key: value for key, value in arguments.items() if "actions" not in key})
     for key, grad in grads.items():
         if key in CONTRACTS[name][1]:
             close(grad, finite_differences(lambda x, key=key: total({key: x}), arguments[key], step=1e-3), 5e-3)
@@ -210,7 +254,7 @@ def test_a_shape_error_names_both_arguments_and_shapes():
         losses.ppo_value(values=np.zeros(4), targets=np.zeros((4, 1)))
 
 
-@pytest.mark.parametrize("name", ["dqn", "double_dqn", "sac_discrete_critic"])
+@pytest.mark.parametrize("name", ["dqn", "double_dqn", "sac_discrete_critic", "sarsa", "expected_sarsa"])
 def test_an_action_out_of_range_gives_nan_for_its_example_alone(name):
     loss = jax.jit(lambda a: call(name, a))(example(name, batch=(3,)) | {"actions": np.array([3, 1, -1])})
     assert (np.isnan(loss) == [True, False, True]).all()

@@ -10,6 +10,7 @@ from tests.helpers import close, finite_differences
 T, B = 7, 3
 seeds, shares = st.integers(0, 2**32 - 1), st.sampled_from([0.0, 0.3, 0.9, 1.0])
 gae, discounted, vtrace = (jax.jit(f) for f in (returns.gae, returns.discounted, returns.vtrace))
+td_lambda, retrace = jax.jit(returns.td_lambda), jax.jit(returns.retrace)
 n_step = jax.jit(returns.n_step, static_argnames="n")
 
 
@@ -99,7 +100,73 @@ def test_vtrace_with_equal_policies_is_gaes_return(seed, lam):
     close(out.targets, gae(**data, gamma=0.9, gae_lambda=lam) + data["values"])
 
 
+@pytest.mark.parametrize(("truncated", "expected"), [([0, 0, 0], [4.0625, 4.25, 5]), ([0, 1, 0], [4, 4, 5])])
+def test_lambda_returns_by_hand(truncated, expected):
+    given = {"rewards": [1, 2, 4], "next_values": [8, 4, 2], "terminated": [0, 0, 0], "truncated": truncated}
+    close(returns.td_lambda(**given, gamma=0.5, td_lambda=0.5), expected)
+
+
+def n_step_mixture(data, t, b, gammas, lambdas):
+    """The forward view: each n-step return, weighted by the chance that the trace stops there."""
+    steps, total, rewards, discount, reach = rest_of_episode(data, t, b), 0.0, 0.0, 1.0, 1.0
+    for u in steps:
+        rewards, discount = rewards + discount * data["rewards"][u, b], discount * gammas[u, b]
+        goes_on = lambdas[u, b] * (u != steps[-1])
+        total += reach * (1 - goes_on) * (rewards + discount * ~data["terminated"][u, b] * data["next_values"][u, b])
+        reach *= goes_on
+    return total
+
+
+@given(seeds)
+def test_with_rates_for_each_step_lambda_returns_and_gae_mix_n_step_returns(seed):
+    data, (gammas, lambdas) = trajectory(seed), np.random.default_rng(seed).uniform(size=(2, T, B)).astype("f")
+    data["next_values"][:-1] = np.where(data["truncated"][:-1], data["next_values"][:-1], data["values"][1:])
+    expected = np.reshape([n_step_mixture(data, t, b, gammas, lambdas) for t, b in np.ndindex(T, B)], (T, B))
+    close(td_lambda(**only(data, "next_values"), gamma=gammas, td_lambda=lambdas), expected, 1e-4)
+    close(gae(**data, gamma=gammas, gae_lambda=lambdas) + data["values"], expected, 1e-4)
+
+
+def test_a_rate_is_one_number_or_one_for_each_step():
+    with pytest.raises(ValueError, match=r"gamma has shape \(3,\) but rewards has \(7, 3\)"):
+        returns.gae(**trajectory(0), gamma=np.ones(B), gae_lambda=1.0)
+    with pytest.raises(ValueError, match="gae_lambda must be at least 0 and at most 1"):
+        returns.gae(**trajectory(0), gamma=1.0, gae_lambda=np.full((T, B), 2.0))
+
+
+@pytest.mark.parametrize(
+    ("actions", "expected"),
+    [([0, 1, 0], [3.25, 4.5, 5]), ([1, 0, 0], [5, 4.5, 5]), ([0, 1, 1], [3, 4, 5]), ([2, 0, 0], [np.nan, 4.5, 5])],
+)
+def test_watkins_trace_is_cut_before_an_action_that_was_not_greedy(actions, expected):
+    values = {"q_values": [[0, 1], [3, 8], [4, 1]], "next_q_values": [[3, 8], [4, 1], [0, 2]]}
+    flags = {"terminated": [0, 0, 0], "truncated": [0, 0, 0]}
+    close(returns.q_lambda(rewards=[1, 2, 4], actions=actions, **values, **flags, gamma=0.5, td_lambda=1.0), expected)
+
+
+@given(seeds, shares, shares)
+def test_retrace_matches_the_papers_sum(seed, gamma, lam):
+    data, ratios = trajectory(seed), np.random.default_rng(seed).uniform(0.2, 3.0, (T, B))
+    given = only(data, "next_values") | {"q_values": data["values"], "log_ratios": np.log(ratios)}
+    targets = np.asarray(retrace(**given, gamma=gamma, td_lambda=lam))
+    c, delta = lam * np.minimum(ratios, 1.0), deltas(data, gamma)
+    for t, b in np.ndindex(T, B):
+        terms = [gamma ** (u - t) * c[t + 1 : u + 1, b].prod() * delta[u, b] for u in rest_of_episode(data, t, b)]
+        close(targets[t, b], data["values"][t, b] + sum(terms), 1e-4)
+
+
 FUNCTIONS = {
+    "td_lambda": lambda data, gamma: returns.td_lambda(**only(data, "next_values"), gamma=gamma, td_lambda=0.8),
+    "retrace": lambda data, gamma: returns.retrace(
+        **only(data, "next_values"), q_values=data["values"], log_ratios=data["rewards"], gamma=gamma
+    ),
+    "q_lambda": lambda data, gamma: returns.q_lambda(
+        **only(data),
+        q_values=data["values"][..., None],
+        actions=np.zeros((T, B), int),
+        next_q_values=data["next_values"][..., None],
+        gamma=gamma,
+        td_lambda=0.8,
+    ),
     "gae": lambda data, gamma: returns.gae(**data, gamma=gamma, gae_lambda=0.8),
     "discounted": lambda data, gamma: returns.discounted(**only(data, "next_values"), gamma=gamma),
     "n_step": lambda data, gamma: returns.n_step(**only(data), gamma=gamma, n=3).rewards,

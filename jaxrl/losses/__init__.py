@@ -7,9 +7,16 @@ advantages and old values get no gradient. `discounts` is gamma**steps, or 0 aft
 from jaxrl.losses.appo import appo_clip
 from jaxrl.losses.comparisons import preference
 from jaxrl.losses.ddpg import ddpg_actor, ddpg_critic
+from jaxrl.losses.distributional import (
+    categorical_cross_entropy,
+    categorical_projection,
+    expectile,
+    quantile_regression,
+)
 from jaxrl.losses.imitation import marwil_policy, marwil_value
 from jaxrl.losses.likelihood import negative_log_likelihood
 from jaxrl.losses.memory_states import memory_bellman, memory_saved_gradient
+from jaxrl.losses.on_policy import expected_sarsa, policy_gradient, sarsa
 from jaxrl.losses.ppo import approx_kl, ppo_clip, ppo_kl_penalty, ppo_value
 from jaxrl.losses.q_learning import double_dqn, dqn, dueling_q
 from jaxrl.losses.sac import (
@@ -27,25 +34,32 @@ __all__ = [
     "TDLoss",
     "appo_clip",
     "approx_kl",
+    "categorical_cross_entropy",
+    "categorical_projection",
     "ddpg_actor",
     "ddpg_critic",
     "double_dqn",
     "dqn",
     "dueling_q",
+    "expected_sarsa",
+    "expectile",
     "marwil_policy",
     "marwil_value",
     "memory_bellman",
     "memory_saved_gradient",
     "negative_log_likelihood",
+    "policy_gradient",
     "ppo_clip",
     "ppo_kl_penalty",
     "ppo_value",
     "preference",
+    "quantile_regression",
     "sac_actor",
     "sac_alpha",
     "sac_critic",
     "sac_discrete_actor",
     "sac_discrete_alpha",
     "sac_discrete_critic",
+    "sarsa",
     "skill_dynamics",
 ]

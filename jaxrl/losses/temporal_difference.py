@@ -27,9 +27,11 @@ def td_loss(
 ) -> TDLoss:
     """Regress `predictions`, [B] or [N, B], on rewards + discounts * next_values."""
     error = jax.lax.stop_gradient(rewards + weighted(discounts, next_values)) - predictions
-    if huber_delta is None:
-        return TDLoss(loss=0.5 * jnp.square(error), td_error=error)
+    return TDLoss(loss=0.5 * jnp.square(error) if huber_delta is None else huber(error, huber_delta), td_error=error)
+
+
+def huber(error: Array, huber_delta: Scalar) -> Array:
     checks.scalars(huber_delta=huber_delta)
     checks.number("huber_delta", huber_delta, low=0.0, above=True)
     slope = jnp.clip(error, -huber_delta, huber_delta)
-    return TDLoss(loss=slope * (error - 0.5 * slope), td_error=error)
+    return slope * (error - 0.5 * slope)

@@ -1,0 +1,97 @@
+"""Losses for the distribution of returns, and for its expectiles."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl.core import checks, modes
+from jaxrl.core.arrays import floats, weighted
+from jaxrl.core.types import Array, ArrayLike, Scalar
+from jaxrl.losses.temporal_difference import huber
+from jaxrl.transforms import two_hot
+
+
+@modes.numpy_promotion()
+def categorical_projection(*, probs: ArrayLike, atoms: ArrayLike, rewards: ArrayLike, discounts: ArrayLike) -> Array:
+    """C51's target, [B, N]: the distribution of r + discount * Z, with each shifted atom shared by its two neighbours.
+
+    Args:
+        probs: [B, N] the distribution of Z, the return from the next state.
+        atoms: [N] increasing. Mass beyond them goes to the nearest.
+        rewards: [B]
+        discounts: [B]
+
+    Example:
+        >>> categorical_projection(probs=[0.5, 0.25, 0.25], atoms=[0.0, 1.0, 2.0], rewards=0.5, discounts=0.5)
+        Array([0.25 , 0.625, 0.125], dtype=float32)
+
+    References:
+        Bellemare et al., A Distributional Perspective on Reinforcement Learning, 2017. https://arxiv.org/abs/1707.06887
+    """
+    r, d = checks.same_shape(rewards=rewards, discounts=discounts)
+    p, z = checks.extra_axes("probs", probs, last="N", rewards=r), floats(atoms)
+    if z.shape != p.shape[-1:]:
+        raise ValueError(f"atoms has shape {z.shape} but probs has {p.shape}; atoms should have shape {p.shape[-1:]}.")
+    p = jnp.where(d[..., None] == 0, 1 / len(z), p)  # After a termination it may hold anything.
+    shares = two_hot(values=r[..., None] + d[..., None] * z, atoms=atoms)
+    return jax.lax.stop_gradient((p[..., None] * shares).sum(-2))
+
+
+def categorical_cross_entropy(*, logits: ArrayLike, target_probs: ArrayLike) -> Array:
+    """-sum(target_probs * log_softmax(logits)), for targets from `categorical_projection`, `two_hot` or `hl_gauss`.
+
+    Args:
+        logits: [B, N]
+        target_probs: [B, N]
+    """
+    x, p = checks.same_shape(logits=logits, target_probs=target_probs)
+    return -weighted(jax.lax.stop_gradient(p), jax.nn.log_softmax(floats(x))).sum(-1)
+
+
+@modes.numpy_promotion()
+def quantile_regression(
+    *, quantiles: ArrayLike, fractions: ArrayLike, targets: ArrayLike, huber_delta: Scalar | None = None
+) -> Array:
+    """The quantile loss of QR-DQN, IQN and TQC: the sum over quantiles of the mean over targets of |tau - [u < 0]| |u|.
+
+    u is the target less the quantile, and tau the quantile's fraction. Gradients flow through `quantiles` only.
+
+    Args:
+        quantiles: [B, N]
+        fractions: [B, N] from 0 to 1.
+        targets: [B, M] samples of the return.
+        huber_delta: Take Huber's loss of u, divided by this, in place of |u|.
+
+    Example:
+        >>> float(quantile_regression(quantiles=[0.0, 1.0], fractions=[0.25, 0.75], targets=[-1.0, 3.0]))
+        1.75
+
+    References:
+        Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044
+    """
+    theta, tau = checks.same_shape(quantiles=quantiles, fractions=fractions)
+    if theta.ndim == 0:
+        raise ValueError("quantiles is one number, but needs a last axis of N quantiles.")
+    y = checks.extra_axes("targets", targets, last="M", each_quantile=theta[..., 0])
+    tau, y = jax.lax.stop_gradient((tau, y))
+    u = floats(y)[..., None, :] - theta[..., None]
+    sizes = jnp.abs(u) if huber_delta is None else huber(u, huber_delta) / huber_delta
+    return (jnp.abs(tau[..., None] - (u < 0)) * sizes).mean(-1).sum(-1)
+
+
+def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7) -> Array:
+    """IQL's value loss, |expectile - [u < 0]| u^2, with u the target less the value.
+
+    At 0.5 its minimum is the targets' mean, and toward 1 it nears their maximum. Gradients flow through `values` only.
+
+    Example:
+        >>> float(expectile(values=0.0, targets=2.0, expectile=0.75))
+        3.0
+
+    References:
+        Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169
+    """
+    checks.scalars(expectile=expectile)
+    checks.number("expectile", expectile, low=0.0, high=1.0)
+    v, y = checks.same_shape(values=values, targets=targets)
+    u = jax.lax.stop_gradient(floats(y)) - v
+    return jnp.where(u < 0, 1 - expectile, expectile) * jnp.square(u)

@@ -1,0 +1,77 @@
+"""The classic on-policy losses: SARSA and the policy gradient."""
+
+import jax
+
+from jaxrl.core import checks
+from jaxrl.core.arrays import pick, weighted
+from jaxrl.core.types import Array, ArrayLike, Scalar
+from jaxrl.losses.temporal_difference import TDLoss, td_loss
+
+
+def sarsa(
+    *,
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    next_actions: ArrayLike,
+    huber_delta: Scalar | None = None,
+) -> TDLoss:
+    """SARSA: regress Q(s, a) on r + discount * Q(s', a'), for the action a' that was taken next.
+
+    Args:
+        next_actions: [B] indices from 0. The other arguments are those of `dqn`.
+
+    References:
+        Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 6.4.
+    """
+    indices = {"actions": actions, "next_actions": next_actions}
+    a, next_a, r, d = checks.same_shape(
+        **{name: checks.integers(name, each) for name, each in indices.items()}, rewards=rewards, discounts=discounts
+    )
+    q, next_q = checks.same_shape(
+        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a), next_target_q_values=next_target_q_values
+    )
+    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=pick(next_q, next_a), huber_delta=huber_delta)
+
+
+def expected_sarsa(
+    *,
+    q_values: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    next_probs: ArrayLike,
+    huber_delta: Scalar | None = None,
+) -> TDLoss:
+    """Expected SARSA: regress Q(s, a) on r + discount * the policy's mean of Q(s', a').
+
+    Args:
+        next_probs: [B, A] the policy at s'. The other arguments are those of `dqn`.
+
+    References:
+        Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 6.6.
+    """
+    a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
+    q, next_q, p = checks.same_shape(
+        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a),
+        next_target_q_values=next_target_q_values,
+        next_probs=next_probs,
+    )
+    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=weighted(p, next_q).sum(-1), huber_delta=huber_delta)
+
+
+def policy_gradient(*, log_probs: ArrayLike, advantages: ArrayLike) -> Array:
+    """The loss of REINFORCE and A2C, -advantages * log_probs. Gradients flow through `log_probs` only.
+
+    Args:
+        log_probs: [B] of the actions that were taken.
+        advantages: [B] or plain returns.
+
+    References:
+        Williams, Simple statistical gradient-following algorithms, 1992. https://doi.org/10.1007/BF00992696
+    """
+    log_p, a = checks.same_shape(log_probs=log_probs, advantages=advantages)
+    return -jax.lax.stop_gradient(a) * log_p
