@@ -28,7 +28,7 @@ _INCIDENTAL = (
     "checkpoint_every",
     "info_keys",
 )
-_OF_THE_TASK = ("task", "backend", "task_settings", "max_episode_steps", "drop_keys", "allow_empty_mask")
+_OF_THE_TASK = ("task", "backend", "task_settings", "max_episode_steps", "drop_keys", "allow_empty_mask", "wrappers")
 _OF_YOUR_OWN = ("environment", "attributes", "factory", "observation_space", "action_space")
 _MOST_SETTINGS, _LONGEST_VALUE = 3, 40
 

@@ -1,16 +1,23 @@
 """`jaxrl eval`."""
 
 import json
+import math
 import os
+import shlex
 from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.agents.common import config_text
 from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.envs.registry import Env, make
+from jaxrl.envs.registry import Env, make_with
+from jaxrl.presets import wrapper_text
+from jaxrl.presets.config import RUN_SETTINGS
 from jaxrl.storage import run_config
+from jaxrl.storage.run_config import Table
 from jaxrl.storage.run_folder import RunFolder
+
+_CHANGEABLE = ("backend", "task_settings", "max_episode_steps", "wrappers", "info_keys")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -19,36 +26,75 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--episodes", default="100", metavar="N", help="[100]")
     parser.add_argument("--seed", default="0", metavar="S", help="[0]")
     parser.add_argument("--best", action="store_true", help="Take the policy that did best in evaluation.")
-    parser.add_argument("--task", help="In place of the run's own. An id with a colon must be given again.")
+    parser.add_argument("--task", help="In place of the run's own. A name with a colon must be given again.")
     parser.add_argument("--backend", help="In place of the run's own.")
+    parser.add_argument("--task-settings", metavar="X", help="Changes to the run's own, such as 'gravity=9.8'.")
+    parser.add_argument("--max-episode-steps", metavar="N", help="In place of the run's own.")
+    parser.add_argument("--wrappers", nargs="+", metavar="X", help="In place of the run's own; none takes them off.")
+    parser.add_argument(
+        "--info-keys", nargs="+", metavar="KEY", help="Keys of info to report, in place of the run's own."
+    )
     parser.add_argument("--json", action="store_true", help="Print JSON, with every episode's return.")
     parser.add_argument(
         "--video", metavar="FILE", type=fixed_path, help="Also record an episode, as .gif, .mp4 or .webm."
     )
     given = parser.parse(arguments)
 
-    env = _environment(given["folder"], given["task"], given["backend"])
+    texts = {name: ",".join(x) if isinstance(x, list) else x for name in _CHANGEABLE if (x := given[name]) is not None}
+    typed = {name: RUN_SETTINGS[name].check(name, RUN_SETTINGS[name].read(name, x)) for name, x in texts.items()}
+    saved = RunFolder(given["folder"]).settings()
+    keys = typed.pop("info_keys", saved.get("info_keys") if _is_the_runs(given["task"], saved) else None) or ()
+    env = _environment(given["folder"], saved, given["task"], typed)
     policy, seed = training.load_policy(given["folder"], best=given["best"]), config_text.read("seed", given["seed"])
     if given["video"]:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a screen.
         training.record_video(policy, env, given["video"], seed=seed)
-    score = evaluating.evaluate(policy, env, episodes=config_text.read("episodes", given["episodes"]), seed=seed)
+    score = evaluating.evaluate(
+        policy, env, episodes=config_text.read("episodes", given["episodes"]), seed=seed, info_keys=keys
+    )
 
     if given["json"]:
         summary = {"mean_return": score.mean_return, "std_return": score.returns.std(), "episodes": len(score.returns)}
+        summary |= {} if score.success_rate is None else {"success_rate": score.success_rate}
+        if keys:
+            summary["info"] = {key: [None if math.isnan(x) else x for x in score.info[key].tolist()] for key in keys}
         print(json.dumps(summary | {"returns": score.returns.tolist(), "lengths": score.lengths.tolist()}))
     else:
-        print(f"mean return {score.mean_return:.1f} ± {score.returns.std():.1f} over {len(score.returns)} episodes.")
+        print(
+            f"mean return {score.mean_return:.1f} ± {score.returns.std():.1f} "
+            f"over {len(score.returns)} episodes{evaluating.info_text(score, keys)}."
+        )
     return 0
 
 
-def _environment(folder: str, task: str | None, backend: str | None) -> Env:
-    saved = RunFolder(folder).settings()
-    if task not in (None, saved.get("task")):
-        return make(str(task), backend=backend, num_envs=saved["num_envs"], **run_config.observing(saved))
-    if "offline" in saved["record"] and saved["record"]["environment"] is None:
-        raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
-    # A name that the user has typed again may import a module.
-    if not run_config.can_make(saved | {"task": ""} if task else saved):
-        raise ValueError(f"{folder} was trained on your own environment, or an id that imports a module; give --task.")
-    return run_config.make(saved | {"backend": backend} if backend else saved)
+def _is_the_runs(task: str | None, saved: Table) -> bool:
+    """The path to the user's file may differ, as it does from another working directory."""
+
+    def essence(name: str) -> tuple[str, str]:
+        source, _, inner = name.rpartition(":")
+        return os.path.basename(source).removesuffix(".py"), inner
+
+    return task is None or ("task" in saved and essence(task) == essence(saved["task"]))
+
+
+def _environment(folder: str, saved: Table, task: str | None, typed: Table) -> Env:
+    """What the user has typed may import a module. What only the folder says may not."""
+    own = run_config.observing(saved)
+    if _is_the_runs(task, saved):
+        if "offline" in saved["record"] and saved["record"]["environment"] is None:
+            raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
+        if "task" not in saved:
+            raise ValueError(f"{folder} was trained on your own environment; give --task.")
+        if task is None and not run_config.is_plain(saved["task"]):
+            raise ValueError(
+                f"{folder} was trained on {saved['task']}, which imports code; to allow that, give --task."
+            )
+        own |= {name: saved[name] for name in ("backend", "max_episode_steps", "task_settings")}
+
+    if "wrappers" not in typed and not run_config.is_plain(own.get("wrappers")):
+        again = shlex.join(map(wrapper_text.write, own["wrappers"]))
+        raise ValueError(f"{folder} has wrappers that import code; to allow that, give --wrappers {again}")
+    settings, changes = own.pop("task_settings", {}), typed.pop("task_settings", {})
+    for name in (name for name in settings if name not in changes and not run_config.is_plain(settings[name])):
+        raise ValueError(f"the task's {name} in {folder} is code, or may import some; give it in --task-settings.")
+    return make_with(task or saved["task"], settings | changes, num_envs=saved["num_envs"], **own | typed)

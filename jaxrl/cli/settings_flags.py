@@ -15,7 +15,7 @@ from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, SIN
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
-_TASK = ("task", "A name from jaxrl list, a Gymnasium id, or a task of --backend.")
+_TASK = ("task", "A name from jaxrl list, a Gymnasium id, a task of --backend, or your own, as file.py:Class.")
 
 
 def config_from(given: dict[str, Any], out: str | None) -> presets.Config:

@@ -70,7 +70,7 @@ def main(arguments: Sequence[str]) -> int:
 def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
     """This must come before the environment is made, which starts JAX."""
     if (where := given.pop("distributed")) is None:
-        own = {name: value for name, value in given.items() if name == "devices"}
+        own = {name: value for name, value in given.items() if name == "devices"} | {"wrappers": ()}
         if count := chosen_settings(given["algorithm"].lower(), given["task"], file=given["config"], overrides=own)[
             "devices"
         ]:

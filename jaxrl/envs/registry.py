@@ -8,8 +8,21 @@ from typing import Any, Literal, TypeAlias, get_args, overload
 from gymnasium import registry
 
 from jaxrl.core import checks, names
-from jaxrl.envs import wrappers
-from jaxrl.envs.adapters import brax, craftax, envpool, gymnasium, gymnax, jumanji, pettingzoo, pgx, playground, suites
+from jaxrl.envs import named_wrappers
+from jaxrl.envs import wrappers as jax_wrappers
+from jaxrl.envs.adapters import (
+    brax,
+    craftax,
+    envpool,
+    gymnasium,
+    gymnax,
+    jumanji,
+    own,
+    pettingzoo,
+    pgx,
+    playground,
+    suites,
+)
 from jaxrl.envs.builtin.acrobot import Acrobot
 from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.builtin.chain import Chain
@@ -98,6 +111,8 @@ def make(
     """`num_envs` instances of a task: a `JaxEnv` from a JAX backend, or a `PythonEnv` from a Python one.
 
     Args:
+        name: A task's id. Or "battery.py:Battery" or "package.module:Battery", which imports your own class or function
+            and calls it with the settings; what follows the colon may also be an id that the module registers.
         backend: "jaxrl", "gymnasium", "envpool", "pettingzoo", "gymnax", "brax", "playground", "jumanji", "craftax" or
             "pgx". By default the task is built-in if there is one of that name, and otherwise Gymnasium's.
         processes: For Gymnasium and PettingZoo, how many subprocesses to share the instances out among.
@@ -132,13 +147,17 @@ def make_with(
     max_episode_steps: int | None = None,
     drop_keys: str | Sequence[str] = (),
     allow_empty_mask: bool = False,
+    wrappers: Sequence[Mapping[str, object]] = (),
 ) -> Any:
-    """`make`, for settings from a file or a flag, of which one may be called "name"."""
+    """`make`, for settings from a file or a flag, of which one may be called "name". It takes wrappers by name."""
     if ours := sorted(settings.keys() & _OF_THE_RUN):
         raise ValueError(f"{ours[0]} is a setting of the run; give it beside task_settings, not within them.")
     if not isinstance(name, str):
         raise TypeError(f"make needs a task's name, but got a {type(name).__name__}; see jaxrl.envs.from_gymnasium.")
-    if backend is None:
+    layers, task = named_wrappers.checked("wrappers", wrappers), own.resolve(name, settings, backend)
+    if isinstance(task, own.OwnTask):
+        backend = task.backend
+    elif backend is None:
         if ":" not in name and name not in _TASKS and name not in registry and not suites.has(name):
             raise suites.unknown(name, [*registry, *_TASKS])
         backend = "jaxrl" if name in _TASKS else "gymnasium"
@@ -156,15 +175,24 @@ def make_with(
         settings=dict(settings),
         drop_keys=keys,
         allow_empty_mask=refills,
+        wrappers=layers,
     )
+    if layers and backend in get_args(PythonBackend) and backend != "gymnasium":
+        raise ValueError(f"the backend {backend!r} takes no wrappers by name; wrap it in a function of your own.")
+    wrap = named_wrappers.for_python(layers) if backend == "gymnasium" else None
+    if isinstance(task, own.OwnTask):
+        maker, settings = functools.partial(task.make, wrap), {}
+    else:
+        maker = functools.partial(maker, task, wrap) if wrap else functools.partial(maker, task)
     settings = {**settings, "processes": processes} if processes else settings
-    make_task = functools.partial(maker, name, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit)
+    make_task = functools.partial(maker, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit)
     if backend in get_args(PythonBackend):  # Their spaces may be ones that only `drop_keys` makes usable.
         env = make_task(drop_keys=keys, **settings)
         env = empty_masks.allowing(env) if refills else env
     else:
-        env = wrappers.drop_keys(make_task(**settings), keys) if keys else make_task(**settings)
-        env = wrappers.allow_empty_mask(env) if refills else env
+        env = named_wrappers.around_jax(make_task(**settings), layers)
+        env = jax_wrappers.drop_keys(env, keys) if keys else env
+        env = jax_wrappers.allow_empty_mask(env) if refills else env
     return dataclasses.replace(env, _origin=origin)
 
 

@@ -17,10 +17,10 @@ from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.hyperparameters import Setting
 from jaxrl.core import checks
 from jaxrl.core.names import look_up
-from jaxrl.envs import info
+from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import checked_flag, checked_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
-from jaxrl.presets import files
+from jaxrl.presets import files, wrapper_text
 
 
 def _backend(name: str, value: Any) -> str:
@@ -49,6 +49,11 @@ ENV_SETTINGS = {
     "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
     "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
     "task_settings": Setting(check=config_text.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
+    "wrappers": Setting(
+        check=named_wrappers.checked,
+        help="From the innermost out, such as 'frame_stack(frames=4)', ClipAction or 'mine.py:Shaped(scale=2)'.",
+        read=wrapper_text.read,
+    ),
     "drop_keys": Setting(check=checked_keys, help="Keys of a Dict observation to leave out; a.b is b within a."),
     "allow_empty_mask": Setting(check=checked_flag, help="Take an action mask that allows nothing as allowing all."),
 }
@@ -90,6 +95,7 @@ RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "seed": 0,
     "num_envs": 1,
     "processes": 0,
+    "wrappers": (),
     "drop_keys": (),
     "allow_empty_mask": False,
     "eval_episodes": 100,
@@ -144,6 +150,8 @@ def chosen_settings(
             chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
+        if "wrappers" not in (overrides or {}) and named_wrappers.imports_code(chosen["wrappers"]):
+            raise ValueError(f"{file}: a file imports no code, so give its wrappers with --wrappers, or as overrides.")
     return chosen | _converted(known, overrides or {})
 
 

@@ -42,7 +42,7 @@ _EXTRAS = (
     "playground",
 )
 _ORIGIN = ("task", "backend", "max_episode_steps", "task_settings")
-_OBSERVING = ("drop_keys", "allow_empty_mask")  # A table has them only where they are set.
+_OBSERVING = ("drop_keys", "allow_empty_mask", "wrappers")  # A table has them only where they are set.
 _SHAPE_A_POLICY = {"network", "actor_network", "activation", "memory"}
 
 
@@ -133,14 +133,15 @@ def env_from(saved: Table, folder: object, env: Env | None) -> Env:
 
 
 def can_make(saved: Table) -> bool:
-    """Whether the table says all about the environment, and has no colon, after a module for Gymnasium to import."""
+    """Whether the table says all about the environment, and imports nothing."""
+    return "task" in saved and is_plain([saved.get(name) for name in (*_ORIGIN, "wrappers")])
 
-    def is_plain(value: Any) -> bool:
-        if isinstance(value, dict):
-            return not is_custom(value) and all(map(is_plain, value.values()))
-        return all(map(is_plain, value)) if isinstance(value, list) else ":" not in str(value)
 
-    return "task" in saved and is_plain([saved[name] for name in _ORIGIN])
+def is_plain(value: object) -> bool:
+    """Whether it stands for no code, and has no colon, which may follow a module to import."""
+    if isinstance(value, dict):
+        return not is_custom(value) and all(map(is_plain, value.values()))
+    return all(map(is_plain, value)) if isinstance(value, list) else ":" not in str(value)
 
 
 def make(saved: Table) -> Env:
@@ -149,7 +150,7 @@ def make(saved: Table) -> Env:
 
 
 def observing(saved: Table) -> Table:
-    """The arguments of `make` that give any task the observations that the run's policy takes."""
+    """The arguments of `make_with` that give any task the observations that the run's policy takes."""
     return {name: saved[name] for name in _OBSERVING if name in saved}
 
 

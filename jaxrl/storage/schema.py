@@ -6,6 +6,7 @@ from types import UnionType
 from jaxrl.agents.common import registry
 from jaxrl.agents.common.hyperparameters import settings_of
 from jaxrl.core import checks
+from jaxrl.envs import info, named_wrappers
 from jaxrl.storage.run_config import Table, is_custom
 from jaxrl.storage.space_json import read_space
 
@@ -27,6 +28,8 @@ def check(saved: Table) -> None:
     _check_kinds(record, {**_IN_THE_RECORD, **optional}, "record.")
     for name in saved.keys() & {"num_envs", "devices"}:
         checks.size(name, saved[name])
+    named_wrappers.checked("wrappers", saved.get("wrappers", ()))
+    info.checked_keys("info_keys", saved.get("info_keys", ()))
     if "diverged" in record and list(map(type, record["diverged"])) != [str, int]:
         raise ValueError("record.diverged must be a quantity and a step.")
     if "init" in record:

@@ -124,9 +124,8 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
     def make_normalizers(self, spec: Spec) -> Normalizers:
         """New statistics, as `normalize_observations` and `normalize_rewards` ask."""
         # A network of the user's may take integers as indices.
-        integers = self.normalize_observations is True and not any(
-            isinstance(x, Module) and name.endswith("network") for name, x in vars(self).items()
-        )
+        has_own_network = any(each is not None for each in (self.network, self.actor_network, self.critic_network))
+        integers = self.normalize_observations is True and not has_own_network
         return Normalizers.init(
             spec, observations=bool(self.normalize_observations), rewards=self.normalize_rewards, integers=integers
         )

@@ -24,6 +24,7 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
 from jaxrl.envs.host.vectorized import Vectorized, mode_of
+from jaxrl.envs.named_wrappers import Wrap
 from jaxrl.envs.origin import Keys, Origin, checked_flag, checked_keys
 
 # Wrappers that pass observations on untouched, one for each step.
@@ -133,6 +134,7 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
 
 def make(
     name: str,
+    wrap: Wrap | None = None,
     /,
     *,
     num_envs: int,
@@ -146,6 +148,8 @@ def make(
     if entry.vector_entry_point == atari.ENTRY_POINT and atari.is_game(name):
         if processes:
             raise ValueError("Atari games run in ALE's own threads, so they take no processes.")
+        if wrap:
+            raise ValueError("Atari games have ALE's own preprocessing, so they take no wrappers.")
         if drop_keys:
             raise ValueError("drop_keys needs a Dict observation, but an Atari game's is a stack of frames.")
         return atari.make(entry, num_envs=num_envs, max_episode_steps=max_episode_steps, **settings)
@@ -155,6 +159,7 @@ def make(
     options: dict[str, Any] = {"max_episode_steps": max_episode_steps, "disable_env_checker": True} | settings
     try:
         factory = functools.partial(gymnasium.make, entry, **options)
+        factory = functools.partial(wrap, factory) if wrap else factory
         return from_gymnasium(factory, num_envs=num_envs, processes=processes, drop_keys=drop_keys)
     except AssertionError:
         suites.check_robotics(entry)

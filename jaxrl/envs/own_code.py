@@ -1,0 +1,110 @@
+"""Importing and calling what a name such as "battery.py:Battery" or "package.module:Battery" stands for."""
+
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import ModuleType
+
+import cloudpickle
+
+from jaxrl.core import names
+from jaxrl.core.types import PyTree
+from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+
+
+def imported(source: str) -> ModuleType:
+    """A file, or a module that is installed or lies in the working directory. Its neighbours can be imported too."""
+    importlib.invalidate_caches()
+    if source.endswith(".py"):
+        return _from_file(Path(source).expanduser().resolve())
+    package = source.partition(".")[0]
+    if not package or "/" in source:
+        raise ValueError(f"{source!r} is neither a module's name nor the path of a .py file.")
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        _search(Path.cwd())
+        if importlib.util.find_spec(package) is None:
+            raise ModuleNotFoundError(
+                f"no module named {package!r} is installed or lies in {os.getcwd()}.", name=package
+            )
+    with _traced():
+        return importlib.import_module(source)
+
+
+def callables_of(module: ModuleType) -> dict[str, Callable[..., PyTree]]:
+    return {name: value for name, value in vars(module).items() if callable(value)}
+
+
+def check_arguments(
+    name: str, function: Callable[..., PyTree], settings: Mapping[str, object], *, skip: int = 0
+) -> None:
+    """Name a setting that the function lacks or needs. `skip` is how many arguments come by position."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # An extension's class.
+        return
+    for setting in (setting for setting in settings if not takes(function, setting)):
+        raise ValueError(names.unknown(f"{name} setting", setting, list(signature.parameters)[skip:]))
+    try:
+        signature.bind(*[None] * skip, **settings)
+    except TypeError as error:
+        raise TypeError(f"cannot call {name}: {error}.") from None
+
+
+def takes(function: Callable[..., PyTree], keyword: str) -> bool:
+    try:
+        inspect.signature(function).bind_partial(**{keyword: None})
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def call(function: Callable[..., PyTree], /, *arguments: object, **settings: object) -> PyTree:
+    with _traced():
+        return function(*arguments, **settings)
+
+
+@contextlib.contextmanager
+def _traced() -> Iterator[None]:
+    """The note makes the command line show where in the user's code an error came from."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(FROM_ENVIRONMENT)
+        raise
+
+
+def _search(folder: Path) -> None:
+    """At the end of the path, so that nothing there hides an installed package."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _from_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}.")
+    _search(path.parent)
+    usual = None
+    with contextlib.suppress(ValueError):  # A module that is loaded may have no spec.
+        usual = None if "." in path.stem else importlib.util.find_spec(path.stem)
+    if usual and usual.origin and Path(usual.origin).resolve() == path:
+        with _traced():
+            return importlib.import_module(path.stem)
+
+    # Another module has the file's name, so subprocesses could not import this one by it.
+    name = f"_file_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec: PyTree = importlib.util.spec_from_file_location(name, path)
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            call(spec.loader.exec_module, module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)
+    return sys.modules[name]
