@@ -41,7 +41,7 @@ plugins:
 
 nav:
   - index.md
-  - Using it: [concepts.md, functions.md, replay.md, environments.md, own-environment.md, coming-from.md]
+  - Using it: [guide.md, concepts.md, functions.md, replay.md, environments.md, own-environment.md, coming-from.md]
   - Algorithms:
       - agents.md
       - settings.md

@@ -147,6 +147,14 @@ def test_a_run_keeps_its_settings_and_wrappers_but_imports_only_what_is_typed_ag
     assert (found["returns"], found["success_rate"], found["info"]["cost"]) == ([3], 0, [3])
 
 
+def test_a_curriculum_and_info_keys_repeat_from_the_saved_settings(command):
+    flags = "--steps 16 --log-every 8 --curriculum 'pay=linear(start=1, end=3)' --info-keys cost --stop-return 99"
+    assert command(f"train ppo tank:Tank {SMALL} {flags} --out first")[0] == 0
+    assert command("train ppo tank:Tank --config first/settings.json --out second")[0] == 0
+    history = jaxrl.load("second", env=jaxrl.make("tank:Tank")).history
+    assert (history["episode_return"].tolist(), history["info/cost"].tolist()) == ([4, 8], [4, 4])
+
+
 def test_wrappers_without_a_colon_are_made_again_from_the_folder(command):
     assert (
         command(f"train ppo Chain-v0 {SMALL} --max-episode-steps 4 --wrappers 'frame_stack(frames=2)' --out run")[0]

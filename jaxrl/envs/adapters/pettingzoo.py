@@ -82,14 +82,15 @@ class _Team(gymnasium.Env):
         return self._of_each(obs), {}
 
     def step(self, action: Any) -> Any:
-        obs, rewards, terminated, truncated = map(self._of_each, self.team.step(action)[:4])
+        *outcome, infos = self.team.step(action)
+        obs, rewards, terminated, truncated = map(self._of_each, outcome)
         for name in obs:
             value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
         endings = {name: "terminated" if terminated[name] else "truncated" * bool(truncated[name]) for name in obs}
         if len(set(endings.values())) > 1:
             left = max(endings, key=lambda name: len(endings[name]))
             raise ValueError(f"{left} was {endings[left]} before the rest of its team. {_ALL_TOGETHER}")
-        return obs, rewards, all(terminated.values()), all(truncated.values()), {}
+        return obs, rewards, all(terminated.values()), all(truncated.values()), infos
 
     def render(self) -> Any:
         return self.team.render()

@@ -80,3 +80,21 @@ def test_an_agent_that_leaves_in_mid_episode_is_refused():
 def test_what_is_not_a_factory_of_parallel_environments_is_refused(source, message):
     with pytest.raises(TypeError, match=message):
         from_pettingzoo(source)
+
+
+def test_a_parallel_environment_is_found_by_name_and_its_agents_info_is_kept(tmp_path):
+    (tmp_path / "paid.py").write_text("""
+from mpe2 import simple_spread_v4
+from pettingzoo.utils import BaseParallelWrapper
+
+class Paid(BaseParallelWrapper):
+    def __init__(self, steps):
+        super().__init__(simple_spread_v4.parallel_env(max_cycles=steps))
+
+    def step(self, actions):
+        *outcome, _ = super().step(actions)
+        return *outcome, {name: {"cost": place} for place, name in enumerate(actions)}
+""")
+    env = jaxrl.make(f"{tmp_path}/paid.py:Paid", steps=2)
+    (episode,) = jaxrl.data.record(None, env, episodes=1, info_keys=["agent_2.cost"])
+    assert episode.info["agent_2.cost"].tolist() == [2, 2]
