@@ -82,9 +82,9 @@ FACTORIES = {
 @pytest.mark.parametrize("factory", FACTORIES.values(), ids=FACTORIES)
 def test_another_plain_argument_is_refused(factory):
     saved = table(factory("easy"))
-    run_config.check_same(saved, table(factory("easy")), "run")
+    run_config.check_same(saved, table(factory("easy")), AGENT, "run")
     with pytest.raises(ValueError, match=r"run holds a run with other settings: (factory|environment).* there, but"):
-        run_config.check_same(saved, table(factory("hard")), "run")
+        run_config.check_same(saved, table(factory("hard")), AGENT, "run")
 
 
 def test_the_argument_is_named_also_in_an_agents_code():
@@ -92,7 +92,7 @@ def test_the_argument_is_named_also_in_an_agents_code():
         return AGENT.replace(optimizer=lambda rate: getattr(optax, kind)(rate))
 
     with pytest.raises(ValueError, match=r"agent\.optimizer\.kind is 'adam' there, but 'sgd' here"):
-        run_config.check_same(table(ENV, agent("adam")), table(ENV, agent("sgd")), "run")
+        run_config.check_same(table(ENV, agent("adam")), table(ENV, agent("sgd")), agent("sgd"), "run")
 
 
 def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
@@ -106,19 +106,19 @@ def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
             using([0] * (steps - 1)),
         ]
 
-    run_config.check_same(table(factories(1)), table(factories(2)), "run")
+    run_config.check_same(table(factories(1)), table(factories(2)), AGENT, "run")
 
 
 def test_a_secret_is_compared_but_not_stored():
     saved = table(partial(Level, api_key="hunter2"))
     assert "hunter2" not in json.dumps(saved)
     with pytest.raises(ValueError, match="api_key"):
-        run_config.check_same(saved, table(partial(Level, api_key="hunter3")), "run")
+        run_config.check_same(saved, table(partial(Level, api_key="hunter3")), AGENT, "run")
 
 
 def test_a_folder_from_before_arguments_were_recorded_or_from_another_python_resumes():
     saved, given = (table(lambda: Level("easy")) for _ in range(2))
     saved["record"]["arguments"] |= {"<python>": "3.0", "factory": {"<literals>": ["compiled otherwise"]}}
-    run_config.check_same(saved, given, "run")
+    run_config.check_same(saved, given, AGENT, "run")
     del saved["record"]["arguments"]
-    run_config.check_same(saved, given, "run")
+    run_config.check_same(saved, given, AGENT, "run")
