@@ -14,6 +14,7 @@ from jax import lax
 import jaxrl
 from jaxrl.analysis.to_onnx.registry import RULES
 from jaxrl.core.protocols import Decision
+from tests.agents.test_network_state import EACH_LIBRARY
 from tests.deploy.test_agents import KEY, assert_acts_alike, policy_of
 from tests.modes.cases import BOX, small, still
 
@@ -154,6 +155,14 @@ def test_an_agent_with_the_users_network_is_exported(tmp_path, run_onnx):
     env = still(Dict(view=Box(0, 255, (6, 6, 3), np.uint8), gear=Discrete(5)), BOX)
     policy = policy_of(small(jaxrl.PPO, network=Senses(), normalize_observations=False), env)
     jaxrl.export(policy, tmp_path / "p.onnx", platforms=["cpu"])
+    assert_acts_alike(policy, tmp_path / "p.onnx", run_onnx)
+
+
+@EACH_LIBRARY
+def test_a_network_with_state_from_each_library_is_exported(make, tmp_path, run_onnx):
+    agent, env = small(jaxrl.PPO, network=make(0.5)), still(BOX, BOX)
+    policy = agent.policy(agent.init_learner(KEY, env.spec), explore=False)
+    jaxrl.export(policy, tmp_path / "p.onnx")
     assert_acts_alike(policy, tmp_path / "p.onnx", run_onnx)
 
 

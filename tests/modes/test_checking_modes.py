@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
 from tests.modes.cases import BOX, ENVS, MASKED, RUNS, small, still, task
+from tests.training.test_info import AGENT, Coin
 
 
 @contextlib.contextmanager
@@ -112,6 +113,15 @@ def test_meta_learning():
     with all_modes():
         result = jaxrl.train(agent.replace(hidden=(), epochs=1), env, steps=32)
         assert jaxrl.adapt(result.agent, result.state.learner, env)(np.zeros(2)).shape == (2,)
+
+
+def test_info_and_a_curriculum():
+    env, options = jaxrl.envs.from_jax(Coin(), num_envs=2), {"log_every": 12, "eval_every": 24, "info_keys": ["cost"]}
+    with all_modes():
+        result = jaxrl.train(
+            AGENT, env, steps=24, curriculum={"price": jaxrl.schedules.Linear(start=1, end=3)}, **options
+        )
+    assert result.history["info/cost"].tolist() == [3, 6]
 
 
 def test_rewards_are_compared_and_fitted():

@@ -54,8 +54,8 @@ class Coin(jaxrl.Record):
 
     def step(self, key, time, action):
         time, heads = time + 1, jax.random.bernoulli(key)
-        info = {"is_success": heads, "cost": time * self.price, "pair": jnp.zeros(2)}
-        reward = self.price * (heads & (time == 3))
+        info = {"is_success": heads, "cost": jnp.float32(time) * self.price, "pair": jnp.zeros(2)}
+        reward = jnp.where(heads & (time == 3), self.price, 0.0)
         return time, Step(obs=jnp.float32(time)[None], reward=reward, terminated=time == 3, info=info)
 
 
