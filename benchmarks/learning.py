@@ -1,6 +1,6 @@
-"""Train the presets, score them on Gymnasium's own environments, and draw their curves.
+"""Train the presets, score them on Gymnasium's own environments, and draw their curves. Then PPO on other suites.
 
-The exit status is 1 if a median misses what is required.
+The exit status is 1 if a median misses what is required, or if any seed of a suite fails to beat random play.
 """
 
 import argparse
@@ -12,9 +12,10 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from matplotlib.figure import Figure
-from scoring import preset_results, row, score, summary
+from scoring import EPISODES, preset_results, preset_scores, row, score, summary
 
 import jaxrl
+from jaxrl.core.random_policy import RandomPolicy
 
 # The task, the agent, RL Baselines3 Zoo's published score, and the least median.
 PRESETS = [
@@ -38,6 +39,8 @@ DEFAULTS = [
     ("CartPole-v1", "dqn", 1, 50_000, 150),
     ("Pendulum-v1", "sac", 1, 6_000, -250),
 ]
+# A task each of Jumanji, Craftax and MiniGrid.
+SUITES = ["Knapsack-v1", "Craftax-Classic-Symbolic-v1", "MiniGrid-Empty-Random-6x6-v0"]
 
 
 def on_gymnasium(result, task):
@@ -54,6 +57,13 @@ def with_preset(task, algorithm, seed):
 def with_defaults(task, algorithm, num_envs, steps, seed):
     agent, env = getattr(jaxrl, algorithm.upper())(), jaxrl.make(task, num_envs=num_envs)
     return on_gymnasium(jaxrl.train(agent, env, steps=steps, seed=seed, progress=False), task)
+
+
+def against_random(task):
+    """The steps, the scores of PPO's preset, and random play's mean return with the half-width of its 95% interval."""
+    env = jaxrl.presets.load("ppo", task).env
+    returns = jaxrl.evaluate(RandomPolicy(spec=env.spec), env, episodes=EPISODES, seed=1000).returns
+    return *preset_scores("ppo", task, seeds=range(3)), returns.mean(), 1.96 * returns.std(ddof=1) / np.sqrt(EPISODES)
 
 
 def for_seeds(function, arguments, seeds):
@@ -89,7 +99,7 @@ def draw(curves, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices={task for task, *_ in PRESETS}, metavar="TASK")
+    parser.add_argument("--only", nargs="+", choices={*(task for task, *_ in PRESETS), *SUITES}, metavar="TASK")
     parser.add_argument("--curves", default="curves.png", metavar="FILE")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), 8))
     given, began = parser.parse_args(), time.perf_counter()
@@ -102,6 +112,7 @@ def main():
     with ProcessPoolExecutor(given.processes, context, pin, (cores,)) as pool:
         jobs = [(each, submit(pool, with_preset, *each[:2])) for each in presets]
         jobs += [((*each[:2], None, each[4]), submit(pool, with_defaults, *each[:4])) for each in defaults]
+        suites = {task: pool.submit(against_random, task) for task in SUITES if task in (given.only or SUITES)}
         row("Task", "Agent", "Steps", "Score", "Zoo", "Required")
         for (task, algorithm, zoo, least), futures in jobs:
             scores, steps, runs = zip(*(run for future in futures for run in future.result()), strict=True)
@@ -109,8 +120,16 @@ def main():
             row(task, name, f"{steps[0]:,}", summary(scores, 1 * (abs(least) < 1000)), zoo or "", least)
             curves |= {} if zoo is None else {(task, algorithm): runs}
             missed += [] if np.median(scores) >= least else [f"{name} on {task}"]
-    draw(curves, given.curves)
-    print(f"\nWrote {given.curves}, after {(time.perf_counter() - began) / 60:.0f} minutes.")
+        print()
+        row("Task", "Steps", "PPO", "Random play")
+        for task, future in suites.items():
+            steps, scores, random, margin = future.result()
+            row(task, f"{steps:,}", summary(scores, 2), f"{random:.2f} ± {margin:.2f}")
+            missed += [] if scores.min() > random + margin else [f"PPO on {task}"]
+    if curves:
+        draw(curves, given.curves)
+        print(f"\nWrote {given.curves}.")
+    print(f"\nIt took {(time.perf_counter() - began) / 60:.0f} minutes.")
     if missed:
         sys.exit(f"Missed: {'; '.join(missed)}.")
 

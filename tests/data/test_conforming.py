@@ -38,6 +38,14 @@ def test_the_declared_order_is_taken_if_only_that_keeps_to_the_bounds():
         assert restored(Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), [30, 0.5]) == {"angle": [0.5], "speed": [30]}
 
 
+def test_a_saved_file_keeps_the_declared_order_of_its_flattened_values(tmp_path):
+    spec = jaxrl.Spec(observation_space=Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), action_space=Discrete(2))
+    jaxrl.data.save(tmp_path / "a.npz", Dataset([Episode(obs=[[30, 0.5]] * 2, actions=[0])], spec=spec))
+    loaded = jaxrl.data.load(tmp_path / "a.npz")
+    with pytest.warns(UserWarning, match="are read in declared order"):
+        assert conformed(loaded.flatten(), loaded.spec).obs["speed"].tolist() == [[30]]
+
+
 @pytest.mark.parametrize(
     ("actions", "space"),
     [

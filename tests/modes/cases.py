@@ -50,6 +50,7 @@ def small(kind, **settings):
 BOX, PIXELS = Box(-1.0, 2.0, (2,)), Box(0, 255, (36, 36, 1), np.uint8)
 MIXED = Dict(a=Discrete(3, start=1), b=MultiDiscrete([2, 3]), c=MultiBinary(2), d=Box(0, 9, (2,), np.int32), e=BOX)
 MASKED = Dict(action_mask=MultiBinary(3), seen=BOX)
+JOINT = Dict(action_mask=MultiBinary((2, 3)), seen=BOX)
 NESTED = Tuple([MultiDiscrete([2, 3], start=[1, 0]), MultiBinary(2), Dict(a=BOX, b=Box(-np.inf, np.inf, (2,)))])
 _FED = {"feed_action": True, "feed_reward": True, "sequence_length": 2}
 _PRIORITIZED = {"sampler": jaxrl.replay.Prioritized()}
@@ -58,6 +59,7 @@ _KL = {"kl_coef": 0.2, "kl_penalty_target": 0.01}
 RUNS = {
     "ppo": (small(jaxrl.PPO, **_KL, value_clip=0.2, target_kl=0.1), still(MIXED, NESTED)),
     "ppo-lstm": (small(jaxrl.PPO, memory="lstm", **_FED, shared_network=True), still(MASKED, Discrete(3))),
+    "ppo-joint": (small(jaxrl.PPO, **_KL, memory="gru", feed_action=True), still(JOINT, MultiDiscrete([2, 3]))),
     "appo": (small(jaxrl.APPO, **_KL), still(MASKED, Discrete(3, start=1))),
     "appo-gru": (small(jaxrl.APPO, memory="gru", feed_action=True), still(BOX, NESTED)),
     "dqn": (small(jaxrl.DQN, **_PRIORITIZED, n_step=3, dueling=True), still(MASKED, Discrete(3))),

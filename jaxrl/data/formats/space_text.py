@@ -44,8 +44,8 @@ def _space(table: dict[str, Any]) -> Space:
     if "n" in table and np.min(table["n"]) < 1:
         raise ValueError(f"a {table['type']} space cannot have n={table['n']}.")
     match table["type"]:
-        case "Dict":
-            return Dict({key: _space(part) for key, part in table["subspaces"].items()})
+        case "Dict":  # From pairs, which keep the declared order that flattened values may be in.
+            return Dict([(key, _space(part)) for key, part in table["subspaces"].items()])
         case "Tuple":
             return Tuple(map(_space, table["subspaces"]))
         case "Discrete":

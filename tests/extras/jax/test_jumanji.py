@@ -64,8 +64,9 @@ def test_ppo_never_opens_a_square_of_minesweeper_twice():
 
 
 def test_snake_trains_from_the_command_line_and_its_folder_evaluates(tmp_path, capsys):
-    flags = "--steps 64 --num-envs 2 --max-episode-steps 10 --eval-episodes 2 --no-progress --out"
-    assert main(["train", "ppo", "Snake-v1", *flags.split(), str(tmp_path)]) == 0
+    task = "Snake-v1 --backend jumanji --drop-keys step_count --max-episode-steps 10"
+    flags = "--steps 16 --rollout-length 16 --epochs 1 --hidden 8 --eval-episodes 2 --no-progress --out"
+    assert main(["train", "ppo", *task.split(), *flags.split(), str(tmp_path)]) == 0
     assert main(["eval", str(tmp_path), "--episodes", "2"]) == 0
     assert "over 2 episodes" in capsys.readouterr().out
 

@@ -41,7 +41,7 @@ def test_the_other_games_give_steps_that_fit_their_spaces(game):
 
 
 def test_minatar_trains_from_the_command_line(capsys):
-    flags = "--steps 128 --num-envs 2 --eval-episodes 2 --no-progress"
+    flags = "--backend pgx --steps 16 --rollout-length 16 --epochs 1 --hidden 8 --eval-episodes 2 --no-progress"
     assert main(["train", "ppo", "minatar-breakout", *flags.split()]) == 0
     assert "over 2 episodes" in capsys.readouterr().out
 
