@@ -81,7 +81,7 @@ def _load(module: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != "gymnax":
             raise
-        raise ModuleNotFoundError(f"{error}. {_WITHOUT_GYMNAX}", name=error.name) from None
+        raise ModuleNotFoundError(f"{_WITHOUT_GYMNAX} Here {error}", name=error.name) from None
 
 
 def _true_space(declared: Space, example: PyTree) -> Space:
