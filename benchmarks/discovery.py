@@ -1,4 +1,4 @@
-"""Skills, teams, adaptation and parameter noise, over five seeds. The exit status is 1 if a target is missed."""
+"""Skills, teams, goals, adaptation and parameter noise, on five seeds. The exit status is 1 if a target is missed."""
 
 import dataclasses
 
@@ -28,13 +28,36 @@ def rooms():
     return at_least("Skills with a room", [probes.own_rooms(dataclasses.replace(run, env=whole)) for run in runs], 2, 0)
 
 
+def gap_closed(label, runs):
+    random, scripted = probes.spread_bounds(runs[0].env)
+    returns = np.array([jaxrl.evaluate(run.policy, run.env, episodes=1000, seed=1000).mean_return for run in runs])
+    row(f"Spread: random, script, {label}", f"{random:.1f}", f"{scripted:.1f}", summary(returns, 1))
+    return (returns - random) / (scripted - random)
+
+
 def teams():
     for label, discrete in (("continuous", False), ("discrete", True)):
         runs = list(preset_results("maddpg", "Spread-v0", task_settings={"discrete": discrete}))
-        random, scripted = probes.spread_bounds(runs[0].env)
-        returns = np.array([jaxrl.evaluate(run.policy, run.env, episodes=1000, seed=1000).mean_return for run in runs])
-        row(f"Spread, {label}: random, script, MADDPG", f"{random:.1f}", f"{scripted:.1f}", summary(returns, 1))
-        yield from at_least(f"Gap closed, {label}", (returns - random) / (scripted - random), 0.7)
+        yield from at_least(f"Gap closed, {label}", gap_closed(f"maddpg, {label}", runs), 0.7)
+
+
+def team_ppo():
+    for algorithm, least in (("mappo", 0.75), ("ippo", 0.6)):
+        runs = list(preset_results(algorithm, "Spread-v0"))
+        yield from at_least(f"Gap closed, {algorithm}", gap_closed(algorithm, runs), least)
+
+
+def goals():
+    """An episode earns -1 for each step that misses the goal."""
+
+    def successes(**changes):
+        runs = preset_results("dqn", "BitFlip-v0", **changes)
+        return [np.mean(jaxrl.evaluate(r.policy, r.env, episodes=100, seed=1000).returns > -20) for r in runs]
+
+    yield from at_least("Goals reached with hindsight", successes(), 0.9)
+    row("Goals reached without", summary(plain := successes(hindsight=None), 2))
+    if np.median(plain) >= 0.05:
+        yield "goals that plain replay misses"
 
 
 def adaptation():
@@ -63,6 +86,5 @@ def parameter_noise():
 
 
 if __name__ == "__main__":
-    main(
-        __doc__, {"skills": skills, "rooms": rooms, "teams": teams, "adaptation": adaptation, "noise": parameter_noise}
-    )
+    parts = {"skills": skills, "rooms": rooms, "teams": teams, "team-ppo": team_ppo, "goals": goals}
+    main(__doc__, parts | {"adaptation": adaptation, "noise": parameter_noise})

@@ -17,17 +17,27 @@ from scoring import EPISODES, preset_results, preset_scores, row, score, summary
 import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
 
-# The task, the agent, RL Baselines3 Zoo's published score, and the least median.
+# The task, the agent, a published score (RL Baselines3 Zoo's, or for PQN and C51 CleanRL's), and the least median.
 PRESETS = [
     ("CartPole-v1", "ppo", 500, 495),
     ("CartPole-v1", "dqn", 500, 475),
+    ("CartPole-v1", "pqn", 495, 490),
+    ("CartPole-v1", "c51", 481, 480),
+    ("CartPole-v1", "rainbow", "", 480),
     ("Acrobot-v1", "ppo", -73.5, -85),
     ("Acrobot-v1", "dqn", -76.6, -85),
+    ("Acrobot-v1", "pqn", -96, -95),
+    ("Acrobot-v1", "qrdqn", -73, -80),
+    ("Acrobot-v1", "iqn", "", -80),
     ("MountainCar-v0", "dqn", -100.8, -115),
     ("Pendulum-v1", "ppo", -172.2, -200),
     ("Pendulum-v1", "sac", -157.0, -170),
     ("Pendulum-v1", "td3", -151.9, -170),
     ("Pendulum-v1", "ddpg", -152.1, -170),
+    ("Pendulum-v1", "tqc", -151, -160),
+    ("Pendulum-v1", "crossq", "", -160),
+    ("Pendulum-v1", "redq", "", -170),
+    ("Pendulum-v1", "droq", "", -170),
     ("MountainCarContinuous-v0", "td3", 93.5, 90),
     ("LunarLander-v3", "ppo", 242.1, 220),
     ("HalfCheetah-v5", "ppo", 5819, 3000),
@@ -100,10 +110,15 @@ def draw(curves, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices={*(task for task, *_ in PRESETS), *SUITES}, metavar="TASK")
+    parser.add_argument("--agents", nargs="+", choices={algorithm for _, algorithm, *_ in PRESETS}, metavar="AGENT")
     parser.add_argument("--curves", default="curves.png", metavar="FILE")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), 8))
     given, began = parser.parse_args(), time.perf_counter()
-    presets, defaults = ([each for each in rows if each[0] in (given.only or each)] for rows in (PRESETS, DEFAULTS))
+
+    def is_chosen(task, algorithm, *_):
+        return task in (given.only or [task]) and algorithm in (given.agents or [algorithm])
+
+    presets, defaults = ([each for each in rows if is_chosen(*each)] for rows in (PRESETS, DEFAULTS))
 
     context, curves, missed = multiprocessing.get_context("spawn"), {}, []
     cores = context.Queue()
@@ -112,8 +127,8 @@ def main():
     with ProcessPoolExecutor(given.processes, context, pin, (cores,)) as pool:
         jobs = [(each, submit(pool, with_preset, *each[:2])) for each in presets]
         jobs += [((*each[:2], None, each[4]), submit(pool, with_defaults, *each[:4])) for each in defaults]
-        suites = {task: pool.submit(against_random, task) for task in SUITES if task in (given.only or SUITES)}
-        row("Task", "Agent", "Steps", "Score", "Zoo", "Required")
+        suites = {task: pool.submit(against_random, task) for task in SUITES if is_chosen(task, "ppo")}
+        row("Task", "Agent", "Steps", "Score", "Published", "Required")
         for (task, algorithm, zoo, least), futures in jobs:
             scores, steps, runs = zip(*(run for future in futures for run in future.result()), strict=True)
             name = algorithm.upper() + ", no preset" * (zoo is None)

@@ -1,4 +1,4 @@
-"""Learning from recorded CartPole episodes, and the time and memory of the file formats.
+"""Learning from recorded CartPole and Pendulum episodes, and the time and memory of the file formats.
 
 The exit status is 1 if a target is missed.
 """
@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 from scoring import SEEDS, interval, main, row, score, summary
 
@@ -16,6 +17,7 @@ import jaxrl
 from jaxrl import data
 
 UPDATES = 5000
+HALFWAY = 5000
 # A new process, so that its peak is that of reading alone. The first read pays for the imports.
 READ = """
 import re, sys, time
@@ -52,6 +54,51 @@ def learning():
         yield "MARWIL beating BC"
 
 
+def halfway(seed):
+    """Every episode of a SAC run that is stopped half way to a good policy, with its random warm-up."""
+    episodes = []
+
+    class Recorded(gymnasium.Wrapper):
+        def reset(self, **options):
+            obs, info = super().reset(**options)
+            self.obs, self.actions, self.rewards = [obs], [], []
+            return obs, info
+
+        def step(self, action):
+            obs, reward, _, truncated, _ = outcome = super().step(action)
+            self.obs.append(obs)
+            self.actions.append(np.array(action))
+            self.rewards.append(reward)
+            if truncated:
+                parts = {name: np.array(getattr(self, name)) for name in ("obs", "actions", "rewards")}
+                episodes.append(data.Episode(**parts, terminated=False, truncated=True))
+            return outcome
+
+    env = jaxrl.envs.from_gymnasium(lambda: Recorded(gymnasium.make("Pendulum-v1")))
+    jaxrl.train(jaxrl.presets.load("sac", "Pendulum-v1").agent, env, steps=HALFWAY, seed=seed, progress=False)
+    return episodes
+
+
+def values(seeds=SEEDS):
+    env, shared = jaxrl.make("Pendulum-v1", num_envs=20), {"hidden": (64, 64), "learning_rate": 1e-3}
+    agents = {
+        "BC": jaxrl.BC(**shared),
+        "IQL": jaxrl.IQL(**shared, gamma=0.98, tau=0.02),
+        "TD3+BC": jaxrl.TD3BC(**shared, gamma=0.98, tau=0.02),
+    }
+    found = {name: [] for name in ("the data", *agents)}
+    for seed in seeds:
+        episodes = halfway(seed)
+        found["the data"].append(np.mean([episode.rewards.sum() for episode in episodes]))
+        for name, agent in agents.items():
+            options = {"steps": 2 * UPDATES, "validation": None, "seed": seed, "progress": False}
+            found[name].append(score(jaxrl.train_offline(agent, episodes, env=env, **options).policy, env))
+    row("Agent", "Return", "95% interval of the mean")
+    for name, scores in found.items():
+        row(name, summary(scores), "{:.0f} to {:.0f}".format(*interval(scores)))
+    return [f"{name} beating BC" for name in ("IQL", "TD3+BC") if interval(found[name])[0] <= interval(found["BC"])[1]]
+
+
 def files():
     env = jaxrl.make("Pendulum-v1")
     episodes = data.record(None, env, episodes=5000)
@@ -74,4 +121,4 @@ def files():
 
 
 if __name__ == "__main__":
-    main(__doc__, {"learning": learning, "files": files})
+    main(__doc__, {"learning": learning, "values": values, "files": files})

@@ -30,7 +30,33 @@ if TYPE_CHECKING:
         transforms,
         types,
     )
-    from jaxrl.agents import APPO, BC, DADS, DDPG, DQN, MADDPG, MAML, MARWIL, PPO, SAC, TD3, MemoryDDPG
+    from jaxrl.agents import (
+        APPO,
+        BC,
+        C51,
+        DADS,
+        DDPG,
+        DQN,
+        IPPO,
+        IQL,
+        IQN,
+        MADDPG,
+        MAML,
+        MAPPO,
+        MARWIL,
+        PPO,
+        PQN,
+        QRDQN,
+        REDQ,
+        SAC,
+        TD3,
+        TD3BC,
+        TQC,
+        CrossQ,
+        DroQ,
+        MemoryDDPG,
+        Rainbow,
+    )
     from jaxrl.comparing import compare
     from jaxrl.core.cpu import configure_cpu
     from jaxrl.core.record import Record, static
@@ -62,17 +88,30 @@ __version__ = "0.1.0"
 __all__ = [
     "APPO",
     "BC",
+    "C51",
     "DADS",
     "DDPG",
     "DQN",
+    "IPPO",
+    "IQL",
+    "IQN",
     "MADDPG",
     "MAML",
+    "MAPPO",
     "MARWIL",
     "PPO",
+    "PQN",
+    "QRDQN",
+    "REDQ",
     "SAC",
     "TD3",
+    "TD3BC",
+    "TQC",
+    "CrossQ",
+    "DroQ",
     "Init",
     "MemoryDDPG",
+    "Rainbow",
     "Record",
     "Rollout",
     "Spec",
@@ -121,7 +160,10 @@ __all__ = [
 
 # Where each name lives. The names that are not here are modules.
 _HOMES = {
-    "agents": ("APPO", "BC", "DADS", "DDPG", "DQN", "MADDPG", "MAML", "MARWIL", "MemoryDDPG", "PPO", "SAC", "TD3"),
+    "agents": (
+        *("APPO", "BC", "C51", "CrossQ", "DADS", "DDPG", "DQN", "DroQ", "IPPO", "IQL", "IQN", "MADDPG", "MAML"),
+        *("MAPPO", "MARWIL", "MemoryDDPG", "PPO", "PQN", "QRDQN", "REDQ", "Rainbow", "SAC", "TD3", "TD3BC", "TQC"),
+    ),
     "comparing": ("compare",),
     "core.cpu": ("configure_cpu",),
     "core.record": ("Record", "static"),

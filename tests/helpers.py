@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.envs import Step
 
 ALGORITHMS = {cls.__name__.lower(): cls for cls in jaxrl.agents.BUILT_IN if not issubclass(cls, jaxrl.BC)}
+RELEASED_ALGORITHMS = ("appo", "dads", "ddpg", "dqn", "maddpg", "maml", "memoryddpg", "ppo", "sac", "td3")
 KEY = jax.random.key(0)
 
 

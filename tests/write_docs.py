@@ -11,8 +11,13 @@ from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
 from tests.agents.abilities import ABILITIES, AXES
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
-_DEFAULTS = {name: vars(getattr(jaxrl, name)()) for name in ABILITIES}
-# A setting of more than this many agents is described once, with the shared ones.
+_KINDS = {name: getattr(jaxrl, name) for name in ABILITIES}
+_DEFAULTS = {
+    name: {field.name: getattr(kind(), field.name) for field in dataclasses.fields(kind) if field.init}
+    for name, kind in _KINDS.items()
+}
+_PARENTS = {name: kind.__base__.__name__ for name, kind in _KINDS.items() if kind.__base__ in _KINDS.values()}
+# A setting of more than this many agents, variants aside, is described once, with the shared ones.
 _MOST_OWNERS = 4
 
 
@@ -30,7 +35,7 @@ def abilities(*axes):
 
 
 def own_settings(*agents):
-    fields = dict.fromkeys(field.name for name in agents for field in dataclasses.fields(getattr(jaxrl, name)))
+    fields = dict.fromkeys(setting for name in agents for setting in _DEFAULTS[name])
     rows = [_row(name, agents) for name in fields if len(_owners(name)) <= _MOST_OWNERS]
     return _table(["Setting", "Meaning", "Default"], rows)
 
@@ -41,19 +46,21 @@ def shared_settings():
 
 
 def _owners(setting):
-    return [name for name, defaults in _DEFAULTS.items() if setting in defaults]
+    return [name for name, defaults in _DEFAULTS.items() if setting in defaults and name not in _PARENTS]
 
 
 def _row(setting, agents):
-    """The default is followed by the agents that have it, unless that is all of these."""
+    """The default is followed by the agents that have it, unless all of these do. An agent stands for its variants."""
     having = defaultdict(list)
-    for name in (name for name in agents if setting in _DEFAULTS[name]):
-        having[config_text.write(_DEFAULTS[name][setting])].append(name)
-    groups = sorted(having.items(), key=lambda group: -len(group[1]))
-    if len(_owners(setting)) == len(ABILITIES) or len(groups[0][1]) == len(agents):
+    written = {name: config_text.write(_DEFAULTS[name][setting]) for name in agents if setting in _DEFAULTS[name]}
+    for name, value in written.items():
+        if written.get(_PARENTS.get(name)) != value:
+            having[value].append(name)
+    groups = sorted(having.items(), key=lambda group: -sum(_PARENTS.get(name) not in agents for name in group[1]))
+    if all(name in written for name in agents if _PARENTS.get(name) not in agents):
         groups[0] = groups[0][0], []
     defaults = "; ".join(f"`{value}`" + f" for {', '.join(names)}" * bool(names) for value, names in groups)
-    declared = settings_of(getattr(jaxrl, next(name for name in agents if setting in _DEFAULTS[name])))[setting]
+    declared = settings_of(_KINDS[next(iter(written))])[setting]
     return [f"`{setting}`", declared.help, defaults]
 
 

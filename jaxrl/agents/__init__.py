@@ -7,14 +7,17 @@ from jaxrl.agents import checks, rules
 from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.batches import Batch
-from jaxrl.agents.common.hyperparameters import setting, standard
+from jaxrl.agents.common.hyperparameters import fixed, setting, standard
 from jaxrl.agents.common.learner import AgentState, Learner, Normalizers, update_normalizers
+from jaxrl.agents.common.noisy_policy import NoisyPolicy
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
+from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
 from jaxrl.agents.common.outputs import ExtraLoss, LossContext, UpdateOutput, merge_metrics
 from jaxrl.agents.common.parameter_noise import PerturbedPolicy
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.registry import register
 from jaxrl.agents.common.train_state import Minimized, Optimizer, TrainState, l2_penalty
+from jaxrl.core.network_state import in_training
 from jaxrl.core.protocols import (
     Agent,
     DataParallel,
@@ -33,39 +36,59 @@ from jaxrl.networks.model import Model
 # isort: split
 from jaxrl.agents.appo import APPO
 from jaxrl.agents.bc import BC
+from jaxrl.agents.c51 import C51, Rainbow
+from jaxrl.agents.crossq import CrossQ
 from jaxrl.agents.dads import DADS
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
+from jaxrl.agents.iql import IQL
 from jaxrl.agents.maddpg import MADDPG
 from jaxrl.agents.maml import MAML
+from jaxrl.agents.mappo import IPPO, MAPPO
 from jaxrl.agents.marwil import MARWIL
 from jaxrl.agents.memory_ddpg import MemoryDDPG
 from jaxrl.agents.memory_states import MemoryDDPGOutput
 from jaxrl.agents.ppo import PPO, PPOBatch
-from jaxrl.agents.sac import SAC
+from jaxrl.agents.pqn import PQN
+from jaxrl.agents.qrdqn import IQN, QRDQN
+from jaxrl.agents.sac import REDQ, SAC, DroQ
 from jaxrl.agents.skills import SkillPolicy
+from jaxrl.agents.td3bc import TD3BC
 from jaxrl.agents.team_policy import TeamPolicy
+from jaxrl.agents.tqc import TQC
 
 __all__ = [
     "APPO",
     "BC",
+    "C51",
     "DADS",
     "DDPG",
     "DQN",
+    "IPPO",
+    "IQL",
+    "IQN",
     "MADDPG",
     "MAML",
+    "MAPPO",
     "MARWIL",
     "PPO",
+    "PQN",
+    "QRDQN",
+    "REDQ",
     "SAC",
     "TD3",
+    "TD3BC",
+    "TQC",
     "ActorCriticAgent",
     "ActorCriticLearner",
     "Agent",
     "AgentState",
     "BaseAgent",
     "Batch",
+    "CrossQ",
     "DataParallel",
     "Decision",
+    "DroQ",
     "ExtraLoss",
     "HasReplay",
     "IterateOutput",
@@ -77,12 +100,15 @@ __all__ = [
     "Minimized",
     "Model",
     "NetworkPolicy",
+    "NoisyPolicy",
     "Normalizers",
     "OffPolicyAgent",
+    "OnPolicyAgent",
     "Optimizer",
     "PPOBatch",
     "PerturbedPolicy",
     "Policy",
+    "Rainbow",
     "ReplayState",
     "SkillPolicy",
     "TaskFamily",
@@ -93,6 +119,9 @@ __all__ = [
     "Updatable",
     "UpdateOutput",
     "checks",
+    "fill_padding",
+    "fixed",
+    "in_training",
     "l2_penalty",
     "mask_padding",
     "merge_metrics",
@@ -104,6 +133,9 @@ __all__ = [
     "update_normalizers",
 ]
 
-BUILT_IN = (APPO, DADS, DDPG, DQN, MADDPG, MAML, MemoryDDPG, PPO, SAC, TD3, BC, MARWIL)
+BUILT_IN = (
+    *(APPO, C51, CrossQ, DADS, DDPG, DQN, DroQ, IPPO, IQL, IQN, MADDPG, MAML, MAPPO, MemoryDDPG),
+    *(PPO, PQN, QRDQN, Rainbow, REDQ, SAC, TD3, TD3BC, TQC, BC, MARWIL),
+)
 for _agent in BUILT_IN:
     register(_agent)

@@ -26,7 +26,7 @@ from jaxrl.agents import (
     standard,
 )
 from jaxrl.networks import heads
-from jaxrl.replay import Sequences, Transitions, Uniform
+from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
 from jaxrl.types import (
     Activation,
@@ -84,6 +84,8 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     warmup_steps: int = standard(1_000)
     n_step: int = standard(1)
     sampler: Sampler = standard(Uniform())
+    hindsight: Hindsight | None = standard(None)
+    recorded_share: float | None = standard(None)
     tau: Scalar = standard(0.005)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
@@ -213,7 +215,9 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
             chosen = self._actor(learner.spec).run(params, batch.inputs)
             q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, chosen)
             term, extra = self.extra_term("actor", params, batch, actions=chosen, q_values=q_values)
-            total = batch.weighted_mean(losses.ddpg_actor(q_values=q_values)) + l2_penalty(params, self.l2_coef) + term
+            total = (
+                batch.weighted_mean(self._actor_loss(batch, chosen, q_values)) + l2_penalty(params, self.l2_coef) + term
+            )
             return total, extra
 
         def learn() -> tuple[TrainState, Metrics, Metrics]:
@@ -229,6 +233,9 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         phase = targets.tick(learner.actor_phase, self.policy_delay)
         actor, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
         return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), extra
+
+    def _actor_loss(self, batch: Batch, actions: Array, q_values: Array) -> Array:
+        return losses.ddpg_actor(q_values=q_values)
 
     def _adapt_noise(
         self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar

@@ -1,5 +1,6 @@
 """Deep Q-learning."""
 
+import jax
 import jax.numpy as jnp
 import optax
 from gymnasium import Space
@@ -12,6 +13,7 @@ from jaxrl.agents import (
     Learner,
     Model,
     NetworkPolicy,
+    NoisyPolicy,
     OffPolicyAgent,
     PerturbedPolicy,
     TrainState,
@@ -23,8 +25,8 @@ from jaxrl.agents import (
     standard,
 )
 from jaxrl.distributions import Categorical
-from jaxrl.networks import heads
-from jaxrl.replay import Sequences, Transitions, Uniform
+from jaxrl.networks import heads, noisy
+from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
 from jaxrl.types import (
     Activation,
@@ -60,12 +62,13 @@ class DQN(OffPolicyAgent[DQNLearner]):
     gamma: Scalar = standard(0.99)
     double: bool = setting(True, static=True, help="Let the online network choose the next action.")
     dueling: bool = setting(False, static=True, help="Split Q into a value and advantages.")
-    epsilon: Scheduled = setting(
-        schedules.Linear(start=1.0, end=0.05, until=0.2),
-        check=checks.scheduled(high=1.0),
-        help="The chance of a random action, or a schedule of it.",
-    )
+    epsilon: Scheduled = standard(schedules.Linear(start=1.0, end=0.05, until=0.2))
     parameter_noise: Scalar | None = standard(None)
+    noisy_layers: Scalar | None = setting(
+        None,
+        check=checks.optional(checks.positive()),
+        help="Make the dense layers noisy, with this first scale; 0.5 is usual. Epsilon still applies.",
+    )
 
     rollout_length: int = standard(1)
     updates: int = standard(1)
@@ -74,6 +77,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
     warmup_steps: int = standard(1_000)
     n_step: int = standard(1)
     sampler: Sampler = standard(Uniform())
+    hindsight: Hindsight | None = standard(None)
+    recorded_share: float | None = standard(None)
     tau: Scalar = standard(1.0)
     target_period: int = standard(100)
     huber_delta: Scalar | None = standard(None)
@@ -97,6 +102,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.parameter_noise is not None:
+            if self.noisy_layers is not None:
+                raise ValueError("parameter_noise and noisy_layers both explore by noise on the weights; choose one.")
             PerturbedPolicy.check_threshold("epsilon", self.epsilon)
 
     @classmethod
@@ -107,6 +114,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
         """The weights, their target, the optimiser and the normalisers."""
         self.check_spec(spec)
         params = self._model(spec).init_params(key)
+        params = params if self.noisy_layers is None else noisy.init(params, self.noisy_layers)
         return DQNLearner(
             spec=spec,
             normalizers=self.make_normalizers(spec),
@@ -117,20 +125,21 @@ class DQN(OffPolicyAgent[DQNLearner]):
             noise_scale=None if self.parameter_noise is None else jnp.float32(self.parameter_noise),
         )
 
-    def policy(self, learner: DQNLearner, *, explore: bool) -> NetworkPolicy | PerturbedPolicy:
+    def policy(self, learner: DQNLearner, *, explore: bool) -> NetworkPolicy | PerturbedPolicy | NoisyPolicy:
         """Greedy; or exploring, by parameter noise or else epsilon-greedy at the progress of the latest update."""
         greedy = self.make_policy(learner, rules.Argmax(), (self._model(learner.spec), learner.critic.params))
         if not explore:
-            return greedy
+            return greedy.replace(params=noisy.mean(greedy.params))
         if learner.noise_scale is not None:
             return PerturbedPolicy(greedy=greedy, scale=learner.noise_scale)
         epsilon = value_at(self.epsilon, learner.progress)
-        return greedy.replace(rule=rules.EpsilonGreedy(epsilon=epsilon, spec=learner.spec))
+        policy = greedy.replace(rule=rules.EpsilonGreedy(epsilon=epsilon, spec=learner.spec))
+        return policy if self.noisy_layers is None else NoisyPolicy(policy=policy)
 
     def q_values(self, learner: DQNLearner, obs: PyTree) -> Array:
         """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
         obs, inputs = self.model_inputs(learner, obs)
-        return spaces.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
+        return spaces.masked(learner.spec, obs, self._q_values(learner.spec, learner.critic.params, inputs))
 
     def value(self, learner: DQNLearner, obs: PyTree) -> Array:
         """The value of the greedy action."""
@@ -140,21 +149,14 @@ class DQN(OffPolicyAgent[DQNLearner]):
         self, key: Key, learner: DQNLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
     ) -> tuple[DQNLearner, UpdateOutput]:
         """One gradient step, and a target sync if one is due."""
-        model, batch = self._model(learner.spec), self.prepare_batch(learner, batch)
-        next_target_q = model.run(learner.target, batch.next_inputs)
-        next_q = model.run(learner.critic.params, batch.next_inputs) if self.double else next_target_q
+        spec, batch = learner.spec, self.prepare_batch(learner, batch)
+        online_key, choosing_key, target_key, loss_key = jax.random.split(jax.random.fold_in(key, 1), 4)
+        lagged = noisy.sample(target_key, learner.target)
+        choosing = noisy.sample(choosing_key, learner.critic.params) if self.double else lagged
+        next_q = spaces.masked(spec, batch.next_obs, self._q_values(spec, choosing, batch.next_inputs))
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            q_values = model.run(params, batch.inputs)
-            td = losses.double_dqn(
-                q_values=q_values,
-                actions=batch.actions,
-                rewards=batch.rewards,
-                discounts=batch.discounts,
-                next_target_q_values=next_target_q,
-                next_q_values=spaces.masked(learner.spec, batch.next_obs, next_q),
-                huber_delta=self.huber_delta,
-            )
+            td, q_values = self._td_loss(loss_key, spec, batch, noisy.sample(online_key, params), lagged, next_q)
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
@@ -173,6 +175,25 @@ class DQN(OffPolicyAgent[DQNLearner]):
             metrics=merge_metrics(metrics, critic=extra), priorities=batch.priorities(td_error)
         )
 
+    def _td_loss(
+        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+    ) -> tuple[losses.TDLoss, Array]:
+        """Each example's loss, and the Q-values. `next_q` chooses the next action."""
+        q_values = self._q_values(spec, params, batch.inputs)
+        td = losses.double_dqn(
+            q_values=q_values,
+            actions=batch.actions,
+            rewards=batch.rewards,
+            discounts=batch.discounts,
+            next_target_q_values=self._q_values(spec, target, batch.next_inputs),
+            next_q_values=next_q,
+            huber_delta=self.huber_delta,
+        )
+        return td, q_values
+
+    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
+        return self._model(spec).run(params, inputs)
+
     def _adapt_noise(
         self, key: Key, learner: DQNLearner, batch: Batch, q_values: Array, progress: Scalar
     ) -> tuple[DQNLearner, Metrics]:
@@ -182,8 +203,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
         allowed = spaces.allowed(learner.spec, batch.obs)
 
         def distance_to(params: PyTree) -> Array:
-            noisy = Categorical(logits=self._model(learner.spec).run(params, batch.inputs), mask=allowed)
-            return parallel.mean(batch.mean(Categorical(logits=q_values, mask=allowed).kl(noisy)))
+            perturbed = Categorical(logits=self._q_values(learner.spec, params, batch.inputs), mask=allowed)
+            return parallel.mean(batch.mean(Categorical(logits=q_values, mask=allowed).kl(perturbed)))
 
         choices = jnp.full(batch.rewards.shape, q_values.shape[-1]) if allowed is None else allowed.sum(-1)
         each = exploration.epsilon_greedy_kl(epsilon=value_at(self.epsilon, progress), num_actions=choices)

@@ -105,6 +105,10 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     def init_learner(self, key: Key, spec: Spec) -> MADDPGLearner:
         """The weights, their targets, the optimisers and the normalisers."""
         self.check_spec(spec)
+        if any(map(spaces.may_leave, spaces.member_specs(spec).values())):
+            raise ValueError(
+                "MADDPG needs every member at every step; for members that leave early, use MAPPO or IPPO."
+            )
         members = self._actors(spec)
         critic_key, *keys = jax.random.split(key, 1 + len(members))
         actors = {name: model.init_params(key) for key, (name, model) in zip(keys, members.items(), strict=True)}

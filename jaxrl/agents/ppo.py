@@ -115,11 +115,7 @@ class PPO(ActorCriticAgent):
     ) -> tuple[AgentState[ActorCriticLearner], Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
         data = self.make_batch(state.learner, rollout)
-        *time, count = data.targets.shape
-        size, remainder = divmod(count, self.minibatches)
-        if remainder:
-            whole = "num_envs * rollout_length / sequence_length" if time else "num_envs * rollout_length"
-            raise ValueError(f"minibatches ({self.minibatches}) must divide {whole} ({count}).")
+        size, axis = self.minibatch_size(data.targets.shape), data.targets.ndim - 1
 
         def step(carry: _Carry, batch: PPOBatch) -> tuple[_Carry, PyTree]:
             learner, going = carry
@@ -132,7 +128,7 @@ class PPO(ActorCriticAgent):
             return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
 
         def epoch(carry: _Carry, key: Key) -> tuple[_Carry, PyTree]:
-            return jax.lax.scan(step, carry, replay.minibatches(parallel.own_key(key), data, size, axis=len(time)))
+            return jax.lax.scan(step, carry, replay.minibatches(parallel.own_key(key), data, size, axis=axis))
 
         begin = (state.learner, jnp.bool(True))
         (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))

@@ -1,4 +1,6 @@
-"""Soft actor-critic."""
+"""Soft actor-critic, and REDQ and DroQ, which are that with other settings."""
+
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from jaxrl import Spec, losses, parallel, spaces, targets
+from jaxrl import Spec, losses, parallel, spaces, static, targets
 from jaxrl.agents import (
     Batch,
     ExtraLoss,
@@ -17,13 +19,16 @@ from jaxrl.agents import (
     Optimizer,
     TrainState,
     UpdateOutput,
+    checks,
+    in_training,
     merge_metrics,
     rules,
+    setting,
     standard,
 )
 from jaxrl.arrays import pick
-from jaxrl.networks import heads
-from jaxrl.replay import Sequences, Transitions, Uniform
+from jaxrl.networks import MLP, heads
+from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.types import (
     Activation,
     Array,
@@ -38,6 +43,8 @@ from jaxrl.types import (
     Scalar,
 )
 
+_ACTOR_METRICS = ("actor_loss", "actor_grad_norm", "entropy")
+
 
 class SACLearner(Learner):
     actor: TrainState
@@ -45,6 +52,8 @@ class SACLearner(Learner):
     log_alpha: TrainState
     target: PyTree
     target_phase: Array
+    actor_phase: Array | None = None  # This and the next are for a policy_delay.
+    actor_metrics: Metrics | None = None
 
 
 class SAC(OffPolicyAgent[SACLearner]):
@@ -58,6 +67,15 @@ class SAC(OffPolicyAgent[SACLearner]):
     actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.99)
     critics: int = standard(2)
+    target_critics: int | None = setting(
+        None,
+        check=checks.optional(checks.size()),
+        static=True,
+        help="Targets use the minimum over this many critics, drawn anew, and the actor the mean of all (REDQ).",
+    )
+    policy_delay: int = setting(
+        1, check=checks.size(), static=True, help="Gradient steps of the critics for each one of the actor."
+    )
     alpha: Scalar = standard(0.1)
     learn_alpha: bool = standard(True)
     target_entropy: Scalar | None = standard(None)
@@ -70,6 +88,8 @@ class SAC(OffPolicyAgent[SACLearner]):
     warmup_steps: int = standard(1_000)
     n_step: int = standard(1)
     sampler: Sampler = standard(Uniform())
+    hindsight: Hindsight | None = standard(None)
+    recorded_share: float | None = standard(None)
     tau: Scalar = standard(0.005)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
@@ -83,6 +103,13 @@ class SAC(OffPolicyAgent[SACLearner]):
 
     hidden: tuple[int, ...] = standard((256, 256))
     activation: Activation = standard("relu")
+    layer_norm: bool = standard(False)
+    dropout: float = setting(
+        0.0,
+        check=checks.number(low=0.0, high=0.99),
+        static=True,
+        help="The critics' rate of dropout, in their targets too. The actor then uses their mean (DroQ).",
+    )
     network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
@@ -93,6 +120,13 @@ class SAC(OffPolicyAgent[SACLearner]):
     normalize_observations: bool = standard(False)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.target_critics or 0) > self.critics:
+            raise ValueError(f"target_critics is {self.target_critics}, but there are only {self.critics} critics.")
+        if self.dropout and self.shared_encoder:
+            raise ValueError("shared_encoder rules out dropout.")
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -113,6 +147,8 @@ class SAC(OffPolicyAgent[SACLearner]):
             target=targets.init(critics),
             normalizers=self.make_normalizers(spec),
             target_phase=jnp.int32(0),
+            actor_phase=None if self.policy_delay == 1 else jnp.int32(0),
+            actor_metrics=None if self.policy_delay == 1 else {name: jnp.float32(0) for name in _ACTOR_METRICS},
         )
 
     def policy(self, learner: SACLearner, *, explore: bool) -> NetworkPolicy:
@@ -123,111 +159,154 @@ class SAC(OffPolicyAgent[SACLearner]):
         return self.make_policy(learner, rules.Sample(), actor, (self._critic(learner.spec), learner.critics.params))
 
     def value(self, learner: SACLearner, obs: PyTree) -> Array:
-        """The minimum over critics of the greedy action's value, with the entropy bonus of later steps.
+        """The greedy action's value as the actor sees it, with the entropy bonus of later steps.
 
         With memory, pass a `Rollout`.
         """
-        (obs, inputs), critic = self.model_inputs(learner, obs), self._critic(learner.spec)
+        obs, inputs = self.model_inputs(learner, obs)
         action = self._distribution(learner.spec, learner.actor.params, obs, inputs).mode()
         if _is_discrete(learner.spec):
-            return pick(critic.run_ensemble(learner.critics.params, inputs).min(0), action)
-        return critic.run_ensemble(learner.critics.params, inputs, action).min(0)
+            return pick(self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, None)), action)
+        return self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, action))
 
     def update(
         self, key: Key, learner: SACLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
     ) -> tuple[SACLearner, UpdateOutput]:
-        """One gradient step each of the critics, the actor and the temperature, and a target sync if one is due."""
+        """One gradient step of the critics; then one of the actor and the temperature, and a target sync, if due."""
         critic_key, actor_key = jax.random.split(key)
         batch = self.prepare_batch(learner, batch)
         learner, td_error, critic_metrics, critic_extra = self._update_critics(critic_key, learner, batch, progress)
         learner, actor_metrics, actor_extra = self._update_actor(actor_key, learner, batch, progress)
-
-        phase = targets.tick(learner.target_phase, self.target_period)
-        target = targets.sync(
-            online=learner.critics.params, target=learner.target, tau=self.tau, step=phase, period=self.target_period
-        )
         metrics = merge_metrics(critic_metrics | actor_metrics, actor=actor_extra, critic=critic_extra)
-        output = UpdateOutput(metrics=metrics, priorities=batch.priorities(td_error))
-        return learner.replace(target=target, target_phase=phase), output
+        return self._sync_target(learner), UpdateOutput(metrics=metrics, priorities=batch.priorities(td_error))
+
+    def for_validation(self) -> Self:
+        """With no delay, or the actor's loss would be that of its last step in training."""
+        return self if self.policy_delay == 1 else self.replace(policy_delay=1)
 
     def _update_critics(
         self, key: Key, learner: SACLearner, batch: Batch, progress: Scalar
     ) -> tuple[SACLearner, Array, Metrics, Metrics]:
-        discrete = _is_discrete(learner.spec)
-        following = self._sample_action_and_q(
-            key, learner.spec, learner.actor.params, learner.target, batch.next_obs, batch.next_inputs
-        )
-        backup: dict[str, PyTree] = {
-            "rewards": batch.rewards,
-            "discounts": batch.discounts,
-            "next_target_q_values": following["q_values"],
-            "next_log_probs": following["log_probs"],
-            "alpha": self._alpha(learner),
-            "huber_delta": self.huber_delta,
-        }
+        following = self._sample_actions(key, learner.spec, learner.actor.params, batch.next_obs, batch.next_inputs)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            if discrete:
-                q_values = self._critic(learner.spec).run_ensemble(params, batch.inputs)
-                td = losses.sac_discrete_critic(q_values=q_values, actions=batch.actions, **backup)
-            else:
-                q_values = self._critic(learner.spec).run_ensemble(params, batch.inputs, batch.actions)
-                td = losses.sac_critic(q_values=q_values, **backup)
+            td, q_values = self._td_loss(jax.random.fold_in(key, 1), learner, batch, params, following)
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
         critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
-        q_value = batch.mean(q_values.mean(-1) if discrete else q_values)
+        q_value = batch.mean(q_values.mean(-1) if _is_discrete(learner.spec) else q_values)
         metrics = {"critic_loss": step.loss, "q_value": q_value, "critic_grad_norm": step.grad_norm}
         actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
         return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
 
+    def _td_loss(
+        self, key: Key, learner: SACLearner, batch: Batch, params: PyTree, following: dict[str, PyTree]
+    ) -> tuple[losses.TDLoss, Array]:
+        """Each critic's loss on each example, and the Q-values. `following` has the actions at the next states."""
+        q_values, next_q = self._now_and_next(key, learner, batch, params, following["actions"])
+        backup: dict[str, PyTree] = {
+            "q_values": q_values,
+            "rewards": batch.rewards,
+            "discounts": batch.discounts,
+            "next_target_q_values": next_q,
+            "next_log_probs": following["log_probs"],
+            "alpha": self._alpha(learner),
+            "huber_delta": self.huber_delta,
+        }
+        if _is_discrete(learner.spec):
+            return losses.sac_discrete_critic(actions=batch.actions, **backup), q_values
+        return losses.sac_critic(**backup), q_values
+
+    def _now_and_next(
+        self, key: Key, learner: SACLearner, batch: Batch, params: PyTree, next_actions: Array | None
+    ) -> tuple[Array, Array]:
+        """The critics' outputs for the batch's steps, and the target critics' for the next."""
+        (dropout_key, choice_key), spec = jax.random.split(key), learner.spec
+        q_values = self._critic(spec).run_ensemble(params, batch.inputs, None if _is_discrete(spec) else batch.actions)
+        next_q = self._run_fixed(dropout_key, spec, learner.target, batch.next_inputs, next_actions)
+        if self.target_critics is not None:
+            next_q = jax.random.choice(choice_key, next_q, (self.target_critics,), replace=False)
+        return q_values, next_q
+
     def _update_actor(
         self, key: Key, learner: SACLearner, batch: Batch, progress: Scalar
     ) -> tuple[SACLearner, Metrics, Metrics]:
-        discrete, alpha = _is_discrete(learner.spec), self._alpha(learner)
+        spec, discrete, alpha = learner.spec, _is_discrete(learner.spec), self._alpha(learner)
         actor_loss = losses.sac_discrete_actor if discrete else losses.sac_actor
         alpha_loss = losses.sac_discrete_alpha if discrete else losses.sac_alpha
 
         def loss(params: PyTree) -> tuple[Array, tuple[dict[str, PyTree], Metrics]]:
-            tried = self._sample_action_and_q(
-                key, learner.spec, params, learner.critics.params, batch.obs, batch.inputs
+            tried = self._sample_actions(key, spec, params, batch.obs, batch.inputs)
+            critics = learner.critics.params
+            tried["q_values"] = self._q_values(
+                spec, critics, batch.inputs, tried["actions"], jax.random.fold_in(key, 1)
             )
-            each = actor_loss(q_values=tried["q_values"], log_probs=tried["log_probs"], alpha=alpha)
+            each = actor_loss(q_values=self._pooled(tried["q_values"])[None], log_probs=tried["log_probs"], alpha=alpha)
             term, extra = self.extra_term("actor", params, batch, **tried)
             return batch.weighted_mean(each) + term, (tried, extra)
 
-        actor, step = learner.actor.minimize(
-            loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
-        )
-        tried, extra = step.aux
+        def learn() -> tuple[TrainState, TrainState, Metrics, Metrics]:
+            optimizer = self.make_optimizer(self.actor_learning_rate)
+            actor, step = learner.actor.minimize(loss, optimizer, progress=progress, key=key)
+            tried, extra = step.aux
 
-        def temperature_loss(log_alpha: Array) -> tuple[Array, None]:
-            target = self._target_entropy(learner.spec, batch)
-            each = alpha_loss(log_alpha=log_alpha, log_probs=tried["log_probs"], target_entropy=target)
-            return batch.weighted_mean(each), None
+            def temperature_loss(log_alpha: Array) -> tuple[Array, None]:
+                target = self._target_entropy(spec, batch)
+                each = alpha_loss(log_alpha=log_alpha, log_probs=tried["log_probs"], target_entropy=target)
+                return batch.weighted_mean(each), None
 
-        log_alpha = learner.log_alpha
-        if self.learn_alpha:
-            log_alpha, _ = log_alpha.minimize(temperature_loss, self._alpha_optimizer(), progress=progress)
+            log_alpha = learner.log_alpha
+            if self.learn_alpha:
+                log_alpha, _ = log_alpha.minimize(temperature_loss, self._alpha_optimizer(), progress=progress)
+            entropy = batch.mean(tried["distribution"].entropy() if discrete else -tried["log_probs"])
+            return actor, log_alpha, dict(zip(_ACTOR_METRICS, (step.loss, step.grad_norm, entropy), strict=True)), extra
 
-        entropy = tried["distribution"].entropy() if discrete else -tried["log_probs"]
-        metrics = {"actor_loss": step.loss, "actor_grad_norm": step.grad_norm, "entropy": batch.mean(entropy)}
+        def wait() -> tuple[TrainState, TrainState, Metrics | None, Metrics]:
+            return learner.actor, learner.log_alpha, learner.actor_metrics, loss(learner.actor.params)[1][1]
+
+        if learner.actor_phase is None or self.policy_delay == 1:
+            actor, log_alpha, metrics, extra = learn()
+        else:
+            phase = targets.tick(learner.actor_phase, self.policy_delay)
+            actor, log_alpha, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
+            learner = learner.replace(actor_phase=phase, actor_metrics=parallel.mean(metrics))
         return learner.replace(actor=actor, log_alpha=log_alpha), metrics | {"alpha": alpha}, extra
 
-    def _sample_action_and_q(
-        self, key: Key, spec: Spec, actor: PyTree, critics: PyTree, obs: PyTree, inputs: PyTree
-    ) -> dict[str, PyTree]:
-        """The log-probabilities and Q-values of every discrete action, or of one drawn continuous action."""
+    def _sync_target(self, learner: SACLearner) -> SACLearner:
+        phase = targets.tick(learner.target_phase, self.target_period)
+        target = targets.sync(
+            online=learner.critics.params, target=learner.target, tau=self.tau, step=phase, period=self.target_period
+        )
+        return learner.replace(target=target, target_phase=phase)
+
+    def _sample_actions(self, key: Key, spec: Spec, actor: PyTree, obs: PyTree, inputs: PyTree) -> dict[str, PyTree]:
+        """The log-probabilities of every discrete action, or one drawn continuous action with its own."""
         distribution = self._distribution(spec, actor, obs, inputs)
         if _is_discrete(spec):
             drawn, log_probs = None, distribution.log_probs()
         else:
             axis = distribution.loc.ndim - 2
             drawn, log_probs = parallel.drawn(lambda whole: whole.sample_and_log_prob(key), distribution, axis=axis)
-        q_values = self._critic(spec).run_ensemble(critics, inputs, drawn)
-        return {"distribution": distribution, "actions": drawn, "log_probs": log_probs, "q_values": q_values}
+        return {"distribution": distribution, "actions": drawn, "log_probs": log_probs}
+
+    def _run_fixed(self, key: Key | None, spec: Spec, critics: PyTree, inputs: PyTree, actions: Array | None) -> Array:
+        """The outputs of critics that are not being trained. With a key, their `dropout` is on all the same."""
+
+        def run(params: PyTree) -> Array:
+            return self._critic(spec).run_ensemble(params, inputs, actions)
+
+        return in_training(run, critics, key)[0] if self.dropout and key is not None else run(critics)
+
+    def _q_values(
+        self, spec: Spec, critics: PyTree, inputs: PyTree, actions: Array | None, key: Key | None = None
+    ) -> Array:
+        return self._run_fixed(key, spec, critics, inputs, actions)
+
+    def _pooled(self, q_values: Array) -> Array:
+        """What the actor maximises, of the critics on the first axis."""
+        return q_values.mean(0) if self.target_critics or self.dropout else q_values.min(0)
 
     def _alpha(self, learner: SACLearner) -> Array:
         return jnp.exp(learner.log_alpha.params) if self.learn_alpha else jnp.float32(self.alpha)
@@ -257,9 +336,37 @@ class SAC(OffPolicyAgent[SACLearner]):
         return self.make_model(spec, head, part="actor")
 
     def _critic(self, spec: Spec) -> Model:
-        if _is_discrete(spec):
-            return self.make_model(spec, heads.QValues(actions=spaces.action_size(spec)), part="critic")
-        return self.make_model(spec, heads.Value(), part="critic")
+        mlp = MLP(hidden=self.hidden, activation=self.activation, dropout=self.dropout, layer_norm=self.layer_norm)
+        return self.make_model(spec, self._critic_head(spec), part="critic").clone(mlp=mlp)
+
+    def _critic_head(self, spec: Spec) -> Module:
+        return heads.QValues(actions=spaces.action_size(spec)) if _is_discrete(spec) else heads.Value()
+
+
+class REDQ(SAC):
+    """SAC with 20 critic updates a step, and targets from a random 2 of 10 critics.
+
+    References:
+        Chen et al., Randomized Ensembled Double Q-Learning, 2021. https://arxiv.org/abs/2101.05982
+    """
+
+    critics: int = standard(10)
+    target_critics: int | None = static(default=2)
+    updates: int = standard(20)
+    policy_delay: int = static(default=20)
+
+
+class DroQ(SAC):
+    """SAC with 20 critic updates a step, and dropout and LayerNorm in its two critics.
+
+    References:
+        Hiraoka et al., Dropout Q-Functions for Doubly Efficient RL, 2022. https://arxiv.org/abs/2110.02034
+    """
+
+    layer_norm: bool = standard(True)
+    dropout: float = static(default=0.01)
+    updates: int = standard(20)
+    policy_delay: int = static(default=20)
 
 
 def _is_discrete(spec: Spec) -> bool:

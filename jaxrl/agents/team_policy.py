@@ -8,7 +8,7 @@ from jaxrl.types import Array, Key, PyTree
 
 
 class TeamPolicy(Record):
-    """MADDPG's policy. `members` has the policy of each member, which also runs alone, and `spec` the team's spaces."""
+    """A team's policy. `members` has the policy of each member, which also runs alone, and `spec` the team's spaces."""
 
     spec: Spec = static()
     members: dict[str, PyTree]

@@ -31,6 +31,11 @@ def pick(values: Array, index: Array) -> Array:
     return nan_unless((index >= 0) & (index < size), picked)
 
 
+def pick_row(values: Array, index: Array) -> Array:
+    """As `pick`, for `values[..., index, :]`: such as the atoms of the action that was taken."""
+    return pick(values.swapaxes(-1, -2), index[..., None])
+
+
 def unravel(index: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     """The index along each axis, from one into a flattened array of this shape."""
     return tuple(index // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape))

@@ -75,7 +75,10 @@ def with_weights(params: PyTree, weights: PyTree) -> PyTree:
 
 
 def in_training(function: Callable[[PyTree], T], params: PyTree, key: Key | None) -> tuple[T, PyTree]:
-    """`function(params)` with those networks in training mode, and `params` with the state that this leaves."""
+    """`function(params)` with those networks in training mode, and `params` with the state that this leaves.
+
+    `TrainState.minimize` does this itself. Call it for networks that are not being trained, such as DroQ's targets.
+    """
     nodes, structure = jax.tree.flatten(params, is_leaf=is_state)
     places = [place for place, node in enumerate(nodes) if is_state(node)]
     if not places:

@@ -10,6 +10,7 @@ from jaxrl.envs.adapters.jumanji import from_jumanji
 from jaxrl.envs.adapters.pettingzoo import from_pettingzoo
 from jaxrl.envs.adapters.pgx import from_pgx
 from jaxrl.envs.builtin.acrobot import Acrobot
+from jaxrl.envs.builtin.bit_flip import BitFlip
 from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.builtin.chain import Chain
 from jaxrl.envs.builtin.gridworld import GridWorld
@@ -26,6 +27,7 @@ from jaxrl.envs.vector import EpisodeState, JaxEnv, from_jax
 
 __all__ = [
     "Acrobot",
+    "BitFlip",
     "CartPole",
     "CartPoleNoVel",
     "Chain",

@@ -24,6 +24,7 @@ from jaxrl.envs.adapters import (
     suites,
 )
 from jaxrl.envs.builtin.acrobot import Acrobot
+from jaxrl.envs.builtin.bit_flip import BitFlip
 from jaxrl.envs.builtin.cartpole import CartPole, CartPoleNoVel
 from jaxrl.envs.builtin.chain import Chain
 from jaxrl.envs.builtin.gridworld import GridWorld
@@ -43,6 +44,7 @@ Env: TypeAlias = JaxEnv | PythonEnv
 # Each task with its time limit.
 _TASKS: dict[str, tuple[Any, int | None]] = {
     "Acrobot-v1": (Acrobot(), 500),
+    "BitFlip-v0": (BitFlip(), None),
     "CartPole-v1": (CartPole(), 500),
     "CartPoleNoVel-v1": (CartPoleNoVel(), 500),
     "Chain-v0": (Chain(), None),
@@ -70,6 +72,7 @@ def tasks() -> list[str]:
 # For type checkers.
 BuiltIn: TypeAlias = Literal[
     "Acrobot-v1",
+    "BitFlip-v0",
     "CartPole-v1",
     "CartPoleNoVel-v1",
     "Chain-v0",

@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, shards, value_checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
@@ -78,9 +79,8 @@ def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState
     """The state with `[N, T, B, ...]` recorded rollouts stored."""
     if rollouts is None:
         return state
-    return state.replace(
-        agent=jax.lax.scan(lambda now, rollout: (agent.store(now, rollout), None), state.agent, rollouts)[0]
-    )
+    store = agent.store_recorded if capabilities(agent).recorded_share else agent.store
+    return state.replace(agent=jax.lax.scan(lambda now, rollout: (store(now, rollout), None), state.agent, rollouts)[0])
 
 
 def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: bool) -> Policy:

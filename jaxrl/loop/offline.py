@@ -52,6 +52,8 @@ def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
     """The agent with no warm-up, and a buffer that holds all of the data."""
     if not has_replay(agent):
         return agent
+    if capabilities(agent).recorded_share:
+        raise ValueError("offline, all of a batch is recorded; recorded_share is for train with prefill.")
     frames = spaces.stack_depth(spec.observation_space)
     spare = (1 + frames) * _ROLLOUT_LENGTH + capabilities(agent).window
     size = int(data.lengths.sum()) + frames * len(data) + spare

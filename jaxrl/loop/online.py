@@ -21,7 +21,7 @@ from jaxrl.envs.collecting import collect, with_gaps, with_info_means
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
-from jaxrl.loop import iteration
+from jaxrl.loop import goals, iteration
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
@@ -85,9 +85,12 @@ def checked_steps(agent: AnyAgent, env: Env, steps: int) -> int:
 
 def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Rollout | None:
     """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
+    can = capabilities(agent)
     if prefill is None:
+        if can.recorded_share:
+            raise ValueError("recorded_share needs recorded episodes; pass them to train as prefill.")
         return None
-    if not (can := capabilities(agent)).replay:
+    if not can.replay:
         raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
     if not (data := as_dataset("prefill", prefill)).has_rewards:
         raise ValueError("prefill needs rewards, and these episodes have none.")
@@ -161,9 +164,8 @@ def _iterate(
     policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=not at_random)
     key = iteration.collect_key(state.key)
     collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)
-    return iteration.learn_from(
-        agent, env.spec, state.replace(collector=collector), rollout, episode_metrics, learns=learns
-    )
+    agent, state = goals.with_task(agent, env.task), state.replace(collector=collector)
+    return iteration.learn_from(agent, env.spec, state, rollout, episode_metrics, learns=learns)
 
 
 def repeat(

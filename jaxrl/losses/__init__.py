@@ -11,6 +11,7 @@ from jaxrl.losses.distributional import (
     categorical_cross_entropy,
     categorical_projection,
     expectile,
+    quantile_fractions,
     quantile_regression,
 )
 from jaxrl.losses.imitation import marwil_policy, marwil_value
@@ -53,6 +54,7 @@ __all__ = [
     "ppo_kl_penalty",
     "ppo_value",
     "preference",
+    "quantile_fractions",
     "quantile_regression",
     "sac_actor",
     "sac_alpha",

@@ -78,6 +78,16 @@ def quantile_regression(
     return (jnp.abs(tau[..., None] - (u < 0)) * sizes).mean(-1).sum(-1)
 
 
+def quantile_fractions(count: int) -> Array:
+    """The midpoints of `count` equal parts of [0, 1], at which QR-DQN and TQC learn their quantiles.
+
+    Example:
+        >>> quantile_fractions(2).tolist()
+        [0.25, 0.75]
+    """
+    return (jnp.arange(checks.size("count", count), dtype=jnp.float32) + 0.5) / count
+
+
 def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7) -> Array:
     """IQL's value loss, |expectile - [u < 0]| u^2, with u the target less the value.
 

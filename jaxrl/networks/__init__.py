@@ -1,9 +1,10 @@
 """The agents' networks: a torso from observations to features, and the head that an algorithm needs."""
 
-from jaxrl.networks import heads
+from jaxrl.networks import heads, noisy
 from jaxrl.networks.bridges import from_equinox, from_nnx
 from jaxrl.networks.encoders import CNN
 from jaxrl.networks.normalization import BatchRenorm
+from jaxrl.networks.simba import SimBa
 from jaxrl.networks.torsos import MLP
 
-__all__ = ["CNN", "MLP", "BatchRenorm", "from_equinox", "from_nnx", "heads"]
+__all__ = ["CNN", "MLP", "BatchRenorm", "SimBa", "from_equinox", "from_nnx", "heads", "noisy"]

@@ -17,7 +17,20 @@ from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Pr
 from jaxrl.networks.cells import GRU
 from jaxrl.networks.torsos import Features, computed, dense
 
-__all__ = ["Action", "ActionDistribution", "Mixture", "NormalMixture", "QValues", "SquashedNormal", "Value", "Write"]
+__all__ = [
+    "Action",
+    "ActionDistribution",
+    "CategoricalQ",
+    "ImplicitQuantileQ",
+    "Mixture",
+    "NormalMixture",
+    "QValues",
+    "QuantileQ",
+    "Quantiles",
+    "SquashedNormal",
+    "Value",
+    "Write",
+]
 
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
 _NEARLY_ONE = 1 - 1e-4
@@ -44,6 +57,68 @@ class QValues(nn.Module):
         features = computed(features) if self.dueling else features
         outputs = dense(self.actions, gain=None)(features)
         return losses.dueling_q(values=Value()(features), advantages=outputs) if self.dueling else outputs
+
+
+class Quantiles(nn.Module):
+    """The quantiles of one return, [B, N]."""
+
+    quantiles: int
+
+    @nn.compact
+    def __call__(self, features: Features) -> Array:
+        return dense(self.quantiles, gain=None)(features)
+
+
+class CategoricalQ(nn.Module):
+    """For each action, the mean over atoms that run from 0 to 1, [B, A]; and their logits, [B, A, N].
+
+    The best action is the same for any other range of the atoms.
+    """
+
+    actions: int
+    atoms: int
+    dueling: bool = False
+
+    @nn.compact
+    def __call__(self, features: Features) -> tuple[Array, Array]:
+        logits = _for_each_action(features, self.actions, self.atoms, self.dueling)
+        return (jax.nn.softmax(logits) * jnp.linspace(0, 1, self.atoms, dtype=logits.dtype)[None, None]).sum(-1), logits
+
+
+class QuantileQ(nn.Module):
+    """For each action, the Q-value, [B, A]; and the quantiles that it is the mean of, [B, A, N]."""
+
+    actions: int
+    quantiles: int
+    dueling: bool = False
+
+    @nn.compact
+    def __call__(self, features: Features) -> tuple[Array, Array]:
+        quantiles = _for_each_action(features, self.actions, self.quantiles, self.dueling)
+        return quantiles.mean(-1), quantiles
+
+
+class ImplicitQuantileQ(nn.Module):
+    """For each action, the mean of `quantiles` evenly spaced quantiles, [B, A]; and the features, for `at`."""
+
+    actions: int
+    quantiles: int
+    cosines: int = 64
+    dueling: bool = False
+
+    def __call__(self, features: Features) -> tuple[Array, Array]:
+        x = computed(features)
+        return self.at(x, losses.quantile_fractions(self.quantiles)[None]).mean(-1), x
+
+    @nn.compact
+    def at(self, features: Array, fractions: Array) -> Array:
+        """The quantiles [B, A, N] at these fractions, [B, N] or [1, N]."""
+        width, count = features.shape[-1], fractions.shape[-1]
+        angles = jnp.pi * jnp.arange(self.cosines, dtype=fractions.dtype)[None] * fractions.reshape(-1, 1)
+        embedded = nn.relu(dense(width, gain=None)(jnp.cos(angles))).reshape(-1, count, width)
+        x = nn.relu(dense(width, gain=None)((features[:, None] * embedded).reshape(-1, width)))
+        outputs = QValues(actions=self.actions, dueling=self.dueling)(x)
+        return outputs.reshape(-1, count, self.actions).swapaxes(1, 2)
 
 
 class Action(nn.Module):
@@ -160,6 +235,14 @@ class _Scale(nn.Module):
     def __call__(self) -> Array:
         # At first 0.5, so that few of the first actions are clipped.
         return jnp.exp(self.param("log_scale", nn.initializers.constant(math.log(0.5)), (self.size,)))
+
+
+def _for_each_action(features: Features, actions: int, size: int, dueling: bool) -> Array:
+    features = computed(features) if dueling else features
+    outputs = dense(actions * size, gain=None)(features).reshape(-1, actions, size)
+    if not dueling:
+        return outputs
+    return losses.dueling_q(values=dense(size, gain=None)(features), advantages=outputs.swapaxes(1, 2)).swapaxes(1, 2)
 
 
 def _straight_through(value: Array, surrogate: Array) -> Array:

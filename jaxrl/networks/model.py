@@ -13,7 +13,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels, state
 from jaxrl.networks.encoders import Encoder, holds_amounts
-from jaxrl.networks.torsos import MLP, Features, computed, deferred
+from jaxrl.networks.torsos import MLP, Features, computed, deferred, has_training_mode
 
 
 class Model(nn.Module):
@@ -42,13 +42,13 @@ class Model(nn.Module):
     def __call__(self, obs: PyTree, actions: Array | None = None, *, train: bool = False) -> PyTree:
         if self.sees_actions and actions is not None:
             return self.apply_head(self._features(obs, actions, train=train))
-        return self.apply_head(self._features(obs, train=train), actions)
+        return self.apply_head(self._features(obs, train=train), actions, train=train)
 
-    def apply_head(self, x: Array, actions: Array | None = None) -> PyTree:
+    def apply_head(self, x: Array, actions: Array | None = None, *, train: bool = False) -> PyTree:
         """The head's outputs on features, within a call of this module."""
         if actions is not None:
             x = jnp.concatenate([x, actions], axis=-1)
-        return self._head(deferred(self.mlp, x) if actions is not None or self.network is None else x)
+        return self._head(deferred(self.mlp, x, train=train) if actions is not None or self.network is None else x)
 
     @nn.nowrap
     def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:
@@ -60,7 +60,7 @@ class Model(nn.Module):
             actions = None if action_size is None else jnp.zeros((2, action_size))
             return dict(self.init(key, spaces.zeros(self.spec.observation_space, (2,)), actions))
 
-        return state.packed(init(key), has_training_mode=state.takes(self.network, "train"))
+        return state.packed(init(key), has_training_mode=any(map(has_training_mode, (self.network, self.mlp))))
 
     @nn.nowrap
     def run(self, params: PyTree, inputs: PyTree, actions: Array | None = None, *, member: int = 0) -> PyTree:
@@ -76,7 +76,7 @@ class Model(nn.Module):
         """The head's outputs on features with any batch axes."""
 
         def apply_head(*inputs: Array) -> PyTree:
-            return self.apply(state.variables_of(params), *inputs, method="apply_head")
+            return state.apply(self, params, *inputs, method="apply_head")
 
         return over_one_batch_axis(apply_head, features.shape[:-1], features, actions)
 
@@ -107,7 +107,7 @@ class Model(nn.Module):
     def _features(self, obs: PyTree, *actions: Array, train: bool) -> Array:
         if self.network is None:
             return Encoder(spec=self.spec, name="encoder")(obs)
-        mode = {"train": train} if state.takes(self.network, "train") else {}
+        mode = {"train": train} if has_training_mode(self.network) else {}
         try:
             inspect.signature(self.network.__call__).bind(obs, *actions, **mode)
         except TypeError as error:

@@ -30,7 +30,7 @@ class SharedEncoderModel(Model):
     def encode(self, obs: PyTree, *, train: bool = False) -> Array:
         return self._features(obs, train=train and self.part == "critic")
 
-    def apply_head(self, x: Array, actions: Array | None = None) -> PyTree:
+    def apply_head(self, x: Array, actions: Array | None = None, *, train: bool = False) -> PyTree:
         return self._head(deferred(self.mlp, x if actions is None else jnp.concatenate([x, actions], axis=-1)))
 
     @nn.nowrap

@@ -13,8 +13,9 @@ from jaxrl.core import names
 from jaxrl.core.types import Array
 from jaxrl.kernels import mlp as kernels
 from jaxrl.kernels.mlp import ACTIVATIONS
-from jaxrl.networks import pixels
+from jaxrl.networks import pixels, state
 from jaxrl.networks.matmul import matmul
+from jaxrl.networks.normalization import BatchRenorm
 
 Module = nn.Module
 Activation = str | Callable[[Array], Array]
@@ -63,25 +64,46 @@ class MLP(nn.Module, kw_only=True):
     """Dense layers of the `hidden` sizes, each followed by the activation. They act on the last axis.
 
     In an agent's network it scales byte observations to [0, 1], as the default encoder does.
+
+    Attributes:
+        dropout: The rate of dropout after each dense layer, in training mode.
+        layer_norm: LayerNorm before each activation.
+        batch_renorm: `BatchRenorm` on the inputs, and after each activation.
     """
 
     hidden: tuple[int, ...] = (64, 64)
     activation: Activation = "tanh"
     orthogonal: bool = False
+    dropout: float = 0.0
+    layer_norm: bool = False
+    batch_renorm: bool = False
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, train: bool = False) -> Array:
         activate = self.activation
         if not callable(activate):
             activate = names.look_up("activation", activate, ACTIVATIONS)
-        x = pixels.scaled(x)
+
+        def renormalized(x: Array) -> Array:
+            return BatchRenorm()(x, train) if self.batch_renorm else x
+
+        x = renormalized(pixels.scaled(x))
         for size in self.hidden:
-            x = activate(dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x))
+            x = dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x)
+            x = nn.Dropout(self.dropout, deterministic=not train)(x) if self.dropout else x
+            x = renormalized(activate(nn.LayerNorm()(x) if self.layer_norm else x))
         return x
 
 
-def deferred(mlp: MLP, x: Array) -> Features:
+def has_training_mode(network: Module | None) -> bool:
+    """Whether a module may act otherwise in training."""
+    return bool(network.dropout or network.batch_renorm) if type(network) is MLP else state.takes(network, "train")
+
+
+def deferred(mlp: MLP, x: Array, *, train: bool = False) -> Features:
     """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
+    if mlp.layer_norm or has_training_mode(mlp):
+        return mlp(x, train)
     if mlp.is_initializing() or not (isinstance(mlp.activation, str) and mlp.activation in ACTIVATIONS):
         return mlp(x)
     stored, sizes = mlp.variables.get("params", {}), itertools.pairwise((x.shape[-1], *mlp.hidden))

@@ -6,9 +6,10 @@ the arrays in place. Storage and sampling are separate parts, so every buffer ta
 
 from jaxrl.replay import sum_tree
 from jaxrl.replay.base import Sample
+from jaxrl.replay.hindsight import Hindsight, HindsightBuffer
 from jaxrl.replay.items import Buffer
 from jaxrl.replay.reservoir import ReservoirBuffer
-from jaxrl.replay.samplers import Prioritized, Uniform
+from jaxrl.replay.samplers import Prioritized, Uniform, WithoutReplacement
 from jaxrl.replay.sequences import EpisodeBuffer, SequenceBuffer, Sequences
 from jaxrl.replay.shuffling import minibatches
 from jaxrl.replay.transitions import TransitionBuffer, Transitions
@@ -17,6 +18,8 @@ from jaxrl.replay.views import Padded, pad_sequences, view
 __all__ = [
     "Buffer",
     "EpisodeBuffer",
+    "Hindsight",
+    "HindsightBuffer",
     "Padded",
     "Prioritized",
     "ReservoirBuffer",
@@ -26,6 +29,7 @@ __all__ = [
     "TransitionBuffer",
     "Transitions",
     "Uniform",
+    "WithoutReplacement",
     "minibatches",
     "pad_sequences",
     "sum_tree",

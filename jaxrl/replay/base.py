@@ -51,7 +51,7 @@ class BaseBuffer(Record):
         return state.ring.size()
 
     def sample(self, key: Key, state: BufferState, batch_size: int, *, progress: Scalar | None = None) -> Sample:
-        """Draw with replacement. `progress` is needed only if the sampler follows a schedule."""
+        """Draw a batch. `progress` is needed only if the sampler follows a schedule."""
         batch_size = checks.count("batch_size", batch_size)
         slots, weights = self.sampler._draw(key, state.sampler, state.ring, batch_size, progress)
         valid = (slots >= 0) & (self.size(state) > 0)

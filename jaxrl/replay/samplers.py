@@ -35,6 +35,23 @@ class Uniform(Record):
         return jnp.zeros(())
 
 
+class WithoutReplacement(Uniform):
+    """`Uniform`, with no item twice in a batch. If the buffer has too few items, the rest of a batch is not valid."""
+
+    def _draw(self, key: Key, state: None, ring: Ring, batch_size: int, progress: Scalar | None) -> tuple[Array, Array]:
+        # Floyd's algorithm, whose cost does not grow with the buffer.
+        draw_key, order_key = jax.random.split(key)
+        highest = ring.size() - batch_size + jnp.arange(batch_size, dtype=jnp.int32)
+        tries = jax.random.randint(draw_key, (batch_size,), 0, jnp.maximum(highest, 0) + 1, jnp.int32)
+
+        def take(index: Array, ranks: Array) -> Array:
+            is_taken = (ranks == tries[index]).any() | (highest[index] < 0)
+            return ranks.at[index].set(jnp.where(is_taken, highest[index], tries[index]))
+
+        ranks = jax.random.permutation(order_key, jax.lax.fori_loop(0, batch_size, take, jnp.full_like(tries, -1)))
+        return jnp.where(ranks >= 0, ring.nth(jnp.maximum(ranks, 0)), -1), jnp.ones(batch_size, jnp.float32)
+
+
 class Priorities(Record):
     masses: Array
     largest: Array

@@ -60,14 +60,22 @@ class TransitionBuffer(StepBuffer):
     def _items(self, ages: Array, ended: Array) -> tuple[Array, dict[str, Array]]:
         return jnp.ones(ages.shape, bool), {}
 
+    def _locate(self, state: BufferState, slots: Array) -> tuple[Array, Array]:
+        """The lanes and the positions of these items' steps."""
+        return slots // state.ring.length, storage.read(state.storage.index["last"], slots)
+
     @modes.numpy_promotion()
-    def _read(self, state: BufferState, slots: Array, weights: Array) -> Transitions:
-        rows, ring = state.storage.rows, state.ring
-        lane, position = slots // ring.length, storage.read(state.storage.index["last"], slots)
-        ahead = jnp.arange(self.n_step, dtype=jnp.int32)[:, None]
+    def _window(self, state: BufferState, slots: Array, ahead: Array) -> tuple[dict[str, PyTree], Array]:
+        """The steps that lie `[N, 1]` ahead of these items, and whether each is its episode's last that is stored."""
+        rows, ring, (lane, position) = state.storage.rows, state.ring, self._locate(state, slots)
         window = storage.read(rows.steps, rows.at(lane, position + ahead))
         newest = ring.offsets(slots) + ahead + 1 >= ring.sizes[lane]
-        last = window["terminated"] | window["truncated"] | newest
+        return window, window["terminated"] | window["truncated"] | newest
+
+    @modes.numpy_promotion()
+    def _read(self, state: BufferState, slots: Array, weights: Array) -> Transitions:
+        rows, (lane, position) = state.storage.rows, self._locate(state, slots)
+        window, last = self._window(state, slots, jnp.arange(self.n_step, dtype=jnp.int32)[:, None])
 
         def over_window(rewards: Array) -> returns.NStep:
             return returns.sum_window(rewards, window["terminated"], last, self.gamma)

@@ -98,7 +98,7 @@ def _checked(agent: Any, settings: Settings) -> dict[str, object]:
     if odd := [name for name in of_task if not name.isidentifier()]:
         raise ValueError(f"{TASK}{odd[0]} must name one of the task's settings, as in {TASK}gravity.")
     for name in of_agent:
-        fields = dict.fromkeys(field.name for field in dataclasses.fields(agent))
+        fields = dict.fromkeys(field.name for field in dataclasses.fields(agent) if field.init)
         if name not in fields:
             raise ValueError(f"{names.unknown('setting', name, fields)} A task's setting is written {TASK}{name}.")
     changed = agent_with(agent, of_agent)

@@ -16,13 +16,14 @@ from jaxrl.storage import array_names
 from tests.agents import abilities
 from tests.agents.abilities import ACTIONS, AXES
 from tests.agents.own_agents import SoftQ
-from tests.helpers import KEY, differ
+from tests.helpers import KEY, RELEASED_ALGORITHMS, differ
 from tests.saving.test_formats import FORMATS
 
 KINDS = {kind.__name__: kind for kind in (*BUILT_IN, SoftQ)}
 ABILITIES = abilities.ABILITIES | {"SoftQ": abilities.ABILITIES["DQN"]}
 TINY = {"hidden": (), "rollout_length": 4, "epochs": 1, "minibatches": 1, "tasks": 1, "memory_size": 2}
 TINY |= {"warmup_steps": 0, "buffer_size": 64, "batch_size": 4, "sequence_length": 2, "burn_in": 1, "components": 1}
+TINY |= {"critic_hidden": (), "updates": 1, "policy_delay": 2, "critics": 2, "n_step": 1, "quantiles": 3, "atoms": 3}
 SAMPLERS = {"uniform": jaxrl.replay.Uniform(), "prioritised": jaxrl.replay.Prioritized()}
 
 
@@ -70,7 +71,7 @@ class PythonDrift(gymnasium.Env):
 
 def trained(name, *, actions, source, memory=None, sampler=None, **options):
     kind, task = KINDS[name], Drift(actions=actions)
-    settings = {field.name: TINY[field.name] for field in dataclasses.fields(kind) if field.name in TINY}
+    settings = {name: TINY[name] for name in TINY.keys() & {f.name for f in dataclasses.fields(kind) if f.init}}
     settings |= ({"memory": memory.lower()} if memory else {}) | ({"sampler": SAMPLERS[sampler]} if sampler else {})
     agent, sizes = kind(**settings), {"num_envs": 2, "max_episode_steps": 3}
     in_python = jaxrl.envs.from_gymnasium(lambda: PythonDrift(task), **sizes)
@@ -114,7 +115,7 @@ def test_it_trains_and_then_acts_within_the_space(name, choice):
     assert sum(leaf.size > 0 for leaf in jax.tree.leaves(memory)) == vectors
     priorities = array_names.flatten(result.state).get("replay/sampler/masses")
     assert (priorities is not None) == (choice["sampler"] == "prioritised")
-    if choice["source"] != "recorded data" and name != "SoftQ":  # Programs read these by name.
+    if choice["source"] != "recorded data" and name.lower() in RELEASED_ALGORITHMS:  # Programs read these by name.
         released = (FORMATS[-1] / name.lower() / "metrics.csv").read_text().splitlines()[0].split(",")
         assert set(released) - set(result.history) == {"eval_return"}
     assert jaxrl.data.record(result.policy, env, episodes=2).lengths.tolist() == [3, 3]

@@ -3,10 +3,10 @@
 import numpy as np
 
 import jaxrl
-from tests.agents.cases import CASES, PRIORITIZED, over
+from tests.agents.cases import CASES, PRIORITIZED, VARIANTS, over
 from tests.helpers import close, compilations
 
-pytestmark = over(CASES | PRIORITIZED)
+pytestmark = over(CASES | PRIORITIZED | VARIANTS)
 STARTS = np.array([[1.0, 0.0], [-1.0, 0.0]])
 
 

@@ -50,7 +50,7 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
     with pytest.raises(SystemExit, match="0"):
         main(["train", algorithm, "--help"])
     flags = set(re.findall(r"--([\w-]+)", capsys.readouterr().out))
-    settings = {field.name.replace("_", "-") for field in dataclasses.fields(ALGORITHMS[algorithm])}
+    settings = {field.name.replace("_", "-") for field in dataclasses.fields(ALGORITHMS[algorithm]) if field.init}
     assert settings - flags == settings & {"network", "actor-network", "critic-network", "extra-loss"}
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 import jaxrl as library
 from tests.cli.test_commands import jaxrl
 from tests.data.cases import FLAT, drawn
-from tests.helpers import ALGORITHMS, KEY, assert_identical, close, contents
+from tests.helpers import KEY, RELEASED_ALGORITHMS, assert_identical, close, contents
 from tests.saving.test_formats import FORMATS
 from tests.saving.write_format import observations
 
@@ -23,7 +23,7 @@ DQN = f"dqn CartPole-v1 {FLAGS} --normalize-observations --n-step 1 --gamma 0.99
 shared = pytest.mark.xdist_group("saving")
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
 def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
     folder = FORMATS[-1] / algorithm
     result = library.load(folder)
@@ -46,7 +46,7 @@ def test_a_saved_runs_skills_are_drawn(capsys, tmp_path):
     assert "needs the policy of a DADS run" in jaxrl(capsys, f"plot {FORMATS[-1] / 'dqn'} --skills")[2]
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
 def test_saved_settings_are_a_config_file(algorithm):
     saved = library.load(FORMATS[-1] / algorithm)
     config = library.presets.load(algorithm, saved.settings["task"], file=saved.folder / "settings.json")

@@ -11,7 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from tests.helpers import ALGORITHMS, assert_identical
+from tests.helpers import RELEASED_ALGORITHMS, assert_identical
 
 COMMON = "--steps 6000 --num-envs 2 --hidden 8 --normalize-observations"
 COMMON += " --log-every 70 --eval-every 1000 --eval-episodes 2"
@@ -74,7 +74,7 @@ def is_saving(folder, after):
     return newest(folder) > after and any(int(p.stem) > newest(folder) for p in folder.glob("checkpoints/*.unfinished"))
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
 def test_a_run_survives_kill_9_sigterm_and_ctrl_c_bit_for_bit(launch, tmp_path, algorithm):
     line, whole, folder = f"train {algorithm} {TASKS[algorithm]} {COMMON}", tmp_path / "whole", tmp_path / "run"
     finish(launch(f"{line} --out {whole}"))

@@ -44,7 +44,7 @@ _SMALL |= {"normalize_rewards": True, "learning_rate": Linear(start=1e-3, end=0.
 
 
 def small(kind, **settings):
-    return kind(**{f.name: _SMALL[f.name] for f in dataclasses.fields(kind) if f.name in _SMALL} | settings)
+    return kind(**{f.name: _SMALL[f.name] for f in dataclasses.fields(kind) if f.init and f.name in _SMALL} | settings)
 
 
 BOX, PIXELS = Box(-1.0, 2.0, (2,)), Box(0, 255, (36, 36, 1), np.uint8)
@@ -66,11 +66,23 @@ RUNS = {
     "dqn-frames": (small(jaxrl.DQN, n_step=2), wrappers.frame_stack(still(PIXELS, Discrete(2)), 2)),
     "dqn-noisy": (small(jaxrl.DQN, parameter_noise=0.1, epsilon=Polynomial(start=1, end=0)), task("Chain-v0")),
     "dqn-gru": (small(jaxrl.DQN, memory="gru", burn_in=1, **_FED, **_PRIORITIZED), task("CartPoleNoVel-v1")),
+    "dqn-hindsight": (small(jaxrl.DQN, hindsight=jaxrl.replay.Hindsight(), n_step=2), task("BitFlip-v0")),
+    "c51": (small(jaxrl.C51, atoms=5, sampler=jaxrl.replay.WithoutReplacement()), still(MASKED, Discrete(3))),
+    "rainbow": (small(jaxrl.Rainbow, atoms=5), task("CartPole-v1")),
+    "qrdqn": (small(jaxrl.QRDQN, quantiles=3, dueling=True), still(MASKED, Discrete(3))),
+    "iqn": (small(jaxrl.IQN, quantiles=3, memory="gru", burn_in=1, **_FED), still(MASKED, Discrete(3))),
+    "pqn": (small(jaxrl.PQN, memory="gru", **_FED), still(MASKED, Discrete(3, start=1))),
     "ddpg": (small(jaxrl.DDPG, noise=jaxrl.exploration.OrnsteinUhlenbeck(), l2_coef=0.1), task("PointMass-v0")),
     "td3": (small(jaxrl.TD3, parameter_noise=0.1, updates=2), task("Pendulum-v1")),
     "sac": (small(jaxrl.SAC, actor_learning_rate=Exponential(start=1e-3, end=1e-4, rate=0.5)), still(MIXED, BOX)),
     "sac-discrete": (small(jaxrl.SAC), still(MASKED, Discrete(3))),
     "sac-lstm": (small(jaxrl.SAC, memory="lstm", burn_in=1, **_FED), task("HighLow-v0")),
+    "redq": (small(jaxrl.REDQ, critics=3), still(MASKED, Discrete(3))),
+    "droq": (small(jaxrl.DroQ), still(BOX, BOX)),
+    "tqc": (small(jaxrl.TQC, **_PRIORITIZED, critic_network=jaxrl.networks.SimBa(features=2)), still(BOX, BOX)),
+    "crossq": (small(jaxrl.CrossQ, critic_hidden=(4,)), still(MIXED, BOX)),
+    "iql": (small(jaxrl.IQL), still(MASKED, Discrete(3))),
+    "td3bc": (small(jaxrl.TD3BC), still(BOX, BOX)),
     "memoryddpg": (small(jaxrl.MemoryDDPG, sequence_length=2, **_PRIORITIZED), task("PendulumNoVel-v1")),
     "memoryddpg-all": (
         small(jaxrl.MemoryDDPG, sequence_length=2, writer_loss="both", actor_loss="both", write_back=True).replace(
@@ -82,6 +94,8 @@ RUNS = {
     "dads-continuous": (small(jaxrl.DADS, continuous_skills=True, **_PRIORITIZED), task("MountainCar-v0")),
     "maddpg": (small(jaxrl.MADDPG, n_step=2), task("Spread-v0")),
     "maddpg-discrete": (small(jaxrl.MADDPG), still(Dict(a=BOX, b=MASKED), Dict(a=BOX, b=Discrete(3)))),
+    "mappo": (small(jaxrl.MAPPO), task("Spread-v0")),
+    "ippo": (small(jaxrl.IPPO, memory="gru"), still(Dict(a=BOX, b=MASKED), Dict(a=BOX, b=Discrete(3)))),
     "maml": (small(jaxrl.MAML), task("PointGoal-v0").resized(4)),
 }
 ENVS = {name: task(name) for name in jaxrl.envs.tasks()} | {

@@ -207,3 +207,17 @@ def test_an_item_that_does_not_fit_is_named(items, message):
     buffer = replay.Buffer(capacity=8)
     with pytest.raises(ValueError, match=message):
         buffer.add(buffer.init({"x": np.zeros(3)}), items)
+
+
+@pytest.mark.parametrize("stored", [3, 4, 7, 12])
+def test_without_replacement_each_item_is_as_likely_in_each_place_and_none_comes_twice(stored):
+    buffer = replay.Buffer(capacity=8, sampler=replay.WithoutReplacement())
+    state = Items.init(buffer)
+    for number in range(stored):
+        state = Items.add(buffer, state, jnp.array([float(number)]))
+    drawn = jax.jit(jax.vmap(lambda key: buffer.sample(key, state, 4)))(jax.random.split(KEY, 4000))
+    numbers = np.where(drawn.valid, Items.numbers(drawn), -1)
+    assert (drawn.valid.sum(1) == min(stored, 4)).all()
+    assert (np.diff(np.sort(numbers)) > 0).all()
+    kept = np.arange(stored)[-8:]
+    close((numbers[..., None] == kept).mean(0), np.full((4, len(kept)), 1 / max(len(kept), 4)), 0.025)

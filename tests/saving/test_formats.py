@@ -12,14 +12,14 @@ import jaxrl
 from jaxrl.envs import wrappers
 from jaxrl.storage import archive, array_names, files
 from jaxrl.storage.fingerprint import describe
-from tests.helpers import ALGORITHMS, assert_identical, close
+from tests.helpers import RELEASED_ALGORITHMS, assert_identical, close
 from tests.saving.write_format import OFFLINE, RUNS, behaviour
 
 FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
-@pytest.mark.parametrize("algorithm", [*dict.fromkeys(ALGORITHMS) | RUNS | OFFLINE])
+@pytest.mark.parametrize("algorithm", [*dict.fromkeys(RELEASED_ALGORITHMS) | RUNS | OFFLINE])
 def test_a_saved_run_acts_as_it_did(folder, algorithm):
     expected = json.loads((folder / "expected.json").read_text())[algorithm]
     result = jaxrl.load(folder / algorithm)

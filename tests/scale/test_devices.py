@@ -36,6 +36,9 @@ AGENTS = {
     "dqn-gru": (jaxrl.DQN(**REPLAY, **MEMORY, memory="gru"), True),
     "sac": (jaxrl.SAC(**REPLAY), False),
     "td3": (jaxrl.TD3(**REPLAY, policy_delay=1, parameter_noise=0.1), False),
+    "rainbow": (jaxrl.Rainbow(**REPLAY), True),
+    "iqn": (jaxrl.IQN(**REPLAY), True),
+    "td3bc": (jaxrl.TD3BC(**REPLAY, policy_delay=1), False),
     "memoryddpg": (jaxrl.MemoryDDPG(**REPLAY, **MEMORY), False),
 }
 EACH = pytest.mark.parametrize(("agent", "discrete"), AGENTS.values(), ids=AGENTS)
@@ -78,8 +81,12 @@ def test_a_sharded_update_equals_the_one_device_update_on_the_same_batch(agent, 
         (jaxrl.DADS(hidden=(8,), warmup_steps=32, continuous_skills=True), jaxrl.make("PointGoal-v0", num_envs=8)),
         (jaxrl.MADDPG(**REPLAY), jaxrl.make("Spread-v0", num_envs=8, members=2, discrete=True)),
         (jaxrl.MAML(hidden=(8,), tasks=2, rollout_length=4), jaxrl.make("PointGoal-v0", num_envs=8)),
+        (jaxrl.MAPPO(**SGD, rollout_length=4, epochs=1), jaxrl.make("Spread-v0", num_envs=8, members=2)),
+        (jaxrl.PQN(**SGD, rollout_length=4, epochs=1), jaxrl.make("CartPole-v1", num_envs=8)),
+        (jaxrl.CrossQ(hidden=(), critic_hidden=(8,), warmup_steps=32), jaxrl.make("Pendulum-v1", num_envs=8)),
+        (jaxrl.DQN(**REPLAY, hindsight=replay.Hindsight()), jaxrl.make("BitFlip-v0", num_envs=8, bits=4)),
     ],
-    ids=["dads", "maddpg", "maml"],
+    ids=["dads", "maddpg", "maml", "mappo", "pqn", "crossq", "hindsight"],
 )
 def test_skills_teams_and_tasks_keep_one_learner_on_all_devices(agent, env):
     result = jaxrl.train(agent, env, steps=256, devices=2, progress=False)

@@ -5,20 +5,18 @@ import jax.numpy as jnp
 
 from jaxrl import spaces
 from jaxrl.agents import rules
-from jaxrl.agents.common import recurrent
-from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.learner import Learner, update_normalizers
+from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
 from jaxrl.core import shards
-from jaxrl.core.arrays import masked_mean, merge_axes, select
+from jaxrl.core.arrays import masked_mean
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
-from jaxrl.networks.recurrent import History, RecurrentModel
 
 
 class ActorCriticLearner(Learner):
@@ -42,7 +40,7 @@ class ActorCriticDefaults:
     shared_network: bool = False
 
 
-class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
+class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
     """A `BaseAgent` with a stochastic policy for any action space, and a value function. A subclass defines `learn`."""
 
     def __post_init__(self) -> None:
@@ -80,32 +78,8 @@ class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
     def next_values(self, learner: ActorCriticLearner, rollout: Rollout) -> Array:
         """The values of `next_obs`, each with the hidden state that its own step left, also where an episode ended."""
         part = "actor" if self.shared_network else "critic"
-        model, params = self._models(learner.spec)[part], learner.networks.params[part]
-        inputs = learner.normalizers.obs(rollout.next_obs)
-        if isinstance(model, RecurrentModel):
-            _, states = model.unroll(params, self.model_inputs(learner, rollout)[1])
-            steps = (inputs, self._feed.after_steps(learner.spec, rollout), jnp.zeros(rollout.rewards.shape, bool))
-            obs, previous, first = jax.tree.map(lambda x: x[None], merge_axes(steps, 2))
-            inputs = History(obs=obs, previous=previous, first=first, states={part: (merge_axes(states, 2),)})
-        outputs = model.run(params, inputs)
-        return (outputs[1] if self.shared_network else outputs).reshape(rollout.rewards.shape)
-
-    def to_sequences(self, tree: PyTree, rollout: Rollout) -> tuple[PyTree, PyTree]:
-        """A rollout's [T, B, ...] data as [sequence_length, N, ...], and the memory that `sequence_inputs` needs."""
-        length = min(self.sequence_length, steps := len(rollout.rewards))
-        if steps % length:
-            raise ValueError(f"sequence_length ({length}) must divide rollout_length ({steps}).")
-
-        def cut(x: Array) -> Array:
-            pieces = x.reshape(steps // length, length, *x.shape[1:]).swapaxes(0, 1)
-            return pieces.reshape(length, steps // length * x.shape[1], *x.shape[2:])
-
-        tree, memory = jax.tree.map(cut, (tree, self._feed.starts_of(rollout) | {"first": rollout.first}))
-        return tree, memory | {"states": jax.tree.map(lambda x: x[:1], memory["states"])}
-
-    def sequence_inputs(self, obs: PyTree, memory: PyTree) -> PyTree:
-        """What models take for normalised observations, given `to_sequences`'s memory or `None`."""
-        return recurrent.resumed(obs, memory)
+        outputs = self.next_outputs(learner, self._models(learner.spec)[part], learner.networks.params[part], rollout)
+        return outputs[1] if self.shared_network else outputs
 
     def extra_terms(
         self, params: PyTree, batch: PyTree, distribution: Distribution, log_probs: Array, values: Array
@@ -146,16 +120,10 @@ class ActorCriticAgent(ActorCriticDefaults, BaseAgent[ActorCriticLearner]):
 
 def mask_padding(rollout: Rollout) -> Rollout:
     """A rollout of a policy that samples, checked, with its padding made harmless."""
-    rollout._checked_shape()
+    filled = fill_padding(rollout)
     if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
         raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
-    if rollout.valid is None:
-        return rollout
-    # Padding may hold anything, and a NaN would get past a mask in the gradient.
-    valid = jnp.asarray(rollout.valid)
-    real = jax.tree.map(lambda x: jnp.broadcast_to(merge_axes(x, 2)[valid.ravel().argmax()], x.shape), rollout)
-    rollout = select(valid, rollout, real).replace(valid=valid)
-    return rollout.replace(truncated=rollout.truncated | ~jnp.roll(valid, -1, axis=0))
+    return filled
 
 
 def standardize(values: Array, valid: Array | None = None) -> Array:

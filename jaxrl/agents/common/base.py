@@ -63,7 +63,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
     and `learn`. A standard setting that it leaves out is off, or has a plain default.
 
     Attributes:
-        maximizes_reward: Whether to suggest the agent for a task, in `jaxrl list` and in errors.
+        maximizes_reward: Whether to suggest the agent for learning a task online, in `jaxrl list` and in errors.
     """
 
     maximizes_reward: ClassVar[bool] = True

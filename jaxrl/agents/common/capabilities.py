@@ -9,6 +9,7 @@ from gymnasium import Space
 from jaxrl.core.protocols import HasReplay, MetaAgent, TrainsOffline, Updatable
 from jaxrl.core.types import PyTree
 from jaxrl.networks.torsos import Module
+from jaxrl.replay import Hindsight
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,8 @@ class Capabilities:
     warmup_steps: int
     buffer_size: int | None
     window: int
+    hindsight: Hindsight | None
+    recorded_share: float | None
     allows_policy_lag: bool
     default_policy_lag: int
     network: Module | None
@@ -58,6 +61,8 @@ def capabilities(agent: object) -> Capabilities:
         warmup_steps=getattr(agent, "warmup_steps", 0),
         buffer_size=getattr(agent, "buffer_size", None),
         window=getattr(agent, "sequence_length", 0) + getattr(agent, "burn_in", 0) if has("store") else 0,
+        hindsight=getattr(agent, "hindsight", None),
+        recorded_share=getattr(agent, "recorded_share", None) if has("store_recorded") else None,
         allows_policy_lag=getattr(agent, "allows_policy_lag", False),
         default_policy_lag=getattr(agent, "default_policy_lag", 0),
         network=getattr(agent, "network", None),

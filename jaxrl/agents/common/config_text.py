@@ -16,7 +16,9 @@ _RECORDS: dict[str, Any] = {
     "polynomial": schedules.Polynomial,
     "exponential": schedules.Exponential,
     "uniform": replay.Uniform,
+    "without_replacement": replay.WithoutReplacement,
     "prioritized": replay.Prioritized,
+    "hindsight": replay.Hindsight,
     "gaussian": exploration.Gaussian,
     "ornstein_uhlenbeck": exploration.OrnsteinUhlenbeck,
 }
@@ -41,7 +43,9 @@ def read(name: str, value: Any) -> Any:
         return names.look_up(name, value, _OPTIMIZERS)
     if name == "hidden":
         value = _listed(name, value)
-    if name in ("sampler", "noise") and isinstance(value, str):
+    if name == "hindsight" and isinstance(value, bool):
+        value = name if value else None
+    if name in ("sampler", "noise", "hindsight") and isinstance(value, str):
         value = {"type": value}
     return _record(name, value) if isinstance(value, dict) else value
 

@@ -16,7 +16,7 @@ from jaxrl.core.types import PyTree
 from jaxrl.networks.bridges import bridge_for
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.torsos import ACTIVATIONS, Module
-from jaxrl.replay import samplers
+from jaxrl.replay import Hindsight, samplers
 
 T = TypeVar("T")
 
@@ -54,6 +54,11 @@ def setting(default: T, *, check: Check | None = None, help: str = "", static: b
 def standard(default: T) -> T:
     """Declare a field of a `BaseAgent` as the library's hyperparameter of that name, with its check and help."""
     return cast(T, Standard(default))
+
+
+def fixed(value: T) -> T:
+    """Take an inherited setting away from a subclass that has no use for it. It keeps this value."""
+    return dataclasses.field(default=value, init=False, repr=False, metadata={"static": True})
 
 
 def as_field(default: object, declared: Setting) -> object:
@@ -163,7 +168,14 @@ STANDARD = {
     "warmup_steps": _static(partial(count, minimum=0), "Environment steps of random actions before learning."),
     "updates": _static(size(), "Gradient steps per iteration."),
     "n_step": _static(size(), "Rewards summed before bootstrapping."),
-    "sampler": Setting(samplers.check, "Uniform or prioritised replay."),
+    "sampler": Setting(samplers.check, "How replay is drawn: uniform, without_replacement or prioritized."),
+    "hindsight": Setting(
+        optional(such_that(lambda x: isinstance(x, Hindsight), "replay.Hindsight(...)")),
+        "Hindsight experience replay, for observations with goals.",
+    ),
+    "recorded_share": _static(
+        optional(number(low=0.0, high=1.0, above=True)), "The share of each batch that stays data from prefill."
+    ),
     "tau": Setting(number(low=0.0, high=1.0, above=True), "How far the targets move to the online weights at a sync."),
     "target_period": Setting(checks.period(), "Gradient steps from one target sync to the next."),
     "huber_delta": Setting(optional(_positive), "The TD error beyond which the loss grows linearly."),
@@ -171,6 +183,9 @@ STANDARD = {
         optional(_positive),
         "The first scale of noise on the weights. It replaces epsilon or noise, which then set how far it reaches.",
     ),
+    # Q-learning.
+    "epsilon": Setting(scheduled(high=1.0), "The chance of a random action, or a schedule of it."),
+    "layer_norm": _static(flag(), "LayerNorm before each activation in the hidden layers of a Q-network."),
     # Off-policy agents with an actor.
     "critics": _static(size(), "How many critics; targets use the minimum over them (clipped double Q)."),
     "actor_learning_rate": Setting(

@@ -15,15 +15,25 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.model import Model
 from jaxrl.networks.shared_encoder import SharedEncoderModel, with_encoder
-from jaxrl.replay import Sample, SequenceBuffer, Sequences, TransitionBuffer, Transitions, Uniform
+from jaxrl.replay import (
+    Hindsight,
+    HindsightBuffer,
+    Sample,
+    SequenceBuffer,
+    Sequences,
+    TransitionBuffer,
+    Transitions,
+    Uniform,
+)
 from jaxrl.replay.steps import StepBuffer
 from jaxrl.types import Array, BufferState, Key, Metrics, Module, PyTree, Sampler, Scalar
 
 
 class ReplayState(AgentState[LearnerT]):
-    """An `OffPolicyAgent`'s state."""
+    """An `OffPolicyAgent`'s state. With `recorded_share`, `recorded` is a second buffer, which holds the prefill."""
 
     replay: BufferState
+    recorded: BufferState | None = None
 
 
 class ReplayDefaults:
@@ -36,6 +46,8 @@ class ReplayDefaults:
     warmup_steps: int = 1_000
     n_step: int = 1
     sampler: Sampler = Uniform()
+    hindsight: Hindsight | None = None
+    recorded_share: float | None = None
     burn_in: int = 0
     shared_encoder: bool = False
 
@@ -55,6 +67,8 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             checks.size("burn_in", self.burn_in, minimum=0)
             if self.n_step > (length := self.sequence_length):
                 raise ValueError(f"n_step is {self.n_step}, but returns stop at sequence_length, {length}.")
+            if self.hindsight is not None:
+                raise ValueError("hindsight relabels single transitions, so it rules out memory.")
         apart = ("memory", "critic_only", "actor_network", "critic_network")
         if self.shared_encoder and (given := [name for name in apart if getattr(self, name) not in (None, ())]):
             raise ValueError(f"shared_encoder gives actor and critics the same features, so it rules out {given[0]}.")
@@ -62,7 +76,9 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
     def init(self, key: Key, spec: Spec) -> ReplayState[LearnerT]:
         """A new learner and an empty buffer."""
         learner = super().init(key, spec).learner
-        return ReplayState(learner=learner, replay=self.init_replay(spec, **self.replay_examples(learner)))
+        replay = self.init_replay(spec, **self.replay_examples(learner))
+        recorded = None if self.recorded_share is None else jax.tree.map(jnp.copy, replay)
+        return ReplayState(learner=learner, replay=replay, recorded=recorded)
 
     def update(
         self, key: Key, learner: LearnerT, batch: PyTree, *, progress: Scalar = 0.0
@@ -82,7 +98,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             if isinstance(self.make_buffer(), SequenceBuffer):  # The first sequence may not be whole yet.
                 is_ready = ~shards.anywhere(~sample.valid.any())
                 learner, metrics = select(is_ready, (learner, metrics), (state.learner, dict.fromkeys(metrics, 0.0)))
-            return state.replace(learner=learner, replay=self.update_replay(state.replay, sample.ids, out)), metrics
+            return self._written_back(state.replace(learner=learner), sample.ids, out), metrics
 
         state, metrics = jax.lax.scan(step, self.store(state, rollout), jax.random.split(key, (self.updates, 2)))
         return state, jax.tree.map(jnp.mean, metrics)
@@ -97,6 +113,11 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             kept = self.for_replay(rollout)
         replay = self.make_buffer().add(state.replay, kept)
         return state.replace(learner=update_normalizers(self, state.learner, rollout), replay=replay)
+
+    def store_recorded(self, state: ReplayState[LearnerT], rollout: Rollout) -> ReplayState[LearnerT]:
+        """`store`, into the buffer of `recorded_share`."""
+        stored = self.store(state.replace(replay=state.recorded, recorded=None), rollout)
+        return stored.replace(replay=state.replay, recorded=stored.replay)
 
     def for_replay(self, rollout: Rollout) -> Rollout:
         """A rollout of the exploring policy, with the `memory` that `update` needs of replayed sequences."""
@@ -147,6 +168,10 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
     def make_buffer(self) -> StepBuffer:
         """The buffer that the replay and memory settings describe."""
         size, length = self.buffer_size, self.sequence_length
+        if (hindsight := self.hindsight) is not None:
+            return HindsightBuffer(
+                capacity=size, sampler=self.sampler, n_step=self.n_step, gamma=self.gamma, hindsight=hindsight
+            )
         if self.memory is None:
             return TransitionBuffer(capacity=size, sampler=self.sampler, n_step=self.n_step, gamma=self.gamma)
         # Windows that do not overlap replay every step equally often, an episode's last as well.
@@ -191,11 +216,42 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         )
 
     def _sample(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> Sample:
+        buffer, key, (fresh, recorded) = self.make_buffer(), shards.own_key(key), self._counts()
+        if state.recorded is None:
+            return buffer.sample(key, state.replay, fresh, progress=progress)
+        parts = zip(jax.random.split(key), (state.replay, state.recorded), (fresh, recorded), strict=True)
+        return _joined(*(buffer.sample(*part, progress=progress) for part in parts))
+
+    def _counts(self) -> tuple[int, int]:
+        """The items in a batch that are fresh, and those that are recorded."""
         count = -(-self.batch_size // self._window())
-        return self.make_buffer().sample(shards.own_key(key), state.replay, count, progress=progress)
+        recorded = round(count * (self.recorded_share or 0))
+        if self.recorded_share is not None and not 0 < recorded < count:
+            raise ValueError(
+                f"recorded_share is {self.recorded_share}, but a batch of {count} needs both kinds of item."
+            )
+        return count - recorded, recorded
+
+    def _written_back(self, state: ReplayState[LearnerT], ids: Array, output: UpdateOutput) -> ReplayState[LearnerT]:
+        if state.recorded is None:
+            return state.replace(replay=self.update_replay(state.replay, ids, output))
+        is_fresh = jnp.arange(len(ids)) < self._counts()[0]
+        return state.replace(
+            replay=self.update_replay(state.replay, jnp.where(is_fresh, ids, -1), output),
+            recorded=self.update_replay(state.recorded, jnp.where(is_fresh, -1, ids), output),
+        )
 
     def _window(self) -> int:
         return self.sequence_length if isinstance(self.make_buffer(), SequenceBuffer) else 1
 
     def _blank_start(self, learner: LearnerT, batch_size: int) -> dict[str, PyTree]:
         return self._feed.blank_start(self.policy(learner, explore=True), batch_size)
+
+
+def _joined(first: Sample, second: Sample) -> Sample:
+    def join(path: jax.tree_util.KeyPath, *parts: Array) -> Array:
+        names = [getattr(key, "name", None) for key in path]
+        has_time = isinstance(first.data, Sequences) and names[0] == "data" and names[1] not in ("memory", "weights")
+        return jnp.concatenate(parts, axis=int(has_time))
+
+    return jax.tree.map_with_path(join, first, second)

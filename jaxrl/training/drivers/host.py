@@ -18,7 +18,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
-from jaxrl.loop import data_parallel, iteration, online
+from jaxrl.loop import data_parallel, goals, iteration, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
 from jaxrl.loop.state import RunState
@@ -38,7 +38,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     agent, key = strongly_typed(run.agent), run.state.key if run.state else key_from(run.seed)
     warmup = 0 if run.state else online.warmup_iterations(agent, env, plan.steps)
     at_random = plan.init is None
-    with _source(run, agent, key, warmup if at_random else 0) as source:
+    with goals.with_env(agent, env) as learning, _source(run, agent, key, warmup if at_random else 0) as source:
         if run.state:
             state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None
             state = jit_donated(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
@@ -55,7 +55,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
             )
             start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
-        driver = _Host(state, agent, env.spec, source, mesh, run.signals)
+        driver = _Host(state, learning, env.spec, source, mesh, run.signals)
         for _ in range(warmup):
             driver.iterate(learns=False, at_random=at_random)
         yield driver

@@ -73,6 +73,33 @@ def test_an_agent_that_leaves_in_mid_episode_is_refused():
         jaxrl.data.record(None, from_pettingzoo(lambda: Leaving(simple_spread_v4.parallel_env())), episodes=1)
 
 
+@pytest.mark.parametrize(("flag", "status"), [(2, 1), (3, 2)], ids=["terminated", "truncated"])
+def test_a_member_that_leaves_keeps_its_own_ending_while_the_team_goes_on(flag, status):
+    class Leaving(BaseParallelWrapper):
+        def step(self, actions):
+            assert ("agent_1" in actions) == (self.unwrapped.steps == 0)
+            outcome = super().step({"agent_1": 0} | actions)
+            if "agent_1" in actions:
+                outcome[flag]["agent_1"] = True
+                return outcome
+            return tuple({name: values[name] for name in actions} for values in outcome)
+
+    env = from_pettingzoo(lambda: Leaving(simple_spread_v4.parallel_env(max_cycles=3)), members_leave=True)
+    (episode,) = jaxrl.data.record(None, env, episodes=1)
+    assert episode.obs["agent_1"]["member_status"].tolist() == [0, status, status, status]
+    assert episode.obs["agent_0"]["member_status"].tolist() == [0, 0, 0, 2]
+    assert episode.truncated
+
+
+def test_mappo_trains_on_walkers_that_fall():
+    def factory():
+        return pettingzoo.make("parallel", "sisl/multiwalker-v9", terminate_on_fall=False, max_cycles=150)
+
+    env, agent = from_pettingzoo(factory, num_envs=2, members_leave=True), jaxrl.MAPPO(hidden=(8,), epochs=1)
+    episodes = jaxrl.data.record(jaxrl.train(agent, env, steps=512).policy, env, episodes=3)
+    assert any(own["member_status"][:-1].any() for episode in episodes for own in episode.obs.values())
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [(simple_spread_v4.env, "pass parallel_env"), (simple_spread_v4.parallel_env(), "a function")],

@@ -1,0 +1,77 @@
+"""Categorical DQN, and Rainbow, which is that with other settings."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import Spec, losses, schedules, spaces, static
+from jaxrl.agents import Batch, Model, checks, fixed, setting, standard
+from jaxrl.agents.dqn import DQN, DQNLearner
+from jaxrl.arrays import pick_row
+from jaxrl.networks import heads
+from jaxrl.replay import Prioritized
+from jaxrl.types import Array, Key, PyTree, Sampler, Scalar, Scheduled
+
+
+class C51(DQN):
+    """DQN that learns each action's distribution of returns, as probabilities of evenly spaced atoms.
+
+    `v_min` and `v_max` should span the discounted returns. `jaxrl train c51 --help` explains each setting.
+
+    References:
+        Bellemare et al., A Distributional Perspective on Reinforcement Learning, 2017. https://arxiv.org/abs/1707.06887
+    """
+
+    atoms: int = setting(51, check=checks.size(minimum=2), static=True, help="How many values a return can take.")
+    v_min: Scalar = setting(-10.0, help="The lowest atom.")
+    v_max: Scalar = setting(10.0, help="The highest atom.")
+    huber_delta: Scalar | None = fixed(None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.positive()("v_max - v_min", self.v_max - self.v_min)
+
+    def return_distribution(self, learner: DQNLearner, obs: PyTree) -> tuple[Array, Array]:
+        """The values that each action's return can take, and their probabilities: both [..., A, atoms]."""
+        _, logits = self._model(learner.spec).run(learner.critic.params, self.model_inputs(learner, obs)[1])
+        return jnp.broadcast_to(self._atoms(), logits.shape), jax.nn.softmax(logits)
+
+    def _td_loss(
+        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+    ) -> tuple[losses.TDLoss, Array]:
+        means, logits = self._model(spec).run(params, batch.inputs)
+        _, next_logits = self._model(spec).run(target, batch.next_inputs)
+        target_probs = losses.categorical_projection(
+            probs=jax.nn.softmax(pick_row(next_logits, next_q.argmax(-1))),
+            atoms=self._atoms(),
+            rewards=batch.rewards,
+            discounts=batch.discounts,
+        )
+        loss = losses.categorical_cross_entropy(logits=pick_row(logits, batch.actions), target_probs=target_probs)
+        return losses.TDLoss(loss=loss, td_error=loss), self._returns(means)
+
+    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
+        return self._returns(self._model(spec).run(params, inputs)[0])
+
+    def _atoms(self) -> Array:
+        return self._returns(jnp.linspace(0, 1, self.atoms, dtype=jnp.float32))
+
+    def _returns(self, from_0_to_1: Array) -> Array:
+        return self.v_min + (self.v_max - self.v_min) * from_0_to_1
+
+    def _model(self, spec: Spec) -> Model:
+        head = heads.CategoricalQ(actions=spaces.action_size(spec), atoms=self.atoms, dueling=self.dueling)
+        return self.make_model(spec, head, part="critic")
+
+
+class Rainbow(C51):
+    """C51 with double Q-learning, a dueling head, 3-step returns, prioritised replay and noisy layers.
+
+    References:
+        Hessel et al., Rainbow: Combining Improvements in Deep RL, 2018. https://arxiv.org/abs/1710.02298
+    """
+
+    dueling: bool = static(default=True)
+    n_step: int = standard(3)
+    sampler: Sampler = standard(Prioritized(alpha=0.5, beta=schedules.Linear(start=0.4, end=1.0)))
+    noisy_layers: Scalar | None = 0.5
+    epsilon: Scheduled = standard(0.0)

@@ -1,0 +1,205 @@
+"""Implicit Q-learning."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from jaxrl import Spec, losses, spaces, targets
+from jaxrl.agents import (
+    Batch,
+    ExtraLoss,
+    Learner,
+    Model,
+    NetworkPolicy,
+    OffPolicyAgent,
+    TrainState,
+    UpdateOutput,
+    checks,
+    merge_metrics,
+    rules,
+    setting,
+    standard,
+)
+from jaxrl.arrays import pick
+from jaxrl.networks import heads
+from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
+from jaxrl.types import (
+    Activation,
+    Array,
+    Cell,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Sampler,
+    Scalar,
+)
+
+
+class IQLLearner(Learner):
+    actor: TrainState
+    critics: TrainState
+    value: TrainState
+    target: PyTree
+
+
+class IQL(OffPolicyAgent[IQLLearner]):
+    """Learns from recorded data without ever valuing an action that the data lacks.
+
+    V is an upper expectile of Q over the recorded actions, and the actor clones those in proportion to exp(Q - V). For
+    a bounded `Box` or `Discrete` actions. `jaxrl train-offline iql --help` explains each setting.
+
+    References:
+        Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169
+    """
+
+    learning_rate: LearningRate = standard(3e-4)
+    actor_learning_rate: LearningRate | None = standard(None)
+    gamma: Scalar = standard(0.99)
+    critics: int = standard(2)
+    expectile: Scalar = setting(
+        0.7, check=checks.number(low=0.0, high=1.0), help="At 0.5 V is the data's own value, and toward 1 the best."
+    )
+    beta: Scalar = setting(3.0, check=checks.non_negative(), help="How much advantages count; 0 is behaviour cloning.")
+    max_weight: Scalar = setting(100.0, check=checks.positive(), help="The most that one action counts.")
+
+    rollout_length: int = standard(1)
+    updates: int = standard(1)
+    batch_size: int = standard(256)
+    buffer_size: int = standard(1_000_000)
+    warmup_steps: int = standard(1_000)
+    n_step: int = standard(1)
+    sampler: Sampler = standard(Uniform())
+    hindsight: Hindsight | None = standard(None)
+    recorded_share: float | None = standard(None)
+    tau: Scalar = standard(0.005)
+    huber_delta: Scalar | None = standard(None)
+
+    memory: Cell | None = standard(None)
+    memory_size: int = standard(64)
+    feed_action: bool = standard(False)
+    feed_reward: bool = standard(False)
+    sequence_length: int = standard(16)
+    burn_in: int = standard(4)
+
+    hidden: tuple[int, ...] = standard((256, 256))
+    activation: Activation = standard("relu")
+    network: Module | None = standard(None)
+    actor_network: Module | None = standard(None)
+    critic_only: tuple[str, ...] = standard(())
+    optimizer: OptimizerFactory = standard(optax.adam)
+    max_grad_norm: Scalar | None = standard(None)
+    normalize_observations: bool = standard(True)
+    normalize_rewards: bool = standard(False)
+    extra_loss: ExtraLoss | None = standard(None)
+
+    maximizes_reward = False
+
+    @classmethod
+    def supports(cls, action_space: Space) -> bool:
+        return isinstance(action_space, Discrete) or spaces.is_bounded_box(action_space)
+
+    def init_learner(self, key: Key, spec: Spec) -> IQLLearner:
+        """The weights, the critics' targets, the optimisers and the normalisers."""
+        self.check_spec(spec)
+        actor_key, critic_key, value_key = jax.random.split(key, 3)
+        size = None if isinstance(spec.action_space, Discrete) else spaces.action_size(spec)
+        critics = self._critic(spec).init_ensemble(critic_key, self.critics, action_size=size)
+        return IQLLearner(
+            spec=spec,
+            actor=TrainState.init(
+                self._actor(spec).init_params(actor_key), self.make_optimizer(self.actor_learning_rate)
+            ),
+            critics=TrainState.init(critics, self.make_optimizer()),
+            value=TrainState.init(self._value_model(spec).init_params(value_key), self.make_optimizer()),
+            target=targets.init(critics),
+            normalizers=self.make_normalizers(spec),
+        )
+
+    def policy(self, learner: IQLLearner, *, explore: bool) -> NetworkPolicy:
+        """Samples the actor's distribution, or takes its mode."""
+        actor = self._actor(learner.spec), learner.actor.params
+        if not explore:
+            return self.make_policy(learner, rules.Mode(), actor)
+        critics = self._critic(learner.spec), (*learner.critics.params, learner.value.params)
+        return self.make_policy(learner, rules.Sample(), actor, critics)
+
+    def value(self, learner: IQLLearner, obs: PyTree) -> Array:
+        """V. With memory, pass a `Rollout`."""
+        return self._values(learner.spec, learner.value.params, self.model_inputs(learner, obs)[1])
+
+    def update(
+        self, key: Key, learner: IQLLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
+    ) -> tuple[IQLLearner, UpdateOutput]:
+        """One gradient step each of V, the actor and the critics, and a target sync."""
+        spec, batch, keys = learner.spec, self.prepare_batch(learner, batch), jax.random.split(key, 3)
+        target_q = self._q_values(spec, learner.target, batch).min(0)
+
+        def value_loss(params: PyTree) -> tuple[Array, None]:
+            values = self._values(spec, params, batch.inputs)
+            return batch.weighted_mean(
+                losses.expectile(values=values, targets=target_q, expectile=self.expectile)
+            ), None
+
+        value, of_value = learner.value.minimize(value_loss, self.make_optimizer(), progress=progress, key=keys[0])
+        advantages = target_q - self._values(spec, value.params, batch.inputs)
+        weights = jnp.exp(jnp.minimum(self.beta * advantages, jnp.log(self.max_weight)))
+
+        def actor_loss(params: PyTree) -> tuple[Array, Metrics]:
+            distribution = spaces.masked(spec, batch.obs, self._actor(spec).run(params, batch.inputs))
+            log_probs = distribution.log_prob(batch.actions)
+            term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
+            return batch.weighted_mean(-weights * log_probs) + term, extra
+
+        def critic_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
+            td = losses.ddpg_critic(
+                q_values=(q_values := self._q_values(spec, params, batch)),
+                rewards=batch.rewards,
+                discounts=batch.discounts,
+                next_target_q_values=self._values(spec, value.params, batch.next_inputs)[None],
+                huber_delta=self.huber_delta,
+            )
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
+            return batch.weighted_mean(td.loss) + term, (td.td_error, extra)
+
+        optimizer = self.make_optimizer(self.actor_learning_rate)
+        actor, of_actor = learner.actor.minimize(actor_loss, optimizer, progress=progress, key=keys[1])
+        critics, of_critics = learner.critics.minimize(
+            critic_loss, self.make_optimizer(), progress=progress, key=keys[2]
+        )
+        target = targets.sync(online=critics.params, target=learner.target, tau=self.tau)
+
+        metrics = {"q_value": batch.mean(target_q), "advantage": batch.mean(advantages)}
+        metrics |= {"value_loss": of_value.loss, "actor_loss": of_actor.loss, "critic_loss": of_critics.loss}
+        metrics |= {"actor_grad_norm": of_actor.grad_norm, "critic_grad_norm": of_critics.grad_norm}
+        td_error, critic_extra = of_critics.aux
+        return learner.replace(actor=actor, critics=critics, value=value, target=target), UpdateOutput(
+            metrics=merge_metrics(metrics, actor=of_actor.aux, critic=critic_extra),
+            priorities=batch.priorities(td_error),
+        )
+
+    def _q_values(self, spec: Spec, params: PyTree, batch: Batch) -> Array:
+        """[N, B] of the recorded actions."""
+        if isinstance(spec.action_space, Discrete):
+            return pick(self._critic(spec).run_ensemble(params, batch.inputs), batch.actions)
+        return self._critic(spec).run_ensemble(params, batch.inputs, batch.actions)
+
+    def _values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
+        """With memory, V's hidden state is kept after the critics'."""
+        return self._value_model(spec).run(params, inputs, member=self.critics)
+
+    def _actor(self, spec: Spec) -> Model:
+        """A plain normal distribution for a box, since recorded actions may lie on its bounds."""
+        return self.make_model(spec, heads.ActionDistribution(spec=spec), part="actor")
+
+    def _critic(self, spec: Spec) -> Model:
+        if isinstance(spec.action_space, Discrete):
+            return self.make_model(spec, heads.QValues(actions=spaces.action_size(spec)), part="critic")
+        return self._value_model(spec)
+
+    def _value_model(self, spec: Spec) -> Model:
+        return self.make_model(spec, heads.Value(), part="critic")

@@ -1,0 +1,181 @@
+"""Parallelised Q-network."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+
+from jaxrl import Record, Rollout, Spec, parallel, replay, returns, schedules, spaces
+from jaxrl.agents import (
+    AgentState,
+    ExtraLoss,
+    Learner,
+    Model,
+    NetworkPolicy,
+    OnPolicyAgent,
+    TrainState,
+    UpdateOutput,
+    checks,
+    fill_padding,
+    merge_metrics,
+    rules,
+    setting,
+    standard,
+    update_normalizers,
+)
+from jaxrl.arrays import masked_mean, merge_axes, pick, select
+from jaxrl.networks import MLP, heads
+from jaxrl.schedules import value_at
+from jaxrl.types import (
+    Activation,
+    Array,
+    Cell,
+    Key,
+    LearningRate,
+    Metrics,
+    Module,
+    OptimizerFactory,
+    PyTree,
+    Scalar,
+    Scheduled,
+)
+
+
+class PQNLearner(Learner):
+    critic: TrainState
+    progress: Array
+
+
+class PQNBatch(Record):
+    """What `PQN.make_batch` builds: [B, ...], or with memory [T, B, ...]. The fields are as in `PPOBatch`."""
+
+    obs: PyTree
+    actions: Array
+    targets: Array
+    valid: Array | None = None
+    memory: PyTree = None
+
+
+class PQN(OnPolicyAgent[PQNLearner]):
+    """Q-learning on lambda-returns of fresh epsilon-greedy rollouts, with LayerNorm and no replay or target network.
+
+    For `Discrete` actions. `jaxrl train pqn --help` explains each setting.
+
+    References:
+        Gallici et al., Simplifying Deep Temporal Difference Learning, 2025. https://arxiv.org/abs/2407.04811
+    """
+
+    learning_rate: LearningRate = standard(1e-3)
+    gamma: Scalar = standard(0.99)
+    q_lambda: Scalar = setting(
+        0.65, check=checks.number(low=0.0, high=1.0), help="The trace decay: 0 is one-step Q-learning."
+    )
+    epsilon: Scheduled = standard(schedules.Linear(start=1.0, end=0.05, until=0.2))
+    rollout_length: int = standard(128)
+    epochs: int = standard(4)
+    minibatches: int = standard(4)
+
+    memory: Cell | None = standard(None)
+    memory_size: int = standard(64)
+    feed_action: bool = standard(False)
+    feed_reward: bool = standard(False)
+    sequence_length: int = standard(16)
+
+    hidden: tuple[int, ...] = standard((64, 64))
+    activation: Activation = standard("relu")
+    layer_norm: bool = standard(True)
+    network: Module | None = standard(None)
+    optimizer: OptimizerFactory = standard(optax.adam)
+    max_grad_norm: Scalar | None = standard(10.0)
+    normalize_observations: bool = standard(False)
+    normalize_rewards: bool = standard(False)
+    extra_loss: ExtraLoss | None = standard(None)
+
+    @classmethod
+    def supports(cls, action_space: Space) -> bool:
+        return isinstance(action_space, Discrete)
+
+    def init_learner(self, key: Key, spec: Spec) -> PQNLearner:
+        """The weights, the optimiser and the normalisers."""
+        self.check_spec(spec)
+        critic = TrainState.init(self._model(spec).init_params(key), self.make_optimizer())
+        return PQNLearner(spec=spec, normalizers=self.make_normalizers(spec), critic=critic, progress=jnp.float32(0))
+
+    def policy(self, learner: PQNLearner, *, explore: bool) -> NetworkPolicy:
+        """Greedy, or epsilon-greedy at the progress of the latest update."""
+        exploring = rules.EpsilonGreedy(epsilon=value_at(self.epsilon, learner.progress), spec=learner.spec)
+        rule = exploring if explore else rules.Argmax()
+        return self.make_policy(learner, rule, (self._model(learner.spec), learner.critic.params))
+
+    def q_values(self, learner: PQNLearner, obs: PyTree) -> Array:
+        """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
+        obs, inputs = self.model_inputs(learner, obs)
+        return spaces.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
+
+    def value(self, learner: PQNLearner, obs: PyTree) -> Array:
+        """The value of the greedy action."""
+        return self.q_values(learner, obs).max(-1)
+
+    def learn(
+        self, key: Key, state: AgentState[PQNLearner], rollout: Rollout, progress: Scalar
+    ) -> tuple[AgentState[PQNLearner], Metrics]:
+        """Several epochs of minibatch updates toward targets that are computed once. The metrics are their means."""
+        data = self.make_batch(state.learner, rollout)
+        size = self.minibatch_size(data.targets.shape)
+
+        def step(learner: PQNLearner, given: tuple[Key, PQNBatch]) -> tuple[PQNLearner, Metrics]:
+            updated, out = self.update(given[0], learner, batch := given[1], progress=progress)
+            if batch.valid is not None:  # The optimiser's momentum would move the weights on padding alone.
+                updated = select(parallel.anywhere(batch.valid.any()), updated, learner)
+            return updated, out.metrics
+
+        def epoch(learner: PQNLearner, keys: Key) -> tuple[PQNLearner, Metrics]:
+            batches = replay.minibatches(parallel.own_key(keys[0]), data, size, axis=data.targets.ndim - 1)
+            return jax.lax.scan(step, learner, (keys[1:], batches))
+
+        learner, each = jax.lax.scan(epoch, state.learner, jax.random.split(key, (self.epochs, 1 + self.minibatches)))
+        return state.replace(learner=update_normalizers(self, learner, rollout)), jax.tree.map(jnp.mean, each)
+
+    def make_batch(self, learner: PQNLearner, rollout: Rollout) -> PQNBatch:
+        """The targets of a rollout: Peng's Q(lambda), whose traces are not cut after exploratory actions."""
+        rollout = fill_padding(rollout)
+        next_q = self.next_outputs(learner, self._model(learner.spec), learner.critic.params, rollout)
+        targets = returns.td_lambda(
+            rewards=learner.normalizers.rewards(rollout.rewards),
+            next_values=spaces.masked(learner.spec, rollout.next_obs, next_q).max(-1),
+            terminated=rollout.terminated,
+            truncated=rollout.truncated,
+            gamma=self.gamma,
+            td_lambda=self.q_lambda,
+        )
+        actions = spaces.from_env(learner.spec.action_space, rollout.actions)
+        batch = PQNBatch(obs=rollout.obs, actions=actions, targets=targets, valid=rollout.valid)
+        if self.memory is None:
+            return merge_axes(batch, 2)
+        batch, memory = self.to_sequences(batch, rollout)
+        return batch.replace(memory=memory)
+
+    def update(
+        self, key: Key, learner: PQNLearner, batch: PQNBatch, *, progress: Scalar = 0.0
+    ) -> tuple[PQNLearner, UpdateOutput]:
+        """One gradient step on one minibatch."""
+        if not isinstance(batch, PQNBatch):
+            raise TypeError(f"batch must come from PQN.make_batch, but is a {type(batch).__name__}.")
+        batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
+
+        def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
+            q_values = self._model(learner.spec).run(params, self.sequence_inputs(batch.obs, batch.memory))
+            each = 0.5 * jnp.square(batch.targets - pick(q_values, batch.actions))
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
+            return masked_mean(each, batch.valid) + term, (masked_mean(q_values.mean(-1), batch.valid), extra)
+
+        critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress, key=key)
+        metrics = {"loss": step.loss, "q_value": step.aux[0], "grad_norm": step.grad_norm}
+        metrics |= {"epsilon": jnp.float32(value_at(self.epsilon, progress))}
+        learner = learner.replace(critic=critic, progress=jnp.float32(progress))
+        return learner, UpdateOutput(metrics=merge_metrics(metrics, critic=step.aux[1]))
+
+    def _model(self, spec: Spec) -> Model:
+        mlp = MLP(hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm)
+        return self.make_model(spec, heads.QValues(actions=spaces.action_size(spec)), part="critic").clone(mlp=mlp)

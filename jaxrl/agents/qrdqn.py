@@ -1,0 +1,90 @@
+"""Quantile-regression DQN, and implicit quantile networks."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import Spec, losses, parallel, spaces
+from jaxrl.agents import Batch, Model, checks, setting, standard
+from jaxrl.agents.dqn import DQN, DQNLearner
+from jaxrl.arrays import merge_axes, pick_row, weighted
+from jaxrl.networks import heads
+from jaxrl.types import Array, Key, PyTree, Scalar
+
+
+class QRDQN(DQN):
+    """DQN that learns evenly spaced quantiles of each action's return. `jaxrl train qrdqn --help` lists its settings.
+
+    References:
+        Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044
+    """
+
+    quantiles: int = setting(32, check=checks.size(), static=True, help="How many quantiles a Q-value is the mean of.")
+    huber_delta: Scalar | None = standard(1.0)
+
+    def return_distribution(self, learner: DQNLearner, obs: PyTree) -> tuple[Array, Array]:
+        """Evenly spaced quantiles of each action's return, and their equal probabilities: both [..., A, quantiles]."""
+        inputs = self.model_inputs(learner, obs)[1]
+        quantiles, _ = self._quantiles(None, learner.spec, learner.critic.params, inputs)
+        return quantiles, jnp.full_like(quantiles, 1 / self.quantiles)
+
+    def _td_loss(
+        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+    ) -> tuple[losses.TDLoss, Array]:
+        online_key, target_key = jax.random.split(key)
+        quantiles, fractions = self._quantiles(online_key, spec, params, batch.inputs)
+        following = pick_row(self._quantiles(target_key, spec, target, batch.next_inputs)[0], next_q.argmax(-1))
+        loss = losses.quantile_regression(
+            quantiles=pick_row(quantiles, batch.actions),
+            fractions=fractions,
+            targets=batch.rewards[..., None] + weighted(batch.discounts[..., None], following),
+            huber_delta=self.huber_delta,
+        )
+        return losses.TDLoss(loss=loss, td_error=loss), quantiles.mean(-1)
+
+    def _quantiles(self, key: Key | None, spec: Spec, params: PyTree, inputs: PyTree) -> tuple[Array, Array]:
+        """[..., A, N], and their fractions, [..., N]. With a key, those to learn from."""
+        _, quantiles = self._model(spec).run(params, inputs)
+        return quantiles, jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles[..., 0, :].shape)
+
+    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
+        return self._model(spec).run(params, inputs)[0]
+
+    def _model(self, spec: Spec) -> Model:
+        head = heads.QuantileQ(actions=spaces.action_size(spec), quantiles=self.quantiles, dueling=self.dueling)
+        return self.make_model(spec, head, part="critic")
+
+
+class IQN(QRDQN):
+    """QR-DQN whose network takes the fraction as an input, and learns at fractions that are drawn uniformly.
+
+    It acts on evenly spaced ones, so its greedy policy is deterministic.
+
+    References:
+        Dabney et al., Implicit Quantile Networks for Distributional RL, 2018. https://arxiv.org/abs/1806.06923
+    """
+
+    quantile_samples: int = setting(
+        8, check=checks.size(), static=True, help="Fractions drawn for each example, and as many for its target."
+    )
+    cosines: int = setting(64, check=checks.size(), static=True, help="The size of a fraction's cosine embedding.")
+
+    def _quantiles(self, key: Key | None, spec: Spec, params: PyTree, inputs: PyTree) -> tuple[Array, Array]:
+        q_values, features = self._model(spec).run(params, inputs)
+        if key is None:
+            fractions = jnp.broadcast_to(
+                losses.quantile_fractions(self.quantiles), (*q_values.shape[:-1], self.quantiles)
+            )
+        else:
+            like = jnp.zeros((*q_values.shape[:-1], self.quantile_samples), q_values.dtype)
+            fractions = parallel.drawn(lambda x: jax.random.uniform(key, x.shape, x.dtype), like, axis=like.ndim - 2)
+        rows = merge_axes((features, fractions), fractions.ndim - 1)
+        quantiles: PyTree = self._head(spec).apply({"params": params["head"]}, *rows, method="at")
+        return quantiles.reshape(*q_values.shape, -1), fractions
+
+    def _head(self, spec: Spec) -> heads.ImplicitQuantileQ:
+        return heads.ImplicitQuantileQ(
+            actions=spaces.action_size(spec), quantiles=self.quantiles, cosines=self.cosines, dueling=self.dueling
+        )
+
+    def _model(self, spec: Spec) -> Model:
+        return self.make_model(spec, self._head(spec), part="critic")

@@ -1,0 +1,29 @@
+"""TD3 with behaviour cloning."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import losses, parallel
+from jaxrl.agents import Batch, checks, setting, standard
+from jaxrl.agents.ddpg import TD3
+from jaxrl.types import Array, Scalar
+
+
+class TD3BC(TD3):
+    """TD3 for recorded data: its actor is also drawn toward the recorded actions.
+
+    References:
+        Fujimoto and Gu, A Minimalist Approach to Offline Reinforcement Learning, 2021. https://arxiv.org/abs/2106.06860
+    """
+
+    q_coef: Scalar = setting(
+        2.5, check=checks.non_negative(), help="The weight of Q over its mean size; 0 is behaviour cloning."
+    )
+    normalize_observations: bool = standard(True)
+
+    maximizes_reward = False
+
+    def _actor_loss(self, batch: Batch, actions: Array, q_values: Array) -> Array:
+        size = parallel.mean(jax.lax.stop_gradient(batch.mean(jnp.abs(q_values))))
+        cloning = jnp.square(actions - batch.actions).mean(-1)
+        return self.q_coef / (size + 1e-8) * losses.ddpg_actor(q_values=q_values) + cloning

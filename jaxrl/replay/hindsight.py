@@ -1,0 +1,119 @@
+"""Hindsight experience replay."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl import returns
+from jaxrl.core import checks, modes
+from jaxrl.core.arrays import merge_axes, select
+from jaxrl.core.record import Record, static
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
+from jaxrl.replay.base import BufferState, Sample
+from jaxrl.replay.transitions import TransitionBuffer, Transitions
+
+OfGoals: TypeAlias = Callable[[PyTree, PyTree], ArrayLike]
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+_STRIDE = 32  # Steps that the search for an episode's end reads at once.
+
+
+class Hindsight(Record):
+    """Replay a step as if its goal had been what the episode achieved at a later one: HER's "future" strategy.
+
+    Observations are dicts with the keys "achieved_goal" and "desired_goal". With neither function, an agent in `train`
+    uses the environment's `compute_reward`, and its `compute_terminated` if it has that.
+
+    Attributes:
+        share: The chance that a transition is relabelled.
+        reward: A JAX function of one achieved goal and one desired goal.
+        terminated: The same for whether that ends the episode. Without it, goals end no episode.
+
+    References:
+        Andrychowicz et al., Hindsight Experience Replay, 2017. https://arxiv.org/abs/1707.01495
+    """
+
+    share: Scalar = 0.8
+    reward: OfGoals | None = static(default=None)
+    terminated: OfGoals | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "share", checks.number("share", self.share, low=0.0, high=1.0))
+        for name, function in {"reward": self.reward, "terminated": self.terminated}.items():
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function of an achieved and a desired goal, but is {function!r}.")
+        if self.reward is None and self.terminated is not None:
+            raise ValueError("terminated needs reward too; with neither, both are the environment's.")
+
+    def _rewards(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
+        """[B], for [B, ...] goals. So is `_endings`."""
+        if self.reward is None:
+            raise ValueError("there is no environment here to compute rewards; pass Hindsight(reward=...).")
+        return jax.vmap(self.reward)(achieved, desired)
+
+    def _endings(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
+        return jax.vmap(self.terminated or (lambda achieved, desired: False))(achieved, desired)
+
+
+class HindsightBuffer(TransitionBuffer):
+    """A `TransitionBuffer` that relabels goals as it samples. It stores the same.
+
+    A new goal is drawn evenly from what was achieved after this step and the later ones that are stored of its episode.
+    The time to find them grows with the longest episode.
+    """
+
+    hindsight: Hindsight
+
+    @modes.numpy_promotion()
+    def sample(self, key: Key, state: BufferState, batch_size: int, *, progress: Scalar | None = None) -> Sample:
+        """Draw a batch. `progress` is needed only if the sampler follows a schedule."""
+        draw_key, share_key, goal_key = jax.random.split(key, 3)
+        drawn = super().sample(draw_key, state, batch_size, progress=progress)
+        if not isinstance(drawn.data.obs, dict) or not {ACHIEVED, DESIRED} <= drawn.data.obs.keys():
+            raise ValueError(f"hindsight needs observations that are a Dict with the keys {ACHIEVED} and {DESIRED}.")
+        slots = jnp.maximum(drawn.ids, 0) % state.ring.capacity
+        later = jax.random.randint(goal_key, slots.shape, 0, self._steps_left(state, slots), jnp.int32)
+        is_chosen = jax.random.uniform(share_key, slots.shape) < self.hindsight.share
+        return drawn.replace(data=select(is_chosen, self._relabelled(state, slots, drawn.data, later), drawn.data))
+
+    def _steps_left(self, state: BufferState, slots: Array) -> Array:
+        """Of each item's episode, with its own."""
+
+        def search(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            begin, found = carry
+            _, last = self._window(state, slots, begin + jnp.arange(_STRIDE, dtype=jnp.int32)[:, None])
+            count = begin + last.argmax(0).astype(jnp.int32) + 1
+            return begin + _STRIDE, jnp.where((found == 0) & last.any(0), count, found)
+
+        return jax.lax.while_loop(lambda carry: (carry[1] == 0).any(), search, (jnp.int32(0), jnp.zeros_like(slots)))[1]
+
+    def _relabelled(self, state: BufferState, slots: Array, steps: Transitions, later: Array) -> Transitions:
+        rows, (lane, position) = state.storage.rows, self._locate(state, slots)
+        window, last = self._window(state, slots, ahead := jnp.arange(self.n_step, dtype=jnp.int32)[:, None])
+        goal = rows.observations(lane, position + later + 1)[ACHIEVED]
+
+        # Past its last step, a window repeats that step, so the user's functions see only real goals.
+        ahead = jnp.minimum(ahead, jnp.where(last.any(0), last.argmax(0).astype(jnp.int32), self.n_step))
+        following = rows.observations(jnp.broadcast_to(lane, ahead.shape).ravel(), (position + ahead + 1).ravel())
+        desired = merge_axes(jax.tree.map(lambda x: jnp.broadcast_to(x, (self.n_step, *x.shape)), goal), 2)
+
+        def of(name: str, function: OfGoals, goals: PyTree, dtype: jax.typing.DTypeLike) -> Array:
+            values = jnp.asarray(function(following[ACHIEVED], goals), dtype)
+            if values.size != last.size:
+                raise ValueError(f"hindsight's {name} must give one number, but gave shape {values.shape[1:]}.")
+            return values.reshape(last.shape)
+
+        reached, was_reached = (
+            of("terminated", self.hindsight._endings, x, bool) for x in (desired, following[DESIRED])
+        )
+        terminated = reached | (window["terminated"] & ~was_reached)
+        rewards = of("reward", self.hindsight._rewards, desired, jnp.float32)
+        summed = returns.sum_window(rewards, terminated, last | terminated, self.gamma)
+        return steps.replace(
+            obs=steps.obs | {DESIRED: goal},
+            rewards=summed.rewards,
+            discounts=summed.discounts,
+            next_obs=rows.observations(lane, position + summed.steps) | {DESIRED: goal},
+        )
