@@ -1,6 +1,7 @@
 """Every agent trains with all that abilities.py gives it, and refuses the rest with a reason."""
 
 import dataclasses
+import functools
 
 import chex
 import gymnasium
@@ -16,7 +17,7 @@ from jaxrl.storage import array_names
 from tests.agents import abilities
 from tests.agents.abilities import ACTIONS, AXES
 from tests.agents.own_agents import SoftQ
-from tests.helpers import KEY, RELEASED_ALGORITHMS, differ
+from tests.helpers import KEY, RELEASED_ALGORITHMS, assert_identical, differ, stop_at
 from tests.saving.test_formats import FORMATS
 
 KINDS = {kind.__name__: kind for kind in (*BUILT_IN, SoftQ)}
@@ -119,6 +120,15 @@ def test_it_trains_and_then_acts_within_the_space(name, choice):
         released = (FORMATS[-1] / name.lower() / "metrics.csv").read_text().splitlines()[0].split(",")
         assert set(released) - set(result.history) == {"eval_return"}
     assert jaxrl.data.record(result.policy, env, episodes=2).lengths.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["Rainbow", "CrossQ", "MAPPO"])
+def test_noise_scales_batch_statistics_and_groups_of_members_resume_bit_for_bit(name, tmp_path):
+    run = functools.partial(trained, name, actions=able(name, "actions")[0], source="JAX")
+    run(out=tmp_path, callbacks=[stop_at(16)])
+    resumed = run(out=tmp_path)[0]
+    assert_identical(resumed.state, run()[0].state)
+    assert_identical(jaxrl.load_policy(tmp_path), resumed.policy)
 
 
 @pytest.mark.parametrize("name", ABILITIES)

@@ -42,7 +42,8 @@ def test_a_run_that_diverges_exits_with_one(capsys):
 
 
 def test_the_list_shows_who_can_act_where(capsys):
-    assert re.search(r"Pendulum-v1 +appo ddpg\* memoryddpg ppo\* sac\* td3\*\n", jaxrl(capsys, "list")[1])
+    able = "appo crossq* ddpg* droq* memoryddpg ppo* redq* sac* td3* tqc*"
+    assert re.search(rf"Pendulum-v1 +{re.escape(able)}\n", jaxrl(capsys, "list")[1])
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -74,7 +75,7 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
         ("train ppo CartPole-v1 --minibatches 7", "must divide"),
         ("train ppo CartPole-v1 --config absent.toml", "absent.toml: No such file"),
         ("train ppo", "required: task"),
-        ("train dqn Pendulum-v1", "use APPO, DDPG, MemoryDDPG, PPO, SAC or TD3"),
+        ("train dqn Pendulum-v1", "use APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3 or TQC"),
     ],
 )
 def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):

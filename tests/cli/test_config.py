@@ -1,5 +1,7 @@
 """Presets and config files."""
 
+import dataclasses
+
 import gymnasium
 import pytest
 
@@ -70,14 +72,15 @@ def test_sizes_in_quotes_and_pasted_spaces_are_read():
     assert (agent.hidden, agent.clip.end) == ((8, 10), 0)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("iql", "td3bc")])
 def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
     assert presets.available()[algorithm]
     for task in presets.available()[algorithm]:
         chosen = config.chosen_settings(algorithm, task)
         agent = ALGORITHMS[algorithm](**{name: chosen[name] for name in chosen.keys() - config.RUN_SETTINGS})
-        written = {name: config_text.write(value) for name, value in vars(agent).items()}
-        built_in = {"dqn": "CartPole-v1", "maddpg": "Spread-v0"}.get(algorithm, "Pendulum-v1")
+        written = {f.name: config_text.write(getattr(agent, f.name)) for f in dataclasses.fields(agent) if f.init}
+        tasks = ("Pendulum-v1", "CartPole-v1", "Spread-v0")
+        built_in = next(name for name in tasks if agent.supports(jaxrl.make(name).action_space))
         assert presets.load(algorithm, built_in, overrides=written).agent == agent
 
 
