@@ -215,7 +215,8 @@ def call(name, arguments):
 
 
 def test_every_loss_on_arrays_has_a_contract():
-    assert set(CONTRACTS) == set(losses.__all__) - {"TDLoss", "negative_log_likelihood", "categorical_projection"}
+    others = {"TDLoss", "negative_log_likelihood", "categorical_projection", "quantile_fractions"}
+    assert set(CONTRACTS) == set(losses.__all__) - others
 
 
 @pytest.mark.parametrize("name", CONTRACTS)

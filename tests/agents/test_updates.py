@@ -113,8 +113,8 @@ def test_normalisers_follow_the_valid_steps_only():
 @pytest.mark.parametrize(
     ("agent", "space", "able"),
     [
-        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "APPO, DDPG, MemoryDDPG, PPO, SAC or TD3"),
-        (jaxrl.TD3(), Discrete(2), "APPO, DQN, PPO or SAC"),
+        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3 or TQC"),
+        (jaxrl.TD3(), Discrete(2), "APPO, C51, DQN, DroQ, IQN, PPO, PQN, QRDQN, Rainbow, REDQ or SAC"),
         (jaxrl.SAC(), Box(-np.inf, np.inf, (1,)), "APPO or PPO"),
     ],
 )

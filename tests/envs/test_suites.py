@@ -17,7 +17,7 @@ import jaxrl
         ("Snake-v1", "jumanji", "jumanji", r"\[jumanji\]"),
         ("Craftax-Symbolic-v1", "craftax", "craftax", r"\[craftax\]"),
         ("2048", "pgx", "pgx", r"\[pgx\]"),
-        ("Breakout-MinAtar", "gymnax", "gymnax", r"\[gymnax\].*older than 0.12.*minatar-breakout with the backend pgx"),
+        ("Breakout-MinAtar", "gymnax", "gymnax", r"older than 0.12.*minatar-breakout with the backend pgx.*\[gymnax\]"),
     ],
 )
 def test_a_missing_package_names_its_extra(monkeypatch, name, backend, package, advice):
