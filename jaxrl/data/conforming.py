@@ -20,7 +20,7 @@ from jaxrl.data.unflattening import unflattened
 def conformed(steps: Steps, spec: Spec) -> Steps:
     """Steps in the spaces' shapes and dtypes. Actions beyond their bounds are clipped, as an environment would."""
 
-    def fitted(name: str, space: Space, value: PyTree, size: int) -> PyTree:
+    def fitted(name: str, space: Space, value: PyTree) -> PyTree:
         leaves = []
         for where, leaf, part in shaped_parts(name, space, value, size):
             array = host_arrays.in_dtype(where, leaf, part)
@@ -34,16 +34,15 @@ def conformed(steps: Steps, spec: Spec) -> Steps:
     size, seen = len(steps), spec.observation_space
     if [part.shape[1:] for part in jax.tree.leaves(steps.obs)] != [leaf.shape for _, leaf in spaces.innermost(seen)[0]]:
         # Together, so that both are unflattened in one key order.
-        both = fitted("obs", seen, joined([steps.obs, steps.next_obs]), 2 * size)
-        obs, next_obs = rows(both, slice(size)), rows(both, slice(size, None))
-    else:
-        obs, next_obs = (fitted(name, seen, getattr(steps, name), size) for name in ("obs", "next_obs"))
+        both = unflattened("the data's obs", seen, joined([steps.obs, steps.next_obs]), allow_one_hot=True)
+        steps = steps.replace(obs=rows(both, slice(size)), next_obs=rows(both, slice(size, None)))
+    obs, next_obs = (fitted(name, seen, getattr(steps, name)) for name in ("obs", "next_obs"))
     for (name, space, now), after in zip(
         spaces.unpack("obs", spec.observation_space, obs), jax.tree.leaves(next_obs), strict=True
     ):
         if (axis := spaces.stack_axis(space)) is not None:
             host_arrays.check_slides(name, axis, now, after, np.ones(len(steps), bool))
-    actions = fitted("actions", spec.action_space, steps.actions, size)
+    actions = fitted("actions", spec.action_space, steps.actions)
     return steps.replace(obs=obs, next_obs=next_obs, actions=actions)
 
 

@@ -113,7 +113,7 @@ def test_it_trains_and_then_acts_within_the_space(name, choice):
     chex.assert_tree_all_finite(result.policy)
     memory = jax.eval_shape(lambda: result.policy.init_memory(KEY, 1))
     vectors = {None: int(name in ("MemoryDDPG", "DADS")), "GRU": 1, "LSTM": 2}[choice["memory"]]
-    assert sum(leaf.size > 0 for leaf in jax.tree.leaves(memory)) == vectors
+    assert sum(leaf.size > 0 for leaf in jax.tree.leaves(memory)) == vectors * (2 if name in ("MAPPO", "IPPO") else 1)
     priorities = array_names.flatten(result.state).get("replay/sampler/masses")
     assert (priorities is not None) == (choice["sampler"] == "prioritised")
     if choice["source"] != "recorded data" and name.lower() in RELEASED_ALGORITHMS:  # Programs read these by name.
