@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import probes
-from scoring import interval, main, preset_results, row, score, summary
+from scoring import SEEDS, interval, main, preset_results, row, score, summary
 
 import jaxrl
 
@@ -71,6 +71,12 @@ def adaptation():
     return [] if intervals[0][0] > intervals[1][1] else ["MAML above training on all goals"]
 
 
+def safe_arm():
+    meta, joint = ([probes.safe_arm_return(inner_steps=n, seed=seed) for seed in SEEDS] for n in (1, 0))
+    row("Reward after one step: MAML, all tasks", summary(meta, 2), summary(joint, 2))
+    return [] if interval(meta)[0] > interval(joint)[1] else ["MAML on the bandit with a safe arm"]
+
+
 def parameter_noise():
     row("Task", "Exploration", "Return", "Distance over threshold: median", "Mean")
     for algorithm, task in (("dqn", "Chain-v0"), ("td3", "Pendulum-v1")):
@@ -87,4 +93,4 @@ def parameter_noise():
 
 if __name__ == "__main__":
     parts = {"skills": skills, "rooms": rooms, "teams": teams, "team-ppo": team_ppo, "goals": goals}
-    main(__doc__, parts | {"adaptation": adaptation, "noise": parameter_noise})
+    main(__doc__, parts | {"adaptation": adaptation, "safe-arm": safe_arm, "noise": parameter_noise})

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 import jaxrl
 
@@ -106,3 +107,34 @@ def _distance_ratios(agent, state, keys):
         return metrics["noise_distance"] / metrics["noise_threshold"]
 
     return jax.lax.map(ratio, keys)
+
+
+class SafeArm(jaxrl.Record):
+    """A bandit. Arm 0 pays 0.6, and the task says which of the other two pays 1 and which 0.
+
+    The best single policy for all tasks pulls only arm 0, from which it can learn nothing of the task.
+    """
+
+    best: int = 1
+
+    observation_space, action_space = Box(0.0, 1.0, (1,)), Discrete(3)
+
+    def sample_task(self, key):
+        return self.replace(best=jax.random.randint(key, (), 1, 3))
+
+    def reset(self, key):
+        return 0, jnp.ones(1)
+
+    def step(self, key, state, action):
+        reward = jnp.where(action == 0, 0.6, action == self.best)
+        return state, jaxrl.envs.Step(obs=jnp.ones(1), reward=reward, terminated=True)
+
+
+def safe_arm_return(*, inner_steps, seed=0):
+    """After training with these inner steps, the greedy policy's mean reward once it has taken one on each task."""
+    agent = jaxrl.MAML(hidden=(), tasks=8, rollout_length=1, inner_learning_rate=4.0, learning_rate=0.05)
+    family = jaxrl.envs.from_jax(SafeArm(), num_envs=8 * 32)
+    result = jaxrl.train(agent.replace(inner_steps=inner_steps), family, steps=50_000, seed=seed, progress=False)
+    envs = [jaxrl.envs.from_jax(SafeArm(best=best), num_envs=32) for best in (1, 2)]
+    policies = [jaxrl.adapt(agent, result.state.learner, env, seed=seed) for env in envs]
+    return np.mean([jaxrl.evaluate(*pair, episodes=1).mean_return for pair in zip(policies, envs, strict=True)])

@@ -29,6 +29,11 @@ def test_one_step_takes_mamls_policy_most_of_the_way_to_a_new_goal():
     assert result.history["return_after"][-1] > result.history["return_after"][0] + 3
 
 
+def test_maml_keeps_trying_the_arms_that_training_on_all_tasks_gives_up():
+    assert probes.safe_arm_return(inner_steps=1) == 1
+    assert probes.safe_arm_return(inner_steps=0) < 0.9
+
+
 def test_parameter_noise_finds_the_far_end_of_the_chain():
     result = trained("dqn", "Chain-v0")
     assert jaxrl.evaluate(result.policy, result.env, episodes=1).mean_return == 11

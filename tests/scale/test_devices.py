@@ -36,12 +36,14 @@ AGENTS = {
     "dqn-gru": (jaxrl.DQN(**REPLAY, **MEMORY, memory="gru"), True),
     "sac": (jaxrl.SAC(**REPLAY), False),
     "td3": (jaxrl.TD3(**REPLAY, policy_delay=1, parameter_noise=0.1), False),
-    "rainbow": (jaxrl.Rainbow(**REPLAY), True),
-    "iqn": (jaxrl.IQN(**REPLAY), True),
-    "td3bc": (jaxrl.TD3BC(**REPLAY, policy_delay=1), False),
     "memoryddpg": (jaxrl.MemoryDDPG(**REPLAY, **MEMORY), False),
 }
 EACH = pytest.mark.parametrize(("agent", "discrete"), AGENTS.values(), ids=AGENTS)
+VARIANTS = {
+    "rainbow": (jaxrl.Rainbow(**REPLAY), True),
+    "iqn": (jaxrl.IQN(**REPLAY), True),
+    "td3bc": (jaxrl.TD3BC(**REPLAY, policy_delay=1), False),
+}
 
 
 def batch_for(agent, learner, env):
@@ -53,7 +55,7 @@ def batch_for(agent, learner, env):
     return agent.make_batch(learner, rollout) if isinstance(agent, jaxrl.PPO) else rollout
 
 
-@EACH
+@pytest.mark.parametrize(("agent", "discrete"), (AGENTS | VARIANTS).values(), ids=AGENTS | VARIANTS)
 def test_a_sharded_update_equals_the_one_device_update_on_the_same_batch(agent, discrete):
     env = drift(discrete=discrete)
     learner = ready(agent, env)
@@ -161,6 +163,9 @@ def test_only_gradients_and_small_statistics_cross_devices(name):
     program = lowered.compile().as_text()
     assert not re.search(r"all-gather|all-to-all|collective-permute", program)
     reduced = re.findall(r"= (.*) all-reduce(?:-start)?\(", program)
+    (agreement,) = re.findall(r"f32\[3,(\d+)\]", " ".join(reduced))  # Three numbers for each of the learner's arrays.
+    assert int(agreement) <= len(jax.tree.leaves(state.learner))
+    reduced = [line.replace(f"f32[3,{agreement}]", "") for line in reduced]
     sizes = [
         np.prod([int(n) for n in shape.split(",") if n])
         for line in reduced

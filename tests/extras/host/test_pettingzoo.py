@@ -88,12 +88,12 @@ def test_a_member_that_leaves_keeps_its_own_ending_while_the_team_goes_on(flag, 
     (episode,) = jaxrl.data.record(None, env, episodes=1)
     assert episode.obs["agent_1"]["member_status"].tolist() == [0, status, status, status]
     assert episode.obs["agent_0"]["member_status"].tolist() == [0, 0, 0, 2]
-    assert episode.truncated
+    assert episode.truncated.tolist() == [False, False, True]
 
 
 def test_mappo_trains_on_walkers_that_fall():
     def factory():
-        return pettingzoo.make("parallel", "sisl/multiwalker-v9", terminate_on_fall=False, max_cycles=150)
+        return pettingzoo.make("parallel", "sisl/multiwalker-v10", terminate_on_fall=False, max_cycles=150)
 
     env, agent = from_pettingzoo(factory, num_envs=2, members_leave=True), jaxrl.MAPPO(hidden=(8,), epochs=1)
     episodes = jaxrl.data.record(jaxrl.train(agent, env, steps=512).policy, env, episodes=3)
