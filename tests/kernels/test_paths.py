@@ -95,16 +95,13 @@ print(jax.jit(agent.q_values).lower(learner, jax.numpy.zeros((8, 4), device=spli
     assert python(code, JAX_NUM_CPU_DEVICES="2") == "True\n"
 
 
-# Pgx installs a package named tests, which would hide our helpers from a new process.
 RUN = """
 import jaxrl
+from tests.helpers import stop_at
 from jaxrl.kernels import library
-def stop(report):
-    if report.step >= 512:
-        raise jaxrl.StopTraining
 assert not library.status().is_native
 agent, env = jaxrl.PPO(rollout_length=64, epochs=2), jaxrl.make("CartPole-v1", num_envs=4)
-jaxrl.train(agent, env, steps=1024, out={folder!r}, callbacks=[stop], progress=False)
+jaxrl.train(agent, env, steps=1024, out={folder!r}, callbacks=[stop_at(512)], progress=False)
 """
 
 
