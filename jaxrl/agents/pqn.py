@@ -178,4 +178,5 @@ class PQN(OnPolicyAgent[PQNLearner]):
 
     def _model(self, spec: Spec) -> Model:
         mlp = MLP(hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm)
-        return self.make_model(spec, heads.QValues(actions=spaces.action_size(spec)), part="critic").clone(mlp=mlp)
+        model = self.make_model(spec, heads.QValues(actions=spaces.action_size(spec)), part="critic")
+        return model.clone(mlp=mlp, encoder_layer_norm=self.layer_norm)

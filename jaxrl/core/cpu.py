@@ -35,3 +35,12 @@ def has_started() -> bool:
     from jax._src import xla_bridge  # No public function tells this without starting them.
 
     return xla_bridge.backends_are_initialized()
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the scratch memory of one compiled call for the next, up to 31 MB.
+
+    By default it gives such blocks back, and each call then faults their pages in again. It stops that for all sizes
+    up to the largest block that it has seen freed (mallopt(3), on the dynamic threshold). This one is never touched.
+    """
+    bytes(31 * 2**20)

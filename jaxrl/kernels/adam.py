@@ -12,7 +12,7 @@ import optax
 from jax.core import ShapedArray
 
 from jaxrl.core.types import Array, PyTree, Scalar
-from jaxrl.kernels import library, mlp
+from jaxrl.kernels import library
 from jaxrl.kernels.primitive import Arrays, Kernel
 
 _DEFAULTS = {name: inspect.signature(optax.adam).parameters[name].default for name in ("b1", "b2", "eps")}
@@ -47,9 +47,9 @@ def native_step(
     if settings is None:
         return None
     moments, *rest = state
-    leaves, structure = jax.tree.flatten(params)
+    structure = jax.tree.structure(params)
     arrays = jax.tree.leaves(jax.tree.map(lambda *four: four, grads, params, moments.mu, moments.nu))
-    if not library.serves(*arrays) or not all(mlp.is_small([leaf]) for leaf in leaves):
+    if not library.serves(*arrays):
         return None
     kernel = Adam(**{name: float(value) for name, value in settings.items()}, clips=max_norm is not None)
     limit = jnp.asarray(0 if max_norm is None else max_norm, jnp.float32)

@@ -1,4 +1,4 @@
-"""A whole MLP as one call, and its backward pass as another.
+"""A whole MLP, or one convolution, as one call, and its backward pass as another.
 
 The derivative of `Forward` is `Tangent`, which is linear and has the transpose `Backward`. So reverse mode is native,
 and forward mode and higher derivatives are plain JAX.
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.interpreters import ad
 
+from jaxrl.core import precision
 from jaxrl.core.types import Array
 from jaxrl.kernels import library
 from jaxrl.kernels.primitive import Arrays, Kernel, Tangents
@@ -39,27 +40,39 @@ _MAX_LAYERS = 16
 _MAX_WEIGHTS = 2**17  # Of one layer. Larger ones outgrow a core's cache, and are left to XLA.
 
 
-def is_small(parameters: Arrays) -> bool:
-    return len(parameters) <= 2 * _MAX_LAYERS and all(array.size <= _MAX_WEIGHTS for array in parameters)
-
-
 def serves(inputs: Array, parameters: Arrays) -> bool:
-    return bool(parameters) and library.serves(inputs, *parameters) and is_small(parameters)
+    is_small = len(parameters) <= 2 * _MAX_LAYERS and all(array.size <= _MAX_WEIGHTS for array in parameters)
+    return bool(parameters) and is_small and not precision.is_bfloat16() and library.serves(inputs, *parameters)
 
 
 def mlp(inputs: Array, parameters: Arrays, activation: str, *, has_head: bool) -> Array:
     """[B, I] inputs through dense layers, given as weights and biases in turn. A head has no activation."""
     layers = len(parameters) // 2
-    return Forward(list(ACTIVATIONS).index(activation), layers, layers - has_head, False)(inputs, *parameters)[0]
+    return Forward(list(ACTIVATIONS).index(activation), layers, layers - has_head, 0, False)(inputs, *parameters)[0]
+
+
+def convolution(images: Array, weights: Array, biases: Array, stride: int, activation: str | None) -> Array:
+    """[B, H, W, I] images with [K, K, I, O] weights, unpadded."""
+    forward = Forward(list(ACTIVATIONS).index(activation or "relu"), 1, int(activation is not None), stride, False)
+    return forward(images, weights, biases)[0]
+
+
+def plain_convolution(images: Array, weights: Array, stride: int) -> Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(images, weights, (stride, stride), "VALID", dimension_numbers=layout)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Pass(Kernel):
-    """The operands begin with the primals: the inputs, and each layer's weights and biases."""
+    """The operands begin with the primals: the inputs, and each layer's weights and biases.
+
+    With a `stride` above 0, the one layer is a convolution.
+    """
 
     activation: int
     layers: int
     activated: int
+    stride: int
 
     @property
     def _name(self) -> str:
@@ -70,12 +83,18 @@ class _Pass(Kernel):
         return 0 if self._name in _FROM_OUTPUTS else self.activated
 
     @property
-    def _network(self) -> tuple[int, int, int]:
-        return self.activation, self.layers, self.activated
+    def _network(self) -> tuple[int, int, int, int]:
+        return self.activation, self.layers, self.activated, self.stride
 
     def batches(self, is_mapped: Sequence[bool]) -> bool:
-        """With shared weights, XLA makes one large product of all members."""
-        return all(is_mapped[1 : 1 + 2 * self.layers : 2])
+        """With shared dense weights, XLA makes one large product of all members."""
+        return bool(self.stride) or all(is_mapped[1 : 1 + 2 * self.layers : 2])
+
+    def _product(self, x: Array, weights: Array) -> Array:
+        return plain_convolution(x, weights, self.stride) if self.stride else x @ weights
+
+    def _affine(self, x: Array, weights: Array, biases: Array) -> Array:
+        return self._product(x, weights) + biases[(None,) * (x.ndim - 1)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,15 +108,17 @@ class Forward(_Pass):
         (x, *parameters), activate = operands, ACTIVATIONS[self._name]
         outputs, slopes = [], []
         for i in range(self.layers):
-            x = x @ parameters[2 * i] + parameters[2 * i + 1][None]
+            x = self._affine(x, parameters[2 * i], parameters[2 * i + 1])
             if self.keeps_residuals and i < self._slopes:
                 slopes.append(jax.jvp(activate, (x,), (jnp.ones_like(x),))[1])
             outputs.append(x := activate(x) if i < self.activated else x)
         return outputs + slopes if self.keeps_residuals else [x]
 
     def results(self, *operands: ShapedArray) -> Sequence[ShapedArray]:
-        x = operands[0]
-        outputs = [x.update(shape=(*x.shape[:-1], biases.shape[-1])) for biases in operands[2::2]]
+        x, rows = operands[0], operands[0].shape[:-1]
+        if self.stride:
+            rows = (*rows[:-2], *((length - operands[1].shape[-3]) // self.stride + 1 for length in rows[-2:]))
+        outputs = [x.update(shape=(*rows, biases.shape[-1])) for biases in operands[2::2]]
         return outputs + outputs[: self._slopes] if self.keeps_residuals else outputs[-1:]
 
     def jvp(self, axes: int, operands: Arrays, tangents: Tangents) -> tuple[Arrays, Arrays]:
@@ -127,10 +148,9 @@ class _Derivative(_Pass):
     def _tangent(self, primals: Arrays, residuals: Arrays, *tangents: Array) -> Array:
         moving = tangents[0] if self.of_inputs else None
         for i, x in enumerate([primals[0], *residuals[: self.layers - 1]]):
-            terms = [] if moving is None else [moving @ primals[1 + 2 * i]]
+            terms = [] if moving is None else [self._product(moving, primals[1 + 2 * i])]
             if self.of_parameters:
-                weights, biases = tangents[self.of_inputs + 2 * i :][:2]
-                terms.append(x @ weights + biases[None])
+                terms.append(self._affine(x, *tangents[self.of_inputs + 2 * i :][:2]))
             moving = sum(terms[1:], terms[0])
             if i < self._slopes:
                 moving *= residuals[self.layers + i]

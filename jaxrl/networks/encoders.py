@@ -1,5 +1,6 @@
 """The default features of an observation: one-hot categories, convolutions over images, and the rest as it is."""
 
+import functools
 import math
 from typing import Any
 
@@ -14,7 +15,7 @@ from jaxrl.core.arrays import nan_unless
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks import pixels
-from jaxrl.networks.convolution import convolve
+from jaxrl.networks.convolution import conv
 from jaxrl.networks.torsos import dense
 
 _LARGE_SIDE = 36  # The least that the Nature CNN's strides fit into.
@@ -28,29 +29,32 @@ class CNN(nn.Module, kw_only=True):
 
     Attributes:
         layers: The channels, kernel size and stride of each convolution. Each is unpadded, and followed by a ReLU.
+        layer_norm: LayerNorm before each ReLU.
     """
 
     layers: tuple[tuple[int, int, int], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
     features: int = 512
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = pixels.scaled(x)
-        for channels, size, stride in self.layers:
-            start = nn.initializers.variance_scaling(2.0, "fan_in", "uniform")
-            x = nn.Conv(channels, (size, size), stride, "VALID", kernel_init=start, conv_general_dilated=_convolve)(x)
-            x = nn.relu(x)
-        return nn.relu(dense(self.features, gain=None)(x.reshape(len(x), -1)))
+        for layer in self.layers:
+            x = nn.relu(nn.LayerNorm()(conv(*layer)(x))) if self.layer_norm else conv(*layer)(x, "relu")
+        x = dense(self.features, gain=None)(x.reshape(len(x), -1))
+        return nn.relu(nn.LayerNorm()(x) if self.layer_norm else x)
 
 
 class Encoder(nn.Module):
     """[B, ...] observations as one [B, D] array."""
 
     spec: Spec
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
-        return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(_encode, self.spec.observation_space, obs)), axis=-1)
+        encode = functools.partial(_encode, layer_norm=self.layer_norm)
+        return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(encode, self.spec.observation_space, obs)), axis=-1)
 
 
 def holds_amounts(space: Space) -> bool:
@@ -58,11 +62,7 @@ def holds_amounts(space: Space) -> bool:
     return isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and not pixels.is_bytes(space)
 
 
-def _convolve(images: Array, kernel: Array, strides: tuple[int, int], *_: Any, **__: Any) -> Array:
-    return convolve(images, kernel, strides[0])
-
-
-def _encode(space: Any, x: Array) -> Array:
+def _encode(space: Any, x: Array, *, layer_norm: bool) -> Array:
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
         index = x.reshape(len(x), -1).astype(jnp.int32) - np.reshape(space.start, (1, -1)).astype(np.int32)
@@ -76,7 +76,8 @@ def _encode(space: Any, x: Array) -> Array:
     x = jnp.moveaxis(x, (height + 1, height + 2), (1, 2))
     x = x.reshape(*x.shape[:3], math.prod(x.shape[3:]))
     # The small network is MinAtar's (Young and Tian, 2019).
-    network = CNN() if min(x.shape[1:3]) >= _LARGE_SIDE else CNN(layers=((16, 3, 1),), features=128)
+    is_large = min(x.shape[1:3]) >= _LARGE_SIDE
+    network = CNN(layer_norm=layer_norm) if is_large else CNN(layers=((16, 3, 1),), features=128, layer_norm=layer_norm)
     return network(x)
 
 

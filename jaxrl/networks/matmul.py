@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxrl.core import precision
 from jaxrl.core.types import Array
 
 _FEW = 4
@@ -20,7 +21,7 @@ _FEW = 4
 
 def matmul(inputs: Array, kernel: Array) -> Array:
     """[..., I] @ [I, O]."""
-    if jax.__version_info__ >= (0, 12):
+    if jax.__version_info__ >= (0, 12) or precision.is_bfloat16():
         return inputs @ kernel
     rows = inputs.reshape(math.prod(inputs.shape[:-1]), len(kernel))
     return _tuned(rows, kernel).reshape(*inputs.shape[:-1], kernel.shape[1])
@@ -54,6 +55,6 @@ def _tangent_on_cpu(inputs: Array, kernel: Array, inputs_dot: Array, kernel_dot:
         through_inputs = jnp.stack([(inputs_dot * column[None]).sum(-1) for column in apart(kernel.T)], axis=-1)
     else:
         through_inputs = inputs_dot @ kernel
-    if width <= outputs:
+    if inputs.size <= (len(inputs) + width) * outputs:  # Whichever has fewer numbers to transpose.
         return through_inputs + apart(inputs.T).T @ kernel_dot
-    return through_inputs + apart(apart(kernel_dot.T) @ inputs.T).T  # The narrower side is cheaper to transpose.
+    return through_inputs + apart(apart(kernel_dot.T) @ inputs.T).T

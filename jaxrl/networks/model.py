@@ -31,6 +31,7 @@ class Model(nn.Module):
     network: nn.Module | None = None
     withheld: tuple[str, ...] = ()
     sees_actions: bool = False
+    encoder_layer_norm: bool = False
 
     @classmethod
     def of(cls, model: "Model", **further: PyTree) -> Self:
@@ -106,7 +107,7 @@ class Model(nn.Module):
     @nn.nowrap
     def _features(self, obs: PyTree, *actions: Array, train: bool) -> Array:
         if self.network is None:
-            return Encoder(spec=self.spec, name="encoder")(obs)
+            return Encoder(spec=self.spec, layer_norm=self.encoder_layer_norm, name="encoder")(obs)
         mode = {"train": train} if has_training_mode(self.network) else {}
         try:
             inspect.signature(self.network.__call__).bind(obs, *actions, **mode)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from jaxrl.kernels import build
 
-TESTS = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("mlp", "adam", "threefry", "operands")]
+TESTS = [
+    str(Path(__file__).with_name(f"test_{name}.py")) for name in ("mlp", "convolution", "adam", "threefry", "operands")
+]
 
 
 def warnings(library, machine=None):

@@ -6,7 +6,7 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("native")
 
-NETWORK = {"activation": 1, "layers": 1, "activated": 1}  # GELU, which keeps slopes too.
+NETWORK = {"activation": 1, "layers": 1, "activated": 1, "stride": 0}  # GELU, which keeps slopes too.
 PRIMALS = [(5, 3), (3, 4), (4,)]
 # The arguments, the results and the attributes of a sound call.
 CALLS = {
@@ -49,3 +49,21 @@ def test_an_attribute_out_of_range_is_refused(name, wrong):
     arguments, results, attributes = CALLS[name]
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="out of range"):
         call(name, arguments, results, attributes | wrong)
+
+
+def test_each_wrong_shape_of_a_convolution_is_refused():
+    primals, outputs, network = [(2, 7, 5, 3), (3, 3, 3, 4), (4,)], (2, 3, 2, 4), NETWORK | {"stride": 2}
+    both = {"of_inputs": True, "of_parameters": True}
+    for name, arguments, results, attributes in [
+        ("jaxrl_mlp_forward", primals, [outputs] * 2, network | {"keeps_residuals": True}),
+        ("jaxrl_mlp_backward", primals + [outputs] * 3, primals, network | both),
+    ]:
+        call(name, arguments, results, attributes)
+        wrong = [(each, results, attributes) for each in changed(arguments)]
+        wrong += [(arguments, each, attributes) for each in changed(results)]
+        wrong += [
+            ([shape, *arguments[1:]], results, attributes) for shape in [(2, 2, 5, 3), (2, 9, 5, 3), (2, 7, 3, 3)]
+        ]
+        for each in [*wrong, *((arguments, results, attributes | {"stride": s}) for s in (1, -2))]:
+            with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jaxrl's kernel"):
+                call(name, *each)

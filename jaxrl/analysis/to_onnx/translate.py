@@ -13,10 +13,8 @@ from jaxrl.analysis.to_onnx import elementwise, indexing, reductions  # noqa: F4
 from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS, KEY_IMPLEMENTATION
 from jaxrl.analysis.to_onnx.graph import FLOAT, Graph, Unsupported, Value, held_as, is_key
 from jaxrl.analysis.to_onnx.registry import RULES, operand, result, rule
-from jaxrl.core import modes
+from jaxrl.core import jaxprs, modes
 from jaxrl.core.types import Array
-
-_CALLS = ("jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 
 
 def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
@@ -44,7 +42,7 @@ def _results(g: Graph, equation: JaxprEqn, operands: Sequence[Value]) -> list[Va
     name, types = equation.primitive.name, [result(equation, index) for index in range(len(equation.outvars))]
     try:
         for each in types + [operand(equation, index) for index in range(len(operands))]:
-            if not _can_hold(each.dtype) and name not in _CALLS:  # For a call, the operation within is named.
+            if not _can_hold(each.dtype) and name not in jaxprs.CALLS:  # For a call, the operation within is named.
                 raise Unsupported(f" of {each.dtype}")
         if all(0 in each.shape for each in types):
             return [g.expand(g.constant(0, held_as(each.dtype)), each.shape) for each in types]
@@ -84,9 +82,9 @@ def _kernel(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
     return _inlined(g, equation, equation.primitive.impl, operands)
 
 
-@rule(*_CALLS)
+@rule(*jaxprs.CALLS)
 def _call(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
-    return translated(g, equation.params["jaxpr" if "jaxpr" in equation.params else "call_jaxpr"], *operands)
+    return translated(g, jaxprs.callee(equation), *operands)
 
 
 @rule("platform_index")

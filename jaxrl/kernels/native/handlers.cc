@@ -35,45 +35,66 @@ ffi::Error ForMembers(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi
   return ffi::Error::Success();
 }
 
-// The shape of a matrix, or with one axis of a row.
+// A shape that owns its lengths.
 struct Lengths {
-  int64_t lengths[2];
+  int64_t lengths[4];
   size_t axes;
   operator Shape() const { return Shape(lengths, axes); }
 };
 
 Lengths Matrix(long rows, long columns) { return {{rows, columns}, 2}; }
-Lengths Row(long size) { return {{size, 0}, 1}; }
+Lengths Row(long size) { return {{size}, 1}; }
 
-long NextLength(Operands& operands, int axis) {
+long NextLength(Operands& operands, int axis, size_t axes = 2) {
   const Shape shape = operands.NextShape();
-  const long length = shape.size() == 2 ? shape[axis] : 0;
-  operands.Require(length > 0, "an array is empty, or is not a matrix");
+  const long length = shape.size() == axes ? shape[axis] : 0;
+  operands.Require(length > 0, "an array is empty, or has the wrong number of axes");
   return length;
 }
+
+// With a stride it is one convolution, whose values and weights have four axes.
+size_t OwnAxes(int64_t stride) { return stride ? 4 : 2; }
 
 // The arguments that both passes begin with.
 struct Network {
   Mlp mlp{};
   long rows = 0;
+  Windows windows{};
 
-  Network(Operands& operands, int64_t activation, int64_t layers, int64_t activated) {
-    const bool is_valid = layers >= 1 && layers <= kMaxLayers && activated >= layers - 1 && activated <= layers &&
-                          activation >= 0 && activation < static_cast<int64_t>(Activation::kCount);
-    operands.Require(is_valid, "the layers or the activation are out of range");
+  Network(Operands& operands, int64_t activation, int64_t layers, int64_t activated, int64_t stride) {
+    const bool is_valid = layers >= 1 && layers <= (stride ? 1 : kMaxLayers) && activated >= layers - 1 &&
+                          activated <= layers && activation >= 0 &&
+                          activation < static_cast<int64_t>(Activation::kCount) && stride >= 0 && stride <= INT32_MAX;
+    operands.Require(is_valid, "the layers, the activation or the stride are out of range");
     if (!is_valid) return;
     mlp.layers = layers, mlp.activated = activated, mlp.activation = static_cast<Activation>(activation);
-    rows = NextLength(operands, 0), mlp.widths[0] = NextLength(operands, 1);
-    mlp.inputs = operands.Argument(Values(0));
+    if (stride) {
+      const auto length = [&](int axis) { return NextLength(operands, axis, 4); };
+      windows = {length(0), length(1), length(2), length(3), 0, stride};
+      mlp.inputs = operands.Argument(Values(0));
+      windows.side = length(0), mlp.widths[0] = windows.side * windows.side * windows.channels;
+      operands.Require(windows.side <= std::min(windows.height, windows.width), "the window is larger than the image");
+    } else {
+      rows = NextLength(operands, 0), mlp.widths[0] = NextLength(operands, 1);
+      mlp.inputs = operands.Argument(Values(0));
+    }
     for (int i = 0; i < mlp.layers; ++i) {
-      mlp.widths[i + 1] = NextLength(operands, 1);
+      mlp.widths[i + 1] = NextLength(operands, OwnAxes(stride) - 1, OwnAxes(stride));
       mlp.weights[i] = operands.Argument(Weights(i));
       mlp.biases[i] = operands.Argument(Row(mlp.widths[i + 1]));
     }
   }
 
-  Lengths Values(int depth) const { return Matrix(rows, mlp.widths[depth]); }
-  Lengths Weights(int layer) const { return Matrix(mlp.widths[layer], mlp.widths[layer + 1]); }
+  Lengths Values(int depth) const {
+    if (!windows.stride) return Matrix(rows, mlp.widths[depth]);
+    if (depth == 0) return {{windows.count, windows.height, windows.width, windows.channels}, 4};
+    return {{windows.count, windows.Down(), windows.Across(), mlp.widths[1]}, 4};
+  }
+
+  Lengths Weights(int layer) const {
+    if (!windows.stride) return Matrix(mlp.widths[layer], mlp.widths[layer + 1]);
+    return {{windows.side, windows.side, windows.channels, mlp.widths[1]}, 4};
+  }
 
   template <typename Take>
   void TakeResiduals(Take take) {
@@ -84,22 +105,23 @@ struct Network {
 };
 
 ffi::Error HandleForward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                         int64_t activation, int64_t layers, int64_t activated, bool keeps_residuals) {
-  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
-    Network net(operands, activation, layers, activated);
+                         int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool keeps_residuals) {
+  return ForMembers(threads, arguments, results, OwnAxes(stride), [&](Operands& operands) {
+    Network net(operands, activation, layers, activated, stride);
     if (keeps_residuals) {
       net.TakeResiduals([&](Shape shape) { return operands.Result(shape); });
     } else if (net.mlp.layers) {
       net.mlp.outputs[net.mlp.layers - 1] = operands.Result(net.Values(net.mlp.layers));
     }
-    return [net] { Forward(net.mlp, net.rows); };
+    return [net] { net.windows.stride ? Forward(net.mlp, net.windows) : Forward(net.mlp, net.rows); };
   });
 }
 
 ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                          int64_t activation, int64_t layers, int64_t activated, bool of_inputs, bool of_parameters) {
-  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
-    Network net(operands, activation, layers, activated);
+                          int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool of_inputs,
+                          bool of_parameters) {
+  return ForMembers(threads, arguments, results, OwnAxes(stride), [&](Operands& operands) {
+    Network net(operands, activation, layers, activated, stride);
     net.TakeResiduals([&](Shape shape) { return operands.Argument(shape); });
     const float* cotangents = operands.Argument(net.Values(net.mlp.layers));
     Gradients wanted{};
@@ -108,7 +130,10 @@ ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
       wanted.weights[i] = operands.Result(net.Weights(i));
       wanted.biases[i] = operands.Result(Row(net.mlp.widths[i + 1]));
     }
-    return [net, cotangents, wanted] { Backward(net.mlp, net.rows, cotangents, wanted); };
+    return [net, cotangents, wanted] {
+      net.windows.stride ? Backward(net.mlp, net.windows, cotangents, wanted)
+                         : Backward(net.mlp, net.rows, cotangents, wanted);
+    };
   });
 }
 
@@ -151,7 +176,13 @@ ffi::Error HandleThreefry(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
 }
 
 auto BindArrays() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets(); }
-auto BindMlp() { return BindArrays().Attr<int64_t>("activation").Attr<int64_t>("layers").Attr<int64_t>("activated"); }
+auto BindMlp() {
+  return BindArrays()
+      .Attr<int64_t>("activation")
+      .Attr<int64_t>("layers")
+      .Attr<int64_t>("activated")
+      .Attr<int64_t>("stride");
+}
 
 }  // namespace
 }  // namespace jaxrl

@@ -20,6 +20,8 @@ struct Range {
   long begin, end;
 };
 
+long Size(Range range) { return range.end - range.begin; }
+
 Range Part(long size, long parts, long index) { return {size * index / parts, size * (index + 1) / parts}; }
 
 // A power of two.
@@ -65,6 +67,78 @@ Gradients Redirected(const Mlp& mlp, Gradients wanted, float* room) {
   return wanted;
 }
 
+// Calls `task(part, gradients)`, each with gradients of its own for the weights and biases, and adds those up in order.
+template <typename Task>
+void SumOverParts(const Mlp& mlp, long parts, const Gradients& wanted, const Task& task) {
+  thread_local std::vector<float> storage;
+  const long size = Parameters(mlp);
+  const bool has_partial_sums = wanted.weights[0] && parts > 1;
+  float* room = has_partial_sums ? Reserve(storage, (parts - 1) * size) : nullptr;
+  const auto of_part = [&](long part) {
+    return room && part ? Redirected(mlp, wanted, room + (part - 1) * size) : wanted;
+  };
+  ParallelFor(parts, [&](long part) { task(part, of_part(part)); });
+  if (!has_partial_sums) return;
+
+  const long slices = Parts(size * (parts - 1) / kLeastElements);
+  ParallelFor(slices, [&](long slice) {
+    const auto add = [&](float* sums, const float* terms, long count) {
+      const auto [begin, end] = Part(count, slices, slice);
+      routines->add(sums + begin, terms + begin, end - begin);
+    };
+    for (long part = 1; part < parts; ++part) {
+      const Gradients partial = of_part(part);
+      for (int i = 0; i < mlp.layers; ++i) {
+        add(wanted.weights[i], partial.weights[i], mlp.widths[i] * mlp.widths[i + 1]);
+        add(wanted.biases[i], partial.biases[i], mlp.widths[i + 1]);
+      }
+    }
+  });
+}
+
+// Windows overlap, so a part has whole images, and no two parts add to one pixel's gradient.
+long ImageParts(const Mlp& layer, const Windows& windows) {
+  return std::min(Parts(windows.count), RowParts(layer, windows.count * windows.PerImage()));
+}
+
+// Calls `visit(place in the images, place in the patches, size)` for each line of each of these windows.
+template <typename Visit>
+void ForRuns(const Windows& windows, Range rows, const Visit& visit) {
+  const long across = windows.Across(), down = windows.Down();
+  const long size = windows.side * windows.channels, pitch = windows.width * windows.channels;
+  long x = rows.begin % across, y = rows.begin / across % down, image = rows.begin / across / down;
+  for (long row = 0; row < Size(rows); ++row) {
+    const long corner = (image * windows.height + y * windows.stride) * pitch + x * windows.stride * windows.channels;
+    for (long line = 0; line < windows.side; ++line) {
+      visit(corner + line * pitch, (row * windows.side + line) * size, size);
+    }
+    if (++x == across) x = 0, ++y;
+    if (y == down) y = 0, ++image;
+  }
+}
+
+// Calls `task(tile, rows, patches)` for the windows of these images, a few at a time. The tile is the layer with just
+// those rows, whose inputs are the patches. They are filled only if `gathers`.
+template <typename Task>
+void ForTiles(const Mlp& layer, const Windows& windows, Range images, bool gathers, const Task& task) {
+  thread_local std::vector<float> storage;
+  float* patches = Reserve(storage, kTileRows * layer.widths[0]);
+  Mlp tile = layer;
+  tile.inputs = patches;
+  const long end = images.end * windows.PerImage();
+  for (long row = images.begin * windows.PerImage(); row < end; row += kTileRows) {
+    const Range rows{row, std::min(row + kTileRows, end)};
+    if (gathers) {
+      ForRuns(windows, rows, [&](long in_images, long in_patches, long size) {
+        std::copy_n(layer.inputs + in_images, size, patches + in_patches);
+      });
+    }
+    tile.outputs[0] = layer.outputs[0] + row * layer.widths[1];
+    tile.slopes[0] = layer.slopes[0] ? layer.slopes[0] + row * layer.widths[1] : nullptr;
+    task(tile, rows, patches);
+  }
+}
+
 long ElementParts(const std::vector<SizedLeaf>& leaves) {
   long total = 0;
   for (const SizedLeaf& leaf : leaves) total += leaf.size;
@@ -93,32 +167,35 @@ void Forward(const Mlp& mlp, long rows) {
 }
 
 void Backward(const Mlp& mlp, long rows, const float* cotangents, const Gradients& wanted) {
-  thread_local std::vector<float> storage;
-  const long parts = RowParts(mlp, rows), size = Parameters(mlp);
-  const bool has_partial_sums = wanted.weights[0] && parts > 1;
-  float* room = has_partial_sums ? Reserve(storage, (parts - 1) * size) : nullptr;
-  const auto of_part = [&](long part) {
-    return room && part ? Redirected(mlp, wanted, room + (part - 1) * size) : wanted;
-  };
-  ParallelFor(parts, [&](long part) {
+  const long parts = RowParts(mlp, rows);
+  SumOverParts(mlp, parts, wanted, [&](long part, const Gradients& own) {
     const auto [begin, end] = Part(rows, parts, part);
-    routines->backward(mlp, cotangents, of_part(part), begin, end, Scratch(mlp));
+    routines->backward(mlp, cotangents, own, begin, end, Scratch(mlp));
   });
-  if (!has_partial_sums) return;
+}
 
-  const long slices = Parts(size * (parts - 1) / kLeastElements);
-  ParallelFor(slices, [&](long slice) {
-    const auto add = [&](float* sums, const float* terms, long count) {
-      const auto [begin, end] = Part(count, slices, slice);
-      routines->add(sums + begin, terms + begin, end - begin);
-    };
-    for (long part = 1; part < parts; ++part) {
-      const Gradients partial = of_part(part);
-      for (int i = 0; i < mlp.layers; ++i) {
-        add(wanted.weights[i], partial.weights[i], mlp.widths[i] * mlp.widths[i + 1]);
-        add(wanted.biases[i], partial.biases[i], mlp.widths[i + 1]);
-      }
-    }
+void Forward(const Mlp& layer, const Windows& windows) {
+  const long parts = ImageParts(layer, windows);
+  ParallelFor(parts, [&](long part) {
+    ForTiles(layer, windows, Part(windows.count, parts, part), true,
+             [](const Mlp& tile, Range rows, float*) { routines->forward(tile, 0, Size(rows), Scratch(tile)); });
+  });
+}
+
+void Backward(const Mlp& layer, const Windows& windows, const float* cotangents, const Gradients& wanted) {
+  const long parts = ImageParts(layer, windows), pixels = windows.height * windows.width * windows.channels;
+  SumOverParts(layer, parts, wanted, [&](long part, Gradients own) {
+    const Range images = Part(windows.count, parts, part);
+    if (wanted.inputs) std::fill_n(wanted.inputs + images.begin * pixels, Size(images) * pixels, 0.0f);
+    ForTiles(layer, windows, images, wanted.weights[0], [&](const Mlp& tile, Range rows, float* patches) {
+      own.inputs = wanted.inputs ? patches : nullptr;  // The weights' gradient has read them by then.
+      routines->backward(tile, cotangents + rows.begin * layer.widths[1], own, 0, Size(rows), Scratch(tile));
+      own.accumulates = true;
+      if (!wanted.inputs) return;
+      ForRuns(windows, rows, [&](long in_images, long in_patches, long size) {
+        routines->add(wanted.inputs + in_images, patches + in_patches, size);
+      });
+    });
   });
 }
 

@@ -13,6 +13,18 @@ bool UseInstructionSet(const char* name);
 void Forward(const Mlp& mlp, long rows);
 void Backward(const Mlp& mlp, long rows, const float* cotangents, const Gradients& wanted);
 
+// A convolution is one dense layer whose rows are the windows of [count, height, width, channels] images.
+struct Windows {
+  long count, height, width, channels, side, stride;
+
+  long Down() const { return (height - side) / stride + 1; }
+  long Across() const { return (width - side) / stride + 1; }
+  long PerImage() const { return Down() * Across(); }
+};
+
+void Forward(const Mlp& layer, const Windows& windows);
+void Backward(const Mlp& layer, const Windows& windows, const float* cotangents, const Gradients& wanted);
+
 struct SizedLeaf : AdamLeaf {
   long size;
 };

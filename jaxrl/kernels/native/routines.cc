@@ -74,6 +74,7 @@ void BiasGradient(Matrix g, long rows, long out, float* sums, bool is_first) {
 void Backward(const Mlp& mlp, const float* cotangents, const Gradients& wanted, long begin, long end, float* scratch) {
   for (long row = begin; row < end; row += kTileRows) {
     const long rows = Min(kTileRows, end - row);
+    const bool is_first = row == begin && !wanted.accumulates;
     const float* g = cotangents + row * mlp.widths[mlp.layers];
     for (int i = mlp.layers - 1; i >= 0; --i) {
       const long in = mlp.widths[i], out = mlp.widths[i + 1];
@@ -84,8 +85,8 @@ void Backward(const Mlp& mlp, const float* cotangents, const Gradients& wanted, 
       }
       if (wanted.weights[i]) {
         const float* x = (i ? mlp.outputs[i - 1] : mlp.inputs) + row * in;
-        WeightGradient({x, in, 1}, {g, out, 1}, rows, in, out, wanted.weights[i], row == begin);
-        BiasGradient({g, out, 1}, rows, out, wanted.biases[i], row == begin);
+        WeightGradient({x, in, 1}, {g, out, 1}, rows, in, out, wanted.weights[i], is_first);
+        BiasGradient({g, out, 1}, rows, out, wanted.biases[i], is_first);
       }
       if (i == 0 && !wanted.inputs) break;
       float* below = i ? Tile(mlp, scratch, i - 1) : wanted.inputs + row * in;

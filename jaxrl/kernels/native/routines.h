@@ -28,6 +28,7 @@ struct Gradients {
   float* inputs;
   float* weights[kMaxLayers];
   float* biases[kMaxLayers];
+  bool accumulates;  // Adds to the gradients of the weights and biases, instead of setting them.
 };
 
 struct AdamStep {
@@ -53,7 +54,7 @@ struct Draws {
 // `scratch` has room for two tiles of the widest layer.
 struct Routines {
   void (*forward)(const Mlp&, long begin, long end, float* scratch);
-  // The gradients of the weights and biases are set to their sums over these rows.
+  // The gradients of the weights and biases are sums over these rows.
   void (*backward)(const Mlp&, const float* cotangents, const Gradients&, long begin, long end, float* scratch);
   void (*add)(float* sums, const float* terms, long size);
   float (*sum_of_squares)(const float* values, long size);
