@@ -17,7 +17,7 @@ from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
-from jaxrl.envs.host.collecting import Actor
+from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import EpisodeState, JaxEnv
@@ -152,8 +152,8 @@ def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: i
     with opened(env, size=min(episodes, env.num_envs), seed=seeds[0], every_info=True) as now:
         for done in range(0, episodes, now.size):
             act_key, memory_key = jax.random.split(jax.random.fold_in(key, done))
-            actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size), now.spec)
             now.reset(seeds[done : done + now.size])
+            actor = actor_for(act_key, policy, policy.init_memory(memory_key, now.size), now)
             returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
             latest = info.stacked({}, env._info_keys, now.size)
             while running.any() and lengths.max() < cap:

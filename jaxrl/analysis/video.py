@@ -18,7 +18,7 @@ from jaxrl.core.types import Key, PyTree
 from jaxrl.envs import registry, rendering
 from jaxrl.envs.adapters import atari
 from jaxrl.envs.evaluation_checks import check_policy, key_from
-from jaxrl.envs.host.collecting import Actor
+from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
@@ -83,7 +83,7 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
     seeds = seeds_from(key, env.num_envs)
     with opened(env, size=1, seed=seeds[0]) as now:
         now.reset(seeds[: now.size])
-        actor = Actor(key, policy, policy.init_memory(key, now.size), now.spec)
+        actor = actor_for(key, policy, policy.init_memory(key, now.size), now)
         while not now.finished[0]:  # By then the instance has been reset, so the last frame cannot be drawn.
             obs = jax.tree.map(lambda x: x[0], now.obs)
             yield render(obs) if render else rendering.from_host(now.render(), env.observation_space, obs)

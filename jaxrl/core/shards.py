@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.core.types import Array, Device, Key, PyTree
 
 AXIS = "jaxrl_shards"
 
@@ -58,3 +58,9 @@ def drawn(draw: Callable[[PyTree], PyTree], batch: PyTree, *, axis: int) -> PyTr
     return jax.tree.map(
         lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, size * jax.lax.axis_index(AXIS), size, axis), whole
     )
+
+
+def home_device() -> Device:
+    """JAX's default device."""
+    chosen = jax.config.values["jax_default_device"]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]

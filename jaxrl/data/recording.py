@@ -14,7 +14,7 @@ from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
 from jaxrl.envs import evaluation_checks, info, registry
-from jaxrl.envs.host.collecting import Actor
+from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome
@@ -104,7 +104,7 @@ def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
     """From the instances whose episodes are running, to actions for all."""
     if hasattr(policy, "act"):
         act_key, memory_key = jax.random.split(key)
-        actor = Actor(act_key, policy, policy.init_memory(memory_key, now.size), now.spec)
+        actor = actor_for(act_key, policy, policy.init_memory(memory_key, now.size), now)
         return lambda running: actor.act(now, running)
     space = now.spec.action_space
 

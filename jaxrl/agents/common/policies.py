@@ -10,6 +10,7 @@ from jaxrl import normalize
 from jaxrl.agents.rules import Rule
 from jaxrl.core import actions, host_arrays, modes, spaces, value_checks
 from jaxrl.core.eager import jitted_outside_jit
+from jaxrl.core.in_numpy.methods import in_numpy_if_quicker
 from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
@@ -68,7 +69,7 @@ class NetworkPolicy(Record):
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(obs)):
             return self._greedy(self.model.conform(obs)[0])[0]
         obs = host_arrays.observations(self.spec.observation_space, spaces.without(obs, self.model.withheld))
-        action, flags = self._greedy(obs)
+        action, flags = _greedy_on_host(self, obs)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(action)):
             return action
         # An argmax would turn a NaN into the first action.
@@ -101,6 +102,9 @@ class NetworkPolicy(Record):
     def _masked(self, obs: PyTree, output: PyTree) -> PyTree:
         # With several heads on one torso, the policy's is the first.
         return masked(self.spec, obs, output[0] if isinstance(output, tuple) else output)
+
+
+_greedy_on_host = in_numpy_if_quicker(lambda policy, obs: policy._greedy(obs))
 
 
 def seen_by(model: Model, stats: normalize.Stats | None, obs: PyTree) -> PyTree:

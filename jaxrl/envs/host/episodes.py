@@ -12,6 +12,7 @@ from jaxrl.core.types import PyTree
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
 
 FROM_ENVIRONMENT = "This came from running the environment."
+_STATE = ("_obs", "_so_far", "first", "finished", "is_live", "last_rewards", "lengths", "returns")
 
 
 class HostEpisodes:
@@ -31,8 +32,17 @@ class HostEpisodes:
         axes = ((index, name, spaces.stack_axis(leaf)) for index, (name, leaf) in enumerate(self._parts))
         self._stacks = [(index, name, axis) for index, name, axis in axes if axis is not None]
         self._action_spaces = [leaf for _, leaf in spaces.innermost(spec.action_space)[0]]
-        self._pool, self.spec, self.size, self.render = pool, spec, pool.size, pool.render
-        self.info_keys, self.set_attributes = info_keys, pool.set_attributes
+        self.pool, self.spec, self.size, self.render = pool, spec, pool.size, pool.render
+        self.info_keys, self.set_attributes, self._all = info_keys, pool.set_attributes, np.ones(pool.size, bool)
+
+    @property
+    def state(self) -> PyTree:
+        """All that a step changes, as [B, ...] arrays."""
+        return [getattr(self, name) for name in _STATE]
+
+    @state.setter
+    def state(self, values: PyTree) -> None:
+        vars(self).update(zip(_STATE, values, strict=True))
 
     @property
     def obs(self) -> PyTree:
@@ -42,14 +52,14 @@ class HostEpisodes:
         return self._structure.unflatten(leaves)
 
     def reset(self, seeds: list[int]) -> None:
-        self._obs = self._checked(_noted(self._pool.reset, seeds))
-        self.is_live = self._all = np.ones(self.size, bool)
+        self._obs = self._checked(_noted(self.pool.reset, seeds))
+        self.is_live = self._all
         self.first, self.finished = np.ones(self.size, bool), np.zeros(self.size, bool)
         self.last_rewards = np.zeros(self.size, np.float32)
         self.returns, self.lengths = self._so_far = np.zeros(self.size), np.zeros(self.size, int)
 
     def step(self, actions: PyTree) -> Outcome:
-        outcome = _noted(self._pool.step, list(map(host_arrays.action, self._action_spaces, jax.tree.leaves(actions))))
+        outcome = _noted(self.pool.step, list(map(host_arrays.action, self._action_spaces, jax.tree.leaves(actions))))
         is_same, valid = outcome.next_obs is outcome.obs, outcome.valid
         outcome.obs = self._checked(outcome.obs)
         outcome.next_obs = outcome.obs if is_same else self._checked(outcome.next_obs)
@@ -82,5 +92,6 @@ def _noted(method: Callable[[Any], Any], argument: Any) -> Any:
     try:
         return method(argument)
     except Exception as error:
-        error.add_note(FROM_ENVIRONMENT)
+        if FROM_ENVIRONMENT not in getattr(error, "__notes__", ()):
+            error.add_note(FROM_ENVIRONMENT)
         raise

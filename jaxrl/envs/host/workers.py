@@ -15,9 +15,9 @@ import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import jax
@@ -25,8 +25,11 @@ import numpy as np
 
 from jaxrl.core.spaces import Spec
 from jaxrl.envs.host import instances
-from jaxrl.envs.host.instances import Factory
+from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Leaves, Outcome
+
+Reply = TypeVar("Reply")
 
 _SECONDS_TO_CLOSE = 10.0
 _SECONDS_BETWEEN_CHECKS = 0.5
@@ -58,7 +61,9 @@ class _Worker:
                 raise EOFError
             reply = self.connection.recv()
         except (EOFError, OSError):
-            raise RuntimeError(f"environment worker {self.process.pid} died: {self._cause()}.") from None
+            death = RuntimeError(f"environment worker {self.process.pid} died: {self._cause()}.")
+            death.add_note(FROM_ENVIRONMENT)
+            raise death from None
         self.is_busy = False
         if isinstance(reply, BaseException):
             raise reply
@@ -78,20 +83,29 @@ class Workers:
     def __init__(self, workers: list[_Worker], shares: list[slice]) -> None:
         self._workers, self._shares, self.size = workers, shares, shares[-1].stop
 
+    def call(
+        self,
+        function: Callable[..., Reply],
+        arguments: Callable[[slice], Sequence[object]],
+        while_waiting: Callable[[], None] = lambda: None,
+    ) -> list[Reply]:
+        """Each worker's `function(its_instances, *arguments(their_rows))`."""
+        return _ask(self._workers, [(function, *arguments(share)) for share in self._shares], while_waiting)
+
     def reset(self, seeds: list[int]) -> Leaves:
-        return _joined(_ask(self._workers, [("reset", seeds[share]) for share in self._shares]))
+        return _joined(self.call(Instances.reset, lambda share: [seeds[share]]))
 
     def render(self) -> Any:
-        return _ask(self._workers[:1], [("render",)])[0]
+        return _ask(self._workers[:1], [(Instances.render,)])[0]
 
     def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
-        _ask(self._workers, [("watch", keys, every_step)] * len(self._workers))
+        self.call(Instances.watch, lambda _: [keys, every_step])
 
     def set_attributes(self, values: Mapping[str, object]) -> None:
-        _ask(self._workers, [("set_attributes", values)] * len(self._workers))
+        self.call(Instances.set_attributes, lambda _: [values])
 
     def step(self, actions: Leaves) -> Outcome:
-        parts = _ask(self._workers, [("step", [leaf[share] for leaf in actions]) for share in self._shares])
+        parts = self.call(Instances.step, lambda share: [[leaf[share] for leaf in actions]])
         fields = [field.name for field in dataclasses.fields(Outcome) if field.name != "infos"]
         outcome = Outcome(**_joined([{name: getattr(part, name) for name in fields} for part in parts]))
         for share, part in zip(self._shares, parts, strict=True):
@@ -120,12 +134,13 @@ def opened(
         _stop(workers)
 
 
-def _ask(workers: list[_Worker], messages: Sequence[Any]) -> list[Any]:
+def _ask(workers: list[_Worker], messages: Sequence[Any], meanwhile: Callable[[], None] = lambda: None) -> list[Any]:
     """Each worker's reply. They are read as they come, so that one's failure is not hidden by another's slowness."""
     for worker, message in zip(workers, messages, strict=True):
         worker.send(message)
     replies = {}
     while waiting := [worker for worker in workers if worker.is_busy]:
+        meanwhile()
         ready = wait([worker.connection for worker in waiting], _SECONDS_BETWEEN_CHECKS)
         for worker in waiting:
             # A dead worker's connection stays open if a child of the environment has inherited it.
@@ -184,7 +199,7 @@ def serve(descriptor: int, lifeline: int) -> None:
                     if pool is None:
                         pool, reply = stack.enter_context(instances.opened(*pickle.loads(message))), None
                     else:
-                        reply = getattr(pool, message[0])(*message[1:])
+                        reply = message[0](pool, *message[1:])
                 except Exception as error:
                     reply = _portable(error)
                 connection.send(reply)
@@ -203,5 +218,6 @@ def _portable(error: Exception) -> Exception:
         copy = None
     if copy is None or str(copy) != str(error):
         copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.__notes__ = [*getattr(error, "__notes__", ())]
     copy.add_note(f"In environment worker {os.getpid()}:\n{trace}")
     return copy

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import memory_limits, value_checks
+from jaxrl.core import cpu, memory_limits, value_checks
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import AnyAgent
@@ -38,6 +38,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     agent, key = strongly_typed(run.agent), run.state.key if run.state else key_from(run.seed)
     warmup = 0 if run.state else online.warmup_iterations(agent, env, plan.steps)
     at_random = plan.init is None
+    cpu.keep_freed_memory()
     with goals.with_env(agent, env) as learning, _source(run, agent, key, warmup if at_random else 0) as source:
         if run.state:
             state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import itertools
 import logging
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +21,7 @@ from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
 from jaxrl.training.drivers import ray_cluster
-from jaxrl.training.drivers.ray_worker import Worker
+from jaxrl.training.drivers.ray_worker import Inherited, Worker
 from jaxrl.training.drivers.sources import Collected, InvalidValueAt
 from jaxrl.training.signals import Signals
 
@@ -113,7 +112,7 @@ class Pool:
         size, (self._key, key) = self._spec.num_envs // len(self._members), jax.random.split(self._key)
         member.actor, member.is_new = self._kind.remote(), True
         member.opening = member.actor.open.remote(
-            sys.path, self._pickled, member.index * size, size, np.asarray(jax.random.key_data(key))
+            Inherited(), self._pickled, member.index * size, size, np.asarray(jax.random.key_data(key))
         )
         member.orders.clear()
 

@@ -1,6 +1,7 @@
 """What runs in a Ray actor: some of the environments, and a copy of the policy on the CPU."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 from typing import Any
@@ -9,25 +10,51 @@ import cloudpickle
 import jax
 import numpy as np
 
+from jaxrl.core import precision as precisions
 from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import collecting
 from jaxrl.envs.host import collecting as host_collecting
+from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.loop import iteration, state_shapes
 
 _collect = jax.jit(collecting.collect, static_argnums=4)
+# Those of JAX's settings that change what a rollout holds, or how it is checked.
+_INHERITED = (
+    "jax_enable_x64",
+    "jax_default_prng_impl",
+    "jax_threefry_partitionable",
+    "jax_default_matmul_precision",
+    "jax_numpy_dtype_promotion",
+    "jax_numpy_rank_promotion",
+    "jax_debug_nans",
+    "jax_debug_infs",
+    "jax_disable_jit",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Inherited:
+    """What a worker takes over from the process in which this is made."""
+
+    paths: list[str] = dataclasses.field(default_factory=lambda: sys.path)
+    config: dict[str, object] = dataclasses.field(default_factory=lambda: {x: jax.config.values[x] for x in _INHERITED})
+    precision: precisions.Precision | None = dataclasses.field(default_factory=precisions.chosen)
 
 
 class Worker:
     """Nothing is set up until `open`, so that an error there reaches the learner as itself."""
 
-    def open(self, paths: list[str], pickled: bytes, first: int, size: int, key_data: Any) -> None:
+    def open(self, inherited: Inherited, pickled: bytes, first: int, size: int, key_data: Any) -> None:
         """Begin episodes in the `size` instances from the `first` on."""
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         jax.config.update("jax_platforms", "cpu")  # Before any array is unpickled, which would start a backend.
-        sys.path += [path for path in paths if path not in sys.path]
+        for name, value in inherited.config.items():
+            jax.config.update(name, value)
+        sys.path += [path for path in inherited.paths if path not in sys.path]
         agent, self._env = cloudpickle.loads(pickled)
         self._length, self._size, self._stack = agent.rollout_length, size, contextlib.ExitStack()
+        self._stack.enter_context(precisions.applied(inherited.precision))
         self._key, reset_key, self._memory_key = jax.random.split(jax.random.wrap_key_data(key_data), 3)
 
         def policies() -> list[Any]:
@@ -66,7 +93,7 @@ class Worker:
             self._episodes, self._memory = end.episodes, end.memory
             ended = np.array([metrics.pop(name) for name in iteration.EPISODE_METRICS])
             return jax.device_get(rollout), ended, {name: float(total) for name, total in metrics.items()}
-        actor = host_collecting.Actor(key, policy, self._memory, self._env.spec, keeps=True)
+        actor = actor_for(key, policy, self._memory, self._episodes, rollout_length=self._length)
         try:
             collected = host_collecting.collect(self._episodes, actor, self._length)
         except InvalidValueError as error:

@@ -7,19 +7,17 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
+from jaxrl.core import shards
 from jaxrl.core.protocols import AnyAgent, Decision
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.core.value_checks import InvalidValueError
-from jaxrl.envs.host import collecting
+from jaxrl.envs.host import acting, collecting
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
-
-# From here on it pays to build the policy in a call of its own, so that each step is passed fewer arrays.
-_LONG_ROLLOUT = 8
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -71,11 +69,11 @@ class Local:
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
         key, memory = _collect_key(state.key), state.collector.memory
         if self._is_sharded:
-            key, memory = jax.device_put((key, memory), jax.local_devices()[0])
+            key, memory = jax.device_put((key, memory), shards.home_device())
         policy: Any = _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns)
-        if self._agent.rollout_length >= _LONG_ROLLOUT:
+        if self._agent.rollout_length >= acting.LONG_ROLLOUT:
             policy = _built(policy)
-        actor = collecting.Actor(key, policy, memory, self._spec, keeps=True)
+        actor = acting.actor_for(key, policy, memory, self._episodes, rollout_length=self._agent.rollout_length)
         try:
             rollout, ended, totals = collecting.collect(
                 self._episodes, actor, self._agent.rollout_length, self._check_time
