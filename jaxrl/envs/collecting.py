@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import hoisting
-from jaxrl.core.arrays import select
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Key, Metrics, PyTree
-from jaxrl.envs import info
+from jaxrl.core.types import Array, Key, Metrics, PyTree
+from jaxrl.envs import info, restarts
 from jaxrl.envs.vector import JaxEnv
-
-_MAX_BYTES_DRAWN_AHEAD = 2**24
 
 
 class Collector(Record):
@@ -33,12 +30,10 @@ def collect(
     them come the totals of what `info` held at their ends.
     """
     act_keys, step_keys, reset_keys = jax.random.split(key, (3, length))
-    # A small loop pays for each operation, so start states are drawn in one batch unless they would be large.
-    ahead = length * sum(leaf.nbytes for leaf in jax.tree.leaves(collector.episodes)) <= _MAX_BYTES_DRAWN_AHEAD
-    resets = jax.vmap(env.reset)(reset_keys) if ahead else reset_keys
+    resets, restart = restarts.planned(reset_keys, env, collector.episodes)
 
-    def step(now: Collector, inputs: PyTree) -> tuple[Collector, PyTree]:
-        act_key, step_key, reset = inputs
+    def step(carry: tuple[Collector, Array], inputs: PyTree) -> tuple[tuple[Collector, Array], PyTree]:
+        (now, endings), (act_key, step_key, reset) = carry, inputs
         obs, first, last_reward = now.episodes.obs, now.episodes.length == 0, now.episodes.last_reward
         decision = policy.act(act_key, now.memory, obs, first=first, last_reward=last_reward)
         episodes, outcome = env.step(step_key, now.episodes, decision.action)
@@ -58,16 +53,14 @@ def collect(
             _bad_flags=outcome._bad_flags,
         )
         scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
-        if ahead:
-            episodes = select(row.ended, reset, episodes)
-        else:
-            episodes = jax.lax.cond(
-                row.ended.any(), lambda: env.restart(reset, episodes, where=row.ended), lambda: episodes
-            )
-        return Collector(episodes=episodes, memory=decision.memory), (row, scores)
+        after = Collector(episodes=restart(reset, episodes, row.ended, endings), memory=decision.memory)
+        return (after, endings + row.ended), (row, scores)
 
-    collector, (rollout, scores) = hoisting.scan(
-        step, collector, (act_keys, step_keys, resets), max_bytes=_MAX_BYTES_DRAWN_AHEAD
+    (collector, _), (rollout, scores) = hoisting.scan(
+        step,
+        (collector, jnp.zeros(env.num_envs, jnp.int32)),
+        (act_keys, step_keys, resets),
+        max_bytes=restarts.MAX_BYTES_DRAWN_AHEAD,
     )
     finished = rollout.ended.sum().astype(jnp.float32)
     mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / jnp.maximum(finished, 1)

@@ -64,12 +64,14 @@ class JaxEnv(HasSpec, Record):
 
     def reset(self, key: Key) -> EpisodeState:
         """Begin an episode in every instance."""
+        return self._reset_each(jax.random.split(key, self.num_envs))
 
+    def _reset_each(self, keys: Key) -> EpisodeState:
         def reset_one(key: Key) -> EpisodeState:
             (state, obs), zero = reset_task(self.task, key), jnp.zeros((), jnp.float32)
             return EpisodeState(state=state, obs=obs, length=jnp.int32(0), total_reward=zero, last_reward=zero)
 
-        return jax.vmap(reset_one)(jax.random.split(key, self.num_envs))
+        return jax.vmap(reset_one)(keys)
 
     def step(self, key: Key, episodes: EpisodeState, actions: PyTree) -> tuple[EpisodeState, Step]:
         """Take [B, ...] actions. Nothing is reset: an episode that ends here still holds its final observation."""

@@ -3,7 +3,9 @@
 Their own automatic reset loses the final observation and replays one start state, so the raw environment is used.
 """
 
-from typing import Any
+import copy
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -15,6 +17,9 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.vector import JaxEnv, from_jax
+
+# From an MJX model and [N] keys, to a model with N values in some fields, and `vmap`'s axes for that.
+Randomizer: TypeAlias = Callable[[PyTree, Array], tuple[PyTree, PyTree]]
 
 _LIMIT = 1000
 _TRAINING_WRAPPERS = ("AutoResetWrapper", "BraxAutoResetWrapper", "EpisodeWrapper", "VmapWrapper")
@@ -35,8 +40,40 @@ class _Task(HasSpec, Record):
         return state, Step(obs=state.obs, reward=state.reward, terminated=state.done)
 
 
-def from_brax(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _LIMIT) -> JaxEnv:
-    """A raw environment of Brax or of MuJoCo Playground. Its actions run from -1 to 1."""
+class _Randomized(HasSpec, Record):
+    """Each episode draws fields of the MJX model, and keeps them in its state."""
+
+    task: _Task
+    spec: Spec = static()
+    randomizer: Randomizer = static()
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        model_key, reset_key = jax.random.split(key)
+        models, axes = self.randomizer(self.task.env.mjx_model, _raw(model_key)[None])
+        varying = {jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(axes)}
+        named = ((jax.tree_util.keystr(path), leaf) for path, leaf in jax.tree.leaves_with_path(models))
+        drawn = {name: leaf[0] for name, leaf in named if name in varying}
+        state, obs = self._with(drawn).reset(reset_key)
+        return (drawn, state), obs
+
+    def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
+        after, step = self._with(state[0]).step(key, state[1], action)
+        return (state[0], after), step
+
+    def _with(self, drawn: dict[str, Array]) -> _Task:
+        env = copy.copy(self.task.env)
+        env._mjx_model = jax.tree.map_with_path(lambda path, x: drawn.get(jax.tree_util.keystr(path), x), env.mjx_model)
+        return self.task.replace(env=env)
+
+
+def from_brax(
+    env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _LIMIT, randomizer: Randomizer | None = None
+) -> JaxEnv:
+    """A raw environment of Brax or of MuJoCo Playground. Its actions run from -1 to 1.
+
+    Args:
+        randomizer: For Playground, a domain randomisation function in its form. Each episode draws a model with it.
+    """
     if not hasattr(env, "action_size"):
         raise TypeError(f"from_brax needs an environment of Brax or MuJoCo Playground, but got {env!r}.")
     layer = env
@@ -44,10 +81,14 @@ def from_brax(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = _L
         if (kind := type(layer).__name__) in _TRAINING_WRAPPERS:
             raise ValueError(f"the environment is wrapped in {kind}; pass it without, as get_environment gives it.")
         layer = vars(layer).get("env")
+    if randomizer and "_mjx_model" not in vars(env):
+        raise ValueError(f"randomizer needs an environment of MuJoCo Playground with no wrapper, but got {env!r}.")
     example = jax.eval_shape(env.reset, _raw(jax.random.key(0))).obs
     space = spaces.from_tree(jax.tree.map(lambda leaf: Box(-np.inf, np.inf, leaf.shape), example))
     spec = Spec(observation_space=space, action_space=Box(-1.0, 1.0, (env.action_size,)))
-    return from_jax(_Task(env=env, spec=spec), num_envs=num_envs, max_episode_steps=max_episode_steps)
+    task = _Task(env=env, spec=spec)
+    whole = _Randomized(task=task, spec=spec, randomizer=randomizer) if randomizer else task
+    return from_jax(whole, num_envs=num_envs, max_episode_steps=max_episode_steps)
 
 
 def make(

@@ -2,11 +2,14 @@
 
 import brax.envs
 import jax
+import jax.numpy as jnp
 import mujoco_playground
+import numpy as np
 import pytest
 
 import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.presets.config import chosen_settings
 from tests import contract
 
 
@@ -37,6 +40,44 @@ def test_the_contract_for_playground():
 
 def test_playgrounds_time_limit_and_action_repeat_are_kept():
     assert jaxrl.make("CartpoleBalance", backend="playground", action_repeat=4).max_episode_steps == 250
+
+
+def heavier(model, rng):
+    masses = jax.vmap(lambda key: model.body_mass * jax.random.uniform(key, minval=1, maxval=4))(rng)
+    axes = jax.tree.map(lambda _: None, model).tree_replace({"body_mass": 0})
+    return model.tree_replace({"body_mass": masses}), axes
+
+
+def test_each_episode_has_the_physics_that_playgrounds_own_wrapper_gives_its_model():
+    raw = mujoco_playground.registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    env, push = jaxrl.envs.from_brax(raw, num_envs=3, randomizer=heavier), jnp.ones((3, 1))
+    start = jax.jit(env.reset)(jax.random.key(0))
+    (masses,), state = start.state[0].values(), start.state[1]
+    assert len(set(masses[:, 1].tolist())) == 3
+
+    def same_models(model):
+        return model.tree_replace({"body_mass": masses}), heavier(model, jnp.zeros((1, 2), jnp.uint32))[1]
+
+    theirs = mujoco_playground.wrapper.BraxDomainRandomizationVmapWrapper(raw, same_models)
+    obs = jax.jit(env.step)(jax.random.key(1), start, push)[1].obs
+    np.testing.assert_allclose(obs, jax.jit(theirs.step)(state, push).obs, atol=1e-5)
+    assert np.abs(obs - jax.jit(jax.vmap(raw.step))(state, push).obs).max() > 1e-2
+
+
+def test_domain_randomization_is_refused_where_there_is_none():
+    with pytest.raises(ValueError, match="CartpoleBalance has no domain randomisation"):
+        jaxrl.make("CartpoleBalance", backend="playground", domain_randomization=True)
+    with pytest.raises(ValueError, match="needs an environment of MuJoCo Playground"):
+        jaxrl.envs.from_brax(brax.envs.get_environment("inverted_pendulum"), randomizer=heavier)
+
+
+def test_the_go1_preset_withholds_what_playground_gives_only_its_critic():
+    from mujoco_playground.config import locomotion_params
+
+    task = "Go1JoystickFlatTerrain"
+    theirs = locomotion_params.brax_ppo_config(task).network_factory
+    assert chosen_settings("ppo", task)["critic_only"] == (theirs.value_obs_key,) != (theirs.policy_obs_key,)
+    assert mujoco_playground.registry.get_domain_randomizer(task)
 
 
 def test_an_environment_with_braxs_own_reset_is_refused():
