@@ -18,7 +18,10 @@ from jaxrl.core.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.storage.files import TENSORBOARD
 
-_DISTRIBUTED = "Be one process of several: auto on SLURM or a TPU pod, or else HOST:PORT,PROCESSES,INDEX."
+_DISTRIBUTED = (
+    "Be one process of several: auto on SLURM or a TPU pod, or else HOST:PORT,PROCESSES,INDEX. Where processes share a "
+    "machine, add the numbers of this one's GPUs, as in ...,INDEX,2,3."
+)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -78,9 +81,10 @@ def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
         return
     if where == "auto":
         jax.distributed.initialize()
-    elif (parts := re.fullmatch(r"([^,]+:\d+),(\d+),(\d+)", where)) and int(parts[3]) < int(parts[2]):
+    elif (parts := re.fullmatch(r"([^,]+:\d+),(\d+),(\d+)((?:,\d+)*)", where)) and int(parts[3]) < int(parts[2]):
         options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": parts[1]}
-        jax.distributed.initialize(parts[1], int(parts[2]), int(parts[3]), **options)
+        own_devices = [int(number) for number in parts[4].split(",")[1:]] or None
+        jax.distributed.initialize(parts[1], int(parts[2]), int(parts[3]), own_devices, **options)
     else:
         parser.error(f"--distributed takes auto, or HOST:PORT,PROCESSES,INDEX with INDEX from 0, but got {where!r}")
     given.setdefault("devices", jax.device_count())

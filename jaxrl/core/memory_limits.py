@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
+from jaxrl.core import shards
 from jaxrl.core.types import PyTree
 
 Result = TypeVar("Result")
@@ -77,7 +78,7 @@ def _check_free(compiled: jax.stages.Compiled) -> None:
 
 def _limits() -> list[_Limit]:
     """`used` counts this process only, and only on Linux."""
-    device = jax.local_devices()[0]
+    device = shards.home_device()
     if device.platform != "cpu" or sys.platform == "win32":
         return [_Limit("the device", (device.memory_stats() or {}).get("bytes_limit", math.inf), 0)]
     import resource

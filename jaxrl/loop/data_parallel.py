@@ -53,6 +53,14 @@ def mesh_of(devices: int | Sequence[Device] | None) -> Mesh | None:
     return None if list(devices) == jax.devices()[:1] else Mesh(np.array(devices), (shards.AXIS,))
 
 
+def at_home(mesh: Mesh | None) -> contextlib.AbstractContextManager[object]:
+    """Within this, what takes one device, such as acting, takes the first of this process's in the mesh."""
+    if mesh is None or mesh.local_devices[0] == shards.home_device():
+        return contextlib.nullcontext()
+    context: contextlib.AbstractContextManager[object] = jax.default_device(mesh.local_devices[0])
+    return context
+
+
 def share_of(agent: AnyAgent, spec: Spec, count: int) -> tuple[AnyAgent, Spec]:
     """The agent and the environments of each device."""
     if (per_device := capabilities(agent).per_device) is None:
@@ -89,7 +97,7 @@ def placed(state: RunState, mesh: Mesh) -> RunState:
 
 def local_learner(state: RunState) -> PyTree:
     """For acting and evaluating on one device."""
-    return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), jax.local_devices()[0]), state.learner)
+    return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), shards.home_device()), state.learner)
 
 
 @functools.partial(jax.jit, static_argnames=("warmup", "mesh"))

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import spaces
+from jaxrl.core import precision, spaces
 from jaxrl.core.arrays import merge_axes, over_one_batch_axis, select
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree
@@ -109,7 +109,8 @@ class RecurrentModel(Model):
         def step(state: PyTree, given: PyTree) -> tuple[PyTree, PyTree]:
             inputs, is_first, is_skipped = given
             before = select(is_first, self._blank(inputs.shape), state)
-            after, outputs = cast(PyTree, self.apply(variables_of(params), before, inputs, method="cell_step"))
+            with precision.in_networks():
+                after, outputs = cast(PyTree, self.apply(variables_of(params), before, inputs, method="cell_step"))
             after = after if is_skipped is None else select(is_skipped, state, after)
             return after, (outputs, after)
 

@@ -7,6 +7,7 @@ import flax.errors
 import flax.linen as nn
 import jax
 
+from jaxrl.core import precision
 from jaxrl.core.network_state import NetworkState
 from jaxrl.core.types import PyTree
 
@@ -27,6 +28,7 @@ def packed(variables: Mapping[str, PyTree], *, has_training_mode: bool) -> dict[
     return weights | {STATE: NetworkState(variables=others)} if others or has_training_mode else weights
 
 
+@precision.in_networks()
 def apply(module: nn.Module, params: PyTree, *inputs: PyTree, method: str | None = None) -> PyTree:
     """Call a method that takes `train=`. It is true only where `network_state.in_training` gave these `params`."""
     state = params.get(STATE)

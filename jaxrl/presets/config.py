@@ -15,7 +15,7 @@ from jaxrl.agents.checks import optional
 from jaxrl.agents.common import config_text, hyperparameters, registry
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.hyperparameters import Setting
-from jaxrl.core import checks
+from jaxrl.core import checks, precision
 from jaxrl.core.names import look_up
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import checked_flag, checked_keys
@@ -65,7 +65,11 @@ RUN_SETTINGS = ENV_SETTINGS | {
     "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
     "checkpoint_every": Setting(check=optional(checks.count), help="Steps between checkpoints; none is each minute."),
 }
-# A config's options leave out those of the next two groups that are not set. `train_offline` has the first too.
+# A config's options leave out those of the next three groups that are not set.
+_PRECISION = {
+    "precision": Setting(check=optional(precision.check), help="Of matrix products: float32, or bfloat16 in networks.")
+}
+# `train` and `train_offline` have these.
 SINGLE_RUN_SETTINGS = {
     "info_keys": Setting(check=optional(info.checked_keys), help="Keys of info to log, as episodes end.", read=_words),
     "stop_return": Setting(check=optional(checks.number), help="Stop once the mean return reaches this."),
@@ -88,7 +92,7 @@ SCALE_SETTINGS = {
         check=optional(partial(checks.count, minimum=0)), help="Iterations that workers may run ahead."
     ),
 }
-RUN_SETTINGS |= SINGLE_RUN_SETTINGS | SCALE_SETTINGS
+RUN_SETTINGS |= _PRECISION | SINGLE_RUN_SETTINGS | SCALE_SETTINGS
 _NOT_SETTINGS = ("format", "algorithm", "task", "record")  # What else a run saves with its settings.
 RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "steps": 100_000,
@@ -161,7 +165,7 @@ def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
     return {
         name: value
         for name, value in options.items()
-        if value is not None or name not in SINGLE_RUN_SETTINGS | SCALE_SETTINGS
+        if value is not None or name not in _PRECISION | SINGLE_RUN_SETTINGS | SCALE_SETTINGS
     }
 
 

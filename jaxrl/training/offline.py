@@ -10,6 +10,7 @@ from typing import Any
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, modes
 from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.precision import Precision
 from jaxrl.core.protocols import OfflineT
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
@@ -43,6 +44,7 @@ def train_offline(
     env: Env | None = None,
     seed: int = 0,
     init: Init | InitSource | None = None,
+    precision: Precision | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -87,6 +89,7 @@ def train_offline(
         data=data,
         held=held,
         init=warm_start,
+        precision=precision,
         steps=checks.count("steps", steps),
         log_every=log_every,
         eval_every=eval_every,

@@ -8,6 +8,7 @@ import jax
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
+from jaxrl.core.precision import Precision
 from jaxrl.core.protocols import OnlineT
 from jaxrl.core.types import Device
 from jaxrl.data.episodes import Episode
@@ -41,6 +42,7 @@ def train(
     workers: int = 0,
     max_policy_lag: int | None = None,
     curriculum: Curriculum | None = None,
+    precision: Precision | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -68,6 +70,8 @@ def train(
             is 1 for APPO, and otherwise 0.
         curriculum: Changes the environment's parameters at each row of the history. It is schedules by parameter, or a
             function from the row's `Report` to new values by parameter, or to `None`. Checkpoints keep the values.
+        precision: Of matrix products: "float32" in full, or "bfloat16" within networks. By default JAX chooses, which
+            is float32 on a CPU, TF32 on recent NVIDIA GPUs, and bfloat16 on a TPU.
         out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
@@ -102,6 +106,7 @@ def train(
         stop_return=stop_return,
         max_seconds=max_seconds,
         curriculum=curriculum,
+        precision=precision,
         init=warm_start,
         prefill=prefill,
         mesh=data_parallel.mesh_of(devices),
@@ -121,6 +126,7 @@ def train(
 def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
     """Take one run to its end, with a bar."""
     with (
+        data_parallel.at_home(run.plan.mesh),
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
         modes.keys_under_vmap(capabilities(run.agent).meta is not None),

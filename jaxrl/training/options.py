@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, spaces
+from jaxrl.core import precision as precisions
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import as_dataset
 from jaxrl.envs import info, registry
@@ -41,6 +42,7 @@ class Plan:
     stop_return: float | None = None
     max_seconds: float | None = None
     curriculum: curricula.Curriculum | None = None
+    precision: precisions.Precision | None = None
     agent: object  # What the rest is checked against. Each member of a sweep has its own.
     has_folder: bool
 
@@ -58,6 +60,8 @@ class Plan:
             checks.number("stop_return", self.stop_return)
         if self.max_seconds is not None:
             checks.number("max_seconds", self.max_seconds, low=0.0, above=True)
+        if self.precision is not None:
+            precisions.check("precision", self.precision)
         object.__setattr__(self, "info_keys", info.checked_keys("info_keys", self.info_keys))
         if self.env is None:
             return
@@ -106,7 +110,11 @@ class Plan:
         return {name: getattr(self, name) for name in _OPTIONS}
 
     def saved_options(self) -> dict[str, Any]:
-        further = {"info_keys": list(self.info_keys), "curriculum": curricula.written(self.curriculum)}
+        further: dict[str, object] = {
+            "info_keys": list(self.info_keys),
+            "curriculum": curricula.written(self.curriculum),
+        }
+        further |= {"precision": self.precision}
         return self.options() | {name: value for name, value in further.items() if value}
 
     def stride(self, agent: Any) -> int:

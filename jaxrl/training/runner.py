@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.core import precision
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training import raw_units
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
@@ -30,7 +31,7 @@ def run_to_end(runs: Sequence[Run], open_driver: OpenDriver, signals: Signals, s
     while waiting := {slot: run for slot, run in enumerate(runs) if not run.is_finished}:
         behind, *ahead = sorted({run.step for run in waiting.values()})
         cohort = {slot: run for slot, run in waiting.items() if run.step == behind}
-        with open_driver(runs, cohort) as driver, signals.held():
+        with precision.applied(runs[0].plan.precision), open_driver(runs, cohort) as driver, signals.held():
             chunks = _ChunkLoop(driver, cohort, signals, show)
             try:
                 chunks.go(until=ahead[0] if ahead else runs[0].total)

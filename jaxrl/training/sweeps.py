@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxrl.core import modes
 from jaxrl.core.arrays import strongly_typed
+from jaxrl.core.precision import Precision
 from jaxrl.core.protocols import AnyAgent
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
@@ -46,6 +47,7 @@ def sweep(
     seeds: int | Sequence[int] = 8,
     grid: Mapping[str, Iterable[Any]] | None = None,
     points: Sequence[Settings] | None = None,
+    precision: Precision | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     log_every: int | None = None,
@@ -77,6 +79,7 @@ def sweep(
         seeds=seeds,
         grid=grid,
         points=points,
+        precision=precision,
         out=out,
         loggers=loggers,
         log_every=log_every,

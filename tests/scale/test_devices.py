@@ -230,6 +230,16 @@ def test_python_environments_and_prefill_are_shared_out_and_resume(tmp_path):
         }
 
 
+def test_a_run_on_the_second_device_leaves_the_first_alone():
+    agent = jaxrl.PPO(hidden=(), rollout_length=4, epochs=1, minibatches=1)
+    seen, env = set(), from_gymnasium(Counter, num_envs=2)
+    watch = [
+        lambda report: seen.update(jnp.zeros(()).devices(), *(x.devices() for x in jax.tree.leaves(report.policy)))
+    ]
+    jaxrl.train(agent, env, steps=16, devices=jax.devices()[1:], callbacks=watch)
+    assert seen == {jax.devices()[1]}
+
+
 @pytest.mark.parametrize(
     ("algorithm", "task", "steps", "least"),
     [("ppo", "CartPole-v1", 100_000, 475), ("sac", "Pendulum-v1", 16_000, -250)],

@@ -87,6 +87,14 @@ class TestOnAClusterThatIsRunning:
         assert set((found.obs // 1000).ravel().tolist()) == {0, 1, 2, 3}
         assert result.history["policy_lag"].max() == lag
 
+    def test_workers_take_over_jaxs_settings(self):
+        def earn_if_strict(env, result):
+            return result[0], float(jax.config.jax_default_matmul_precision == "highest"), *result[2:]
+
+        env = from_gymnasium(partial(Counter, earn_if_strict), num_envs=2)
+        with jax.default_matmul_precision("highest"):
+            assert jaxrl.train(DQN, env, steps=24, workers=2).history["episode_return"][-1] == 2
+
     def test_synchronous_workers_act_with_the_learners_own_policy_and_memory_on_two_devices(self):
         agent = jaxrl.PPO(memory="gru", hidden=(8,), memory_size=4, rollout_length=16, epochs=1, minibatches=1)
         env = jaxrl.make("CartPole-v1", num_envs=4)

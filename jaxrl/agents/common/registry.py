@@ -22,6 +22,7 @@ GROUP = "jaxrl.agents"
 RESERVED = frozenset(
     "algorithm task record format config out progress help data validation prefill grid seeds "  # noqa: SIM905
     "num_envs backend processes max_episode_steps task_settings devices workers max_policy_lag "
+    "wrappers drop_keys allow_empty_mask curriculum precision info_keys stop_return max_seconds "
     "steps seed log_every eval_every eval_episodes checkpoint_every".split()
 )
 
