@@ -31,7 +31,7 @@ PIP_INSTALL := install --quiet --no-compile --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest test-sanitize \
-	test-deploy test-loggers bench bench-newest bench-growth bench-learning
+	test-cuda test-deploy test-loggers bench bench-newest bench-growth bench-overheads bench-learning
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
@@ -50,6 +50,12 @@ test-slow: .venv/installed
 
 test-sanitize: .venv/installed
 	$(BIN)/python -m tests.kernels.strict_builds sanitizers
+
+# Compiles for a described GPU, so it needs none.
+test-cuda: NVCC = $(CURDIR)/.venv-cuda/nvidia/cuda_nvcc
+test-cuda: .venv/installed .venv-cuda/installed
+	PYTHONPATH=.venv-cuda JAX_PLATFORMS=cpu JAXRL_KERNELS=off CUDA_ROOT=$(NVCC) \
+		XLA_FLAGS='--xla_gpu_cuda_data_dir=$(NVCC) --xla_gpu_autotune_level=0' $(BIN)/pytest -q -n 2 tests/cuda $(ARGS)
 
 test-kills: .venv/installed
 	$(BIN)/pytest -q -n 2 tests/kills
@@ -105,8 +111,11 @@ bench-growth: .venv-bench/installed
 	.venv-bench/bin/python benchmarks/growth.py
 	.venv-bench/bin/python benchmarks/folder_cost.py
 
-bench-learning: .venv-bench/installed
-	.venv-bench/bin/python benchmarks/learning.py $(ARGS)
+bench-overheads: .venv-learning/installed
+	.venv-learning/bin/python benchmarks/overheads.py $(ARGS)
+
+bench-learning: .venv-learning/installed
+	.venv-learning/bin/python benchmarks/learning.py $(ARGS)
 
 .venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,video,wandb]'
 .venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
@@ -123,7 +132,10 @@ bench-learning: .venv-bench/installed
 .venv-notebook/installed: PACKAGES = -c constraints.txt -e '.[notebook]'
 .venv-notebook/installed: pyproject.toml constraints.txt $(KERNELS)
 
-.venv-bench/installed: PACKAGES = '$(JAX)' -e '.[box2d,craftax,jumanji,minigrid,mujoco,plot]'
+.venv-learning/installed: PACKAGES = '$(JAX)' -c tests/extras/jax/constraints.txt -e '.[box2d,craftax,gymnax,jumanji,minigrid,mujoco,playground,plot,robotics]'
+.venv-learning/installed: pyproject.toml tests/extras/jax/constraints.txt $(KERNELS)
+
+.venv-bench/installed: PACKAGES = '$(JAX)' -e '.[atari,gymnax,mujoco]'
 .venv-newest/installed: PACKAGES = 'jax$(ACCELERATOR)' -e .
 .venv-bench/installed .venv-newest/installed: pyproject.toml $(KERNELS)
 
@@ -140,6 +152,11 @@ bench-learning: .venv-bench/installed
 	rm -rf $(@D) && mkdir $(@D)
 	git archive --prefix=jaxrl/ --output=$(@D)/source.tar.gz $(RELEASE)
 	$(PYTHON) -m pip $(PIP_INSTALL) --no-deps --target $(@D) $(@D)/source.tar.gz
+	@touch $@
+
+.venv-cuda/installed: tests/cuda/compiler.txt
+	rm -rf $(@D)
+	$(PYTHON) -m pip $(PIP_INSTALL) --no-deps --target $(@D) -r $<
 	@touch $@
 
 %/installed:

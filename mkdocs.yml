@@ -56,5 +56,5 @@ nav:
       - meta-learning.md
       - networks.md
       - own-agent.md
-  - Experiments: [training.md, runs.md, fine-tuning.md, deployment.md, sweeps.md, comparing.md, seeing.md, data.md, rewards.md, cpu.md, scaling.md]
+  - Experiments: [training.md, runs.md, fine-tuning.md, deployment.md, sweeps.md, comparing.md, seeing.md, data.md, rewards.md, cpu.md, accelerators.md, scaling.md]
   - The project: [benchmarks.md, limits.md, contributing.md]

@@ -25,6 +25,7 @@ from jaxrl.agents import (
     setting,
     standard,
 )
+from jaxrl.arrays import select
 from jaxrl.networks import heads
 from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
@@ -231,7 +232,10 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
             return learner.actor, learner.actor_metrics, loss(learner.actor.params)[1]
 
         phase = targets.tick(learner.actor_phase, self.policy_delay)
-        actor, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
+        if jax.default_backend() == "cpu":
+            actor, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
+        else:  # A conditional would make an accelerator wait for the host.
+            actor, metrics, extra = select(phase == 0, learn(), wait())
         return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), extra
 
     def _actor_loss(self, batch: Batch, actions: Array, q_values: Array) -> Array:

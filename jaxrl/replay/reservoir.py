@@ -62,12 +62,7 @@ class ReservoirBuffer(BaseBuffer):
             jax.random.bits(keep_key, (count,), jnp.uint32) / 2.0**32 * (old.seen.approximate() + order + 1) < capacity
         )
         drawn = jnp.where(is_kept, jax.random.randint(slot_key, (count,), 0, capacity, jnp.int32), capacity)
-        slots = jnp.where(is_free, old.filled + order, drawn)
-
-        # Of several items for one slot the last stays, which a scatter does not promise.
-        ranked = jnp.argsort(slots, stable=True)
-        is_last = slots[ranked] != jnp.append(slots[ranked][1:], capacity)
-        slots = jnp.full_like(slots, capacity).at[ranked].set(jnp.where(is_last, slots[ranked], capacity))
+        slots = storage.last_only(jnp.where(is_free, old.filled + order, drawn), capacity)
 
         before = old.generations.at[slots].get(mode="fill", fill_value=0)
         generations = jnp.where(slots < old.filled, (before + 1) % (ID_RANGE // capacity), 0)

@@ -82,13 +82,14 @@ class _WindowBuffer(StepBuffer):
     def write(self, state: BufferState, ids: ArrayLike, field: str, values: PyTree, *, shift: int = 0) -> BufferState:
         """Put [T, B, ...] values where `read` would find them. Of a dict, give only the keys to change.
 
-        Where items overlap, one of their values is kept. The flags and stacked frames cannot be changed. The next
+        Where items overlap, the last in `values` is kept. The flags and stacked frames cannot be changed. The next
         `add` stores a running episode's newest observation again, which undoes a write to it.
         """
         rows = state.storage.rows
         names.look_up("field to write", field, dict.fromkeys({"obs", *rows.steps} - {"terminated", "truncated"}))
         lane, positions, exists = self._shifted(state, ids, shift, is_obs=field == "obs")
-        return _with_rows(state, _put(rows, field, rows.at(lane, positions, exists), values))
+        at = storage.last_only(rows.at(lane, positions, exists), len(rows.steps["rewards"]))
+        return _with_rows(state, _put(rows, field, at, values))
 
     @modes.numpy_promotion()
     def rewrite(

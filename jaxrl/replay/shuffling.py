@@ -58,10 +58,11 @@ def _gathered(data: PyTree, order: Array) -> PyTree:
 
 def permutation(key: Key, size: int) -> Array:
     """A random order of range(size), from a keyed bijection. `jax.random.permutation` sorts, which is slow on a CPU."""
-    if size <= _SORT_UP_TO:
+    bits = (size - 1).bit_length()
+    # The loop below would make an accelerator wait for the host.
+    if size <= _SORT_UP_TO or (size < 2**bits and jax.default_backend() != "cpu"):
         return jax.random.permutation(key, size)
     round_keys = jax.random.bits(key, (_ROUNDS,), jnp.uint32)
-    bits = (size - 1).bit_length()
     order = _feistel(jnp.arange(size, dtype=jnp.uint32), round_keys, bits)
     if size < 2**bits:
         # Walk each cycle until it is back in range; at least half of all values are.

@@ -35,3 +35,11 @@ def write(name: str, columns: PyTree, rows: Array, items: PyTree) -> PyTree:
 def read(columns: PyTree, rows: Array) -> PyTree:
     """The items at `rows`, which must be in range."""
     return jax.tree.map(lambda c: c.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), columns)
+
+
+def last_only(rows: Array, end: int) -> Array:
+    """The rows, with all but the last of equal ones set to `end`. A scatter leaves open which of those is kept."""
+    flat = rows.ravel()
+    ranked = jnp.argsort(flat, stable=True)
+    is_last = flat[ranked] != jnp.append(flat[ranked][1:], end)
+    return flat.at[ranked].set(jnp.where(is_last, flat[ranked], end), unique_indices=True).reshape(rows.shape)

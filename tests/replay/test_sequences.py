@@ -149,6 +149,11 @@ class TestReadingAndWriting:
         state = self.buffer.write(self.state(), np.array([0, 3]), "obs", values)
         assert self.read(state, range(4), "g", shift=1) == [[2, 0], [0, 3], [3, 4], [4, 0]]
 
+    def test_where_windows_overlap_the_value_of_the_later_step_is_kept(self):
+        values = {"g": np.float32([[1, 2], [3, 4], [5, 6]]).T}
+        state = self.buffer.write(self.state(), np.array([0, 1, 1]), "obs", values)
+        assert self.read(state, [0, 1], "g") == [[1, 2], [2, 6]]
+
     def test_writes_change_the_next_memories_and_nothing_else(self):
         before = self.state()
         after = self.buffer.write(before, np.array([4]), "obs", {"m": np.float32([[7], [8]])}, shift=1)
