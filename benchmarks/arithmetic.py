@@ -24,7 +24,7 @@ def limit():
 
 def per_step(w):
     """FLOP for each environment step of a compiled workload, or `None`. A backward pass counts as two forward ones."""
-    if w["algorithm"] == "replay" or "backend" in w or "is_cold" in w:
+    if w["algorithm"] == "replay" or "backend" in w or not w["hidden"] or "is_cold" in w:
         return None
     seen, actions = _SPACES[w["task"]]
 

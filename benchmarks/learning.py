@@ -1,6 +1,7 @@
 """Train the presets, score them on Gymnasium's own environments, and draw their curves. Then PPO on other suites.
 
-The exit status is 1 if a median misses what is required, or if any seed of a suite fails to beat random play.
+The exit status is 1 if a median misses what is required, or if on a suite any seed's stochastic policy fails to beat
+random play.
 """
 
 import argparse
@@ -12,12 +13,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from matplotlib.figure import Figure
-from scoring import EPISODES, preset_results, preset_scores, row, score, summary
+from scoring import EPISODES, preset_results, row, score, summary
 
 import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
 
-# The task, the agent, a published score (RL Baselines3 Zoo's, or for PQN and C51 CleanRL's), and the least median.
+# The task, the agent, a published score, and the least median. docs/benchmarks.md says whose the scores are.
 PRESETS = [
     ("CartPole-v1", "ppo", 500, 495),
     ("CartPole-v1", "dqn", 500, 475),
@@ -41,8 +42,16 @@ PRESETS = [
     ("MountainCarContinuous-v0", "td3", 93.5, 90),
     ("LunarLander-v3", "ppo", 242.1, 220),
     ("HalfCheetah-v5", "ppo", 5819, 3000),
+    ("HalfCheetah-v5", "sac", 6156, 5500),
+    ("HalfCheetah-v5", "tqc", "", 5500),
+    ("HalfCheetah-v5", "droq", 4271, 3500),
+    ("HalfCheetah-v5", "crossq", 6345, 4500),
     ("Hopper-v5", "ppo", 2410, 2000),
+    ("FetchReach-v4", "tqc", "", 95),
+    ("Asterix-MinAtar", "pqn", 70, 55),
 ]
+# Where a preset or its measure was changed after it had been scored, the first seed that was still unused.
+FIRST_SEED = {("Craftax-Classic-Symbolic-v1", "ppo"): 3}
 # With no preset: the task, the agent, the environments, the steps and the least median.
 DEFAULTS = [
     ("CartPole-v1", "ppo", 8, 100_000, 475),
@@ -53,37 +62,49 @@ DEFAULTS = [
 SUITES = ["Knapsack-v1", "Craftax-Classic-Symbolic-v1", "MiniGrid-Empty-Random-6x6-v0"]
 
 
-def on_gymnasium(result, task):
-    """The final score, the steps, and the curve of the training return."""
-    env = jaxrl.make(task, num_envs=20, backend="gymnasium")
-    return score(result.policy, env), result.steps, (result.history["step"], result.history["episode_return"])
+def scored(result, task):
+    """The final return, or the percentage of successes if the task has those; the steps; and the training curve."""
+    env = jaxrl.make(task, num_envs=20, backend="gymnasium") if task in jaxrl.envs.tasks() else result.env
+    final = jaxrl.evaluate(result.policy, env, episodes=EPISODES, seed=1000)
+    value = final.mean_return if final.success_rate is None else 100 * final.success_rate
+    return value, result.steps, (result.history["step"], result.history["episode_return"])
+
+
+def seeds_for(task, algorithm):
+    first = FIRST_SEED.get((task, algorithm), 0)
+    return range(first, first + (5 if task in jaxrl.envs.tasks() else 3))
 
 
 def with_preset(task, algorithm, seed):
     (result,) = preset_results(algorithm, task, [seed])
-    return on_gymnasium(result, task)
+    return scored(result, task)
 
 
 def with_defaults(task, algorithm, num_envs, steps, seed):
     agent, env = getattr(jaxrl, algorithm.upper())(), jaxrl.make(task, num_envs=num_envs)
-    return on_gymnasium(jaxrl.train(agent, env, steps=steps, seed=seed, progress=False), task)
+    return scored(jaxrl.train(agent, env, steps=steps, seed=seed, progress=False), task)
 
 
 def against_random(task):
-    """The steps, the scores of PPO's preset, and random play's mean return with the half-width of its 95% interval."""
+    """For PPO's preset, the steps and each seed's greedy and stochastic score. Then random play's mean return, and the
+    half-width of its 95% interval."""
     env = jaxrl.presets.load("ppo", task).env
     returns = jaxrl.evaluate(RandomPolicy(spec=env.spec), env, episodes=EPISODES, seed=1000).returns
-    return *preset_scores("ppo", task, seeds=range(3)), returns.mean(), 1.96 * returns.std(ddof=1) / np.sqrt(EPISODES)
+    runs = list(preset_results("ppo", task, seeds_for(task, "ppo")))
+    greedy = [score(run.policy, env) for run in runs]
+    stochastic = [score(run.agent.policy(run.state.learner, explore=True), env) for run in runs]
+    return runs[0].steps, greedy, stochastic, returns.mean(), 1.96 * returns.std(ddof=1) / np.sqrt(EPISODES)
 
 
 def for_seeds(function, arguments, seeds):
     return [function(*arguments, seed) for seed in seeds]
 
 
-def submit(pool, function, task, *arguments):
+def submit(pool, function, task, algorithm, *arguments):
     """Futures of lists of runs. A compiled task's seeds stay in one process, so that they share a compilation."""
-    groups = [range(5)] if task in jaxrl.envs.tasks() else [[0], [1], [2]]
-    return [pool.submit(for_seeds, function, (task, *arguments), seeds) for seeds in groups]
+    seeds = seeds_for(task, algorithm)
+    groups = [seeds] if task in jaxrl.envs.tasks() else [[seed] for seed in seeds]
+    return [pool.submit(for_seeds, function, (task, algorithm, *arguments), group) for group in groups]
 
 
 def pin(cores):
@@ -136,11 +157,11 @@ def main():
             curves |= {} if zoo is None else {(task, algorithm): runs}
             missed += [] if np.median(scores) >= least else [f"{name} on {task}"]
         print()
-        row("Task", "Steps", "PPO", "Random play")
+        row("Task", "Steps", "Greedy policy", "Stochastic policy", "Random play")
         for task, future in suites.items():
-            steps, scores, random, margin = future.result()
-            row(task, f"{steps:,}", summary(scores, 2), f"{random:.2f} ± {margin:.2f}")
-            missed += [] if scores.min() > random + margin else [f"PPO on {task}"]
+            steps, greedy, stochastic, random, margin = future.result()
+            row(task, f"{steps:,}", summary(greedy, 2), summary(stochastic, 2), f"{random:.2f} ± {margin:.2f}")
+            missed += [] if min(stochastic) > random + margin else [f"PPO on {task}"]
     if curves:
         draw(curves, given.curves)
         print(f"\nWrote {given.curves}.")

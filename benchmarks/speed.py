@@ -91,15 +91,16 @@ def measure(name, contestants, rounds, limit, *, alone):
         peer.replace(library := contestants[peer].library, f"{library} {runs[peer][0]['version']}") if peer else "",
         spread("jaxrl", peer),
         f"{work * steps / typical('jaxrl', 'seconds') / limit:.0%}" if (work := arithmetic.per_step(workload)) else "",
-        "" if is_cold else of_each(lambda x: f"{typical(x, 'score'):.{2 if abs(least) < 1 else 0}f}"),
+        "" if least is None else of_each(lambda x: f"{typical(x, 'score'):.{2 if abs(least) < 10 else 0}f}"),
         "" if is_cold else of_each(lambda x: f"{max(runs[x][0]['seconds'] - typical(x, 'seconds'), 0):.1f}"),
         of_each(lambda x: f"{runs[x][-1]['peak'] / 1e6:,.0f}"),
     )
-    required = {("jaxrl", "release"): workload["over_release"], ("jaxrl", peer): 1, ("unconfigured", "release"): 1}
+    required = {("jaxrl", "release"): workload["over_release"], ("unconfigured", "release"): 1}
+    required["jaxrl", peer] = workload.get("over_peer", 1)
     is_fast = workload["over_release"] is None or all(
         median(ratios(*pair)) >= ratio for pair, ratio in required.items() if set(pair) <= runs.keys()
     )
-    return is_fast and (is_cold or typical("jaxrl", "score") >= least)
+    return is_fast and (least is None or typical("jaxrl", "score") >= least)
 
 
 def row(*cells):

@@ -1,7 +1,7 @@
 """The speed workloads, stated once for jaxrl and its peers.
 
-`over_release` is the least speed that passes, as a multiple of the release's, and `least_score` the least result. With
-`configures_cpu`, jaxrl calls `configure_cpu()`, as its command would.
+`over_release` and `over_peer` are the least speeds that pass, as multiples of the release's and the peer's, and
+`least_score` is the least result. With `configures_cpu`, jaxrl calls `configure_cpu()`, as its command would.
 """
 
 _PPO = {
@@ -95,6 +95,36 @@ WORKLOADS["host-mujoco"] = WORKLOADS["host-light"] | {
     "least_score": 100,
     "steps": 16 * 128 * 40,
     "num_envs": 16,
+    "processes": 2,
+}
+# The runs on pixels are too short to learn in, so they are not scored.
+_ATARI = {"task": "ALE/Pong-v5", "hidden": (), "activation": "relu", "peers": ["sb3"], "least_score": None}
+_ATARI |= {"over_release": 1, "over_peer": 1.2}
+WORKLOADS["atari-ppo"] = _PPO | _ATARI | {"num_envs": 8, "steps": 8 * 128 * 3, "learning_rate": 2.5e-4, "clip": 0.1}
+WORKLOADS["atari-dqn"] = _REPLAY | _ATARI
+WORKLOADS["atari-dqn"] |= {
+    "algorithm": "dqn",
+    "steps": 2_000,
+    "num_envs": 4,
+    "batch_size": 32,
+    "buffer_size": 10_000,
+    "warmup_steps": 100,
+    "learning_rate": 1e-4,
+    "final_epsilon": 0.01,
+    "exploration_share": 0.1,
+    "target_period": 250,
+    "max_grad_norm": 10.0,
+}
+WORKLOADS["minatar"] = _PPO | {
+    "task": "Breakout-MinAtar",
+    "backend": "gymnax",
+    "hidden": (),
+    "activation": "relu",
+    "over_release": 1,
+    "least_score": 2,
+    "steps": 32 * 64 * 25,
+    "num_envs": 32,
+    "rollout_length": 64,
 }
 # For accelerators only.
 WORKLOADS["ppo-huge"] = WORKLOADS["ppo-wide"] | {"over_release": None, "num_envs": 4096, "steps": 4096 * 128 * 100}

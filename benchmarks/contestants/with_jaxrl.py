@@ -8,13 +8,16 @@ import numpy as np
 import jaxrl
 from contestants import pick, rounds
 
+IS_RELEASE = not hasattr(jaxrl, "configure_cpu")  # Its workers wait at each step, so it is faster in one process.
+
 
 def prepare(library, w):
     if w["algorithm"] == "replay":
         return prepare_replay(w)
     if "seeds" in w:  # As `jaxrl sweep` does.
         jax.config.update("jax_num_cpu_devices", os.cpu_count())
-    agent, env = agent_for(w), jaxrl.make(w["task"], num_envs=w["num_envs"], backend=w.get("backend"))
+    processes = pick(w, "processes") if "processes" in w and not IS_RELEASE else {}
+    agent, env = agent_for(w), jaxrl.make(w["task"], num_envs=w["num_envs"], backend=w.get("backend"), **processes)
 
     def run(seed):
         if "seeds" in w:
@@ -32,12 +35,14 @@ def agent_for(w):
     shared = pick(w, "learning_rate", "gamma", "hidden", "activation")
     if w["algorithm"] == "ppo":
         own = pick(w, "rollout_length", "epochs", "minibatches", "gae_lambda", "clip", "entropy_coef", "value_coef")
+        own["shared_network"] = w["task"].startswith("ALE/")
         return jaxrl.PPO(**shared, **own, value_clip=w["clip"], max_grad_norm=w["max_grad_norm"])
     shared |= pick(w, "batch_size", "buffer_size", "warmup_steps") | {"rollout_length": 1, "updates": 1}
     if w["algorithm"] == "sac":
         return jaxrl.SAC(**shared, tau=w["tau"], critics=2, alpha=1.0)
     epsilon = jaxrl.schedules.Linear(start=1.0, end=w["final_epsilon"], until=w["exploration_share"])
-    return jaxrl.DQN(**shared, **pick(w, "target_period", "max_grad_norm"), epsilon=epsilon, double=True, tau=1.0)
+    double = "sb3" not in w["peers"]  # Its DQN has no such option.
+    return jaxrl.DQN(**shared, **pick(w, "target_period", "max_grad_norm"), epsilon=epsilon, double=double, tau=1.0)
 
 
 def prepare_replay(w):

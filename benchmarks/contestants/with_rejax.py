@@ -1,14 +1,38 @@
 """rejax, with its evaluation off."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import rejax
+from rejax import networks
 
 from contestants import pick
 
 
+class MinAtarTorso(nn.Module):
+    """The network that jaxrl gives such images. rejax has only MLPs."""
+
+    @nn.compact
+    def __call__(self, obs):
+        x = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(obs.reshape(-1, *obs.shape[-3:])))
+        return nn.relu(nn.Dense(128)(x.reshape(len(x), -1)))
+
+
+class MinAtarActor(networks.DiscretePolicy):
+    def setup(self):
+        self.features, self.action_logits = MinAtarTorso(), nn.Dense(self.action_dim)
+
+
+class MinAtarCritic(nn.Module):
+    @nn.compact
+    def __call__(self, obs):
+        return nn.Dense(1)(MinAtarTorso()(obs)).squeeze(1)
+
+
 def prepare(library, w):
     algorithm = algorithm_for(w)
+    if w["task"].endswith("MinAtar"):
+        algorithm = algorithm.replace(actor=MinAtarActor(algorithm.actor.action_dim, (), None), critic=MinAtarCritic())
     train = algorithm.replace(eval_callback=lambda *_: ()).train
     compiled = jax.jit(jax.vmap(train) if "seeds" in w else train)
 
