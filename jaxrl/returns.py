@@ -43,7 +43,7 @@ def gae(
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
 ) -> Array:
-    """Generalised advantage estimates (Schulman et al., 2016). Add `values` to get the value targets.
+    """Generalised advantage estimates. Add `values` to get the value targets.
 
     With delta = r + gamma V(s') - V(s), the advantage is A[t] = delta[t] + gamma lambda A[t + 1]. `gamma` and
     `gae_lambda` are numbers, or have one for each step.
@@ -52,6 +52,10 @@ def gae(
         >>> gae(rewards=[1.0, 1.0], values=[0.0, 2.0], next_values=[10.0, 4.0],
         ...     terminated=[False, False], truncated=[True, False], gamma=0.5, gae_lambda=1.0)
         Array([6., 1.], dtype=float32)
+
+    References:
+        Schulman et al., High-Dimensional Continuous Control Using Generalized Advantage Estimation, 2016.
+        https://arxiv.org/abs/1506.02438
     """
     terminal, ended, r, v, next_v = _over_time(
         terminated, truncated, rewards=rewards, values=values, next_values=next_values
@@ -219,7 +223,7 @@ def vtrace(
     max_rho: Scalar = 1.0,
     max_c: Scalar = 1.0,
 ) -> VTrace:
-    """V-trace (Espeholt et al., 2018): value targets for one policy from the actions of another.
+    """V-trace: value targets for one policy from the actions of another.
 
     With w = exp(log_ratios), rho = min(w, max_rho) and c = lambda min(w, max_c), the target v follows
     v[t] - V[t] = rho[t] delta[t] + gamma c[t] (v[t + 1] - V[t + 1]), and the advantage is
@@ -228,6 +232,10 @@ def vtrace(
 
     Args:
         log_ratios: [T, ...] log-probability of each action under the target policy, less that under the behaviour.
+
+    References:
+        Espeholt et al., IMPALA: Scalable Distributed Deep-RL with Importance Weighted Actor-Learner Architectures,
+        2018. https://arxiv.org/abs/1802.01561
     """
     _check_rates(gamma=gamma, gae_lambda=gae_lambda)
     checks.scalars(max_rho=max_rho, max_c=max_c)

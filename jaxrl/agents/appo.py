@@ -38,10 +38,15 @@ from jaxrl.types import (
 
 
 class APPO(ActorCriticAgent):
-    """PPO for rollouts of an older policy (Luo et al., 2020), for any action space.
+    """Asynchronous PPO, for rollouts of an older policy, in any action space.
 
     V-trace corrects the returns toward a lagged target policy, and the clipped surrogate keeps the actor near that.
-    `jaxrl train appo --help` explains each setting.
+
+    References:
+        Luo et al., IMPACT: Importance Weighted Asynchronous Architectures with Clipped Target Networks, 2020.
+        https://arxiv.org/abs/1912.00167
+        Espeholt et al., IMPALA: Scalable Distributed Deep-RL with Importance Weighted Actor-Learner Architectures,
+        2018. https://arxiv.org/abs/1802.01561
     """
 
     learning_rate: LearningRate = standard(1e-3)

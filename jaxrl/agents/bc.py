@@ -39,7 +39,12 @@ class BCLearner(Learner):
 
 
 class BC(BaseAgent[BCLearner]):
-    """Behaviour cloning, for any action space. It needs no rewards."""
+    """Behaviour cloning: maximum likelihood of the recorded actions, for any action space. It needs no rewards.
+
+    References:
+        Pomerleau, ALVINN: An Autonomous Land Vehicle in a Neural Network, 1988.
+        https://papers.nips.cc/paper/95-alvinn-an-autonomous-land-vehicle-in-a-neural-network
+    """
 
     learning_rate: LearningRate = standard(1e-3)
     batch_size: int = standard(256)

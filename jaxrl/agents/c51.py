@@ -15,7 +15,7 @@ from jaxrl.types import Array, Key, PyTree, Sampler, Scalar, Scheduled
 class C51(DQN):
     """DQN that learns each action's distribution of returns, as probabilities of evenly spaced atoms.
 
-    `v_min` and `v_max` should span the discounted returns. `jaxrl train c51 --help` explains each setting.
+    `v_min` and `v_max` should span the discounted returns.
 
     References:
         Bellemare et al., A Distributional Perspective on Reinforcement Learning, 2017. https://arxiv.org/abs/1707.06887

@@ -16,7 +16,7 @@ from jaxrl.types import Array, Cell, Key, LearningRate, PyTree, Scalar
 class CrossQ(SAC):
     """SAC with no target network. Its critics have batch renormalisation, and see both ends of a step in one batch.
 
-    For a bounded `Box` of actions. `jaxrl train crossq --help` explains each setting.
+    For a bounded `Box` of actions.
 
     References:
         Bhatt et al., CrossQ: Batch Normalization in Deep RL for Greater Sample Efficiency and Simplicity, 2024.

@@ -54,9 +54,14 @@ class DADSLearner(Learner):
 
 
 class DADS(OffPolicyAgent[DADSLearner]):
-    """DADS (Sharma et al., 2020), off-policy: SAC learns skills whose effects a model can predict and tell apart.
+    """Unsupervised skill discovery, off-policy: SAC learns skills whose effects a model can predict and tell apart.
 
-    It never uses the task's reward. `jaxrl train dads --help` explains each setting.
+    It never uses the task's reward.
+
+    References:
+        Sharma et al., Dynamics-Aware Unsupervised Discovery of Skills, 2020. https://arxiv.org/abs/1907.01657
+        Sharma et al., Emergent Real-World Robotic Skills via Unsupervised Off-Policy RL, 2020.
+        https://arxiv.org/abs/2004.12974
     """
 
     skills: int = setting(

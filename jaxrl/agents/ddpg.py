@@ -56,7 +56,14 @@ class DDPGLearner(Learner):
 
 
 class DDPG(OffPolicyAgent[DDPGLearner]):
-    """DDPG (Lillicrap et al., 2016), for a bounded `Box` of actions. `jaxrl train ddpg --help` lists its settings."""
+    """Deep deterministic policy gradient: an off-policy actor-critic, for a bounded `Box` of actions.
+
+    The critic regresses on TD targets from Polyak-averaged target networks, and the deterministic actor follows the
+    critic's gradient with respect to the action. It explores by action noise, or by parameter noise.
+
+    References:
+        Lillicrap et al., Continuous Control with Deep Reinforcement Learning, 2016. https://arxiv.org/abs/1509.02971
+    """
 
     learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
@@ -265,7 +272,12 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
 
 
 class TD3(DDPG):
-    """TD3 (Fujimoto et al., 2018): DDPG with twin critics, smoothed targets, and a delayed actor and target sync."""
+    """Twin delayed DDPG: clipped double Q-learning, target policy smoothing, and delayed actor and target updates.
+
+    References:
+        Fujimoto et al., Addressing Function Approximation Error in Actor-Critic Methods, 2018.
+        https://arxiv.org/abs/1802.09477
+    """
 
     critics: int = static(default=2)
     policy_delay: int = 2

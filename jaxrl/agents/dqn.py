@@ -53,9 +53,15 @@ class DQNLearner(Learner):
 
 
 class DQN(OffPolicyAgent[DQNLearner]):
-    """DQN (Mnih et al., 2015), with double Q-learning, dueling heads, n-step returns and priorities as settings.
+    """Deep Q-learning: off-policy and value-based, for `Discrete` actions.
 
-    For `Discrete` actions. `jaxrl train dqn --help` explains each setting.
+    It acts epsilon-greedily, and regresses Q-values from a replay buffer on TD targets from a target network. Double
+    Q-learning, a dueling head, n-step returns and prioritised replay are hyperparameters.
+
+    References:
+        Mnih et al., Human-Level Control through Deep Reinforcement Learning, 2015. https://doi.org/10.1038/nature14236
+        van Hasselt et al., Deep Reinforcement Learning with Double Q-Learning, 2016. https://arxiv.org/abs/1509.06461
+        Wang et al., Dueling Network Architectures for Deep RL, 2016. https://arxiv.org/abs/1511.06581
     """
 
     learning_rate: LearningRate = standard(1e-3)

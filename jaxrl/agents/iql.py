@@ -51,7 +51,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
     """Learns from recorded data without ever valuing an action that the data lacks.
 
     V is an upper expectile of Q over the recorded actions, and the actor clones those in proportion to exp(Q - V). For
-    a bounded `Box` or `Discrete` actions. `jaxrl train-offline iql --help` explains each setting.
+    a bounded `Box` or `Discrete` actions.
 
     References:
         Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169

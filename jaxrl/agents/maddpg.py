@@ -49,10 +49,14 @@ class MADDPGLearner(Learner):
 
 
 class MADDPG(OffPolicyAgent[MADDPGLearner]):
-    """MADDPG (Lowe et al., 2017), for a team whose members each have `Discrete` actions or a bounded `Box`.
+    """Multi-agent DDPG, with centralised critics, for agents that each have `Discrete` actions or a bounded `Box`.
 
-    Each member has an actor that sees its own observation, and a critic of its own reward that sees every observation
-    and action. `jaxrl train maddpg --help` explains each setting.
+    Each agent has an actor that sees its own observation, and a critic of its own reward that sees every observation
+    and action.
+
+    References:
+        Lowe et al., Multi-Agent Actor-Critic for Mixed Cooperative-Competitive Environments, 2017.
+        https://arxiv.org/abs/1706.02275
     """
 
     learning_rate: LearningRate = standard(1e-3)

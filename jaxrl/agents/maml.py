@@ -57,11 +57,15 @@ class MAMLLearner(Learner):
 
 
 class MAML(BaseAgent[MAMLLearner]):
-    """MAML (Finn et al., 2017): a policy that a few policy-gradient steps adapt to any task of a family.
+    """MAML: a policy that a few policy-gradient steps adapt to any task of a family.
 
     It has no critic. Each rollout begins new episodes, and an action's advantage is its return within the rollout less
     the mean over the task's instances at that time. So `rollout_length` should span an episode.
-    `jaxrl train maml --help` explains each setting, and `jaxrl.adapt` takes the steps on a new task.
+    `jaxrl.adapt` takes the steps on a new task.
+
+    References:
+        Finn et al., Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks, 2017.
+        https://arxiv.org/abs/1703.03400
     """
 
     learning_rate: LearningRate = standard(3e-3)

@@ -35,7 +35,7 @@ class MAPPOLearner(Learner):
 class MAPPO(BaseAgent[MAPPOLearner]):
     """PPO for each member of a team, on its own reward. Actors see their own observation, and critics see all.
 
-    Members that share weights are further environments to one PPO. `jaxrl train mappo --help` explains each setting.
+    Members that share weights are further environments to one PPO.
 
     References:
         Yu et al., The Surprising Effectiveness of PPO in Cooperative Multi-Agent Games, 2022.

@@ -19,7 +19,14 @@ class MARWILLearner(BCLearner):
 
 
 class MARWIL(BC):
-    """MARWIL (Wang et al., 2018): cloning in which an action counts exp(beta A / c), with A its return less V."""
+    """Advantage-weighted imitation: behaviour cloning in which an action has the weight exp(beta A / c).
+
+    A is the recorded return less a learned value, and c is the running root mean square of A.
+
+    References:
+        Wang et al., Exponentially Weighted Imitation Learning for Batched Historical Data, 2018.
+        https://papers.nips.cc/paper/7866-exponentially-weighted-imitation-learning-for-batched-historical-data
+    """
 
     beta: Scheduled = setting(
         1.0, check=checks.scheduled(), help="How much advantages count, or a schedule of it; 0 is behaviour cloning."

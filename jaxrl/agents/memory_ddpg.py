@@ -65,11 +65,15 @@ class MemoryDDPGLearner(Learner):
 
 
 class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
-    """Memory-state DDPG (after Zhang et al., 2016, and Heess et al., 2015), for a bounded `Box` of actions.
+    """Memory-state DDPG, for a bounded `Box` of actions.
 
     The critic Q(o, m, a, w) learns from stored memories. The policy is unrolled over a window, and learns from
     J = -Q; from B, the Bellman error with its own memories; and from G, a saved gradient from beyond the window.
-    `jaxrl train memoryddpg --help` explains each setting.
+
+    References:
+        Zhang et al., Learning Deep Neural Network Policies with Continuous Memory States, 2016.
+        https://arxiv.org/abs/1507.01273
+        Heess et al., Memory-Based Control with Recurrent Neural Networks, 2015. https://arxiv.org/abs/1512.04455
     """
 
     learning_rate: LearningRate = standard(1e-3)

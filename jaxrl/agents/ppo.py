@@ -65,7 +65,15 @@ class PPOBatch(Record):
 
 
 class PPO(ActorCriticAgent):
-    """PPO (Schulman et al., 2017), for any action space. `jaxrl train ppo --help` explains each setting."""
+    """Proximal policy optimisation: an on-policy actor-critic, for any action space.
+
+    Each iteration collects `rollout_length` steps from every environment with the stochastic policy, and estimates
+    advantages with GAE. It then takes `epochs` passes of minibatch gradient steps on the clipped surrogate objective,
+    which keeps the new policy near the one that collected, with a value loss and an entropy bonus.
+
+    References:
+        Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
+    """
 
     learning_rate: LearningRate = standard(1e-3)
     gamma: Scalar = standard(0.99)

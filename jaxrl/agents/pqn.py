@@ -60,7 +60,7 @@ class PQNBatch(Record):
 class PQN(OnPolicyAgent[PQNLearner]):
     """Q-learning on lambda-returns of fresh epsilon-greedy rollouts, with LayerNorm and no replay or target network.
 
-    For `Discrete` actions. `jaxrl train pqn --help` explains each setting.
+    For `Discrete` actions.
 
     References:
         Gallici et al., Simplifying Deep Temporal Difference Learning, 2025. https://arxiv.org/abs/2407.04811

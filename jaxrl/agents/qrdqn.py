@@ -12,7 +12,7 @@ from jaxrl.types import Array, Key, PyTree, Scalar
 
 
 class QRDQN(DQN):
-    """DQN that learns evenly spaced quantiles of each action's return. `jaxrl train qrdqn --help` lists its settings.
+    """DQN that learns evenly spaced quantiles of each action's return.
 
     References:
         Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044

@@ -57,10 +57,15 @@ class SACLearner(Learner):
 
 
 class SAC(OffPolicyAgent[SACLearner]):
-    """SAC (Haarnoja et al., 2018), for a bounded `Box` or for `Discrete` actions (Christodoulou, 2019).
+    """Soft actor-critic: off-policy maximum-entropy RL, for a bounded `Box` or for `Discrete` actions.
 
-    Where it draws one continuous action, it takes the exact expectation over discrete ones.
-    `jaxrl train sac --help` explains each setting.
+    The critics regress on soft TD targets, from the minimum over target critics (clipped double Q). The stochastic
+    policy maximises Q plus `alpha` times its entropy, by the reparameterisation trick, or for discrete actions by the
+    exact expectation. The temperature `alpha` can be tuned automatically, toward a target entropy.
+
+    References:
+        Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
+        Christodoulou, Soft Actor-Critic for Discrete Action Settings, 2019. https://arxiv.org/abs/1910.07207
     """
 
     learning_rate: LearningRate = standard(1e-3)

@@ -14,7 +14,7 @@ from jaxrl.types import Array, Key, Module, PyTree, Scalar
 class TQC(SAC):
     """SAC whose critics learn quantiles. Dropping the highest of their pooled targets curbs overestimation.
 
-    For a bounded `Box` of actions. `jaxrl train tqc --help` explains each setting.
+    For a bounded `Box` of actions.
 
     References:
         Kuznetsov et al., Controlling Overestimation Bias with Truncated Mixture of Continuous Distributional Quantile

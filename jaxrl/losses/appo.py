@@ -27,6 +27,10 @@ def appo_clip(
     Example:
         >>> float(appo_clip(log_probs=-1.0, behavior_log_probs=-1.0, target_log_probs=-9.0, advantages=1.0, clip=None))
         -2.0
+
+    References:
+        Luo et al., IMPACT: Importance Weighted Asynchronous Architectures with Clipped Target Networks, 2020.
+        https://arxiv.org/abs/1912.00167
     """
     checks.scalars(max_ratio=max_ratio)
     checks.number("max_ratio", max_ratio, low=0.0, above=True)

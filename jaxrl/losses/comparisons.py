@@ -22,6 +22,9 @@ def preference(
     Example:
         >>> round(float(preference(first_rewards=[1.0, 2.0], second_rewards=[3.0, 0.0], labels=1.0)), 4)
         0.6931
+
+    References:
+        Christiano et al., Deep Reinforcement Learning from Human Preferences, 2017. https://arxiv.org/abs/1706.03741
     """
     checks.scalars(penalty=penalty)
     chance = jax.lax.stop_gradient(floats(labels))

@@ -16,7 +16,7 @@ def ddpg_critic(
 ) -> TDLoss:
     """Regress each critic on r + discount * the minimum over the target critics, giving [N, B].
 
-    With one critic this is DDPG (Lillicrap et al., 2016), and with two it is TD3 (Fujimoto et al., 2018).
+    With one critic this is DDPG, and with two it is TD3.
     Gradients flow through `q_values` only.
 
     Args:
@@ -30,6 +30,11 @@ def ddpg_critic(
     Example:
         >>> ddpg_critic(q_values=[0.0, 1.0], rewards=1.0, discounts=0.5, next_target_q_values=[4.0, 2.0]).td_error
         Array([2., 1.], dtype=float32)
+
+    References:
+        Lillicrap et al., Continuous Control with Deep Reinforcement Learning, 2016. https://arxiv.org/abs/1509.02971
+        Fujimoto et al., Addressing Function Approximation Error in Actor-Critic Methods, 2018.
+        https://arxiv.org/abs/1802.09477
     """
     r, d = checks.same_shape(rewards=rewards, discounts=discounts)
     q = checks.extra_axes("q_values", q_values, first="N", rewards=r)
@@ -42,5 +47,8 @@ def ddpg_actor(*, q_values: ArrayLike) -> Array:
 
     Args:
         q_values: [B] one critic at the actor's actions, differentiable with respect to those.
+
+    References:
+        Lillicrap et al., Continuous Control with Deep Reinforcement Learning, 2016. https://arxiv.org/abs/1509.02971
     """
     return -floats(q_values)

@@ -42,6 +42,9 @@ def categorical_cross_entropy(*, logits: ArrayLike, target_probs: ArrayLike) -> 
     Args:
         logits: [B, N]
         target_probs: [B, N]
+
+    References:
+        Bellemare et al., A Distributional Perspective on RL, 2017. https://arxiv.org/abs/1707.06887
     """
     x, p = checks.same_shape(logits=logits, target_probs=target_probs)
     return -weighted(jax.lax.stop_gradient(p), jax.nn.log_softmax(floats(x))).sum(-1)
@@ -84,6 +87,9 @@ def quantile_fractions(count: int) -> Array:
     Example:
         >>> quantile_fractions(2).tolist()
         [0.25, 0.75]
+
+    References:
+        Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044
     """
     return (jnp.arange(checks.size("count", count), dtype=jnp.float32) + 0.5) / count
 

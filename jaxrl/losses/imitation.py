@@ -22,6 +22,10 @@ def marwil_policy(
     Example:
         >>> float(marwil_policy(log_probs=-2.0, advantages=100.0, beta=1.0, max_weight=4.0))
         8.0
+
+    References:
+        Wang et al., Exponentially Weighted Imitation Learning for Batched Historical Data, 2018.
+        https://papers.nips.cc/paper/7866-exponentially-weighted-imitation-learning-for-batched-historical-data
     """
     checks.scalars(beta=beta, scale=scale, max_weight=max_weight)
     checks.number("scale", scale, low=0.0, above=True)
@@ -30,6 +34,11 @@ def marwil_policy(
 
 
 def marwil_value(*, values: ArrayLike, targets: ArrayLike) -> Array:
-    """Half the squared advantage, (targets - values)^2 / 2. Gradients flow through `values` only."""
+    """Half the squared advantage, (targets - values)^2 / 2. Gradients flow through `values` only.
+
+    References:
+        Wang et al., Exponentially Weighted Imitation Learning for Batched Historical Data, 2018.
+        https://papers.nips.cc/paper/7866-exponentially-weighted-imitation-learning-for-batched-historical-data
+    """
     v, goal = checks.same_shape(values=values, targets=targets)
     return 0.5 * jnp.square(stop_gradient(goal) - v)

@@ -17,5 +17,9 @@ def negative_log_likelihood(*, distribution: PyTree, actions: PyTree) -> Array:
         >>> from jaxrl.distributions import Categorical
         >>> round(float(negative_log_likelihood(distribution=Categorical(logits=[0.0, 0.0]), actions=1)), 4)
         0.6931
+
+    References:
+        Pomerleau, ALVINN: An Autonomous Land Vehicle in a Neural Network, 1988.
+        https://papers.nips.cc/paper/95-alvinn-an-autonomous-land-vehicle-in-a-neural-network
     """
     return -Product(parts=distribution).log_prob(jax.lax.stop_gradient(actions))

@@ -24,6 +24,10 @@ def memory_bellman(
     Example:
         >>> float(memory_bellman(q_values=0.0, rewards=1.0, discounts=0.5, next_target_q_values=4.0))
         9.0
+
+    References:
+        Zhang et al., Learning Deep Neural Network Policies with Continuous Memory States, 2016.
+        https://arxiv.org/abs/1507.01273
     """
     q, r, d, next_q = checks.same_shape(
         q_values=q_values, rewards=rewards, discounts=discounts, next_target_q_values=next_target_q_values
@@ -41,6 +45,10 @@ def memory_saved_gradient(*, writes: ArrayLike, gradients: ArrayLike) -> Array:
     Example:
         >>> jax.grad(lambda w: memory_saved_gradient(writes=w, gradients=[3.0, 4.0]))(floats([1, 2])).tolist()
         [3.0, 4.0]
+
+    References:
+        Zhang et al., Learning Deep Neural Network Policies with Continuous Memory States, 2016.
+        https://arxiv.org/abs/1507.01273
     """
     w, g = checks.same_shape(writes=floats(writes), gradients=gradients)
     return (w * jax.lax.stop_gradient(g)).sum(-1)

@@ -19,6 +19,9 @@ def ppo_clip(*, log_probs: ArrayLike, old_log_probs: ArrayLike, advantages: Arra
     Example:
         >>> float(ppo_clip(log_probs=1.0, old_log_probs=0.0, advantages=2.0, clip=0.25))
         -2.5
+
+    References:
+        Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
     new, old, gain = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages)
     log_ratio, gain = new - stop_gradient(old), stop_gradient(gain)
@@ -45,6 +48,9 @@ def ppo_kl_penalty(
 
     Args:
         kl: [B] KL(old policy || new policy), differentiable with respect to the new one.
+
+    References:
+        Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
     checks.scalars(kl_coef=kl_coef)
     _, divergence = checks.same_shape(log_probs=log_probs, kl=kl)
@@ -62,6 +68,9 @@ def ppo_value(
     Example:
         >>> float(ppo_value(values=2.0, targets=3.0, old_values=0.0, clip=1.0))
         2.0
+
+    References:
+        Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
     v, goal = checks.same_shape(values=values, targets=targets)
     goal = stop_gradient(goal)
@@ -76,7 +85,11 @@ def ppo_value(
 
 
 def approx_kl(*, log_probs: ArrayLike, old_log_probs: ArrayLike) -> Array:
-    """r - 1 - log r: an unbiased estimate of KL(old policy || new policy) that is never negative."""
+    """r - 1 - log r: an unbiased estimate of KL(old policy || new policy) that is never negative.
+
+    References:
+        Schulman, Approximating KL Divergence, 2020. http://joschu.net/blog/kl-approx.html
+    """
     new, old = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs)
     log_ratio = new - stop_gradient(old)
     return jnp.expm1(log_ratio) - log_ratio

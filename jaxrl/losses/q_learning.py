@@ -17,7 +17,7 @@ def dqn(
     next_target_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
 ) -> TDLoss:
-    """DQN's loss (Mnih et al., 2015): regress Q(s, a) on r + discount * max over a' of the target's Q(s', a').
+    """DQN's loss: regress Q(s, a) on r + discount * max over a' of the target's Q(s', a').
 
     Gradients flow through `q_values` only.
 
@@ -33,6 +33,9 @@ def dqn(
         >>> out = dqn(q_values=[1.0, 2.0], actions=0, rewards=1.0, discounts=0.5, next_target_q_values=[4.0, 2.0])
         >>> float(out.td_error), float(out.loss)
         (2.0, 2.0)
+
+    References:
+        Mnih et al., Human-Level Control through Deep Reinforcement Learning, 2015. https://doi.org/10.1038/nature14236
     """
     # Double DQN is DQN when the target network also chooses the action.
     return double_dqn(
@@ -56,10 +59,13 @@ def double_dqn(
     next_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
 ) -> TDLoss:
-    """Double DQN's loss (van Hasselt et al., 2016): the online network chooses a', and the target network values it.
+    """Double DQN's loss: the online network chooses a', and the target network values it.
 
     Args:
         next_q_values: [B, A] the online network at s'. The other arguments are those of `dqn`.
+
+    References:
+        van Hasselt et al., Deep Reinforcement Learning with Double Q-Learning, 2016. https://arxiv.org/abs/1509.06461
     """
     a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
     q, valued, choosing = checks.same_shape(
@@ -73,7 +79,7 @@ def double_dqn(
 
 @modes.numpy_promotion()
 def dueling_q(*, values: ArrayLike, advantages: ArrayLike) -> Array:
-    """The dueling network's Q-values (Wang et al., 2016): V + A - the mean of A over the actions.
+    """The dueling network's Q-values: V + A - the mean of A over the actions.
 
     Args:
         values: [B]
@@ -82,6 +88,9 @@ def dueling_q(*, values: ArrayLike, advantages: ArrayLike) -> Array:
     Example:
         >>> dueling_q(values=1.0, advantages=[0.0, 2.0])
         Array([0., 2.], dtype=float32)
+
+    References:
+        Wang et al., Dueling Network Architectures for Deep RL, 2016. https://arxiv.org/abs/1511.06581
     """
     v = jnp.asarray(values)
     a = checks.extra_axes("advantages", advantages, last="A", values=v)

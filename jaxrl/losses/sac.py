@@ -24,10 +24,13 @@ def sac_critic(
     alpha: Scalar,
     huber_delta: Scalar | None = None,
 ) -> TDLoss:
-    """Regress each critic on r + discount * (the least target Q(s', a') - alpha log pi(a' | s')), giving [N, B].
+    """Regress each critic on r + discount * (the minimum target Q(s', a') - alpha log pi(a' | s')), giving [N, B].
 
     Args:
         next_log_probs: [B] log pi of the action a', freshly drawn at s'. The rest are `ddpg_critic`'s arguments.
+
+    References:
+        Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
     checks.scalars(alpha=alpha)
     r, log_probs = checks.same_shape(rewards=rewards, next_log_probs=next_log_probs)
@@ -39,7 +42,7 @@ def sac_critic(
 
 
 def sac_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scalar) -> Array:
-    """alpha log pi(a | s) - the least Q(s, a), for an action drawn with the reparameterisation trick.
+    """alpha log pi(a | s) - the minimum Q(s, a), for an action drawn with the reparameterisation trick.
 
     Args:
         q_values: [N, B] each critic at the drawn action, differentiable with respect to it.
@@ -48,6 +51,9 @@ def sac_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scalar) -> Ar
     Example:
         >>> float(sac_actor(q_values=[3.0, 2.0], log_probs=-1.0, alpha=0.5))
         -2.5
+
+    References:
+        Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
     checks.scalars(alpha=alpha)
     log_pi = floats(log_probs)
@@ -58,6 +64,9 @@ def sac_alpha(*, log_alpha: Scalar, log_probs: ArrayLike, target_entropy: Scalar
     """-log alpha * (log pi + target_entropy), which raises alpha while the entropy is below its target.
 
     Gradients flow through `log_alpha` only.
+
+    References:
+        Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
     checks.scalars(log_alpha=log_alpha, target_entropy=target_entropy)
     return -log_alpha * stop_gradient(floats(log_probs) + target_entropy)
@@ -81,6 +90,9 @@ def sac_discrete_critic(
         actions: [B] indices from 0. One out of range gives NaN for its example.
         next_target_q_values: [M, B, A] target critics at s'.
         next_log_probs: [B, A] log pi of every action at s'; -inf for one that is not allowed.
+
+    References:
+        Christodoulou, Soft Actor-Critic for Discrete Action Settings, 2019. https://arxiv.org/abs/1910.07207
     """
     a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
     q = checks.extra_axes("q_values", q_values, first="N", last="A", actions=a)
@@ -97,6 +109,9 @@ def sac_discrete_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scal
     Args:
         q_values: [N, B, A]
         log_probs: [B, A] log pi of every action; -inf for one that is not allowed.
+
+    References:
+        Christodoulou, Soft Actor-Critic for Discrete Action Settings, 2019. https://arxiv.org/abs/1910.07207
     """
     log_pi = floats(log_probs)
     each = sac_actor(q_values=stop_gradient(floats(q_values)), log_probs=log_pi, alpha=alpha)
@@ -104,7 +119,11 @@ def sac_discrete_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scal
 
 
 def sac_discrete_alpha(*, log_alpha: Scalar, log_probs: ArrayLike, target_entropy: Scalar) -> Array:
-    """`sac_alpha` with the exact expectation over `log_probs`, [B, A]."""
+    """`sac_alpha` with the exact expectation over `log_probs`, [B, A].
+
+    References:
+        Christodoulou, Soft Actor-Critic for Discrete Action Settings, 2019. https://arxiv.org/abs/1910.07207
+    """
     log_pi = floats(log_probs)
     expected = weighted(jnp.exp(log_pi), log_pi).sum(-1)
     return sac_alpha(log_alpha=log_alpha, log_probs=expected, target_entropy=target_entropy)

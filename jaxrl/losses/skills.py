@@ -22,6 +22,10 @@ def skill_dynamics(
     Example:
         >>> float(skill_dynamics(log_probs=-2.0, policy_log_probs=0.0, behavior_log_probs=-100.0))
         20.0
+
+    References:
+        Sharma et al., Emergent Real-World Robotic Skills via Unsupervised Off-Policy RL, 2020.
+        https://arxiv.org/abs/2004.12974
     """
     checks.scalars(max_ratio=max_ratio)
     checks.number("max_ratio", max_ratio, low=1.0)

@@ -25,7 +25,12 @@ class TDLoss(Record):
 def td_loss(
     predictions: Array, *, rewards: Array, discounts: Array, next_values: Array, huber_delta: Scalar | None
 ) -> TDLoss:
-    """Regress `predictions`, [B] or [N, B], on rewards + discounts * next_values."""
+    """Regress `predictions`, [B] or [N, B], on rewards + discounts * next_values.
+
+    References:
+        Sutton and Barto, Reinforcement Learning: An Introduction, 2018.
+        http://incompleteideas.net/book/the-book-2nd.html
+    """
     error = jax.lax.stop_gradient(rewards + weighted(discounts, next_values)) - predictions
     return TDLoss(loss=0.5 * jnp.square(error) if huber_delta is None else huber(error, huber_delta), td_error=error)
 

@@ -11,7 +11,7 @@ import optax
 from gymnasium import Space
 
 from jaxrl.agents.common import recurrent, registry
-from jaxrl.agents.common.hyperparameters import STANDARD, Standard, as_field, settings_of
+from jaxrl.agents.common.hyperparameters import STANDARD, Standard, as_field, documented, settings_of
 from jaxrl.agents.common.learner import AgentState, LearnerT, Normalizers
 from jaxrl.agents.common.outputs import ExtraLoss, LossContext
 from jaxrl.agents.common.policies import NetworkPolicy
@@ -74,6 +74,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
                 setattr(cls, name, as_field(value.default, names.look_up("standard setting", name, STANDARD)))
         super().__init_subclass__()
         cls.__init__ = _with_suggestions(cls.__init__)  # type: ignore[method-assign]
+        cls.__doc__ = documented(cls)
 
     def __post_init__(self) -> None:
         # In canonical form, equal agents share a compilation.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar, cast
@@ -77,6 +78,13 @@ def _settings_of(cls: type) -> dict[str, Setting]:
 
 
 settings_of: Callable[[type], dict[str, Setting]] = functools.cache(_settings_of)
+
+
+def documented(cls: type) -> str:
+    """The class's docstring with a section on its hyperparameters, for `help` and the API reference."""
+    text, heading, references = inspect.cleandoc(cls.__doc__ or "").partition("\n\nReferences:")
+    lines = [f"\n    {name}: {declared.help}" for name, declared in settings_of(cls).items() if declared.help]
+    return "".join([text, "\n\nAttributes:" if lines else "", *lines, heading, references])
 
 
 def _own(default: object, check: Check | None, help: str, static: bool) -> Setting:
