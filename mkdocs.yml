@@ -41,20 +41,19 @@ plugins:
 
 nav:
   - index.md
-  - Using it: [guide.md, concepts.md, functions.md, replay.md, environments.md, own-environment.md, coming-from.md]
-  - Algorithms:
-      - agents.md
-      - settings.md
-      - dqn.md
-      - ddpg.md
-      - sac.md
-      - ppo.md
-      - imitation.md
-      - memory.md
-      - skills.md
-      - teams.md
-      - meta-learning.md
-      - networks.md
-      - own-agent.md
-  - Experiments: [training.md, runs.md, fine-tuning.md, deployment.md, sweeps.md, comparing.md, seeing.md, data.md, rewards.md, cpu.md, accelerators.md, scaling.md]
-  - The project: [benchmarks.md, limits.md, contributing.md]
+  - Getting started: [tutorial.md, concepts.md, choosing.md, troubleshooting.md, coming-from.md]
+  - Guides:
+      - guide.md
+      - Environments: [environments.md, own-environment.md]
+      - Experiments: [training.md, runs.md, seeing.md, sweeps.md, comparing.md, fine-tuning.md, deployment.md]
+      - Data and rewards: [data.md, rewards.md]
+      - Extending: [networks.md, own-agent.md]
+      - Speed: [cpu.md, accelerators.md, scaling.md]
+  - Reference:
+      - Algorithms: [agents.md, settings.md, ppo.md, dqn.md, sac.md, ddpg.md, imitation.md, memory.md, teams.md, skills.md, meta-learning.md]
+      - functions.md
+      - replay.md
+      - glossary.md
+      - benchmarks.md
+      - limits.md
+      - contributing.md

@@ -14,7 +14,7 @@ from tests.api import surface  # noqa: E402
 
 
 def on_config(config):
-    config.nav.append({"Reference": [f"reference/{module}.md" for module, _ in surface.modules()]})
+    config.nav.append({"API": [f"reference/{module}.md" for module, _ in surface.modules()]})
 
 
 def on_files(files, config):

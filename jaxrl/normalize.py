@@ -62,8 +62,8 @@ def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Sta
 
     def merge_variance(mean: Array, values: Array, variance: Array) -> Array:
         centre = average(values.astype(mean.dtype))
-        spread = average(jnp.square(values - centre))
-        return (1 - share) * variance + share * spread + share * (1 - share) * jnp.square(centre - mean)
+        batch_variance = average(jnp.square(values - centre))
+        return (1 - share) * variance + share * batch_variance + share * (1 - share) * jnp.square(centre - mean)
 
     measured = _measured(stats, batch)
     return Stats(

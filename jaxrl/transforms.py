@@ -140,9 +140,9 @@ class PopArt(Record):
         y = checks.extra_axes("targets", floats(targets), first="B", mean=self.mean)
         checks.extra_axes("kernel", kernel, first="D", bias=checks.same_shape(mean=self.mean.ravel(), bias=bias)[1])
         batch_mean = shards.mean(y.mean(0))
-        shift, spread = batch_mean - self.mean, shards.mean(jnp.square(y - batch_mean).mean(0))
+        shift, batch_variance = batch_mean - self.mean, shards.mean(jnp.square(y - batch_mean).mean(0))
         # Not the second moment less the squared mean, which cancels in float32.
-        variance = (1 - step_size) * (self.variance + step_size * jnp.square(shift)) + step_size * spread
+        variance = (1 - step_size) * (self.variance + step_size * jnp.square(shift)) + step_size * batch_variance
         new = self.replace(mean=self.mean + step_size * shift, variance=variance)
         return new, kernel * (self.scale / new.scale), new.normalize(self.unnormalize(bias))
 

@@ -51,7 +51,7 @@ class Planner(Record):
         raise TypeError("a planner draws its plans; use planner.act(key, None, obs).action, on a batch.")
 
     def _plan(self, key: Key, features: Array) -> Array:
-        """[horizon, size] skills. Until the end, a discrete plan holds the chance of each."""
+        """[horizon, size] skills. Until the end, a discrete plan holds the probability of each."""
         space = self.policy.skills
 
         def improve(plan: Array, key: Key) -> tuple[Array, None]:

@@ -52,7 +52,7 @@ class Argmax(Rule):
 
 
 class EpsilonGreedy(Argmax):
-    """With the chance `epsilon`, a random action among those that are allowed."""
+    """With probability `epsilon`, a random action among those that are allowed."""
 
     epsilon: Scalar
     spec: Spec = static()

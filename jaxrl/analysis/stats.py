@@ -60,7 +60,7 @@ def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
 
 
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> float:
-    """The chance that a run of the first agent beats one of the second, on a random task. A tie counts half.
+    """The probability that a run of the first agent beats one of the second, on a random task. A tie counts half.
 
     It is the Mann-Whitney statistic averaged over tasks, so it needs no normalising. The numbers of runs may differ.
 
@@ -82,7 +82,7 @@ def bootstrap(
 ) -> Estimate:
     """`statistic(*scores)`, with the percentile interval of a stratified bootstrap.
 
-    The runs of each task, and of each array, are resampled independently. One run says nothing of the spread, so its
+    The runs of each task, and of each array, are resampled independently. One run says nothing of the variance, so its
     interval is NaN. With fewer than about ten, the interval tends to be too narrow.
 
     Example:
@@ -134,7 +134,7 @@ def interquartile_mean(scores: np.ndarray) -> np.ndarray:
 
 
 def interval(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The 95% percentile interval of `interquartile_mean`; NaN for one seed, which says nothing of the spread."""
+    """The 95% percentile interval of `interquartile_mean`; NaN for one seed, which says nothing of the variance."""
     seeds = scores.shape[-1]
     picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, seeds))
     ends = [_percentiles(interquartile_mean(row[picks]), 0.95) for row in scores.reshape(-1, seeds)]

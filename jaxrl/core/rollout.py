@@ -17,7 +17,7 @@ class Rollout(Record):
         terminated: The episode reached an ending, so nothing follows `next_obs`.
         truncated: The episode was cut short, so `next_obs` still has a value.
         next_obs: The true successor, from before any reset.
-        valid: False on filler steps, which buffers, losses and statistics skip. `None` if there are none.
+        valid: False on padding steps, which buffers, losses and statistics skip. `None` if there are none.
         first: The step is its episode's first.
         last_rewards: The reward of the step before, and 0 on an episode's first step.
         memory: The policy's memory as each step began.
@@ -48,7 +48,7 @@ class Rollout(Record):
 
     @property
     def episode_ids(self) -> Array:
-        """Numbers that count up at each new episode of an environment. A filler step has one to itself."""
+        """Numbers that count up at each new episode of an environment. A padding step has one to itself."""
         is_last = self.ended if self.valid is None else self.ended | ~self.valid | ~jnp.roll(self.valid, -1, axis=0)
         return is_last.cumsum(0) - is_last.astype(int)
 

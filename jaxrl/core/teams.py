@@ -40,7 +40,7 @@ def may_leave(member: Spec) -> bool:
 
 
 def member_rollout(member: Spec, name: str, rollout: Rollout) -> Rollout:
-    """One member's observations, actions, rewards and flags. Its steps after it has left are filler steps.
+    """One member's observations, actions, rewards and flags. Its steps after it has left are padding steps.
 
     Where it is truncated, `next_obs` shows it as active, since values are learned for no other status.
     """

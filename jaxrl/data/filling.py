@@ -56,7 +56,7 @@ def fill(
 
 
 def as_rollouts(steps: Steps, num_envs: int, length: int) -> Rollout:
-    """Flattened episodes as `[N, length, num_envs, ...]`: each in the lane that is shortest so far, then filler."""
+    """Flattened episodes as `[N, length, num_envs, ...]`: each in the lane that is shortest so far, then padding."""
     stops = np.flatnonzero(steps.terminated | steps.truncated) + 1
     sizes, lanes, places = np.diff(stops, prepend=0), [(0, lane) for lane in range(num_envs)], []
     for size in sizes.tolist():

@@ -16,7 +16,7 @@ def preference(
     Args:
         first_rewards: [T, B] a model's rewards along one segment of each pair.
         second_rewards: [T, B] along the other.
-        labels: [B] the chance that the first is preferred: 1, 0, or 0.5 for a tie.
+        labels: [B] the probability that the first is preferred: 1, 0, or 0.5 for a tie.
         penalty: The weight of the pair's mean squared reward, which fixes the offset that comparisons leave free.
 
     Example:

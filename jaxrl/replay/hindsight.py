@@ -27,7 +27,7 @@ class Hindsight(Record):
     uses the environment's `compute_reward`, and its `compute_terminated` if it has that.
 
     Attributes:
-        share: The chance that a transition is relabelled.
+        share: The probability that a transition is relabelled.
         reward: A JAX function of one achieved goal and one desired goal.
         terminated: The same for whether that ends the episode. Without it, goals end no episode.
 

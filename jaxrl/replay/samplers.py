@@ -110,12 +110,14 @@ class Prioritized(Record):
         """Set priorities. A slot of -1 is skipped."""
         masses = self._mass(priorities)
         # Even a tree full of this mass must have a finite total.
-        sound = (priorities >= 0) & jnp.isfinite(priorities) & (masses < jnp.finfo(jnp.float32).max / state.masses.size)
-        slots = jnp.where(sound, slots, -1)
+        usable = (
+            (priorities >= 0) & jnp.isfinite(priorities) & (masses < jnp.finfo(jnp.float32).max / state.masses.size)
+        )
+        slots = jnp.where(usable, slots, -1)
         return Priorities(
             masses=sum_tree.update(state.masses, slots, masses),
             largest=jnp.maximum(state.largest, jnp.max(priorities, where=slots >= 0, initial=0.0)),
-            rejected=state.rejected.add((~sound).sum()),
+            rejected=state.rejected.add((~usable).sum()),
         )
 
     def _rejected(self, state: Priorities) -> Array:

@@ -84,7 +84,7 @@ def pad_sequences(
 
     Args:
         memory: The recurrent state that each step began with.
-        valid: A rollout's. Sequences that begin with a filler step are left out.
+        valid: A rollout's. Sequences that begin with a padding step are left out.
         count: How many sequences to give. By default as many as there are, which cannot be known inside `jit`; there
             it is one for each step.
 

@@ -14,7 +14,8 @@ from jaxrl.data.episodes import as_dataset
 from jaxrl.rewards.functions import Reward, checked_gamma, shaping
 from jaxrl.rewards.meshes import MAX_BYTES, evaluated, mean_rewards
 
-_ROUNDING = 8  # In units of the precision: a spread below this, beside the terms that it came from, is only noise.
+# In units of the precision: a standard deviation below this, beside the terms that it came from, is only noise.
+_ROUNDING = 8
 
 
 def pearson_distance(a: ArrayLike, b: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
@@ -150,13 +151,13 @@ def _distance(first: tuple[Array, Array], second: tuple[Array, Array], weights: 
     def unit(name: str, values: Array, sizes: Array) -> Array:
         values = values - (weights * values).sum()
         centred = jnp.sqrt(weights) * (values - (weights * values).sum())  # Twice, for what rounding left.
-        spread, noise = (
+        std, noise = (
             jnp.linalg.norm(centred.ravel()),
             _ROUNDING * jnp.finfo(values.dtype).eps * (weights * sizes).sum(),
         )
-        if not isinstance(spread, jax.core.Tracer) and not spread > noise:
-            problem = "is constant here, but for shaping and rounding" if jnp.isfinite(spread) else "is NaN or infinite"
+        if not isinstance(std, jax.core.Tracer) and not std > noise:
+            problem = "is constant here, but for shaping and rounding" if jnp.isfinite(std) else "is NaN or infinite"
             raise ValueError(f"{name} {problem}, so the distance is undefined.")
-        return nan_unless(spread > noise, centred / spread)
+        return nan_unless(std > noise, centred / std)
 
     return jnp.minimum(jnp.linalg.norm((unit("a", *first) - unit("b", *second)).ravel()) / 2, 1.0)

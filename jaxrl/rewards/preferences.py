@@ -20,7 +20,7 @@ class Preferences(Record):
         steps: That the segments are made of, such as `dataset.flatten()`.
         first: [N, T] the indices in `steps` of one segment of each pair.
         second: [N, T] of the other.
-        labels: [N] the chance that the first is preferred: 1, 0, or 0.5 for a tie.
+        labels: [N] the probability that the first is preferred: 1, 0, or 0.5 for a tie.
     """
 
     steps: Steps
@@ -53,7 +53,7 @@ def synthetic_preferences(
 
     Args:
         reward: By default, the episodes' own rewards count.
-        temperature: At 0 the larger sum wins. Above, it wins with the chance sigmoid(the difference / temperature).
+        temperature: At 0 the larger sum wins. Above, it wins with probability sigmoid(the difference / temperature).
     """
     data, rng = as_dataset("episodes", episodes), np.random.default_rng(checks.seed("seed", seed))
     steps, length = data.flatten(), checks.count("length", length)

@@ -103,7 +103,7 @@ class RunFolder:
         )
 
     def latest_arrays(self) -> tuple[int, dict[str, Array], Table] | None:
-        """The step, the arrays and the notes of the newest sound checkpoint, with a warning for each that is not."""
+        """The step, the arrays and the notes of the newest intact checkpoint, with a warning for each that is not."""
         problems = []
         for step in self.checkpoint_steps():
             try:

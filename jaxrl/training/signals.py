@@ -43,7 +43,7 @@ class Signals:
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
-        """For the user's code, which may hang, while the state is sound. Only a checkpoint is worth waiting for it."""
+        """For the user's code, which may hang, while the state is consistent. Only a checkpoint is worth the wait."""
         was_held, self._is_held = self._is_held, self._is_held and self._saves
         try:
             if not self._is_held:
@@ -53,7 +53,7 @@ class Signals:
             self._is_held = was_held
 
     def leave_if_asked(self) -> None:
-        """For a long wait within `held`, at a point where the state is sound."""
+        """For a long wait within `held`, at a point where the state is consistent."""
         if self.received is not None:
             raise _Unwind
 

@@ -192,7 +192,7 @@ STANDARD = {
         "The first scale of noise on the weights. It replaces epsilon or noise, which then set how far it reaches.",
     ),
     # Q-learning.
-    "epsilon": Setting(scheduled(high=1.0), "The chance of a random action, or a schedule of it."),
+    "epsilon": Setting(scheduled(high=1.0), "The probability of a random action, or a schedule of it."),
     "layer_norm": _static(flag(), "LayerNorm before each activation in the hidden layers of a Q-network."),
     # Off-policy agents with an actor.
     "critics": _static(size(), "How many critics; targets use the minimum over them (clipped double Q)."),

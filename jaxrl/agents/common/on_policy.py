@@ -60,7 +60,7 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
 
 
 def fill_padding(rollout: Rollout) -> Rollout:
-    """A rollout, checked, with a real step in place of each filler step, and returns cut before those."""
+    """A rollout, checked, with a real step in place of each padding step, and returns cut before those."""
     rollout._checked_shape()
     if rollout.valid is None:
         return rollout

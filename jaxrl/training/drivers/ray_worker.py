@@ -77,7 +77,7 @@ class Worker:
         self._episodes.reset(seeds)
 
     def collect(self, leaves: list[np.ndarray], exploring: list[np.ndarray] | None, learns: bool) -> Any:
-        """A rollout, its episodes' statistics and the totals of their `info`; or what was unsound and when.
+        """A rollout, its episodes' statistics and the totals of their `info`; or what was invalid and when.
 
         Args:
             exploring: The exploring policy's leaves, at the first call, for its first memory.
