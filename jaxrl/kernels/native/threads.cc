@@ -86,6 +86,7 @@ class Pool {
   // False if another call has the pool.
   bool TryRun(long count, int threads, Lender* lender, void (*run)(const void*, long), const void* context) {
     if (is_taken_.load(std::memory_order_relaxed) || is_taken_.exchange(true, std::memory_order_acquire)) return false;
+    calls_.fetch_add(1, std::memory_order_relaxed);
     run_ = run, context_ = context;
     callers_core_.store(CurrentCore(), std::memory_order_relaxed);
     unclaimed_.store(uint64_t{1} << 32 | count);
@@ -132,7 +133,10 @@ class Pool {
       std::thread([this] {
         for (;;) {
           const auto rest = Work(/*is_borrowed=*/false);
-          rest.count() ? std::this_thread::sleep_for(rest) : Sleep();
+          const auto calls = calls_.load(std::memory_order_relaxed);
+          std::this_thread::sleep_for(rest);
+          // On a busy machine every poll ends in a rest, so a rest in which no call came must lead to sleep too.
+          if (!rest.count() || calls == calls_.load(std::memory_order_relaxed)) Sleep();
         }
       }).detach();
     } catch (const std::system_error&) {
@@ -219,7 +223,7 @@ class Pool {
   alignas(128) std::atomic<long> finished_{0};  // By workers.
   alignas(128) std::atomic<bool> is_taken_{false};
   long workers_ = 0, wakeups_ = 0;
-  std::atomic<long> asleep_{0}, borrowed_{0};
+  std::atomic<long> asleep_{0}, borrowed_{0}, calls_{0};
   std::atomic<Clock::time_point> resting_until_{};
   std::atomic<std::chrono::milliseconds> rest_{kShortestRest};
   std::mutex mutex_;
