@@ -78,16 +78,16 @@ test-extras: .venv-host/installed .venv-jax/installed
 	.venv-host/bin/pytest -q -n 2 --disable-warnings tests/extras/host
 	.venv-jax/bin/pytest -q -n 2 --disable-warnings tests/extras/jax tests/host/test_contract.py
 
-# The wheel goes into an environment of its own, with the newest of all that it needs, and nothing else.
+# The wheel goes into an environment of its own, with pinned recent versions of what it needs, and nothing else.
 test-package: .venv/installed
 	rm -rf dist .venv-package
 	$(BIN)/python -m build --quiet
 	$(NEWEST_PYTHON) -m venv .venv-package
-	.venv-package/bin/pip $(PIP_INSTALL) dist/*.whl
+	.venv-package/bin/pip $(PIP_INSTALL) -c tests/package/constraints.txt dist/*.whl
 	$(BIN)/pytest -q tests/package
 
 test-newest: test-package
-	.venv-package/bin/pip $(PIP_INSTALL) chex hypothesis pgx pytest pytest-xdist scipy
+	.venv-package/bin/pip $(PIP_INSTALL) -c tests/package/constraints.txt chex hypothesis pgx pytest pytest-xdist scipy
 	.venv-package/bin/python -c 'import jax, sys; print("Python", sys.version.split()[0], "with jax", jax.__version__)'
 	$(ONE_THREAD) .venv-package/bin/pytest -q -n 2 $(CORE)
 
