@@ -54,7 +54,7 @@ def collect(
         )
         scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
         after = Collector(episodes=restart(reset, episodes, row.ended, endings), memory=decision.memory)
-        return (after, endings + row.ended), (row, scores)
+        return (after, endings + row.ended.astype(endings.dtype)), (row, scores)
 
     (collector, _), (rollout, scores) = hoisting.scan(
         step,

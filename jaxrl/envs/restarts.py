@@ -53,7 +53,7 @@ def _if_any_ended(env: JaxEnv, key: Key, episodes: EpisodeState, ended: Array, _
 
 def _from_pool(pool: EpisodeState, _: None, episodes: EpisodeState, ended: Array, before: Array) -> EpisodeState:
     """An instance takes its own start state first, and after that its neighbours'."""
-    rows = (jnp.arange(len(ended)) + before) % len(ended)
+    rows = (jnp.arange(len(ended), dtype=before.dtype) + before) % len(ended)
     return select(ended, jax.tree.map(lambda leaf: leaf[rows], pool), episodes)
 
 
