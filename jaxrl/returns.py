@@ -85,6 +85,7 @@ def td_lambda(
 
     References:
         Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 12.1.
+        http://incompleteideas.net/book/the-book-2nd.html
     """
     terminal, ended, r, next_v = _over_time(terminated, truncated, rewards=rewards, next_values=next_values)
     gamma, trace = _per_step(r, gamma=gamma, td_lambda=td_lambda)

@@ -24,7 +24,8 @@ _CHEAP_RESET = 500  # Operations.
 
 def planned(keys: Key, env: JaxEnv, episodes: EpisodeState) -> tuple[PyTree, Restart]:
     """From a key for each step, an input for each step and the function that takes it."""
-    cost, is_cpu = _operations(env.reset, keys[0]), jax.default_backend() == "cpu"
+    any_key = jax.ShapeDtypeStruct(keys.shape[1:], keys.dtype)
+    cost, is_cpu = _operations(env.reset, any_key), jax.default_backend() == "cpu"
     if cost <= _CHEAP_RESET:
         # A small loop pays for each operation, so start states are drawn in one batch unless they would be large.
         if len(keys) * sum(leaf.nbytes for leaf in jax.tree.leaves(episodes)) <= MAX_BYTES_DRAWN_AHEAD:
@@ -34,7 +35,7 @@ def planned(keys: Key, env: JaxEnv, episodes: EpisodeState) -> tuple[PyTree, Res
         return keys, functools.partial(_on_demand, env)
     # An accelerator resets all instances as quickly as a few, but a conditional makes it wait for the host.
     actions = spaces.zeros(env.action_space, (env.num_envs,))
-    if 2 * cost <= len(keys) * _operations(env.step, keys[0], episodes, actions):
+    if 2 * cost <= len(keys) * _operations(env.step, any_key, episodes, actions):
         return None, functools.partial(_from_pool, env.reset(keys[0]))
     return keys, functools.partial(_if_any_ended, env)
 
@@ -60,11 +61,14 @@ def _from_pool(pool: EpisodeState, _: None, episodes: EpisodeState, ended: Array
 def _on_demand(env: JaxEnv, key: Key, episodes: EpisodeState, ended: Array, _: Array) -> EpisodeState:
     """`env.restart`, computed for only those that ended, a few at a time."""
     size = env.num_envs
-    keys, few = jax.random.split(key, size), min(size, max(4, size // 16))
+    # As plain numbers, or JAX's check takes each pass of the loop for a reuse.
+    words, few = jax.random.key_data(jax.random.split(key, size)), min(size, max(4, size // 16))
+    impl = jax.random.key_impl(key)
 
     def reset_few(carry: tuple[Array, EpisodeState]) -> tuple[Array, EpisodeState]:
         (rows,) = jnp.nonzero(carry[0], size=few, fill_value=size)
-        new = jnp.zeros(few, bool), env._reset_each(keys[rows.clip(max=size - 1)])
+        keys = jax.random.wrap_key_data(words[rows.clip(max=size - 1)], impl=impl)
+        new = jnp.zeros(few, bool), env._reset_each(keys)
         return jax.tree.map(lambda whole, part: whole.at[rows].set(part, mode="drop"), carry, new)
 
     # Reverse mode cannot pass through the loop, so the running episodes go round it.

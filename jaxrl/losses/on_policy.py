@@ -25,6 +25,7 @@ def sarsa(
 
     References:
         Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 6.4.
+        http://incompleteideas.net/book/the-book-2nd.html
     """
     indices = {"actions": actions, "next_actions": next_actions}
     a, next_a, r, d = checks.same_shape(
@@ -53,6 +54,7 @@ def expected_sarsa(
 
     References:
         Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 6.6.
+        http://incompleteideas.net/book/the-book-2nd.html
     """
     a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
     q, next_q, p = checks.same_shape(

@@ -12,6 +12,7 @@ from gymnasium.spaces import Discrete
 import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from tests.envs.test_restarts import Settling
 from tests.modes.cases import BOX, ENVS, MASKED, RUNS, small, still, task
 from tests.training.test_info import AGENT, Coin
 
@@ -54,6 +55,19 @@ def test_every_task_traces_strictly(name):
 
     with strict_tracing():
         jax.eval_shape(rollout, jax.random.split(jax.random.key(0)), ENVS[name])
+
+
+@pytest.mark.parametrize(("platform", "length"), [("cpu", 2), ("gpu", 2), ("gpu", 500)])
+def test_costly_resets_trace_strictly(monkeypatch, platform, length):
+    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    env = jaxrl.envs.from_jax(Settling(), num_envs=8)
+
+    def rollout(keys):
+        begin = Collector(episodes=env.reset(keys[1]), memory=None)
+        return collect(keys[0], env, RandomPolicy(spec=env.spec), begin, length)[1].rewards
+
+    with strict_tracing():
+        assert jax.eval_shape(rollout, jax.random.split(jax.random.key(0))).shape == (length, 8)
 
 
 def test_the_users_own_network_is_still_checked():

@@ -84,7 +84,7 @@ def documented(cls: type) -> str:
     """The class's docstring with a section on its hyperparameters, for `help` and the API reference."""
     text, heading, references = inspect.cleandoc(cls.__doc__ or "").partition("\n\nReferences:")
     lines = [f"\n    {name}: {declared.help}" for name, declared in settings_of(cls).items() if declared.help]
-    return "".join([text, "\n\nAttributes:" if lines else "", *lines, heading, references])
+    return "".join([text, "\n\nArgs:" if lines else "", *lines, heading, references])
 
 
 def _own(default: object, check: Check | None, help: str, static: bool) -> Setting:
