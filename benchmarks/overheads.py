@@ -25,7 +25,7 @@ def microseconds(call):
 def calls_of(agent, task, folder):
     """By name, the calls that the manual shows."""
     env = jaxrl.make(task)
-    jaxrl.train(agent, env, steps=1, out=folder, progress=False)
+    jaxrl.train(agent, env, steps=getattr(agent, "warmup_steps", 0) + 1, out=folder, progress=False)
     policy, obs = jaxrl.load_policy(folder), np.zeros(env.observation_space.shape, np.float32)
     if agent.memory is None:
         yield "policy(obs)", lambda: policy(obs)

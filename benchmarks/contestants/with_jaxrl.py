@@ -8,7 +8,7 @@ import numpy as np
 import jaxrl
 from contestants import pick, rounds
 
-IS_RELEASE = not hasattr(jaxrl, "configure_cpu")  # Its workers wait at each step, so it is faster in one process.
+IS_RELEASE = not hasattr(jaxrl, "configure_cpu")  # Its workers wait at each step, so it is given none.
 
 
 def prepare(library, w):

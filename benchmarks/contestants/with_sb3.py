@@ -1,7 +1,4 @@
-"""Stable-Baselines3, and SBX, which has its interface. Both step their environments in this process.
-
-On two cores that is faster for them than `SubprocVecEnv`, which waits for its workers at each step.
-"""
+"""Stable-Baselines3, and SBX, which has its interface. Both step their environments in this process."""
 
 import importlib
 
