@@ -27,7 +27,8 @@ RELEASE ?= 4652a4f3af2911ba0692f8c5e7b153a576939127
 CLANG_FORMAT ?= clang-format-14
 ARM_CXX ?= aarch64-linux-gnu-g++
 KERNELS := $(wildcard jaxrl/kernels/native/*) jaxrl/kernels/build.py
-PIP_INSTALL := install --quiet --no-compile --disable-pip-version-check
+# With UV=uv, the environments are filled by uv, which takes a tenth of pip's time.
+install = $(if $(UV),$(UV) pip install --python $(1),$(1) -m pip install --no-compile --disable-pip-version-check) --quiet
 # Modules are compiled as they are first imported. Without a cache, each process that a test starts takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -55,7 +56,7 @@ test-sanitize: .venv/installed
 # Compiles for a described GPU, so it needs none.
 test-cuda: NVCC = $(CURDIR)/.venv-cuda/nvidia/cuda_nvcc
 test-cuda: .venv/installed .venv-cuda/installed
-	PYTHONPATH=.venv-cuda JAX_PLATFORMS=cpu JAXRL_KERNELS=off CUDA_ROOT=$(NVCC) \
+	PYTHONPATH=.venv-cuda JAX_PLATFORMS=cpu JAX_ENABLE_COMPILATION_CACHE=false JAXRL_KERNELS=off CUDA_ROOT=$(NVCC) \
 		XLA_FLAGS='--xla_gpu_cuda_data_dir=$(NVCC) --xla_gpu_autotune_level=0' $(BIN)/pytest -q -n 2 tests/cuda $(ARGS)
 
 test-kills: .venv/installed
@@ -81,13 +82,13 @@ test-extras: .venv-host/installed .venv-jax/installed
 # The wheel goes into an environment of its own, with pinned recent versions of what it needs, and nothing else.
 test-package: .venv/installed
 	rm -rf dist .venv-package
-	$(BIN)/python -m build --quiet
+	$(BIN)/python -m build --quiet $(if $(UV),--installer=uv)
 	$(NEWEST_PYTHON) -m venv .venv-package
-	.venv-package/bin/pip $(PIP_INSTALL) -c tests/package/constraints.txt dist/*.whl
+	$(call install,.venv-package/bin/python) -c tests/package/constraints.txt dist/*.whl
 	$(BIN)/pytest -q tests/package
 
 test-newest: test-package
-	.venv-package/bin/pip $(PIP_INSTALL) -c tests/package/constraints.txt chex hypothesis pgx pytest pytest-xdist scipy
+	$(call install,.venv-package/bin/python) -c tests/package/constraints.txt chex hypothesis pgx pytest pytest-xdist scipy
 	.venv-package/bin/python -c 'import jax, sys; print("Python", sys.version.split()[0], "with jax", jax.__version__)'
 	$(ONE_THREAD) .venv-package/bin/pytest -q -n 2 $(CORE)
 
@@ -152,16 +153,16 @@ bench-learning: .venv-learning/installed
 .venv-release/installed: Makefile
 	rm -rf $(@D) && mkdir $(@D)
 	git archive --prefix=jaxrl/ --output=$(@D)/source.tar.gz $(RELEASE)
-	$(PYTHON) -m pip $(PIP_INSTALL) --no-deps --target $(@D) $(@D)/source.tar.gz
+	$(call install,$(PYTHON)) --no-deps --target $(@D) $(@D)/source.tar.gz
 	@touch $@
 
 .venv-cuda/installed: tests/cuda/compiler.txt
 	rm -rf $(@D)
-	$(PYTHON) -m pip $(PIP_INSTALL) --no-deps --target $(@D) -r $<
+	$(call install,$(PYTHON)) --no-deps --target $(@D) -r $<
 	@touch $@
 
 %/installed:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxrl needs Python 3.11 or later; set PYTHON.")'
 	$(PYTHON) -m venv $*
-	$*/bin/pip $(PIP_INSTALL) $(PACKAGES)
+	$(call install,$*/bin/python) $(PACKAGES)
 	@touch $@

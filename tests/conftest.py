@@ -1,7 +1,7 @@
 import gc
 import os
-import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 
@@ -16,7 +16,9 @@ if version("jaxlib").startswith("0.10."):
         "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling,xla_cpu_disable_slp_vectorizer",
     ]
 os.environ.setdefault("XLA_FLAGS", " ".join(flags))
-os.environ["XDG_CACHE_HOME"] = (_cache := tempfile.TemporaryDirectory()).name  # The command line writes there.
+# The workers, the processes that tests start, and later runs share what is compiled.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 gc.set_threshold(100_000, 50, 100)  # Tracing makes many objects, and few of them are garbage.
 
