@@ -28,13 +28,8 @@ def copied(name: str, value: Any, shape: tuple[int, ...], needs: object) -> np.n
 
 def observation(space: Space, obs: Any, batch_shape: tuple[int, ...] = ()) -> list[np.ndarray]:
     """Copies of an observation's parts, since the environment may write to its own again."""
-    if (
-        type(obs) is np.ndarray
-        and type(space) is Box
-        and obs.dtype.kind == "f"
-        and obs.shape == batch_shape + space.shape
-    ):
-        return [obs.copy()]  # The usual case, which a Python loop meets at every step.
+    if _is_plain(space, obs, batch_shape):
+        return [obs.copy()]
     parts = spaces.unpack("obs", space, obs)
     return [copied(name, part, batch_shape + leaf.shape, leaf) for name, leaf, part in parts]
 
@@ -63,6 +58,8 @@ def in_dtype(name: str, space: Any, values: np.ndarray) -> np.ndarray:
 
 def observations(space: Space, obs: Any) -> Any:
     """One observation or a batch, as a pytree. One alone may be as untidy as those that training accepts."""
+    if _is_plain(space, obs, ()):
+        return in_dtype("obs", space, obs.copy())
     parts = spaces.unpack("obs", space, obs)
     shapes = [(np.shape(part), leaf.shape) for _, leaf, part in parts]
     batch_shape = shapes[0][0][: max(len(shapes[0][0]) - len(shapes[0][1]), 0)]
@@ -88,3 +85,10 @@ def check_slides(name: str, axis: int, before: np.ndarray, after: np.ndarray, va
             f"{name} is a StackedBox along axis {axis}, but a step changed its older frames; correct the axis, or "
             "make the space a plain Box."
         )
+
+
+def _is_plain(space: Space, obs: object, batch_shape: tuple[int, ...]) -> bool:
+    """The usual case, which a Python loop meets at every step: floats in the shape of a box."""
+    if type(obs) is not np.ndarray or type(space) is not Box:
+        return False
+    return obs.dtype.kind == "f" and obs.shape == batch_shape + space.shape

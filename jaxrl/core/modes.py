@@ -1,9 +1,13 @@
 """Working under JAX's checking modes, which are for finding the user's mistakes. None of this changes a program."""
 
 import contextlib
+import operator
 from collections.abc import Iterator
 
 import jax
+
+_TRANSFERS = ("host_to_device", "device_to_host", "device_to_device")
+_guards = operator.attrgetter(*(f"jax_transfer_guard_{transfer}" for transfer in _TRANSFERS))
 
 
 @contextlib.contextmanager
@@ -23,5 +27,6 @@ def keys_under_vmap(is_used: bool = True) -> Iterator[None]:
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
     """For a function whose job includes moving data to or from the device, which `jax_transfer_guard` would refuse."""
-    with jax.transfer_guard("allow"):
+    # Setting the guards takes as long as a small policy's arithmetic.
+    with jax.transfer_guard("allow") if any(_guards(jax.config)) else contextlib.nullcontext():
         yield

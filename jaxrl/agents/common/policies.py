@@ -1,5 +1,7 @@
 """The policy of most agents: a network, and a rule that turns its output into an action."""
 
+import functools
+import operator
 from collections import OrderedDict
 
 import jax
@@ -83,7 +85,8 @@ class NetworkPolicy(Record):
         flags = OrderedDict(
             (name, flag.any()) for name, flag in value_checks.of_observations(self.spec, obs, 0, acted_on=True)
         )
-        flags["the network's output"] = jnp.array([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(output)]).any()
+        are_nan = (jnp.isnan(leaf).any() for leaf in jax.tree.leaves(output))
+        flags["the network's output"] = functools.reduce(operator.or_, are_nan)
         return actions.to_env(self.spec.action_space, self.rule.greedy(output)), flags
 
     def decide(

@@ -80,6 +80,8 @@ class Flat:
     def _add(self, equation: JaxprEqn, inputs: Sequence[int]) -> Sequence[int]:
         name, params = equation.primitive.name, equation.params
         depends = max((self.depends[value] for value in inputs), default=Depends.ON_WEIGHTS)
+        if name in ("reduce_or", "reduce_and") and not params["axes"]:
+            return inputs
         if name in jaxprs.CALLS:
             return self._inline(jaxprs.callee(equation), inputs)
         if name == "cond" and None in (platforms := params.get("branches_platforms") or ()):
