@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.agents import BUILT_IN
 from jaxrl.envs import wrappers
 from jaxrl.storage import archive, array_names, files
 from jaxrl.storage.fingerprint import describe
 from tests.helpers import RELEASED_ALGORITHMS, assert_identical, close
-from tests.saving.write_format import OFFLINE, RUNS, behaviour
+from tests.saving.write_format import OFFLINE, RUNS, behaviour, expectations
 
 FORMATS = [Path(__file__).with_name("formats") / str(version) for version in range(1, files.FORMAT + 1)]
 
@@ -21,7 +22,7 @@ FORMATS = [Path(__file__).with_name("formats") / str(version) for version in ran
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 @pytest.mark.parametrize("algorithm", [*dict.fromkeys(RELEASED_ALGORITHMS) | RUNS | OFFLINE])
 def test_a_saved_run_acts_as_it_did(folder, algorithm):
-    expected = json.loads((folder / "expected.json").read_text())[algorithm]
+    expected = expectations(folder)[algorithm]
     result = jaxrl.load(folder / algorithm)
     assert (result.steps, result.history["step"].tolist()) == (64, [32, 64])
     if "behaviour" in expected:
@@ -34,9 +35,13 @@ def test_a_saved_run_acts_as_it_did(folder, algorithm):
         close(policy(obs), np.array(expected["actions"]), 1e-4)
 
 
+def test_every_agent_has_a_saved_run():
+    assert {kind.__name__.lower() for kind in BUILT_IN} <= expectations(FORMATS[-1]).keys()
+
+
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda path: path.name)
 def test_a_saved_run_goes_on_and_a_saved_sweep_loads(folder, tmp_path):
-    expected = json.loads((folder / "expected.json").read_text())
+    expected = expectations(folder)
     saved = jaxrl.load(shutil.copytree(folder / "dqn", tmp_path / "run"))
     with pytest.warns(UserWarning, match="extending"):
         history = jaxrl.train(saved.agent, saved.env, steps=72, log_every=32, out=saved.folder).history
@@ -74,7 +79,7 @@ def test_a_field_that_is_newer_than_a_folder_had_its_default_there(tmp_path):
 
 
 def test_a_run_loads_whether_x64_is_on_or_off(tmp_path):
-    expected = json.loads((FORMATS[0] / "expected.json").read_text())["ppo"]
+    expected = expectations(FORMATS[0])["ppo"]
     obs = np.array(expected["obs"])
     with jax.enable_x64():
         saved = jaxrl.load(FORMATS[0] / "ppo")

@@ -39,8 +39,24 @@ RUNS = {
     "dqn-noisy": (jaxrl.DQN(**REPLAY, parameter_noise=0.1), "CartPole-v1"),
     "ppo-lstm": (jaxrl.PPO(**SMALL, **MEMORY, memory="lstm", rollout_length=4), "CartPole-v1"),
     "sac-gru": (jaxrl.SAC(**REPLAY, **MEMORY, memory="gru", burn_in=1), "Pendulum-v1"),
+    "pqn": (jaxrl.PQN(**SMALL, rollout_length=4, minibatches=2), "CartPole-v1"),
+    "c51": (jaxrl.C51(**REPLAY, atoms=3), "CartPole-v1"),
+    "rainbow": (jaxrl.Rainbow(**REPLAY, atoms=3), "CartPole-v1"),
+    "qrdqn": (jaxrl.QRDQN(**REPLAY, quantiles=3), "CartPole-v1"),
+    "iqn": (jaxrl.IQN(**REPLAY, quantiles=3, cosines=2), "CartPole-v1"),
+    "tqc": (jaxrl.TQC(**REPLAY, quantiles=3), "Pendulum-v1"),
+    "crossq": (jaxrl.CrossQ(**REPLAY, critic_hidden=(4,)), "Pendulum-v1"),
+    "redq": (jaxrl.REDQ(**REPLAY, critics=3, updates=2), "Pendulum-v1"),
+    "droq": (jaxrl.DroQ(**REPLAY, updates=2), "Pendulum-v1"),
+    "mappo": (jaxrl.MAPPO(**SMALL, rollout_length=4), "Spread-v0"),
+    "ippo": (jaxrl.IPPO(**SMALL, rollout_length=4), "Spread-v0"),
 }
-OFFLINE = {"marwil": (jaxrl.MARWIL(**SMALL, batch_size=4), "CartPole-v1")}
+OFFLINE = {
+    "marwil": (jaxrl.MARWIL(**SMALL, batch_size=4), "CartPole-v1"),
+    "bc": (jaxrl.BC(hidden=(4,), batch_size=4), "CartPole-v1"),
+    "iql": (jaxrl.IQL(hidden=(4,), batch_size=4), "Pendulum-v1"),
+    "td3bc": (jaxrl.TD3BC(hidden=(4,), batch_size=4), "Pendulum-v1"),
+}
 
 
 def observations(env, *batch_shape):
@@ -51,7 +67,7 @@ def observations(env, *batch_shape):
 def is_plain(result):
     """Its policy has no memory, and its agent has one value for an observation."""
     has_memory = jax.tree.leaves(result.policy.init_memory(jax.random.key(0), 1))
-    return not has_memory and not isinstance(result.agent, jaxrl.MADDPG | jaxrl.MAML)
+    return not has_memory and not isinstance(result.agent, jaxrl.BC | jaxrl.MADDPG | jaxrl.MAML | jaxrl.MAPPO)
 
 
 def behaviour(result, policy):
@@ -74,13 +90,19 @@ def extended_and_swept(folder):
     return {"dqn extended to 72": longer.history["loss"].tolist(), "sweep": sweep.returns.tolist()}
 
 
+def expectations(folder):
+    """From the file of each release that added runs."""
+    return {name: each for path in folder.glob("expected*.json") for name, each in json.loads(path.read_text()).items()}
+
+
 def main():
     """Add the runs that this format's folder lacks."""
     folder = Path(__file__).with_name("formats") / str(files.FORMAT)
     folder.mkdir(parents=True, exist_ok=True)
-    expected = json.loads(path.read_text()) if (path := folder / "expected.json").exists() else {}
+    known, path = expectations(folder), folder / f"expected-{jaxrl.__version__}.json"
+    expected = json.loads(path.read_text()) if path.exists() else {}
     for name, (agent, task) in (RUNS | OFFLINE).items():
-        if name in expected:
+        if name in known:
             continue
         env = jaxrl.make(task, num_envs=2, max_episode_steps=12)
         options = {"steps": 64, "log_every": 32, "eval_every": 32, "out": folder / name}
@@ -95,7 +117,7 @@ def main():
         values = agent.value(result.state.learner, obs)
         expected[name] = {"obs": obs.tolist(), "actions": result.policy(obs).tolist(), "values": values.tolist()}
 
-    if "sweep" not in expected:
+    if "sweep" not in known:
         expected |= extended_and_swept(folder)
     path.write_text(json.dumps(expected) + "\n")
     for lock in folder.rglob(".lock"):
