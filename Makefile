@@ -42,7 +42,8 @@ notebook: .venv-notebook/installed
 	.venv-notebook/bin/jupyter lab notebooks $(ARGS)
 
 docs: .venv/installed
-	$(BIN)/python -m mkdocs build --strict
+	$(BIN)/python -m docs.pages
+	$(BIN)/zensical build --clean --strict
 
 test: .venv/installed
 	$(ONE_THREAD) $(BIN)/pytest -q -n 2 $(addprefix --ignore=,$(SLOW))

@@ -1,26 +1,28 @@
-"""MkDocs hooks for the pages that are not files: the README as the home page, and the API reference."""
+"""Gather the site's sources in build/manual: these pages, the README as the home page, and the API reference."""
 
 import inspect
 import re
-import sys
+import shutil
 from pathlib import Path
 
-from mkdocs.structure.files import File
+import yaml
+
+from tests.api import surface
 
 ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT))
-
-from tests.api import surface  # noqa: E402
+SOURCES = ROOT / "build/manual"
 
 
-def on_config(config):
-    config.nav.append({"API": [f"reference/{module}.md" for module, _ in surface.modules()]})
-
-
-def on_files(files, config):
+def main():
+    shutil.rmtree(SOURCES, ignore_errors=True)
+    shutil.copytree(ROOT / "docs", SOURCES, ignore=shutil.ignore_patterns("*.py", "*.yml", "__pycache__"))
+    (SOURCES / "reference").mkdir()
     pages = {f"reference/{module}.md": reference(module, objects) for module, objects in surface.modules()}
     for name, content in (pages | {"index.md": home()}).items():
-        files.append(File.generated(config, name, content=content))
+        (SOURCES / name).write_text(content, "utf-8")
+    config = yaml.safe_load((ROOT / "docs/site.yml").read_text("utf-8"))
+    config["nav"].append({"API": list(pages)})
+    (ROOT / "mkdocs.yml").write_text(yaml.safe_dump(config), "utf-8")
 
 
 def home():
@@ -44,3 +46,7 @@ def reference(module, objects):
             options["members"] = [member for member in surface.members(value) if member not in fields]
         lines.append(f"::: {value.__module__}.{name}\n    options: {options}")
     return "\n\n".join(lines)
+
+
+if __name__ == "__main__":
+    main()

@@ -83,7 +83,7 @@ if TYPE_CHECKING:
         train_offline,
     )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "APPO",
