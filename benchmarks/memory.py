@@ -1,6 +1,7 @@
 """Train the presets for the tasks that need memory, over five seeds. The exit status is 1 if a target is missed."""
 
 import numpy as np
+import probes
 from scoring import main, preset_scores, row, summary
 
 # For each, the least median with memory, and the most without.
@@ -24,24 +25,24 @@ def velocities():
 def high_low():
     _, whole = preset_scores("memoryddpg", "HighLow-v0")
     row("Windows of 25", summary(whole, 2))
-    row(
-        "The same, with the writer untrained",
-        summary(preset_scores("memoryddpg", "HighLow-v0", writer_learning_rate=0)[1], 2),
-    )
     if not np.median(whole) >= 0.9:
         yield "MemoryDDPG on HighLow-v0"
 
 
-def windows():
-    row("Window", "With saved gradients", "Without")
-    for length in (5, 10, 15):
-        each = (
-            preset_scores("memoryddpg", "HighLow-v0", sequence_length=length, saved_gradients=on)
-            for on in (True, False)
-        )
-        row(length, *(summary(scores, 2) for _, scores in each))
-    return []
+def distractors():
+    """With a buffer this small, a window is drawn often enough for gradients to travel back along its episode."""
+    short = {"memory_size": 4, "sequence_length": 4, "buffer_size": 2000}
+    changes = {
+        "Saved gradients": {},
+        "None": {"saved_gradients": False},
+        "Frozen writer": {"writer_learning_rate": 0.0},
+    }
+    scores = [probes.distracted_returns(range(10), **short | each) for each in changes.values()]
+    row(*changes)
+    row(*(f"{summary(each, 2)}; {np.sum(each > 0.9)} of 10" for each in scores))
+    if not np.median(scores[0]) >= 0.9 or max(map(np.median, scores[1:])) > 0.5:
+        yield "saved gradients on HighLow with distractors"
 
 
 if __name__ == "__main__":
-    main(__doc__, {"velocities": velocities, "high-low": high_low, "windows": windows})
+    main(__doc__, {"velocities": velocities, "high-low": high_low, "distractors": distractors})

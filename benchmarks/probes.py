@@ -109,6 +109,34 @@ def _distance_ratios(agent, state, keys):
     return jax.lax.map(ratio, keys)
 
 
+class Distracted(jaxrl.Record):
+    """HighLow with distractors: every step shows a random sign, and a flag marks the first, which is the one to recall.
+
+    A writer that has not learned to gate its input loses that sign among the others.
+    """
+
+    horizon: int = 12
+
+    observation_space, action_space = Box(-1.0, 1.0, (2,)), Box(-1.0, 1.0, (1,))
+
+    def reset(self, key):
+        sign = jax.random.rademacher(key, (), jnp.float32)
+        return (sign, 0), jnp.array([sign, 1.0])
+
+    def step(self, key, state, action):
+        (sign, time), distractor = state, jax.random.rademacher(key, (), jnp.float32)
+        is_last = time + 1 >= self.horizon
+        reward = jnp.where(is_last, sign * action[0], 0.0)
+        return (sign, time + 1), jaxrl.envs.Step(obs=jnp.array([distractor, 0.0]), reward=reward, terminated=is_last)
+
+
+def distracted_returns(seeds, **settings):
+    """For each seed, the return of MemoryDDPG with HighLow's preset, a constant rate for its writer, and these."""
+    agent = jaxrl.presets.load("memoryddpg", "HighLow-v0").agent.replace(**{"writer_learning_rate": 3e-3} | settings)
+    env = jaxrl.envs.from_jax(Distracted(), num_envs=25, max_episode_steps=Distracted.horizon)
+    return jaxrl.sweep(agent, env, steps=36_000, seeds=seeds, progress=False).returns.ravel()
+
+
 class SafeArm(jaxrl.Record):
     """A bandit. Arm 0 pays 0.6, and the task says which of the other two pays 1 and which 0.
 

@@ -7,6 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
+from benchmarks import probes
 from jaxrl import exploration, presets, replay
 from jaxrl.envs import from_gymnasium
 from tests.helpers import stop_at
@@ -40,9 +41,9 @@ def test_seeds_of_a_deterministic_agent_learn_a_short_high_low_in_one_sweep(agen
     assert (jaxrl.sweep(agent, env, steps=12_000, seeds=2, progress=False).returns > 0.9).all()
 
 
-def test_memory_ddpg_learns_high_low():
-    config = presets.load("memoryddpg", "HighLow-v0", overrides={"task_settings": "horizon=8", "sequence_length": 8})
-    assert score(config.agent, config.env, 30_000) > 0.9
+def test_memory_ddpg_learns_to_keep_a_sign_among_distractors():
+    """With a frozen writer, every seed scores about 0."""
+    assert probes.distracted_returns(range(100, 103), memory_size=2, sequence_length=12).max() > 0.9
 
 
 class Cue(gymnasium.Env):
