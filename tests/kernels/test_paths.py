@@ -148,11 +148,12 @@ def test_a_bad_variable_is_named(set_variables, name, value):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_configure_cpu_leaves_xla_one_thread():
     count = """
-import jax, jaxrl, os, pathlib
+import jax, jaxrl, os, subprocess
 jaxrl.configure_cpu()
 jax.devices()
 jaxrl.configure_cpu()
-print(sum("XLAEigen" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")))
+# Not in Python, since a thread may end before its name is read.
+print(subprocess.getoutput(f"cat /proc/{os.getpid()}/task/*/comm").count("XLAEigen"))
 """
     assert python(count, PYTHONWARNINGS="error::UserWarning") == "1\n"
     assert python(count, PJRT_NPROC="3") == "3\n"
