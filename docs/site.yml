@@ -11,6 +11,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.sections]
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}
