@@ -145,7 +145,7 @@ bench-learning: .venv-learning/installed
 .venv-jax-peers/installed: PACKAGES = '$(JAX)' -r benchmarks/jax-peers.txt
 .venv-newest-peers/installed: PACKAGES = 'jax$(ACCELERATOR)' -r benchmarks/jax-peers.txt
 .venv-jax-peers/installed .venv-newest-peers/installed: benchmarks/jax-peers.txt
-.venv-newest/installed .venv-newest-peers/installed: PYTHON = $(NEWEST_PYTHON)
+.venv-newest/installed .venv-newest-peers/installed: override PYTHON = $(NEWEST_PYTHON)
 
 .venv-python-peers/installed: PACKAGES = '$(JAX)' -r benchmarks/python-peers.txt
 .venv-python-peers/installed: benchmarks/python-peers.txt
