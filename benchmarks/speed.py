@@ -9,6 +9,7 @@ import platform
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
@@ -41,6 +42,14 @@ def contestants_for(name, pythons, release, *, is_cpu):
         found["unconfigured"] = Contestant(sys.executable, "jaxrl")
         found |= {f"{peer}, one thread": Contestant(pythons[peer], peer, True) for peer in workload["peers"]}
     return found
+
+
+def lacking(name, pythons):
+    """The peers and the backend that the workload needs, and that are not at hand."""
+    workload = WORKLOADS[name]
+    peers = [peer for peer in workload["peers"] if not pythons[peer]]
+    backend = workload.get("backend")
+    return [*peers, backend] if backend and not find_spec(backend) else peers
 
 
 def race(name, contestants, rounds, *, alone):
@@ -135,7 +144,12 @@ def main():
 
     kind, description = machine()
     names = given.only or [name for name in WORKLOADS if name != "ppo-huge" or kind != "cpu"]
-    names = [name for name in names if all(pythons[peer] for peer in WORKLOADS[name]["peers"])]
+    left_out = {name: f"{name} needs {' and '.join(needs)}" for name in names if (needs := lacking(name, pythons))}
+    if left_out and given.only:
+        parser.error("; ".join(left_out.values()))
+    if left_out:
+        print(f"Left out: {'; '.join(left_out.values())}.\n")
+    names = [name for name in names if name not in left_out]
     limit = arithmetic.limit()
     subprocess.run([sys.executable, "-m", "jaxrl", "info"], check=True)
     print(f"{description} The limit is {limit / 1e9:,.0f} GFLOP/s. Figures are jaxrl / release / peer.\n")
