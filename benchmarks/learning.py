@@ -51,7 +51,13 @@ PRESETS = [
     ("Asterix-MinAtar", "pqn", 70, 55),
 ]
 # Where a preset or its measure was changed after it had been scored, the first seed that was still unused.
-FIRST_SEED = {("Craftax-Classic-Symbolic-v1", "ppo"): 3, ("Acrobot-v1", "iqn"): 5, ("HalfCheetah-v5", "sac"): 6}
+FIRST_SEED = {
+    ("Craftax-Classic-Symbolic-v1", "ppo"): 3,
+    ("Acrobot-v1", "qrdqn"): 5,
+    ("Acrobot-v1", "iqn"): 10,
+    ("HalfCheetah-v5", "sac"): 9,
+    ("HalfCheetah-v5", "droq"): 3,
+}
 # With no preset: the task, the agent, the environments, the steps and the least median.
 DEFAULTS = [
     ("CartPole-v1", "ppo", 8, 100_000, 475),
