@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -105,13 +106,12 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
         _warn_of_statistics(sources[0])
-        borrowing = _borrowing(sources, size, limit, keys)
-        return dataclasses.replace(borrowing, _kind=_kind(sources[0], limit), _attributes=_attributes(sources[0]))
+        return dataclasses.replace(_borrowing(sources, size, limit, keys), **_identity(sources[0], limit))
 
     specs = []
     for factory in sources:
         with _closing(factory) as env:
-            kind, attributes = _kind(env, limit), _attributes(env)
+            identity = _identity(env, limit)
             _warn_of_statistics(env)
             if _is_vector(env):
                 if processes or is_list:
@@ -119,7 +119,7 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
                 if type(env) is AsyncVectorEnv and os.name == "posix":  # Our own workers never hang on an error.
                     return _from_objects(list(env.env_fns), size, env.num_envs, limit, keys)
                 vector = _vector_factory(factory, _vector_spec(env, size, limit, keys))
-                return dataclasses.replace(vector, _kind=kind, _factories=(factory,), _attributes=attributes)
+                return dataclasses.replace(vector, _factories=(factory,), **identity)
             specs.append(_spec(env, len(sources) if is_list else size or 1, keys))
     spec = _common(specs, size)
     factories = sources if is_list else sources * spec.num_envs
@@ -129,7 +129,7 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
             return workers.opened(factories[first : first + size], spec, limit, int(processes))
         return instances.opened(factories[first : first + size], spec, limit)
 
-    return PythonEnv(spec=spec, _opener=opener, _kind=kind, _factories=tuple(sources), _attributes=attributes)
+    return PythonEnv(spec=spec, _opener=opener, _factories=tuple(sources), **identity)
 
 
 def make(
@@ -229,6 +229,22 @@ def _closing(factory: Factory) -> Iterator[Any]:
                 instances.close(env)
             raise
         instances.close(env)
+
+
+def _identity(env: Any, limit: int | None) -> dict[str, Any]:
+    """The fields of a `PythonEnv` by which a run's folder knows it."""
+    return {"_kind": _kind(env, limit), "_attributes": _attributes(env), "_code": tuple(_code(env))}
+
+
+def _code(env: Any) -> Iterator[object]:
+    """The classes of an instance's layers and of the objects that they hold, and the functions that they hold."""
+    inner = getattr(env, "team", env)
+    for layer in (*_wrappers(env), inner := getattr(inner, "unwrapped", inner)):
+        yield type(layer)
+        for held in getattr(layer, "__dict__", {}).values():
+            yield held if inspect.isfunction(held) or isinstance(held, functools.partial) else type(held)
+    if isinstance(inner, SyncVectorEnv):
+        yield from _code(inner.envs[0])
 
 
 def _kind(env: Any, limit: int | None) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class PythonEnv(HasSpec):
     _info_keys: tuple[str, ...] = ()
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
+    _code: tuple[object, ...] = ()  # The classes and functions that an instance was made of.
     _origin: Origin | None = None
     _attributes: dict[str, object] | None = None  # Only plots compare these.
 
