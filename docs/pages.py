@@ -1,4 +1,4 @@
-"""Gather the site's sources in build/manual: these pages, the README as the home page, and the API reference."""
+"""Gather the site's sources in build/manual: these pages, the README, the changelog, and the API reference."""
 
 import inspect
 import re
@@ -18,16 +18,19 @@ def main():
     shutil.copytree(ROOT / "docs", SOURCES, ignore=shutil.ignore_patterns("*.py", "*.yml", "__pycache__"))
     (SOURCES / "reference").mkdir()
     pages = {f"reference/{module}.md": reference(module, objects) for module, objects in surface.modules()}
-    for name, content in (pages | {"index.md": home()}).items():
+    for name, content in (
+        pages | {"index.md": from_root("README.md"), "changelog.md": from_root("CHANGELOG.md")}
+    ).items():
         (SOURCES / name).write_text(content, "utf-8")
     config = yaml.safe_load((ROOT / "docs/site.yml").read_text("utf-8"))
     config["nav"].append({"API": list(pages)})
     (ROOT / "mkdocs.yml").write_text(yaml.safe_dump(config), "utf-8")
 
 
-def home():
+def from_root(name):
     """A link to a file outside the manual becomes its text."""
-    text = re.sub(r"\[([^\]]*)\]\((?!docs/|https:|#)[^)]*\)", r"\1", (ROOT / "README.md").read_text("utf-8"))
+    text = (ROOT / name).read_text("utf-8").replace("](CHANGELOG.md", "](docs/changelog.md")
+    text = re.sub(r"\[([^\]]*)\]\((?!docs/|https:|#)[^)]*\)", r"\1", text)
     return text.replace("](docs/", "](")
 
 

@@ -54,5 +54,5 @@ nav:
       - glossary.md
       - benchmarks.md
       - limits.md
-      - whats-new.md
+      - changelog.md
       - contributing.md

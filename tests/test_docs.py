@@ -11,17 +11,24 @@ from tests.api import surface
 from tests.write_docs import regenerated
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {page.name: page for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def examples_in(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def run_examples(page):
+    with own_registry():
+        exec(compile("\n".join(examples_in(page)), page.name, "exec"), {"__name__": __name__})
 
 
 @pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if "```python" in page.read_text("utf-8")])
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    assert examples
-    with own_registry():
-        exec(compile("\n".join(examples), name, "exec"), {"__name__": __name__})
+    assert examples_in(PAGES[name])
+    run_examples(PAGES[name])
 
 
 def test_links_between_pages_lead_to_a_heading():
@@ -45,7 +52,9 @@ def test_every_public_name_that_a_page_mentions_exists():
     known = {f"{module}.{name}" for module, objects in surface.modules() for name in objects}
     known |= {module for module, _ in surface.modules()}
     short = "|".join(name for name in jaxrl.__all__ if f"jaxrl.{name}" in dict(surface.modules()))
-    text = "\n".join(page.read_text("utf-8") for name, page in PAGES.items() if name != "contributing.md")
+    text = "\n".join(
+        page.read_text("utf-8") for name, page in PAGES.items() if name not in ("contributing.md", "CHANGELOG.md")
+    )
     mentioned = set(re.findall(rf"`(?:jaxrl\.|(?=(?:{short})\.))((?:(?:{short})\.)?\w+)", text))
     assert len(mentioned) > 20
     assert {name for name in mentioned if f"jaxrl.{name}" not in known} == set()

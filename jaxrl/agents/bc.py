@@ -52,10 +52,12 @@ class BC(BaseAgent[BCLearner]):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("tanh")
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(True)
+    normalize_integers: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def init_learner(self, key: Key, spec: Spec) -> BCLearner:

@@ -114,9 +114,11 @@ class DADS(OffPolicyAgent[DADSLearner]):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     maximizes_reward: ClassVar[bool] = False

@@ -99,9 +99,11 @@ class DQN(OffPolicyAgent[DQNLearner]):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

@@ -90,10 +90,12 @@ class IQL(OffPolicyAgent[IQLLearner]):
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(True)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

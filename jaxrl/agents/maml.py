@@ -89,9 +89,11 @@ class MAML(BaseAgent[MAMLLearner]):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("tanh")
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     @property

@@ -68,9 +68,11 @@ class MAPPO(BaseAgent[MAPPOLearner]):
     network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

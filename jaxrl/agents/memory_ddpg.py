@@ -129,10 +129,12 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

@@ -86,9 +86,11 @@ class PQN(OnPolicyAgent[PQNLearner]):
     activation: Activation = standard("relu")
     layer_norm: bool = standard(True)
     network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

@@ -118,11 +118,13 @@ class SAC(OffPolicyAgent[SACLearner]):
     network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
     shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
     normalize_rewards: bool = standard(False)
     extra_loss: ExtraLoss | None = standard(None)
 

@@ -24,7 +24,7 @@ def draw(
     """A line for each group of runs that differ only in their seeds: the interquartile mean, in its 95% interval."""
     extras.load("matplotlib", extra="plot")
     columns = {name: None for curve in curves for name in curve.history}
-    is_offline = all("offline" in curve.settings["record"] for curve in curves)
+    is_offline = all(curve.config.offline is not None for curve in curves)
     metric = metric or next((name for name in columns if is_offline and "loss" in name), "episode_return")
     names.look_up("metric", metric, columns)
     checks.count("smooth", smooth)
@@ -37,10 +37,10 @@ def draw(
     for index, (group, label) in enumerate(zip(groups, labels or found, strict=True)):
         if len(group) > 1:
             label += f" ({len(group)} seeds)"
-        if diverged := sum("diverged" in curve.settings["record"] for curve in group):
+        if diverged := sum(curve.config.diverged is not None for curve in group):
             label += f", {diverged} diverged"
         draw_group(ax, group, metric, smooth, index, label=figures.literal(label))
-    tasks = {str(group[0].settings.get("task", "")) for group in groups}
+    tasks = {group[0].config.task or "" for group in groups}
     name_axes(ax, metric, tasks.pop() if len(tasks) == 1 else "", is_offline=is_offline)
     figures.add_legend(ax)
     return ax
@@ -56,8 +56,8 @@ def having(curves: Sequence[Curve], metric: str) -> list[Curve]:
     """Those with values of the metric, and those that diverged. The others get a warning."""
     kept = []
     for curve in curves:
-        if np.isnan(curve.history.get(metric, np.nan)).all() and "diverged" not in curve.settings["record"]:
-            seed = curve.settings["seed"]
+        if np.isnan(curve.history.get(metric, np.nan)).all() and not curve.config.diverged:
+            seed = curve.config.seed
             warnings.warn(f"a run with the seed {seed} has no {names.printable(metric)}; it is left out.", stacklevel=4)
         else:
             kept.append(curve)
@@ -98,7 +98,7 @@ def _aligned(group: list[Curve], metric: str, smooth: int) -> tuple[np.ndarray, 
         steps = curve.history.get("step", np.array([]))
         values = curve.history.get(metric, np.full(len(steps), np.nan))
         series.append((steps[~np.isnan(values)], _smoothed(values[~np.isnan(values)], smooth)))
-        if len(series[-1][0]) and "diverged" not in curve.settings["record"]:
+        if len(series[-1][0]) and not curve.config.diverged:
             spans.append(series[-1][0][[0, -1]])
     grid = np.unique(np.concatenate([steps for steps, _ in series]))
     if spans:

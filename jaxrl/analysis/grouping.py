@@ -10,25 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxrl.agents import BUILT_IN
+from jaxrl.core.run_options import OPTIONS, Effect
+from jaxrl.storage.fingerprint import Table
+from jaxrl.storage.run_config import RunConfig
 
-Table: TypeAlias = dict[str, Any]
 _Difference: TypeAlias = tuple[tuple[str, ...], list[object]]  # A path into the settings, and each group's value there.
 
-# These settings change nothing that is learned, or only its luck.
-_INCIDENTAL = (
-    "seed",
-    "steps",
-    "record",
-    "format",
-    "processes",
-    "workers",
-    "log_every",
-    "eval_every",
-    "eval_episodes",
-    "checkpoint_every",
-    "info_keys",
-)
-_OF_THE_TASK = ("task", "backend", "task_settings", "max_episode_steps", "drop_keys", "allow_empty_mask", "wrappers")
+_LUCK = ("seed", "workers")  # Of the options that change what is learned, these change only its luck.
 _OF_YOUR_OWN = ("environment", "attributes", "factory", "observation_space", "action_space")
 _MOST_SETTINGS, _LONGEST_VALUE = 3, 40
 
@@ -37,24 +25,26 @@ _MOST_SETTINGS, _LONGEST_VALUE = 3, 40
 class Curve:
     """A run's settings and history. `label` takes the place of its algorithm's name."""
 
-    settings: Table
+    config: RunConfig
     history: dict[str, np.ndarray]
     label: str | None = None
 
 
 def groups_of_seeds(curves: Sequence[Curve]) -> list[list[Curve]]:
     """Runs that differ only in their seeds. Two with one seed and other results must differ in something unrecorded."""
-    groups: dict[tuple[str, int], list[Curve]] = collections.defaultdict(list)
-    repeats: dict[tuple[str, int], list[Curve]] = collections.defaultdict(list)
-    # Runs from before attributes were recorded would look unlike their own later seeds.
-    older = {_key(curve, attributes=None) for curve in curves if "attributes" not in curve.settings["record"]}
+    groups: dict[str, list[list[Curve]]] = collections.defaultdict(list)
+    ordered: list[list[Curve]] = []
     for curve in curves:
-        key = plain if (plain := _key(curve, attributes=None)) in older else _key(curve)
-        earlier = repeats[key, curve.settings["seed"]]
-        if not any(_same_history(curve, other) for other in earlier):
-            groups[key, len(earlier)].append(curve)
-            earlier.append(curve)
-    return list(groups.values())
+        alike = [group for group in groups[_key(curve)] if all(_has_same_code(x, curve) for x in (group[0], group[-1]))]
+        seed = curve.config.seed
+        if any(other.config.seed == seed and _same_history(curve, other) for group in alike for other in group):
+            continue
+        group = next((group for group in alike if all(other.config.seed != seed for other in group)), None)
+        if group is None:
+            groups[_key(curve)].append(group := [])
+            ordered.append(group)
+        group.append(curve)
+    return ordered
 
 
 def labels_of(curves: Sequence[Curve]) -> list[str]:
@@ -81,8 +71,17 @@ def labels_of(curves: Sequence[Curve]) -> list[str]:
     ]
 
 
-def _key(curve: Curve, **replaced: object) -> str:
-    return json.dumps([_title(curve), _environment(curve) | replaced, _agent(curve)], sort_keys=True)
+def _key(curve: Curve) -> str:
+    return json.dumps([_title(curve), _environment(curve) | {"attributes": None}, _agent(curve)], sort_keys=True)
+
+
+def _has_same_code(first: Curve, second: Curve) -> bool:
+    """As far as both have a record of it. Values are left out, since a script may keep the seed in a global."""
+    ours, theirs = first.config, second.config
+    has_same_attributes = (
+        None in (ours.env.attributes, theirs.env.attributes) or ours.env.attributes == theirs.env.attributes
+    )
+    return has_same_attributes and not ours.code.edited_definitions(theirs.code)
 
 
 def _same_history(first: Curve, second: Curve) -> bool:
@@ -91,27 +90,28 @@ def _same_history(first: Curve, second: Curve) -> bool:
 
 
 def _title(curve: Curve) -> str:
-    kind = curve.settings["algorithm"]
+    kind = curve.config.agent.algorithm
     if curve.label is not None:
         return curve.label
     return {cls.__name__.lower(): cls.__name__ for cls in BUILT_IN}.get(name := _shown(kind), name)
 
 
 def _environment(curve: Curve) -> Table:
-    settings, record = curve.settings, curve.settings["record"]
-    found = {name: settings[name] for name in _OF_THE_TASK if name in settings}
+    env, offline = curve.config.env, curve.config.offline or {}
     # A task's name says it all, unless its physics were replaced afterwards.
-    found |= {name: record.get(name) for name in (("environment",) if "task" in settings else _OF_YOUR_OWN)}
-    found["arguments"] = _arguments(record, ("factory", "environment"))
+    found = env.recipe.compared() if env.recipe else {}
+    found |= {name: getattr(env, name) for name in (("environment",) if env.recipe else _OF_YOUR_OWN)}
+    found["arguments"] = _arguments(curve, ("factory", "environment"))
     # The rest of the data's fingerprint depends on the seed, which picks the validation share.
-    return found | {"recorded_episodes": record.get("offline", {}).get("episodes")}
+    return found | {"recorded_episodes": offline.get("episodes")}
 
 
 def _agent(curve: Curve) -> Table:
-    found = {name: value for name, value in curve.settings.items() if name not in (*_INCIDENTAL, *_OF_THE_TASK)}
-    record = curve.settings["record"]
-    found |= {name: record.get(name) for name in ("horizon", "prefill")}
-    return found | _init(record.get("init")) | {"arguments": _arguments(record, ("agent",))}
+    config = curve.config
+    learning = [name for name in config.options if OPTIONS[name].effect is Effect.LEARNING and name not in _LUCK]
+    found = config.agent.table() | {"num_envs": config.env.num_envs} | {name: config.options[name] for name in learning}
+    found |= {"horizon": config.horizon, "prefill": config.prefill}
+    return found | _init(config.init) | {"arguments": _arguments(curve, ("agent",))}
 
 
 def _init(record: Table | None) -> Table:
@@ -122,9 +122,9 @@ def _init(record: Table | None) -> Table:
     return {"init": record and record["source"] + file, "init_replay": asked.get("replay", False)} | parts
 
 
-def _arguments(record: Table, owners: tuple[str, ...]) -> Table:
+def _arguments(curve: Curve, owners: tuple[str, ...]) -> Table:
     """What the user's own functions hold."""
-    return {where: held for where, held in record.get("arguments", {}).items() if where.startswith(owners)}
+    return {where: held for where, held in curve.config.code.arguments.items() if where.startswith(owners)}
 
 
 def _differences(values: list[Any], path: tuple[str, ...] = ()) -> Iterator[_Difference]:

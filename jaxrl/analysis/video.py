@@ -22,6 +22,7 @@ from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.storage.env_config import Recipe
 
 _CODECS = {".gif": None, ".mp4": "libx264", ".webm": "libvpx-vp9"}
 
@@ -78,7 +79,11 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
     if not render and origin and origin.backend == "gymnasium" and not atari.is_game(origin.name):
         settings: dict[str, Any] = origin.settings | {"render_mode": "rgb_array"}
         env = registry.make_with(
-            origin.name, settings, backend="gymnasium", max_episode_steps=origin.max_episode_steps, **origin.observing()
+            origin.name,
+            settings,
+            backend="gymnasium",
+            max_episode_steps=origin.max_episode_steps,
+            **Recipe.of(origin).observing(),
         )
     seeds = seeds_from(key, env.num_envs)
     with opened(env, size=1, seed=seeds[0]) as now:

@@ -1,14 +1,14 @@
 """`jaxrl compare`."""
 
-import argparse
 import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl import presets
 from jaxrl.agents.common import config_text
+from jaxrl.cli.init_flags import add_init, source_from
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.cli.settings_flags import make_cpu_devices, refuse_scale
+from jaxrl.cli.settings_flags import add_folder_flags, add_prefill, make_cpu_devices, prefill_from, refuse_lacking
 from jaxrl.cli.sweep_command import member_loggers
 from jaxrl.cli.train_command import add_logging
 from jaxrl.core import checks, cpu, extras, files, names
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
     make_cpu_devices(cpu.cores())
     parser = _parser()
     given = parser.parse(arguments)
-    loggers = member_loggers(parser, given)
+    loggers, init = member_loggers(parser, given), source_from(parser, given)
     agents = {name: algorithm or name for name, _, algorithm in (word.partition("=") for word in given["agents"])}
     tasks = tuple(dict.fromkeys(given["tasks"]))
     if len(agents) < len(given["agents"]) or len(tasks) < len(given["tasks"]):
@@ -46,9 +46,13 @@ def main(arguments: Sequence[str]) -> int:
         for task in tasks:
             with blaming(name, task):
                 config = presets.load(algorithm, task, overrides=shared | own[name])
-            refuse_scale(parser, config.options)
+            refuse_lacking(parser, config.options)
             options = {key: value for key, value in config.options.items() if key != "seed"}
-            cells[name, task] = Cell(agent=config.agent, env=config.env, options=options)
+            options |= {
+                "accept_changes": given["accept_changes"],
+                "prefill": prefill_from(given["prefill"], config.env),
+            }
+            cells[name, task] = Cell(agent=config.agent, env=config.env, options=options | {"init": init})
     first, count = (config_text.read(name, given[name]) for name in ("seed", "seeds"))
     seeds = range(first := checks.seed("seed", first), first + checks.count("seeds", count))
     study = run_comparison(cells, seeds=seeds, out=given["out"], progress=given["progress"], loggers=loggers)
@@ -80,13 +84,14 @@ def _parser() -> Parser:
     add_list("--set", default=[], metavar="SETTING=VALUE", help=set_help)
     baselines_help = "For each task, the returns that score 0 and 1. By default the worst and the best run's."
     add_list("--baselines", default=[], metavar="TASK=LOW,HIGH", help=baselines_help)
-    add("--out", metavar="DIR", type=fixed_path, help="A folder to save in. The same command again resumes from it.")
+    add_folder_flags(parser)
+    add_prefill(parser)
+    add_init(parser, has_replay=True)
     add("--table", metavar="FILE", type=fixed_path, help="Write the table to a .md or .tex file too.")
     add(
         "--figure", metavar="FILE", type=fixed_path, help="Draw the curves and statistics in a .png, .svg or .pdf file."
     )
     add("--smooth", default="1", metavar="N", help="Average the figure's curves over this many rows. [1]")
-    add("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
     add_logging(parser)
     return parser
 

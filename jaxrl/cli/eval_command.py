@@ -13,8 +13,9 @@ from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.envs.registry import Env, make_with
 from jaxrl.presets import wrapper_text
 from jaxrl.presets.config import RUN_SETTINGS
-from jaxrl.storage import run_config
-from jaxrl.storage.run_config import Table
+from jaxrl.storage.env_config import is_plain
+from jaxrl.storage.fingerprint import Table
+from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.run_folder import RunFolder
 
 _CHANGEABLE = ("backend", "task_settings", "max_episode_steps", "wrappers", "info_keys")
@@ -42,8 +43,8 @@ def main(arguments: Sequence[str]) -> int:
 
     texts = {name: ",".join(x) if isinstance(x, list) else x for name in _CHANGEABLE if (x := given[name]) is not None}
     typed = {name: RUN_SETTINGS[name].check(name, RUN_SETTINGS[name].read(name, x)) for name, x in texts.items()}
-    saved = RunFolder(given["folder"]).settings()
-    keys = typed.pop("info_keys", saved.get("info_keys") if _is_the_runs(given["task"], saved) else None) or ()
+    saved = RunFolder(given["folder"]).config()
+    keys = typed.pop("info_keys", saved.options["info_keys"] if _is_the_runs(given["task"], saved) else None) or ()
     env = _environment(given["folder"], saved, given["task"], typed)
     policy, seed = training.load_policy(given["folder"], best=given["best"]), config_text.read("seed", given["seed"])
     if given["video"]:
@@ -67,34 +68,33 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _is_the_runs(task: str | None, saved: Table) -> bool:
+def _is_the_runs(task: str | None, saved: RunConfig) -> bool:
     """The path to the user's file may differ, as it does from another working directory."""
 
     def essence(name: str) -> tuple[str, str]:
         source, _, inner = name.rpartition(":")
         return os.path.basename(source).removesuffix(".py"), inner
 
-    return task is None or ("task" in saved and essence(task) == essence(saved["task"]))
+    return task is None or (saved.task is not None and essence(task) == essence(saved.task))
 
 
-def _environment(folder: str, saved: Table, task: str | None, typed: Table) -> Env:
+def _environment(folder: str, saved: RunConfig, task: str | None, typed: Table) -> Env:
     """What the user has typed may import a module. What only the folder says may not."""
-    own = run_config.observing(saved)
+    recipe = saved.env.recipe
+    own = recipe.observing() if recipe else {}
     if _is_the_runs(task, saved):
-        if "offline" in saved["record"] and saved["record"]["environment"] is None:
+        if saved.offline is not None and saved.env.environment is None:
             raise ValueError(f"{folder} was trained on recorded data, with no environment; give --task.")
-        if "task" not in saved:
+        if recipe is None:
             raise ValueError(f"{folder} was trained on your own environment; give --task.")
-        if task is None and not run_config.is_plain(saved["task"]):
-            raise ValueError(
-                f"{folder} was trained on {saved['task']}, which imports code; to allow that, give --task."
-            )
-        own |= {name: saved[name] for name in ("backend", "max_episode_steps", "task_settings")}
+        if task is None and not is_plain(recipe.task):
+            raise ValueError(f"{folder} was trained on {recipe.task}, which imports code; to allow that, give --task.")
+        own |= {name: getattr(recipe, name) for name in ("backend", "max_episode_steps", "task_settings")}
 
-    if "wrappers" not in typed and not run_config.is_plain(own.get("wrappers")):
+    if "wrappers" not in typed and not is_plain(own.get("wrappers")):
         again = shlex.join(map(wrapper_text.write, own["wrappers"]))
         raise ValueError(f"{folder} has wrappers that import code; to allow that, give --wrappers {again}")
     settings, changes = own.pop("task_settings", {}), typed.pop("task_settings", {})
-    for name in (name for name in settings if name not in changes and not run_config.is_plain(settings[name])):
+    for name in (name for name in settings if name not in changes and not is_plain(settings[name])):
         raise ValueError(f"the task's {name} in {folder} is code, or may import some; give it in --task-settings.")
-    return make_with(task or saved["task"], settings | changes, num_envs=saved["num_envs"], **own | typed)
+    return make_with(task or str(saved.task), settings | changes, num_envs=saved.env.num_envs, **own | typed)

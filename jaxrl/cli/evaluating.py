@@ -3,7 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jaxrl.analysis.evaluation import Evaluation, info_means, watched_evaluation
 from jaxrl.core.names import printable
@@ -14,6 +15,17 @@ from jaxrl.envs.registry import Env
 
 _SECONDS_BETWEEN_REPORTS = 5.0
 _SECONDS_WITHOUT_A_LIMIT = 30.0
+
+
+def final_score(policy: Policy, env: Env, options: Mapping[str, Any]) -> str | None:
+    """`after_training` in words, for a run with these options; `None` if they skip it."""
+    if not (episodes := options["eval_episodes"]):
+        return None
+    keys = options.get("info_keys", ())
+    score = after_training(
+        policy, env, episodes=episodes, seed=options["seed"], progress=options["progress"], info_keys=keys
+    )
+    return f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{info_text(score, keys)}"
 
 
 def after_training(

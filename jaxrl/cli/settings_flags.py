@@ -8,10 +8,12 @@ from typing import Any
 
 import jax
 
-from jaxrl import presets
+from jaxrl import data, presets
 from jaxrl.agents.common import config_text, registry
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, SCALE_SETTINGS, SINGLE_RUN_SETTINGS, settings_of
+from jaxrl.core.run_options import OPTIONS
+from jaxrl.envs.registry import Env
+from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,
 and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and turn an optional setting off with none."""
@@ -29,16 +31,38 @@ def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
     return ({"checkpoint_every": None} if out is None else {}) | given | lists  # A saved run's settings may have one.
 
 
-def refuse_scale(parser: Parser, options: dict[str, Any]) -> None:
+def refuse_lacking(parser: Parser, options: dict[str, Any]) -> None:
     """Refuse what a config file has set, but the command lacks."""
     for name in options.keys() & _lacking(parser.prog.removeprefix("jaxrl ")):
-        parser.error(f"{name} is a setting of jaxrl train{' only' if name in SCALE_SETTINGS else ' and train-offline'}")
+        commands = " and ".join(function.replace("_", "-") for function in OPTIONS[name].functions)
+        parser.error(f"{name} is a setting of jaxrl {commands} only")
 
 
 def _lacking(command: str) -> set[str]:
-    if command == "train":
-        return set()
-    return set(SCALE_SETTINGS if command == "train-offline" else SCALE_SETTINGS | SINGLE_RUN_SETTINGS)
+    """The seeds of several runs are counted from --seed."""
+    return {name for name, each in OPTIONS.items() if command.replace("-", "_") not in each.functions} - {"seed"}
+
+
+def add_folder_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--out", metavar="DIR", type=fixed_path, help="A folder to save in. The same command again resumes from it."
+    )
+    parser.add_argument("--accept-changes", action="store_true", help="Resume although your own code has changed.")
+    parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
+
+
+def folder_options(given: dict[str, Any]) -> dict[str, Any]:
+    """Takes the flags of `add_folder_flags` out of `given`."""
+    return {name: given.pop(name) for name in ("out", "accept_changes", "progress")}
+
+
+def add_prefill(parser: Parser) -> None:
+    text = "Recorded episodes to start an off-policy agent's replay with."
+    parser.add_argument("--prefill", metavar="DATA", type=fixed_path, help=text)
+
+
+def prefill_from(path: str | None, env: Env) -> data.Dataset | None:
+    return None if path is None else data.load(path, max_episode_steps=getattr(env, "max_episode_steps", None))
 
 
 def make_cpu_devices(count: int) -> None:
@@ -60,10 +84,7 @@ def parser_for(command: str, summary: str, arguments: Sequence[str], *, source: 
     )
     parser.add_argument(source[0], help=source[1])
     parser.add_argument("--config", metavar="FILE", help="A TOML or JSON file of settings.")
-    parser.add_argument(
-        "--out", metavar="DIR", type=fixed_path, help="A folder to save in. The same command again resumes from it."
-    )
-    parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
+    add_folder_flags(parser)
 
     known, defaults = RUN_SETTINGS, dict(RUN_DEFAULTS)
     if arguments and arguments[0] not in ("-h", "--help"):

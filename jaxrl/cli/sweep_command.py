@@ -6,8 +6,17 @@ from typing import Any
 
 from jaxrl import training
 from jaxrl.agents.common import config_text, registry
+from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import Parser
-from jaxrl.cli.settings_flags import config_from, make_cpu_devices, parser_for, refuse_scale
+from jaxrl.cli.settings_flags import (
+    add_prefill,
+    config_from,
+    folder_options,
+    make_cpu_devices,
+    parser_for,
+    prefill_from,
+    refuse_lacking,
+)
 from jaxrl.cli.train_command import add_logging, loggers_for
 from jaxrl.core import checks, cpu
 from jaxrl.storage.sweep_folder import read_setting
@@ -23,10 +32,12 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--seeds", default="8", metavar="N", help="How many seeds, counted from --seed. [8]")
     parser.add_argument("--grid", action="extend", nargs="+", default=[], metavar="NAME=VALUES", help=_GRID)
     parser.add_argument("--point", action="append", nargs="+", default=[], metavar="NAME=VALUE", help=_POINT)
+    add_prefill(parser)
+    add_init(parser, has_replay=True)
     add_logging(parser)
     given = parser.parse(arguments)
-    loggers = member_loggers(parser, given)
-    out, progress, seeds = (given.pop(name) for name in ("out", "progress", "seeds"))
+    loggers, init = member_loggers(parser, given), init_from(parser, given)
+    out, seeds, prefill, options = given["out"], given.pop("seeds"), given.pop("prefill"), folder_options(given)
 
     kind = registry.look_up(given["algorithm"].lower()).cls
     grid = {
@@ -38,10 +49,11 @@ def main(arguments: Sequence[str]) -> int:
         for words in given.pop("point")
     ]
     config = config_from(given, out)
-    refuse_scale(parser, config.options)
+    refuse_lacking(parser, config.options)
     first = config.options.pop("seed")
     seeds = range(first, first + checks.count("seeds", config_text.read("seeds", seeds)))
-    options = {"grid": grid, "points": points or None, "out": out, "progress": progress, "loggers": loggers}
+    options |= {"grid": grid, "points": points or None, "init": init, "loggers": loggers}
+    options["prefill"] = prefill_from(prefill, config.env)
     result = training.sweep(config.agent, config.env, **config.options, seeds=seeds, **options)
     print(result)
     return int(result.diverged.all())

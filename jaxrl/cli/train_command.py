@@ -9,15 +9,24 @@ from typing import Any
 
 import jax
 
-from jaxrl import data, training
+from jaxrl import training
 from jaxrl.cli import evaluating, threads
 from jaxrl.cli.init_flags import add_init, init_from
-from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.cli.settings_flags import config_from, make_cpu_devices, overrides_in, parser_for
+from jaxrl.cli.parsing import Parser
+from jaxrl.cli.settings_flags import (
+    add_prefill,
+    config_from,
+    folder_options,
+    make_cpu_devices,
+    overrides_in,
+    parser_for,
+    prefill_from,
+)
 from jaxrl.core.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.storage.files import TENSORBOARD
 
+EARLIER = " of an earlier run; nothing was trained"
 _DISTRIBUTED = (
     "Be one process of several: auto on SLURM or a TPU pod, or else HOST:PORT,PROCESSES,INDEX. Where processes share a "
     "machine, add the numbers of this one's GPUs, as in ...,INDEX,2,3."
@@ -27,18 +36,13 @@ _DISTRIBUTED = (
 def main(arguments: Sequence[str]) -> int:
     began = time.perf_counter()
     parser = parser_for("train", "Train an agent, then evaluate its greedy policy.", arguments)
-    parser.add_argument(
-        "--prefill",
-        metavar="DATA",
-        type=fixed_path,
-        help="Recorded episodes to start an off-policy agent's replay with.",
-    )
+    add_prefill(parser)
     parser.add_argument("--distributed", metavar="X", help=_DISTRIBUTED)
     add_init(parser, has_replay=True)
     add_logging(parser)
     given = parser.parse(arguments)
     loggers, init = loggers_for(parser, given), init_from(parser, given)
-    task, (out, progress, prefill) = given["task"], (given.pop(name) for name in ("out", "progress", "prefill"))
+    task, out, prefill, options = given["task"], given["out"], given.pop("prefill"), folder_options(given)
     _set_devices_up(parser, given)
     flags = {name: value for name, value in given.items() if name not in ("algorithm", "task", "config")}
     threads.configure_if_it_helps(given["algorithm"].lower(), task, given["config"], overrides_in(flags, out))
@@ -48,25 +52,17 @@ def main(arguments: Sequence[str]) -> int:
         config.env,
         **config.options,
         init=init,
-        prefill=prefill and data.load(prefill, max_episode_steps=getattr(config.env, "max_episode_steps", None)),
-        out=out,
-        progress=progress,
+        prefill=prefill_from(prefill, config.env),
+        **options,
         callbacks=[print_evaluation] if config.options["eval_every"] else [],
         loggers=loggers,
     )
 
     if jax.process_index():
         return 0
-    episodes, seed = config.options["eval_episodes"], config.options["seed"]
-    keys = config.options.get("info_keys", ())
-    score = evaluating.after_training(
-        result.policy, config.env, episodes=episodes, seed=seed, progress=progress, info_keys=keys
-    )
-    print(
-        f"{type(config.agent).__name__} on {printable(task)}: mean return {score.mean_return:.1f} "
-        f"over {len(score.returns)} episodes{evaluating.info_text(score, keys)}, "
-        f"after {result.steps:,} steps and {time.perf_counter() - began:.0f} s."
-    )
+    score = evaluating.final_score(result.policy, config.env, config.options | options)
+    effort = f"{result.steps:,} steps" + (f" and {time.perf_counter() - began:.0f} s" if result.new_steps else EARLIER)
+    print(f"{type(config.agent).__name__} on {printable(task)}: {f'{score}, ' if score else ''}after {effort}.")
     return 0
 
 

@@ -7,8 +7,8 @@ from jaxrl.agents.common import config_text, registry
 from jaxrl.cli import evaluating
 from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import fixed_path
-from jaxrl.cli.settings_flags import overrides_in, parser_for, refuse_scale
-from jaxrl.cli.train_command import add_logging, loggers_for, print_evaluation
+from jaxrl.cli.settings_flags import folder_options, overrides_in, parser_for, refuse_lacking
+from jaxrl.cli.train_command import EARLIER, add_logging, loggers_for, print_evaluation
 from jaxrl.core.names import printable
 from jaxrl.envs.registry import make_with
 from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
@@ -30,13 +30,14 @@ def main(arguments: Sequence[str]) -> int:
     add_logging(parser)
     given = parser.parse(arguments)
     loggers, init = loggers_for(parser, given), init_from(parser, given)
-    own = ("algorithm", "config", "data", "task", "validation", "policy_id", "max_bytes", "out", "progress")
-    algorithm, file, path, task, held, policy_id, max_bytes, out, progress = (given.pop(name) for name in own)
+    own = ("algorithm", "config", "data", "task", "validation", "policy_id", "max_bytes")
+    algorithm, file, path, task, held, policy_id, max_bytes = (given.pop(name) for name in own)
+    out, of_folder = given["out"], folder_options(given)
 
     # With no task's name there is no preset: those are tuned for learning online.
     chosen = chosen_settings(algorithm.lower(), "", file=file, overrides=overrides_in(given, out))
     options = taken_options(chosen)
-    refuse_scale(parser, options)
+    refuse_lacking(parser, options)
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     path, held_path = fixed_path(path), fixed_path(held)
     env = task and make_with(task, of_env.pop("task_settings") or {}, **of_env)
@@ -52,21 +53,11 @@ def main(arguments: Sequence[str]) -> int:
         validation = data.load(held_path, **reading)  # type: ignore[assignment]
 
     agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), data.load(path, **reading)
-    options |= {"out": out, "progress": progress, "callbacks": [print_evaluation], "loggers": loggers}
+    options |= of_folder | {"callbacks": [print_evaluation], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, init=init, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
-    if env:
-        keys = options.get("info_keys", ())
-        score = evaluating.after_training(
-            result.policy,
-            env,
-            episodes=options["eval_episodes"],
-            seed=options["seed"],
-            progress=progress,
-            info_keys=keys,
-        )
-        found.append(
-            f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{evaluating.info_text(score, keys)}"
-        )
-    print(f"{type(agent).__name__} on {episodes}, after {result.steps:,} steps: {', '.join(found)}.")
+    if env and (score := evaluating.final_score(result.policy, env, options)):
+        found.append(score)
+    effort = f"{result.steps:,} steps{'' if result.new_steps else EARLIER}"
+    print(f"{type(agent).__name__} on {episodes}, after {effort}: {', '.join(found)}.")
     return 0

@@ -20,12 +20,6 @@ class Origin:
     allow_empty_mask: bool = False
     wrappers: tuple[dict[str, Any], ...] = ()
 
-    def observing(self) -> dict[str, Any]:
-        """The settings of what is observed, as arguments of `make_with`. Those at their defaults are left out."""
-        settings = {"drop_keys": list(self.drop_keys), "allow_empty_mask": self.allow_empty_mask}
-        settings["wrappers"] = list(self.wrappers)
-        return {name: value for name, value in settings.items() if value}
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin)
 

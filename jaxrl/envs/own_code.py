@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -15,14 +16,64 @@ import cloudpickle
 
 from jaxrl.core import names
 from jaxrl.core.types import PyTree
+from jaxrl.core.user_code import is_users
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+
+_STARTED = time.time()
+_sources: dict[Path, bytes] = {}  # Of the user's modules, as they were when `imported` last saw them.
 
 
 def imported(source: str) -> ModuleType:
-    """A file, or a module that is installed or lies in the working directory. Its neighbours can be imported too."""
+    """A file, or a module that is installed or lies in the working directory. Its neighbours can be imported too.
+
+    If it or a neighbour has been edited, they are all run again, as they would be in a subprocess.
+    """
     importlib.invalidate_caches()
-    if source.endswith(".py"):
-        return _from_file(Path(source).expanduser().resolve())
+    path = Path(source).expanduser().resolve() if source.endswith(".py") else None
+    folder = path.parent if path else _folder_of(source)
+    if any(map(_is_edited, _modules_in(folder).values())):
+        _forget(_modules_in(folder))
+    try:
+        return _from_file(path) if path else _from_name(source)
+    finally:
+        _sources.update({file: file.read_bytes() for file in _modules_in(folder).values()})
+
+
+def _folder_of(module: str) -> Path:
+    """The one on the search path that holds it."""
+    file = Path(getattr(sys.modules.get(module.partition(".")[0]), "__file__", None) or "module.py").resolve()
+    return file.parents[1] if file.stem == "__init__" else file.parent
+
+
+def _modules_in(folder: Path) -> dict[str, Path]:
+    """The user's that are loaded from there, but for the running script."""
+    files = {
+        name: vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+    }
+    own = {
+        name: Path(x).resolve() for name, x in files.items() if isinstance(x, str) and x.endswith(".py") and is_users(x)
+    }
+    return {
+        name: x for name, x in own.items() if x.is_relative_to(folder) and x.is_file() and not name.startswith("__")
+    }
+
+
+def _is_edited(file: Path) -> bool:
+    """A module that the user has imported is known only by its file's time."""
+    return file.read_bytes() != _sources[file] if file in _sources else file.stat().st_mtime > _STARTED
+
+
+def _forget(modules: Mapping[str, Path]) -> None:
+    """Python takes a compiled file for current if the source has its size, and its time to the second."""
+    for name, file in modules.items():
+        del sys.modules[name]
+        with contextlib.suppress(OSError):
+            os.remove(importlib.util.cache_from_source(str(file)))
+
+
+def _from_name(source: str) -> ModuleType:
     package = source.partition(".")[0]
     if not package or "/" in source:
         raise ValueError(f"{source!r} is neither a module's name nor the path of a .py file.")

@@ -61,7 +61,6 @@ _TASKS: dict[str, tuple[Any, int | None]] = {
     "Spread-v0": (Spread(), 25),
 }
 _OF_THE_RUN = {"num_envs", "backend", "processes", "max_episode_steps", "drop_keys", "allow_empty_mask"}
-TASK_CLASSES = {type(task) for task, _ in _TASKS.values()}
 
 
 def tasks() -> list[str]:

@@ -13,9 +13,10 @@ from jaxrl.replay.copying import StepsToCopy
 
 
 class Transfer(Record):
-    """The keys of `arrays`, and `frozen`, are indices among the learner's leaves."""
+    """`arrays` and `frozen` go by indices among the learner's leaves, and `state_arrays` among the agent state's."""
 
     arrays: dict[int, np.ndarray]
+    state_arrays: dict[int, np.ndarray] | None = None
     frozen: tuple[int, ...] = static(default=())
     replay: StepsToCopy | None = None
 
@@ -27,10 +28,8 @@ class Transfer(Record):
 
     def with_arrays(self, state: RunState) -> RunState:
         """With the frozen leaves marked too."""
-        leaves, structure = jax.tree.flatten(state.learner)
-        # Copies, since the loop takes over the state's memory.
-        taken = [jnp.copy(self.arrays[index]) if index in self.arrays else leaf for index, leaf in enumerate(leaves)]
-        return self.marked(_with_learner(state, jax.tree.unflatten(structure, taken)))
+        state = state.replace(agent=_with_leaves(state.agent, self.state_arrays or {}))
+        return self.marked(_with_learner(state, _with_leaves(state.learner, self.arrays)))
 
     def marked(self, state: RunState) -> RunState:
         """A state, or its shapes, whose `TrainState`s and normalisers know which of their leaves are frozen."""
@@ -48,6 +47,12 @@ class Transfer(Record):
 
 def can_freeze(node: object) -> bool:
     return isinstance(node, TrainState | Normalizers)
+
+
+def _with_leaves(tree: PyTree, arrays: dict[int, np.ndarray]) -> PyTree:
+    """Copies of them, since the loop takes over the state's memory."""
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, [jnp.copy(arrays[i]) if i in arrays else x for i, x in enumerate(leaves)])
 
 
 def _with_learner(state: RunState, learner: PyTree) -> RunState:

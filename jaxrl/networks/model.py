@@ -29,6 +29,7 @@ class Model(nn.Module):
     head: nn.Module | tuple[nn.Module, ...]
     mlp: MLP
     network: nn.Module | None = None
+    scale_bytes: bool = True
     withheld: tuple[str, ...] = ()
     sees_actions: bool = False
     encoder_layer_norm: bool = False
@@ -115,7 +116,7 @@ class Model(nn.Module):
             given = "(obs, actions)" if actions else "(obs)"
             name = type(self.network).__name__
             raise TypeError(f"{name} is called here with {given}, and train= if it takes that: {error}.") from None
-        with pixels.observing(self.spec.observation_space):
+        with pixels.observing(self.spec.observation_space if self.scale_bytes else None):
             return _checked_features(self.network(obs, *actions, **mode), batch_size=len(jax.tree.leaves(obs)[0]))
 
 

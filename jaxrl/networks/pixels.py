@@ -8,12 +8,11 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 
-import flax.linen as nn
 import numpy as np
 from gymnasium.spaces import Box, Space
 
 from jaxrl.core import spaces
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array
 
 _observed: contextvars.ContextVar[tuple[Space, ...]] = contextvars.ContextVar("observed", default=())
 
@@ -42,16 +41,3 @@ def scaled(x: Array) -> Array:
     parts = [part for part in _observed.get() if spaces.dtype_of(part) == x.dtype]
     parts = [part for part in parts if part.shape == x.shape[1:]] or parts  # It may have been reshaped.
     return to_unit(x) if any(map(is_bytes, parts)) else x
-
-
-class RawBytes(nn.Module):
-    """`network`, with its weights under the same names, but with no scaling. Older runs were trained so."""
-
-    network: nn.Module
-
-    def setup(self) -> None:
-        nn.share_scope(self, self.network)
-
-    def __call__(self, obs: PyTree) -> Array:
-        with observing(None):
-            return self.network(obs)

@@ -15,12 +15,14 @@ from jaxrl.agents.checks import optional
 from jaxrl.agents.common import config_text, hyperparameters, registry
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.hyperparameters import Setting
-from jaxrl.core import checks, precision
+from jaxrl.core import checks
 from jaxrl.core.names import look_up
+from jaxrl.core.run_options import OPTIONS, RunOptions
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import checked_flag, checked_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
 from jaxrl.presets import files, wrapper_text
+from jaxrl.storage import migrations
 
 
 def _backend(name: str, value: Any) -> str:
@@ -57,42 +59,17 @@ ENV_SETTINGS = {
     "drop_keys": Setting(check=checked_keys, help="Keys of a Dict observation to leave out; a.b is b within a."),
     "allow_empty_mask": Setting(check=checked_flag, help="Take an action mask that allows nothing as allowing all."),
 }
+_WRITTEN_IN_THEIR_OWN_WAY = {
+    "curriculum": Setting(check=_schedules, help=OPTIONS["curriculum"].help, read=_read_schedules),
+    "info_keys": Setting(check=optional(info.checked_keys), help=OPTIONS["info_keys"].help, read=_words),
+}
 RUN_SETTINGS = ENV_SETTINGS | {
-    "steps": Setting(check=checks.count, help="Environment steps, over all environments."),
-    "seed": Setting(check=checks.seed, help="The seed of the whole run."),
-    "log_every": Setting(check=optional(checks.count), help="Steps between rows of the history."),
-    "eval_every": Setting(check=optional(checks.count), help="Steps between evaluations of the greedy policy."),
-    "eval_episodes": Setting(check=checks.count, help="Episodes in each evaluation."),
-    "checkpoint_every": Setting(check=optional(checks.count), help="Steps between checkpoints; none is each minute."),
+    name: Setting(check=optional(x.check) if getattr(RunOptions, name) is None else x.check, help=x.help)
+    if x.check
+    else _WRITTEN_IN_THEIR_OWN_WAY[name]
+    for name, x in OPTIONS.items()
+    if x.help
 }
-# A config's options leave out those of the next three groups that are not set.
-_PRECISION = {
-    "precision": Setting(check=optional(precision.check), help="Of matrix products: float32, or bfloat16 in networks.")
-}
-# `train` and `train_offline` have these.
-SINGLE_RUN_SETTINGS = {
-    "info_keys": Setting(check=optional(info.checked_keys), help="Keys of info to log, as episodes end.", read=_words),
-    "stop_return": Setting(check=optional(checks.number), help="Stop once the mean return reaches this."),
-    "max_seconds": Setting(
-        check=optional(partial(checks.number, low=0.0, above=True)), help="Stop after this much wall-clock time."
-    ),
-}
-# Only `train` has these.
-SCALE_SETTINGS = {
-    "curriculum": Setting(
-        check=_schedules,
-        help="The task's parameters over the run: 'gravity=linear(start=5, end=10)'.",
-        read=_read_schedules,
-    ),
-    "devices": Setting(check=optional(checks.size), help="Devices to share the environments and replay among."),
-    "workers": Setting(
-        check=optional(partial(checks.count, minimum=0)), help="Ray actors to share the environments among."
-    ),
-    "max_policy_lag": Setting(
-        check=optional(partial(checks.count, minimum=0)), help="Iterations that workers may run ahead."
-    ),
-}
-RUN_SETTINGS |= _PRECISION | SINGLE_RUN_SETTINGS | SCALE_SETTINGS
 _NOT_SETTINGS = ("format", "algorithm", "task", "record")  # What else a run saves with its settings.
 RUN_DEFAULTS = dict.fromkeys(RUN_SETTINGS) | {
     "steps": 100_000,
@@ -144,6 +121,10 @@ def chosen_settings(
     if file is not None:
         table = files.read(file)
         try:
+            if (
+                isinstance(table.get("format"), int) and "record" in table
+            ):  # A run's, which today's defaults must not fill.
+                table = migrations.upgrade_settings(table, table["format"])
             horizon = table["record"].get("horizon") if isinstance(table.get("record"), dict) else None
             if isinstance(horizon, int) and horizon != table.get("steps"):
                 warnings.warn(
@@ -162,11 +143,7 @@ def chosen_settings(
 def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
     """Take the run's settings out of what `chosen_settings` gave, which leaves the agent's."""
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
-    return {
-        name: value
-        for name, value in options.items()
-        if value is not None or name not in _PRECISION | SINGLE_RUN_SETTINGS | SCALE_SETTINGS
-    }
+    return {name: x for name, x in options.items() if x is not None or name in ENV_SETTINGS or name.endswith("_every")}
 
 
 def available() -> dict[str, list[str]]:

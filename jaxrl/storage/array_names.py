@@ -26,7 +26,6 @@ _WORDS = {
     "_rounding": "total_reward_rounding",
 }
 _ROLES = {"mu": "first_moment", "nu": "second_moment", "count": "steps"}
-_ZERO_IF_ABSENT = {"environment/total_reward_rounding"}  # Older checkpoints lack these.
 
 
 def flatten(tree: PyTree) -> dict[str, Array]:
@@ -41,8 +40,6 @@ def names_of(tree: PyTree) -> list[str]:
 def unflatten(shapes: PyTree, arrays: Mapping[str, Any], source: object) -> PyTree:
     """A pytree like `shapes`, which need only hold shapes. Arrays take the width that JAX's x64 mode now gives."""
     expected = jax.eval_shape(flatten, shapes)
-    absent = (_ZERO_IF_ABSENT & expected.keys()) - arrays.keys()
-    arrays = {**arrays, **{name: jnp.zeros_like(expected[name]) for name in absent}}
     for name in sorted(expected.keys() | arrays.keys()):
         found, needed = (_outline(side.get(name)) for side in (arrays, expected))
         if found.replace("64[", "32[") != needed.replace("64[", "32["):

@@ -11,7 +11,7 @@ import filelock
 from jaxrl.core import checks
 from jaxrl.core.files import UNFINISHED, replacing
 
-FORMAT = 1
+FORMAT = 2
 TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
 _DEEPEST = 200  # Far more than wrappers and networks need, and few enough for Python's stack.
@@ -27,6 +27,11 @@ def write_document(path: Path, document: dict[str, Any]) -> None:
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    """One that has been the same in every format."""
+    return read_with_format(path)[0]
+
+
+def read_with_format(path: Path) -> tuple[dict[str, Any], int]:
     """What `write_document` wrote, provided that this release knows its format."""
     try:
         document = json.loads(path.read_bytes())
@@ -34,9 +39,9 @@ def read_document(path: Path) -> dict[str, Any]:
         version = checks.count("format", document.pop("format"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Damaged(f"{path} is damaged, or was not written by jaxrl: {type(error).__name__}: {error}") from None
-    if version != FORMAT:
+    if version > FORMAT:
         raise ValueError(f"{path} has the format {version!r}, but this jaxrl reads up to {FORMAT}; upgrade jaxrl.")
-    return document
+    return document, version
 
 
 def claim(folder: Path, document: str, kind: str) -> None:

@@ -37,7 +37,8 @@ class History:
         if unfinished and self.last["step"] > float(unfinished["last"]["step"]):
             unfinished = None  # That row has been closed since, at the same step.
         if unfinished:  # Also if the rows have been lost.
-            self.last = {name: float(value) for name, value in unfinished["last"].items()}
+            scores = {} if self.lacks_rows else {k: v for k, v in self.last.items() if is_of_evaluation(k)}
+            self.last = {name: scores.get(name, float(value)) for name, value in unfinished["last"].items()}
         self._sums = {name: float(total) for name, total in unfinished["sums"].items()} if unfinished else {}
         self._iterations = unfinished["iterations"] if unfinished else 0
 
@@ -82,6 +83,11 @@ class History:
     def close_row(self, step: int, **measured: float) -> None:
         self._append(self.next_row(step, **measured))
         self._sums, self._iterations = {}, 0
+
+    def rescore(self, scores: Entry) -> None:
+        """Put another evaluation in the last row."""
+        self.last = self.last | scores
+        self._rows[-1:] = [row | scores for row in self._rows[-1:]]
 
     def columns(self) -> dict[str, np.ndarray]:
         names = dict.fromkeys(name for row in self._rows for name in row)

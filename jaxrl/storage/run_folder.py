@@ -17,10 +17,11 @@ import numpy as np
 from jaxrl.core.files import UNFINISHED, absolute, replacing, sync, unused
 from jaxrl.core.types import Array, PyTree
 from jaxrl.loop.state import RunState
-from jaxrl.storage import archive, array_names, files, metrics_csv, run_config, schema
+from jaxrl.storage import archive, array_names, files, metrics_csv, migrations, schema
 from jaxrl.storage.files import Damaged
+from jaxrl.storage.fingerprint import Table
 from jaxrl.storage.history import Entry, History
-from jaxrl.storage.run_config import Table
+from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.sweep_folder import SWEEP
 
 SETTINGS = "settings.json"
@@ -39,7 +40,7 @@ def check_not_a_runs_own(path: Path) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """`horizon` is the `steps` that the run began with, and `task_settings` what a curriculum has set."""
+    """`horizon` is the step at which schedules end, and `task_settings` what a curriculum has set."""
 
     state: RunState
     history: History
@@ -68,17 +69,25 @@ class RunFolder:
                 return self._given
         return self.path
 
-    def settings(self) -> Table:
+    @property
+    def has_config(self) -> bool:
+        return (self.path / SETTINGS).is_file()
+
+    @property
+    def has_best(self) -> bool:
+        return (self.path / "best.npz").exists()
+
+    def config(self) -> RunConfig:
         if (self.path / SWEEP).exists():
             raise ValueError(f"{self.path} holds a sweep; choose one of its members' folders.")
-        if not (self.path / SETTINGS).is_file():
+        if not self.has_config:
             raise ValueError(f"{self.path} is not a run's folder: it has no {SETTINGS}.")
-        saved = files.read_document(self.path / SETTINGS)
+        saved = migrations.upgrade_settings(*files.read_with_format(self.path / SETTINGS))
         try:
             schema.check(saved)
         except (TypeError, ValueError) as error:
             raise Damaged(f"{self.path / SETTINGS} is damaged, or is from a later jaxrl: {error}") from None
-        return saved
+        return RunConfig.from_table(saved)
 
     def history(self) -> History:
         return History(metrics_csv.read(self._metrics))
@@ -113,7 +122,7 @@ class RunFolder:
                 continue
             for problem in problems:
                 warnings.warn(f"{problem}; using the one at step {step:,}.", stacklevel=3)
-            return step, arrays, notes
+            return step, migrations.upgrade_arrays(arrays), notes
         if problems:
             raise Damaged(f"{'; '.join(problems)}; there is no earlier one.")
         return None
@@ -152,7 +161,7 @@ class RunFolder:
             return None
 
     @contextlib.contextmanager
-    def owned(self, given: Table, agent: object, *, is_locked: bool) -> Iterator[Table]:
+    def owned(self, given: RunConfig, *, is_locked: bool) -> Iterator[RunConfig]:
         """Lock the folder for a run with these settings, and give those that it has. All writing needs this.
 
         A sweep's members are under its one lock, since each lock keeps a file open.
@@ -160,23 +169,26 @@ class RunFolder:
         files.claim(self.path, SETTINGS, "run")
         scope, kind = (self.path.parent, "sweep") if (self.path.parent / SWEEP).exists() else (self.path, "run")
         with contextlib.nullcontext() if is_locked else files.locked(scope, kind):
-            if not (self.path / SETTINGS).exists():
-                self.write_settings(given)
-            run_config.check_same(saved := self.settings(), given, agent, self.path)
+            if is_new := not self.has_config:
+                self.write_config(given)
             if (self.path / "policy.npz").exists() and not self.checkpoint_steps():
                 raise ValueError(f"{self.path} has a policy but no checkpoint to go on from; choose another folder.")
             try:
-                yield saved
+                yield self.config()
             except Exception:
                 # Settings that could not even begin must not hold the folder against corrected ones.
-                if not (
-                    self._metrics.exists() or self._checkpoints.exists() or "diverged" in self.settings()["record"]
-                ):
+                has_begun = self._metrics.exists() or self._checkpoints.exists() or self.config().diverged
+                if is_new and not has_begun:
                     (self.path / SETTINGS).unlink()
                 raise
 
-    def write_settings(self, table: Table) -> None:
-        files.write_document(self.path / SETTINGS, table)
+    def write_config(self, config: RunConfig) -> None:
+        files.write_document(self.path / SETTINGS, config.table())
+
+    def set_best_aside(self) -> None:
+        """Its score can no longer be compared with later ones, but it may still be wanted."""
+        if self.has_best:
+            (self.path / "best.npz").rename(unused(self.path / "best.npz.superseded"))
 
     def rewind(self, step: int) -> None:
         """Clear the way to go on from a step. Later checkpoints are damaged ones, which are kept aside."""

@@ -11,8 +11,8 @@ from typing import Any
 from jaxrl.agents.common import config_text
 from jaxrl.agents.common.hyperparameters import settings_of
 from jaxrl.storage import files
+from jaxrl.storage.agent_config import written
 from jaxrl.storage.fingerprint import describe, differences
-from jaxrl.storage.run_config import written
 
 SWEEP = "sweep.json"
 POINT = "point"  # The axis whose values are tables of settings.
@@ -73,17 +73,24 @@ def read_axes(folder: Path) -> dict[str, list[Any]]:
     return axes
 
 
+def check_axes(folder: Path, axes: dict[str, list[Any]]) -> None:
+    """Refuse a folder that holds a sweep with other axes. They may have gained seeds, and points at the end."""
+    if not (folder / SWEEP).is_file():
+        return
+    saved = read_axes(folder)
+    grown = saved | {"seed": axes["seed"]} if set(saved["seed"]) <= set(axes["seed"]) else saved
+    if POINT in saved and axes.get(POINT, [])[: len(saved[POINT])] == saved[POINT]:
+        grown = grown | {POINT: axes[POINT]}
+    if found := list(differences(grown, axes)) or list(differences(list(grown), list(axes), "the order")):
+        raise ValueError(f"{folder} holds a sweep with other axes: {'; '.join(found)}.")
+
+
 @contextlib.contextmanager
 def owned(folder: Path, axes: dict[str, list[Any]]) -> Iterator[None]:
-    """Lock the folder for a sweep with these axes. They may have gained seeds, and points at the end."""
+    """Lock the folder for a sweep with these axes."""
     files.claim(folder, SWEEP, "sweep")
     with files.locked(folder, "sweep"):
-        saved = read_axes(folder) if (folder / SWEEP).exists() else {}
-        grown = saved | {"seed": axes["seed"]} if saved and set(saved["seed"]) <= set(axes["seed"]) else saved or axes
-        if POINT in saved and axes.get(POINT, [])[: len(saved[POINT])] == saved[POINT]:
-            grown = grown | {POINT: axes[POINT]}
-        if found := list(differences(grown, axes)) or list(differences(list(grown), list(axes), "the order")):
-            raise ValueError(f"{folder} holds a sweep with other axes: {'; '.join(found)}.")
-        if saved != axes:
+        check_axes(folder, axes)
+        if not (folder / SWEEP).exists() or read_axes(folder) != axes:
             files.write_document(folder / SWEEP, {"axes": axes})
         yield

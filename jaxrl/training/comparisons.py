@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,14 +11,16 @@ from jaxrl.core import modes
 from jaxrl.core.protocols import AnyAgent
 from jaxrl.envs.registry import Env
 from jaxrl.storage import comparison_folder
+from jaxrl.storage.env_config import EnvConfig
+from jaxrl.storage.fingerprint import differences
 from jaxrl.training.comparison_results import Comparison
-from jaxrl.training.loggers import Logger
+from jaxrl.training.plan import Clock
 from jaxrl.training.sweeps import MemberLoggers, Sweep, check_loggers, finish_sweeps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell:
-    """One agent on one task. `options` are the steps and the intervals, as `sweep` takes them."""
+    """One agent on one task. `options` are as `sweep` takes them, but for `out` and `loggers`."""
 
     agent: AnyAgent
     env: Env
@@ -42,10 +43,7 @@ def run_comparison(
     folder = None if out is None else Path(os.path.expanduser(out)).absolute()
     seeds = list(seeds) if isinstance(seeds, Iterator) else seeds
 
-    def within(place: str, member: str) -> Sequence[Logger]:
-        return loggers(f"{place}/{member}") if loggers else ()
-
-    sweeps = {}
+    sweeps, clock = {}, Clock()
     for (agent, task), cell in cells.items():
         place = comparison_folder.place(agent, task)
         with blaming(agent, task):
@@ -54,9 +52,15 @@ def run_comparison(
                 cell.env,
                 seeds=seeds,
                 out=folder and folder / place,
-                loggers=functools.partial(within, place) if loggers else None,
+                loggers=loggers,
+                place=f"{place}/",
+                clock=clock,
                 **cell.options,
             )
+            if found := list(differences(_terms(sweeps[agents[0], task]), _terms(sweeps[agent, task]))):
+                raise ValueError(
+                    f"it would not be scored as {agents[0]} is: {'; '.join(found)}. Set that for all agents."
+                )
 
     def result() -> Comparison:
         return Comparison(agents=agents, tasks=tasks, _sweeps={key: each.result() for key, each in sweeps.items()})
@@ -64,6 +68,14 @@ def run_comparison(
     with comparison_folder.owned(folder, agents, tasks) if folder else contextlib.nullcontext():
         finish_sweeps(list(sweeps.values()), f"{len(agents)} agents x {len(tasks)} tasks", progress, result)
     return result()
+
+
+def _terms(sweep: Sweep) -> dict[str, object]:
+    """What the scores in one column must share. Each agent may observe the task through wrappers of its own."""
+    plan = sweep.runs[0].plan
+    recipe = EnvConfig.of(plan.eval_env).recipe
+    task = {name: getattr(recipe, name, None) for name in ("backend", "task_settings", "max_episode_steps")}
+    return task | {"steps": plan.steps, "stop_return": plan.stop_return}
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ from jaxrl import schedules
 from jaxrl.core import names
 from jaxrl.core.types import PyTree
 from jaxrl.envs.vector import JaxEnv
-from jaxrl.storage import run_config
-from jaxrl.storage.arguments import Json
+from jaxrl.storage import agent_config
+from jaxrl.storage.fingerprint import Json
 from jaxrl.training.results import Report
 
 TaskSettings: TypeAlias = dict[str, Json]
@@ -31,8 +31,8 @@ def check(curriculum: object) -> None:
 def written(curriculum: Curriculum | None) -> Json:
     """For a run's settings."""
     if isinstance(curriculum, Mapping):
-        return {name: run_config.written("curriculum", schedule) for name, schedule in curriculum.items()}
-    return run_config.written("curriculum", curriculum)
+        return {name: agent_config.written("curriculum", schedule) for name, schedule in curriculum.items()}
+    return agent_config.written("curriculum", curriculum)
 
 
 def scheduled(curriculum: Curriculum | None, progress: float) -> TaskSettings:

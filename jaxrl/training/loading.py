@@ -1,6 +1,8 @@
 """Reading runs and sweeps back from their folders."""
 
+import dataclasses
 import os
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,9 @@ from jaxrl.core.types import PyTree
 from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, state_shapes
 from jaxrl.loop.divergence import TrainingError
-from jaxrl.storage import comparison_folder, run_config, sweep_folder
-from jaxrl.storage.run_folder import SETTINGS, RunFolder, SavedPolicy
+from jaxrl.storage import comparison_folder, sweep_folder
+from jaxrl.storage.run_config import RunConfig
+from jaxrl.storage.run_folder import RunFolder, SavedPolicy
 from jaxrl.training import sweep_axes
 from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
@@ -44,10 +47,10 @@ def load(
         return _load_comparison(run.as_given())
     if (run.path / sweep_folder.SWEEP).exists():
         return _load_sweep(run.as_given(), agent, env, custom)
-    saved = run.settings()
-    agent = run_config.agent_from(saved, run.path, agent, custom)
-    if "offline" not in saved["record"] or env is not None or run_config.can_make(saved):
-        env = run_config.env_from(saved, run.path, env)
+    saved = run.config()
+    agent = saved.agent.build(run.path, agent, custom)
+    if saved.offline is None or env is not None or saved.env.can_make:
+        env = saved.env.build(run.path, env)
     result = _result(run, saved, agent, env, with_state=True)
     if result.policy is None:
         raise ValueError(f"{run.path} has no checkpoint yet.")
@@ -60,18 +63,18 @@ def load_policy(
 ) -> TrainedPolicy:
     """A run's latest greedy policy, or the `best` by evaluation. It needs no environment, and reads no checkpoint."""
     run = RunFolder(folder)
-    saved = run.settings()
-    agent = run_config.agent_from(saved, run.path, agent, custom, to_act=True)
-    if stored := run.policy("best" if best else "policy", state_shapes.policy(agent, run_config.spec_from(saved))):
+    saved = run.config()
+    agent = saved.agent.build(run.path, agent, custom, to_act=True)
+    if stored := run.policy("best" if best else "policy", state_shapes.policy(agent, saved.spec)):
         return stored.policy
     raise ValueError(
         f"{run.path} has no best policy; train with eval_every." if best else f"{run.path} has no policy yet."
     )
 
 
-def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with_state: bool) -> Result:
-    is_offline = "offline" in saved["record"]
-    spec = run_config.spec_from(saved) if is_offline else env.spec
+def _result(run: RunFolder, saved: RunConfig, agent: Any, env: Any, *, with_state: bool) -> Result:
+    is_offline = saved.offline is not None
+    spec = saved.spec if is_offline else env.spec
     shapes = state_shapes.policy(agent, spec)
     if checkpoint := run.latest(_form(saved, agent, spec if is_offline else env)) if with_state else None:
         state = checkpoint.state
@@ -90,37 +93,47 @@ def _result(run: RunFolder, saved: dict[str, Any], agent: Any, env: Any, *, with
         best_policy=None if best is None else best.policy,
         history=history.columns(),
         state=checkpoint and checkpoint.state,
-        settings=saved,
+        _config=saved,
         folder=run.as_given(),
     )
 
 
-def _form(saved: dict[str, Any], agent: Any, env: Any) -> Any:
-    shapes = (
-        data_parallel.shapes(agent, env, saved["devices"]) if "devices" in saved else state_shapes.state(agent, env)
-    )
-    init = saved["record"].get("init")
-    return resumed(init, agent, run_config.spec_from(saved)).marked(shapes) if init else shapes
+def _form(saved: RunConfig, agent: Any, env: Any) -> Any:
+    devices = saved.options["devices"]
+    shapes = data_parallel.shapes(agent, env, devices) if devices else state_shapes.state(agent, env)
+    return resumed(saved.init, agent, saved.spec).marked(shapes) if saved.init else shapes
 
 
 def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:
     stored = sweep_folder.read_axes(folder)
     runs = [RunFolder(path) for path in sweep_folder.members(folder, stored)]
-    if missing := [run.path for run in runs if not (run.path / SETTINGS).exists()]:
+    if missing := [run.path for run in runs if not run.has_config]:
         raise ValueError(f"the sweep has not begun {missing[0]}; resume it, or load one member.")
-    entry = agents.find(name) if isinstance(name := runs[0].settings()["algorithm"], str) else None
+    entry = agents.find(name) if isinstance(name := runs[0].config().agent.algorithm, str) else None
     kind = entry.cls if entry and agent is None else type(agent)
     axes = {name: tuple(sweep_folder.read_value(kind, name, value) for value in axis) for name, axis in stored.items()}
     members, errors = [], []
     envs: dict[str, Env] = {}
+    scored: dict[str, list[RunConfig]] = defaultdict(list)
     for run, (of_agent, of_task, _) in zip(runs, sweep_axes.members(axes), strict=True):
-        saved, task, path = run.settings(), repr(of_task), run.path
+        saved, task, path = run.config(), repr(of_task), run.path
         given = envs.get(task) or (env and sweep_axes.env_with(env, of_task))
-        envs[task] = run_config.env_from(saved, path, given)
-        own = run_config.agent_from(saved, path, agent and sweep_axes.agent_with(agent, of_agent), custom)
+        envs[task] = saved.env.build(path, given)
+        own = saved.agent.build(path, agent and sweep_axes.agent_with(agent, of_agent), custom)
         members.append(_result(run, saved, own, envs[task], with_state=False))
-        errors.append(TrainingError(*diverged) if (diverged := saved["record"].get("diverged")) else None)
-    return SweepResult(axes=axes, _members=members, _errors=errors)
+        errors.append(TrainingError(*saved.diverged) if saved.diverged else None)
+        scored[task] += [saved] * (saved.diverged is None)
+    for configs in scored.values():
+        _check_scored_alike(folder, configs)
+    return SweepResult(axes=axes, _members=members, _errors=errors, _steps=max(x._config.steps for x in members))
+
+
+def _check_scored_alike(folder: Path, configs: list[RunConfig]) -> None:
+    """A call that accepted a change may have been interrupted before it had come to every member."""
+    known = [config.evaluation for config in configs if config.evaluation]
+    if found := [text for other in known[1:] for text in known[0].changes(other)]:
+        advice = "repeat the call with accept_changes=True, or load one member"
+        raise ValueError(f"the runs in {folder} were not scored alike ({found[0]}); {advice}.")
 
 
 def _load_comparison(folder: Path) -> Comparison:
@@ -133,4 +146,8 @@ def _load_comparison(folder: Path) -> Comparison:
         raise ValueError(f"{folder} cannot be loaded, but {advice}: {error}") from None
     if len({sweep.axes["seed"] for sweep in sweeps.values()}) > 1:
         raise ValueError(f"{folder} has more seeds for some pairs than for others, but {advice}.")
+    longest = {task: max(sweeps[agent, task]._steps for agent in agents) for task in tasks}
+    sweeps = {
+        (agent, task): dataclasses.replace(sweep, _steps=longest[task]) for (agent, task), sweep in sweeps.items()
+    }
     return Comparison(agents=agents, tasks=tasks, _sweeps=sweeps)

@@ -12,6 +12,7 @@ from jaxrl.core import checks, modes
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.precision import Precision
 from jaxrl.core.protocols import OfflineT
+from jaxrl.core.run_options import options_in
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.data.conforming import conformed, fingerprint, spec_of
@@ -21,13 +22,13 @@ from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
 from jaxrl.loop import offline, state_shapes
 from jaxrl.loop.state import RunState
-from jaxrl.storage import run_config
+from jaxrl.storage.run_config import RunConfig
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
 from jaxrl.training.drivers.jit_options import jit_donated
 from jaxrl.training.loggers import Logger
 from jaxrl.training.online import finish
-from jaxrl.training.options import Plan
+from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result
 from jaxrl.training.session import Run
 from jaxrl.training.warm_start.options import Init, InitSource
@@ -46,6 +47,7 @@ def train_offline(
     init: Init | InitSource | None = None,
     precision: Precision | None = None,
     out: str | os.PathLike[str] | None = None,
+    accept_changes: bool = False,
     progress: bool = True,
     log_every: int | None = None,
     eval_every: int | None = None,
@@ -67,6 +69,7 @@ def train_offline(
             history then has the agent's losses on them, as `validation_...`.
         env: For `eval_every`, and for the spaces. Nothing is learned from it.
     """
+    options = options_in(locals())
     if not ((can := capabilities(agent)).replay or can.offline):
         raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
     data, held = _split(as_dataset("data", data), validation, checks.seed("seed", seed))
@@ -81,27 +84,9 @@ def train_offline(
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     if isinstance(init, Init) and init.replay:
         raise ValueError("offline, replay holds the data, so init cannot bring its own.")
-    agent, warm_start = prepared(init, offline.sized(agent, data, spec), spec, out)
-    plan = OfflinePlan(
-        env=env,
-        eval_env=env,
-        spec=spec,
-        data=data,
-        held=held,
-        init=warm_start,
-        precision=precision,
-        steps=checks.count("steps", steps),
-        log_every=log_every,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
-        checkpoint_every=checkpoint_every,
-        info_keys=info_keys,
-        stop_return=stop_return,
-        max_seconds=max_seconds,
-        agent=agent,
-        has_folder=out is not None,
-    )
-    return finish(Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers), _open_driver, progress)
+    agent, options["init"] = prepared(init, offline.sized(agent, data, spec), spec, out)
+    plan = OfflinePlan(**options, env=env, agent=agent, spec=spec, data=data, held=held)
+    return finish(Run(agent, plan, seed=plan.seed, out=out, loggers=loggers), _open_driver, progress)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -118,10 +103,12 @@ class OfflinePlan(Plan):
     def _unmarked_shapes(self, agent: Any) -> RunState:
         return state_shapes.state(agent, self.spec)
 
-    def table(self, agent: Any, seed: int) -> dict[str, Any]:
-        table = run_config.table(agent, self.env or self.spec, seed=seed, **self.saved_options())
-        table["record"] |= {"offline": fingerprint(self.data)}
-        return table
+    @property
+    def env_or_spec(self) -> Env | Spec:
+        return self.env or self.spec
+
+    def config(self, agent: object, seed: int) -> RunConfig:
+        return dataclasses.replace(super().config(agent, seed), offline=fingerprint(self.data))
 
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         if self.held is None:

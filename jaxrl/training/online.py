@@ -1,5 +1,6 @@
 """`train`."""
 
+import logging
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
 from jaxrl.core.precision import Precision
 from jaxrl.core.protocols import OnlineT
+from jaxrl.core.run_options import options_in
 from jaxrl.core.types import Device
 from jaxrl.data.episodes import Episode
 from jaxrl.envs.host.env import PythonEnv
@@ -20,7 +22,7 @@ from jaxrl.training import interruption, signals
 from jaxrl.training.curriculum import Curriculum
 from jaxrl.training.drivers import compiled, host, sharded
 from jaxrl.training.loggers import Logger
-from jaxrl.training.options import Plan
+from jaxrl.training.plan import Plan
 from jaxrl.training.progress import progress_bar
 from jaxrl.training.results import Report, Result
 from jaxrl.training.runner import OpenDriver, run_to_end
@@ -44,6 +46,7 @@ def train(
     curriculum: Curriculum | None = None,
     precision: Precision | None = None,
     out: str | os.PathLike[str] | None = None,
+    accept_changes: bool = False,
     progress: bool = True,
     log_every: int | None = None,
     eval_every: int | None = None,
@@ -73,6 +76,8 @@ def train(
         precision: Of matrix products: "float32" in full, or "bfloat16" within networks. By default JAX chooses, which
             is float32 on a CPU, TF32 on recent NVIDIA GPUs, and bfloat16 on a TPU.
         out: A folder for the settings, metrics, checkpoints and policy. If it holds this run already, that resumes.
+        accept_changes: Resume although your own code, its arguments or `eval_env` have changed, which is otherwise
+            refused. The best score then starts afresh.
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
         eval_every: Steps between evaluations of the greedy policy. If it is set, there is one at the end too.
@@ -92,32 +97,15 @@ def train(
         TrainingError: An observation, an action, a reward, a metric or a weight became NaN or infinite.
         KeyboardInterrupt: Without `out`, `last_interrupted` then has the result so far.
     """
-    steps = online.checked_steps(agent, env, steps)
-    agent, warm_start = prepared(init, agent, env.spec, out)
-    plan = Plan(
-        env=env,
-        eval_env=eval_env,
-        steps=steps,
-        log_every=log_every,
-        eval_every=eval_every,
-        eval_episodes=eval_episodes,
-        checkpoint_every=checkpoint_every,
-        info_keys=info_keys,
-        stop_return=stop_return,
-        max_seconds=max_seconds,
-        curriculum=curriculum,
-        precision=precision,
-        init=warm_start,
-        prefill=prefill,
-        mesh=data_parallel.mesh_of(devices),
-        workers=workers,
-        max_policy_lag=capabilities(agent).default_policy_lag * bool(workers)
-        if max_policy_lag is None
-        else max_policy_lag,
-        agent=agent,
-        has_folder=out is not None,
-    )
-    run = Run(agent, plan, seed=seed, out=out, callbacks=callbacks, loggers=loggers)
+    options = options_in(locals())
+    online.checked_steps(agent, env, steps)
+    agent, options["init"] = prepared(init, agent, env.spec, out)
+    mesh = data_parallel.mesh_of(devices)
+    options["devices"] = mesh and mesh.size
+    if max_policy_lag is None:
+        options["max_policy_lag"] = capabilities(agent).default_policy_lag * bool(workers)
+    plan = Plan(**options, env=env, agent=agent, mesh=mesh)
+    run = Run(agent, plan, seed=plan.seed, out=out, loggers=loggers)
     if plan.workers or isinstance(env, PythonEnv):
         return finish(run, host.open_driver, progress)
     return finish(run, sharded.open_driver if plan.mesh else compiled.open_driver, progress)
@@ -136,6 +124,10 @@ def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
         ) as show,
     ):
         run.signals = held
+        if run.is_finished and run.folder:
+            logging.getLogger("jaxrl").warning(
+                f"{run.folder.path} was finished at step {run.step:,}; nothing is trained."
+            )
         try:
             run_to_end([run], open_driver, held, lambda: show(run.step, run.history.recent_return()))
         except TrainingError as error:

@@ -52,10 +52,10 @@ def _curves(source: _Source) -> list[Curve]:
     if isinstance(source, SweepResult | Comparison):
         return source._curves()
     if isinstance(source, Result):
-        return [Curve(settings=source.settings, history=source.history)]
+        return [Curve(config=source._config, history=source.history)]
     if not (folders := [RunFolder(path) for path in _runs_in(absolute(source))]):
         raise ValueError(f"{source} holds no run.")
-    return [Curve(settings=run.settings(), history=run.history().columns()) for run in folders]
+    return [Curve(config=run.config(), history=run.history().columns()) for run in folders]
 
 
 def _runs_in(folder: Path) -> Iterable[Path]:

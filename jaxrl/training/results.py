@@ -15,6 +15,7 @@ from jaxrl.core.protocols import AgentT, TrainedPolicy
 from jaxrl.core.types import MaybeNone, PyTree, Scalar
 from jaxrl.envs.registry import Env
 from jaxrl.loop.state import RunState
+from jaxrl.storage.run_config import RunConfig
 from jaxrl.training.warm_start.report import InitReport
 
 
@@ -32,6 +33,7 @@ class Report:
         learner: For `agent.value` and the like.
         policy: The greedy policy.
         task_settings: The environment's parameters that a curriculum has set so far.
+        member: The run's name in a sweep or a comparison, such as "gamma=0.9,seed=0" or "PPO/Acrobot-v1/seed=0".
     """
 
     step: int
@@ -39,6 +41,7 @@ class Report:
     learner: PyTree = dataclasses.field(repr=False)
     policy: TrainedPolicy = dataclasses.field(repr=False)
     task_settings: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    member: str | None = None
     _recorded: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
     def record(self, name: str, value: Scalar) -> None:
@@ -66,8 +69,8 @@ class Result(Generic[AgentT]):
             `success_rate` and `info/KEY` come from the environment's `info` at the episodes' last steps.
         state: The loop's state; `None` for a member of a sweep. `run` can take it further, unless it had `devices`
             or `workers`; resume those through their folder.
-        settings: As they are saved in a run's folder.
-        folder: That folder, if there is one.
+        folder: The run's folder, if there is one.
+        new_steps: How many of the steps this call took, which is 0 if the run was finished; `None` from `load`.
     """
 
     agent: AgentT
@@ -77,19 +80,25 @@ class Result(Generic[AgentT]):
     best_policy: TrainedPolicy | None
     history: dict[str, np.ndarray]
     state: RunState | MaybeNone
-    settings: dict[str, Any]
     folder: Path | None
+    new_steps: int | None = None
+    _config: RunConfig
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As they are saved in a run's folder."""
+        return self._config.table()
 
     @property
     def init_report(self) -> InitReport | None:
         """What the run took from its `init=`, and what began anew."""
-        return InitReport._read(record) if (record := self.settings["record"].get("init")) else None
+        return InitReport._read(record) if (record := self._config.init) else None
 
     def plot(
         self, metric: str | None = None, *, ax: Axes | None = None, label: str | None = None, smooth: int = 1
     ) -> Axes:
         """Draw a column of the history against the steps, as `jaxrl.plot` does, and return Matplotlib's axes."""
-        curve = curves.Curve(settings=self.settings, history=self.history, label=label)
+        curve = curves.Curve(config=self._config, history=self.history, label=label)
         return curves.draw([curve], metric, ax, smooth=smooth)
 
     def __repr__(self) -> str:
@@ -99,9 +108,9 @@ class Result(Generic[AgentT]):
         return html_table(self._summary())
 
     def _summary(self) -> list[tuple[str, str]]:
-        lines = [("agent", type(self.agent).__name__), ("task", self.settings.get("task", "your own"))]
+        lines = [("agent", type(self.agent).__name__), ("task", self._config.task or "your own")]
         lines += [("started", f"from {report.source}")] if (report := self.init_report) else []
-        lines += [("steps", f"{self.steps:,}")]
+        lines += [("steps", f"{self.steps:,}" + ", all from an earlier call" * (self.new_steps == 0 < self.steps))]
         lines += [("episodes", f"{self.history['episodes'].sum():,}")] if "episodes" in self.history else []
         for label, name in (("training", "episode_return"), ("evaluation", "eval_return")):
             column = self.history.get(name, np.array([]))

@@ -28,7 +28,7 @@ def run_to_end(runs: Sequence[Run], open_driver: OpenDriver, signals: Signals, s
 
     A crash may have left their checkpoints at different steps. Those that are behind then catch up first.
     """
-    while waiting := {slot: run for slot, run in enumerate(runs) if not run.is_finished}:
+    while waiting := {slot: run for slot, run in enumerate(runs) if not (run.is_finished or run.is_stopped)}:
         behind, *ahead = sorted({run.step for run in waiting.values()})
         cohort = {slot: run for slot, run in waiting.items() if run.step == behind}
         with precision.applied(runs[0].plan.precision), open_driver(runs, cohort) as driver, signals.held():
@@ -73,10 +73,12 @@ class _ChunkLoop:
             first = next(iter(self._cohort.values()))
             with first.processes.together(), self._signals.interruptible():
                 self._close_rows(warm)
+            self._retire_stopped()
+            first = next(iter(self._cohort.values()), first)
             # Each process has its own clock and signals, but all must do the same.
             is_late: int = plan.checkpoint_every is None and time.monotonic() > self._save_by
             stops, is_out_of_time, received, is_late, self._pace = first.processes.most(
-                self.was_stopped or first.has_reached_return(),
+                self.was_stopped or (self._driver.is_single and first.has_reached_return()),
                 first.is_out_of_time(),
                 self._signals.received or 0,
                 is_late,
@@ -84,7 +86,7 @@ class _ChunkLoop:
             )
             if is_out_of_time and not stops:
                 with first.processes.together(), self._signals.interruptible():
-                    self._close_last_row(first)
+                    self._close_last_rows()
             stops = stops or is_out_of_time
             self.was_stopped, self._signals.received = bool(stops), self._signals.received or received or None
             if first.step >= until or not self._cohort or stops or received:
@@ -98,16 +100,17 @@ class _ChunkLoop:
                 is_new = False
                 self._warn_of_raw_units()
 
-    def save(self) -> None:
+    def save(self, runs: dict[int, Run] | None = None) -> None:
         began, self.is_saving = time.monotonic(), True
-        for slot, run in self._cohort.items():
+        for slot, run in (runs or self._cohort).items():
             run.save(functools.partial(self._driver.state, slot))
         self.is_saving = False
-        self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
+        if runs is None:
+            self._save_by = time.monotonic() + max(_CHECKPOINT_SECONDS, (time.monotonic() - began) / _CHECKPOINT_SHARE)
 
-    def hand_back(self) -> None:
+    def hand_back(self, runs: dict[int, Run] | None = None) -> None:
         """Give the runs their policies, and a single one its state."""
-        for slot, run in self._cohort.items():
+        for slot, run in (runs or self._cohort).items():
             run.policy = run.agent.policy(self._driver.learner(slot), explore=False)
             run.state = self._driver.state(slot) if self._driver.is_single else None
 
@@ -118,23 +121,34 @@ class _ChunkLoop:
             if run.step == last or run.step < run.plan.next_row(max(last, warm)):
                 continue
             try:
-                self.was_stopped |= run.close_row(
-                    functools.partial(self._driver.learner, slot), self._driver.change_task
-                )
+                stops = run.close_row(functools.partial(self._driver.learner, slot), self._driver.change_task)
             except TrainingError as error:
                 if self._driver.is_single:
                     raise
                 self._cohort.pop(slot).fail(error)
+            else:
+                self.was_stopped |= stops and self._driver.is_single
+                run.is_stopped = not self._driver.is_single and (stops or run.has_reached_return())
 
-    def _close_last_row(self, run: Run) -> None:
-        """Only single runs have a time limit."""
-        if run.step > run.history.last["step"]:
-            run.close_row(functools.partial(self._driver.learner, 0), None)
+    def _retire_stopped(self) -> None:
+        """The others go on. A slot that has stopped is still computed, but no longer read."""
+        if stopped := {slot: run for slot, run in self._cohort.items() if run.is_stopped}:
+            self.save(stopped)
+            self.hand_back(stopped)
+            for slot in stopped:
+                del self._cohort[slot]
+
+    def _close_last_rows(self) -> None:
+        for slot, run in self._cohort.items():
+            if run.step > run.history.last["step"]:
+                run.close_row(functools.partial(self._driver.learner, slot), None)
 
     def _warn_of_raw_units(self) -> None:
         for slot, run in list(self._cohort.items())[:1]:
             sample = self._driver.latest_steps(slot)
-            if sample and (text := raw_units.advice(run.settings, run.plan.env.observation_space, *sample)):
+            if sample and (
+                text := raw_units.advice(run.config.agent.settings, run.plan.env.observation_space, *sample)
+            ):
                 warnings.warn(text, stacklevel=7)
 
     def _advance(self, most: int) -> None:

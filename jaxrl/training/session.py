@@ -3,11 +3,11 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import functools
 import logging
 import math
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
@@ -19,25 +19,26 @@ import numpy as np
 from jaxrl import targets
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.analysis.evaluation import evaluate, info_means
-from jaxrl.core import checks, memory_limits
+from jaxrl.core import memory_limits, precision
 from jaxrl.core.counter import Counter
 from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import info
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
-from jaxrl.storage import run_config
 from jaxrl.storage.history import Entry, History, is_of_evaluation
-from jaxrl.storage.run_folder import SETTINGS, Checkpoint, RunFolder, SavedPolicy
-from jaxrl.training import curriculum
+from jaxrl.storage.run_config import RunConfig
+from jaxrl.storage.run_folder import Checkpoint, RunFolder, SavedPolicy
+from jaxrl.training import curriculum, resuming
 from jaxrl.training.curriculum import TaskSettings
 from jaxrl.training.loggers import Logger, numbers_in
 from jaxrl.training.multiprocess import Processes
-from jaxrl.training.options import Plan
+from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.signals import Signals
 from jaxrl.training.warm_start.report import InitReport
 
 _copy = jax.jit(targets.init)
+_SAME_IN_ALL_PROCESSES = ("observation_space", "action_space", "environment", "init", "prefill")
 
 
 class Run:
@@ -46,7 +47,9 @@ class Run:
     Attributes:
         state: `None` before the start, and while a driver has it.
         total: The step at which it ends.
+        horizon: The step at which its schedules end.
         error: Why it ended early.
+        is_stopped: It goes no further in this call.
         task_settings: What the curriculum has set.
     """
 
@@ -57,44 +60,44 @@ class Run:
         *,
         seed: int,
         out: str | os.PathLike[str] | None,
-        callbacks: Sequence[Callable[[Report], object]] = (),
         loggers: Sequence[Logger] = (),
-        is_member: bool = False,
+        member: str | None = None,
     ) -> None:
-        if callable(callbacks) or not all(map(callable, callbacks := list(callbacks))):
-            raise TypeError(f"callbacks must be a list of functions, but is {callbacks!r}.")
+        """`member` is its name in a sweep."""
         methods = ("open", "log", "close")
         if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
-        if out is not None and ((folder := RunFolder(out)).path / SETTINGS).is_file():
-            agent = run_config.as_trained(agent, folder.settings())
-        self.agent, self.plan, self.seed = agent, plan, checks.seed("seed", seed)
+        self.agent, self.plan, self.seed = agent, plan, seed
         self.processes, self.keeps_checkpoints = Processes(are_several=plan.has_several_hosts), out is not None
+        callbacks = plan.callbacks
         if not self.processes.is_leader:
             out, callbacks, loggers = None, (), ()
         self.folder = None if out is None else RunFolder(out)
-        self._callbacks, self._loggers, self._is_member = callbacks, loggers, is_member
+        self._callbacks, self._loggers, self._member = callbacks, loggers, member
         self.stride = plan.stride(agent)
         self.total = self.rounded(plan.steps)
         self.step, self.horizon, self.history = 0, plan.steps, History()
         self.state: RunState | None = None
         self.error: TrainingError | None = None
+        self.is_stopped = False
         self.policy: Any = None
         self._unwritten: collections.deque[Entry] = collections.deque()
         self._best: SavedPolicy | None = None
-        self._saved_step, self.signals = 0, Signals()
+        self._first_step, self._saved_step, self.signals = 0, 0, Signals()
         self.task_settings = curriculum.scheduled(plan.curriculum, 0.0)
-        self._deadline, self._has_advanced = time.monotonic() + (plan.max_seconds or math.inf), False
         self._unseen_keys = list(plan.info_keys)
 
     @property
     def is_finished(self) -> bool:
         """At the end, the last row may still be owed, if its evaluation failed."""
-        return self.error is not None or self.step > self.total or self.history.last["step"] == self.total
+        is_at_end = self.step > self.total or self.history.last["step"] == self.total
+        has_stopped = (
+            self.step == self.history.last["step"] and not self.processes.are_several and self.has_reached_return()
+        )
+        return self.error is not None or is_at_end or has_stopped
 
     def is_out_of_time(self) -> bool:
-        """Each call does at least one iteration, so that repeating it always makes progress."""
-        return self._has_advanced and time.monotonic() >= self._deadline
+        return self.plan.clock.is_past(self.plan.max_seconds)
 
     def has_reached_return(self) -> bool:
         """By the rows so far. Only the leader has those from before a resume."""
@@ -105,10 +108,8 @@ class Run:
         return self.history.last.get("eval_return", math.nan) >= plan.stop_return
 
     @functools.cached_property
-    def settings(self) -> dict[str, Any]:
-        table = self.plan.table(self.agent, self.seed)
-        table["record"] |= {"init": self.plan.init.record} if self.plan.init else {}
-        return table
+    def config(self) -> RunConfig:
+        return self.plan.config(self.agent, self.seed)
 
     @functools.cached_property
     def _measure(self) -> Callable[[Any, float], dict[str, float]]:
@@ -118,14 +119,20 @@ class Run:
         """Up to whole iterations."""
         return -(-steps // self.stride) * self.stride
 
+    def check_folder(self) -> RunConfig | None:
+        """Refuse, without writing, what `opened` would. Gives the config of the run that is there, if it has begun."""
+        if self.folder is None or not self.folder.has_config:
+            return None
+        self._accepted_changes(self.folder, saved := self.folder.config())
+        return saved if self.folder.checkpoint_steps() else None
+
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
         """Take the folder and what it holds, and open the loggers."""
         with contextlib.ExitStack() as stack:
             if self.processes.are_several:
-                self.processes.check_same(
-                    self.settings | {"record": self.settings["record"] | {"versions": None, "arguments": None}}
-                )
+                shared = {name: self.config.table()["record"].get(name) for name in _SAME_IN_ALL_PROCESSES}
+                self.processes.check_same(self.config.table() | {"record": shared})
             with self.processes.together():
                 if self.folder is not None:
                     shapes = self.plan.shapes(self.agent)
@@ -133,15 +140,16 @@ class Run:
                         memory_limits.check_fits(
                             "a checkpoint passes through one device, and this one", memory_limits.size_of(shapes)
                         )
-                    saved = stack.enter_context(self.folder.owned(self.settings, self.agent, is_locked=self._is_member))
+                    saved = stack.enter_context(self.folder.owned(self.config, is_locked=self._member is not None))
                     self._resume(self.folder, saved, shapes)
                 if self.plan.init and self.step == 0 and self.processes.is_leader:
                     logging.getLogger("jaxrl").info(f"starting {InitReport._read(self.plan.init.record)}.")
-                for logger in () if self.is_finished else self._loggers:
-                    logger.open(self.settings, self.step)
+                for logger in () if self.is_finished or self.is_stopped else self._loggers:
+                    logger.open(self.config.table(), self.step)
                     stack.callback(logger.close)
             if self.processes.are_several:
                 self._follow_leader()
+            self._first_step = self.step
             yield
 
     def next_pause(self) -> int:
@@ -153,7 +161,7 @@ class Run:
 
     def take_in(self, metrics: dict[str, np.ndarray], error: TrainingError | None) -> None:
         """Account for a chunk's iterations, and close the rows that lie within it, up to any divergence."""
-        self._has_advanced = True
+        self.plan.clock.has_trained = True
         self._warn_of_absent_keys(metrics)
         while left := len(metrics["step"]):
             taken = min(left, self.rounded(self.plan.next_row(self.step) - self.step) // self.stride)
@@ -235,13 +243,13 @@ class Run:
         checkpoint = self.folder.latest(self.plan.shapes(self.agent)) if self.folder else None
         if checkpoint is None or checkpoint.state.steps != self.step:
             raise OSError(f"the checkpoint at step {self.step:,} has gone from under the run; start it again.")
-        return checkpoint.state
+        return self._on_its_horizon(checkpoint.state)
 
     def fail(self, error: TrainingError) -> None:
         self.error = error
-        self.settings["record"]["diverged"] = [error.quantity, error.step]
-        if self.folder is not None and (self._is_member or self.history.last["step"]):
-            self.folder.write_settings(self.settings)
+        self.config = dataclasses.replace(self.config, diverged=(error.quantity, error.step))
+        if self.folder is not None and (self._member is not None or self.history.last["step"]):
+            self.folder.write_config(self.config)
 
     def result(self) -> Result:
         return Result(
@@ -252,7 +260,8 @@ class Run:
             best_policy=None if self._best is None else self._best.policy,
             history=self.history.columns(),
             state=self.state,
-            settings=self.settings,
+            new_steps=self.step - self._first_step,
+            _config=self.config,
             folder=self.folder.as_given() if self.folder else None,
         )
 
@@ -273,7 +282,9 @@ class Run:
     def _report(self, row: Entry, learner: Any) -> Report:
         kept = _copy(learner)  # The next chunk takes over the state's memory.
         policy, settings = self._greedy(kept), copy.deepcopy(self.task_settings)
-        return Report(step=self.step, metrics=dict(row), learner=kept, policy=policy, task_settings=settings)
+        return Report(
+            step=self.step, metrics=dict(row), learner=kept, policy=policy, task_settings=settings, member=self._member
+        )
 
     def _warn_of_absent_keys(self, metrics: dict[str, np.ndarray]) -> None:
         if self._unseen_keys and np.any(metrics.get("episodes", 0)):
@@ -299,37 +310,87 @@ class Run:
                 self.folder.write_policy("best", self._best)
         return {f"eval_{name}": x for name, x in ({"return": score} | info_means(found, plan.info_keys)).items()}
 
-    def _resume(self, folder: RunFolder, saved: dict[str, Any], shapes: RunState) -> None:
+    def _accepted_changes(self, folder: RunFolder, saved: RunConfig) -> list[str]:
+        resuming.check_same(folder, saved, self.config, self.agent)
+        if self._member is not None:
+            resuming.check_length(folder, saved, self.config, self.total)
+        changes = resuming.changes(folder, saved, self.config, is_member=self._member is not None)
+        if changes and not self.plan.accept_changes:
+            raise resuming.refusal(folder, changes)
+        return changes
+
+    def _resume(self, folder: RunFolder, saved: RunConfig, shapes: RunState) -> None:
+        changes, logger = self._accepted_changes(folder, saved), logging.getLogger("jaxrl")
         # `train` tries again, since the environment may have been mended.
-        if self._is_member and (diverged := saved["record"].get("diverged")):
-            self.error, self.history, self.settings = TrainingError(*diverged), folder.history(), saved
+        if self._member is not None and saved.diverged and not changes:
+            self.error, self.history, self.config = TrainingError(*saved.diverged), folder.history(), saved
             return
-        policy_shapes = jax.eval_shape(self._greedy, shapes.learner)
         if checkpoint := folder.latest(shapes):
-            self.state, self.history, self.horizon = checkpoint.state, checkpoint.history, checkpoint.horizon
-            self.step = self._saved_step = checkpoint.state.steps
-            progress = min(self.step / self.horizon, 1.0)
-            self.task_settings = curriculum.scheduled(self.plan.curriculum, progress) | checkpoint.task_settings
-            self.policy = self._greedy(checkpoint.state.learner)
-            if self.step < min(capabilities(self.agent).warmup_steps, self.total):
-                raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
-            # A crash may have come between the checkpoint and the policy.
-            if (stored := folder.policy_or_warning("policy", policy_shapes)) is None or stored.step < self.step:
-                folder.write_policy("policy", SavedPolicy(policy=self.policy, step=self.step))
-        self._best = folder.policy_or_warning("best", policy_shapes)
-        if self.is_finished:
-            self.settings = saved
-            return
-        folder.rewind(self.step)
-        self.settings["record"]["horizon"] = self.horizon
-        if "arguments" in saved["record"]:  # A list that was empty then may be a log, which has grown since.
-            self.settings["record"]["arguments"] = saved["record"]["arguments"]
-        folder.write_settings(self.settings)
-        if checkpoint:
-            logging.getLogger("jaxrl").info(f"resuming {folder.path} from step {self.step:,}.")
-        if self.plan.steps > self.horizon:
-            warnings.warn(
-                f"extending the run to {self.plan.steps:,} steps; schedules keep their first horizon of "
-                f"{self.horizon:,}, and stay at their end after it.",
-                stacklevel=6,
+            self._take_up(folder, checkpoint)
+        if changes:
+            logger.info(f"accepting that {'; '.join(changes)}. The best score starts afresh.")
+            folder.rewind(self.step)
+            self._score_afresh(folder)
+        else:
+            self._best = folder.policy_or_warning("best", jax.eval_shape(self._greedy, shapes.learner))
+            if self.is_finished:
+                self.config = saved
+                return
+            folder.rewind(self.step)
+            if checkpoint:
+                evaluation = saved.evaluation if folder.has_best else None
+                self.config = dataclasses.replace(
+                    self.config,
+                    code=saved.code.continued(self.config.code),
+                    evaluation=evaluation or self.config.evaluation,
+                )
+        self.config = dataclasses.replace(self.config, horizon=self.horizon)
+        folder.write_config(self.config)
+        if checkpoint and not self.is_finished:
+            logger.info(f"resuming {folder.path} from step {self.step:,}.")
+            if self.plan.steps > checkpoint.horizon:
+                self._warn_of_extension(checkpoint.horizon)
+
+    def _take_up(self, folder: RunFolder, checkpoint: Checkpoint) -> None:
+        self.history, self.horizon = checkpoint.history, checkpoint.horizon
+        self.step = self._saved_step = checkpoint.state.steps
+        if self.step < min(capabilities(self.agent).warmup_steps, self.total):
+            raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
+        learner = checkpoint.state.learner
+        if self.step < self.total:
+            self.horizon = resuming.horizon_for(
+                self.agent, learner, step=self.step, horizon=self.horizon, steps=self.plan.steps
             )
+        self.state, self.policy = self._on_its_horizon(checkpoint.state), self._greedy(learner)
+        progress = min(self.step / self.horizon, 1.0)
+        self.task_settings = curriculum.scheduled(self.plan.curriculum, progress) | checkpoint.task_settings
+        # A crash may have come between the checkpoint and the policy.
+        if (
+            stored := folder.policy_or_warning("policy", jax.eval_shape(self._greedy, learner))
+        ) is None or stored.step < self.step:
+            folder.write_policy("policy", SavedPolicy(policy=self.policy, step=self.step))
+
+    def _on_its_horizon(self, state: RunState) -> RunState:
+        return state.replace(horizon=jnp.full_like(state.horizon, float(self.horizon)))
+
+    def _score_afresh(self, folder: RunFolder) -> None:
+        """The checkpoint's own score stands for the run in a sweep's table, and decides on `stop_return`."""
+        folder.set_best_aside()
+        last = self.history.last
+        if (
+            self.state
+            and self.plan.eval_every
+            and last["step"] == self.step
+            and not math.isnan(last.get("eval_return", math.nan))
+        ):
+            with precision.applied(self.plan.precision):
+                self.history.rescore(self._evaluate(self.state.learner))
+            folder.replace_last_row(self.history.last)
+
+    def _warn_of_extension(self, old_horizon: int) -> None:
+        schedules = f"schedules keep their first horizon of {old_horizon:,}, and stay at their end after it"
+        if self.horizon != old_horizon:
+            schedules = (
+                f"the learning rate would be 0 after step {old_horizon:,}, so schedules are stretched to the new end"
+            )
+        warnings.warn(f"extending the run to {self.plan.steps:,} steps; {schedules}.", stacklevel=7)

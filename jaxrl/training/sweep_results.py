@@ -28,13 +28,15 @@ class SweepResult:
     axes: dict[str, tuple[Any, ...]]
     _members: list[Result]
     _errors: list[TrainingError | None]
+    _steps: int  # An interrupted extension may have left some members with fewer in their settings.
 
     @property
     def returns(self) -> np.ndarray:
         """Each final policy's mean return in evaluation; NaN for a member that diverged or has not finished."""
-        return self._shaped(
-            [_final_return(member, error) for member, error in zip(self._members, self._errors, strict=True)]
-        )
+        targets = [member._config.options["stop_return"] for member in self._members]
+        target = np.inf if None in targets else max(targets)
+        scores = [_final_return(member, self._steps, target) for member in self._members]
+        return np.where(self.diverged, np.nan, self._shaped(scores))
 
     @property
     def diverged(self) -> np.ndarray:
@@ -114,7 +116,7 @@ class SweepResult:
         return html_table(rows, header)
 
     def _curves(self) -> list[Curve]:
-        return [Curve(settings=member.settings, history=member.history) for member in self._members]
+        return [Curve(config=member._config, history=member.history) for member in self._members]
 
     def _table(self) -> list[list[str]]:
         *grid, _ = self.axes
@@ -137,7 +139,8 @@ def _text(name: str, value: object) -> str:
     return names.printable(written)
 
 
-def _final_return(member: Result, error: TrainingError | None) -> float:
-    if error or "eval_return" not in member.history or member.history["step"][-1] < member.settings["steps"]:
+def _final_return(member: Result, steps: int, stop_return: float) -> float:
+    if "eval_return" not in member.history:
         return np.nan
-    return member.history["eval_return"][-1]
+    score: float = member.history["eval_return"][-1]
+    return score if member.history["step"][-1] >= steps or score >= stop_return else np.nan

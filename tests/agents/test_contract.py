@@ -18,7 +18,7 @@ from tests.agents import abilities
 from tests.agents.abilities import ACTIONS, AXES
 from tests.agents.own_agents import SoftQ
 from tests.helpers import KEY, RELEASED_ALGORITHMS, assert_identical, differ, stop_at
-from tests.saving.test_formats import FORMATS
+from tests.saving.small_run import RELEASED
 
 KINDS = {kind.__name__: kind for kind in (*BUILT_IN, SoftQ)}
 ABILITIES = abilities.ABILITIES | {"SoftQ": abilities.ABILITIES["DQN"]}
@@ -117,7 +117,7 @@ def test_it_trains_and_then_acts_within_the_space(name, choice):
     priorities = array_names.flatten(result.state).get("replay/sampler/masses")
     assert (priorities is not None) == (choice["sampler"] == "prioritised")
     if choice["source"] != "recorded data" and name.lower() in RELEASED_ALGORITHMS:  # Programs read these by name.
-        released = (FORMATS[-1] / name.lower() / "metrics.csv").read_text().splitlines()[0].split(",")
+        released = (RELEASED / name.lower() / "metrics.csv").read_text().splitlines()[0].split(",")
         assert set(released) - set(result.history) == {"eval_return"}
     assert jaxrl.data.record(result.policy, env, episodes=2).lengths.tolist() == [3, 3]
 

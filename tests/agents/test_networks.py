@@ -11,7 +11,6 @@ from gymnasium.spaces import Box, Discrete
 import jaxrl
 from jaxrl.agents import Optimizer, TrainState
 from jaxrl.networks import CNN, MLP
-from jaxrl.networks.pixels import RawBytes
 from tests.helpers import KEY, close
 
 SMALL = CNN(layers=((2, 3, 1),), features=4)
@@ -25,8 +24,8 @@ class Within(nn.Module):
         return SMALL.clone(parent=self)(x if self.divisor is None else x / self.divisor)
 
 
-def q_values(network, space, obs):
-    agent, spec = jaxrl.DQN(network=network), jaxrl.Spec(observation_space=space, action_space=Discrete(2))
+def q_values(network, space, obs, **settings):
+    agent, spec = jaxrl.DQN(network=network, **settings), jaxrl.Spec(observation_space=space, action_space=Discrete(2))
     return jax.jit(lambda: agent.q_values(agent.init_learner(KEY, spec), obs))()
 
 
@@ -54,13 +53,18 @@ def test_an_mlp_acts_on_the_last_axis_of_any_input(shape):
         (MLP(hidden=(3,)), (6,), 255, 255),
         (Within(divisor=255.0), (4, 4, 1), 255, 1),
         (SMALL, (4, 4, 1), 1, 1),
-        (RawBytes(SMALL), (4, 4, 1), 255, 1),
     ],
 )
 def test_bytes_are_scaled_once_and_other_integers_never(network, shape, high, divisor):
     obs = np.random.default_rng(0).integers(0, high + 1, (3, *shape)).astype(np.uint8)
     floats = q_values(network, Box(0.0, 255.0, shape), obs.astype(np.float32) / divisor)
     close(q_values(network, Box(0, high, shape, np.uint8), obs), floats)
+
+
+def test_bytes_can_be_left_as_they_are():
+    obs = np.random.default_rng(0).integers(0, 256, (3, 4, 4, 1)).astype(np.uint8)
+    floats = q_values(SMALL, Box(0.0, 255.0, (4, 4, 1)), obs.astype(np.float32))
+    close(q_values(SMALL, Box(0, 255, (4, 4, 1), np.uint8), obs, scale_bytes=False), floats)
 
 
 @pytest.mark.parametrize(

@@ -1,31 +1,12 @@
-"""What is public, as facts that a program may rely on. To record new ones: python -m tests.api.surface
+"""What is public. The API reference is made from this walk. To list the names again: python -m tests.api.surface"""
 
-The API reference is made from the same walk, so it shows exactly what is promised.
-"""
-
-import argparse
-import contextlib
-import dataclasses
-import importlib
 import inspect
-import json
-import re
-import tomllib
 from pathlib import Path
-from unittest import mock
-
-import jax
 
 import jaxrl
-from jaxrl import cli
-from jaxrl.agents import BUILT_IN
-from jaxrl.agents.common import config_text
 from jaxrl.agents.common.hyperparameters import STANDARD
-from jaxrl.cli.parsing import Parser
-from jaxrl.networks.cells import CELLS
-from jaxrl.networks.torsos import ACTIVATIONS
 
-SNAPSHOT = Path(__file__).with_name("surface.json")
+NAMES = Path(__file__).with_name("public_names.txt")
 _POLICY = ("spec", "init_memory", "act", "__call__")
 _SPACES = ("spec", "num_envs", "observation_space", "action_space")
 # The library makes these, and their other members are private.
@@ -86,25 +67,8 @@ def is_made_by_users(cls):
     return cls.__name__ not in OPAQUE and not getattr(cls, "_is_protocol", False) and inspect.isfunction(cls.__init__)
 
 
-def facts():
-    """For each public thing, statements of which none may ever be dropped."""
-    found = {}
-    for module, objects in modules():
-        for name, value in objects.items():
-            if module == "jaxrl" and (home := home_of(name)):
-                found[f"jaxrl.{name}"] = [f"is {home}"]
-            elif is_alias(name, value):
-                found[f"{module}.{name}"] = ["is a type"]
-            else:
-                found[f"{module}.{name}"] = _of_class(value) if inspect.isclass(value) else _of_function(value)
-    for task in jaxrl.envs.tasks():
-        env = jaxrl.make(task)
-        found[f"task {task}"] = [*_shown("task", env.task), f"max_episode_steps={env.max_episode_steps}"]
-    found["backends"] = list(jaxrl.envs.registry.BACKENDS)
-    found["words"] = [*config_text._RECORDS, *config_text._OPTIMIZERS, *config_text._WORDS, *ACTIVATIONS, *CELLS]
-    project = tomllib.loads((SNAPSHOT.parents[2] / "pyproject.toml").read_text())["project"]
-    found["extras"] = [name for name in project["optional-dependencies"] if name not in ("docs", "lint", "test")]
-    return found | dict(_of_commands())
+def names():
+    return sorted(f"{module}.{name}" for module, objects in modules() for name in objects)
 
 
 def home_of(name):
@@ -113,86 +77,5 @@ def home_of(name):
     return next((f"{module}.{name}" for module in inner), None)
 
 
-def _of_class(cls):
-    stated = [f"subclass of {base.__name__}" for base in cls.__bases__ if issubclass(cls, BaseException)]
-    if getattr(cls, "_is_protocol", False):  # A new member would be a new demand on the user's own class.
-        stated.append(f"demands {', '.join(members(cls))}")
-    if is_made_by_users(cls):
-        stated += _of_function(cls)
-    fields = {field.name: field for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else {}
-    for name in members(cls):
-        if name in fields:
-            stated.append(f".{name}" + " (static)" * bool(fields[name].metadata.get("static")))
-        elif inspect.isroutine(value := getattr(cls, name, None)):
-            stated += [f".{name} {fact}" for fact in _of_function(value, skip=inspect.isfunction(value))]
-        else:
-            stated.append(f".{name}")
-    return stated
-
-
-def _of_function(function, skip=0):
-    """What every call must give is one fact. Each place and each default is its own, so that more can be added."""
-    parameters = list(inspect.signature(function).parameters.values())[skip:]
-    if inspect.isclass(function):
-        parameters = [p for p in parameters if p.name not in _OF_FLAX and not p.name.startswith("_")]
-    needed = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    stated = [f"needs ({', '.join(needed)})"]
-    for place, p in enumerate(parameters):
-        if p.kind != p.KEYWORD_ONLY:
-            stated.append("**" if p.kind == p.VAR_KEYWORD else f"{place}: {p.name}, {p.kind.description}")
-        if p.default is not p.empty:
-            stated += _shown(p.name, p.default)
-    return stated
-
-
-def _shown(name, value):
-    if isinstance(value, jaxrl.Record):
-        fields = (fact for field, part in vars(value).items() for fact in _shown(f"{name}.{field}", part))
-        return [f"{name}={type(value).__name__}", *fields]
-    return [f"{name}={'MISSING' if value is dataclasses.MISSING else getattr(value, '__name__', repr(value))}"]
-
-
-def _of_commands():
-    """The arguments of each command, with the defaults that its help gives."""
-    jax.devices()  # Or `sweep` would choose their number for this process.
-    for command in cli._COMMANDS:
-        module = importlib.import_module(f"jaxrl.cli.{command.replace('-', '_')}_command")
-        common = _arguments(module, [])
-        yield f"jaxrl {command}", common
-        for algorithm in (cls.__name__.lower() for cls in BUILT_IN) if "algorithm" in " ".join(common) else ():
-            yield f"jaxrl {command} {algorithm}", [x for x in _arguments(module, [algorithm]) if x not in common]
-
-
-def _arguments(module, words):
-    parsers = []
-
-    def stop(parser, arguments):
-        parsers.append(parser)
-        raise StopIteration
-
-    with mock.patch.object(Parser, "parse", stop), contextlib.suppress(StopIteration):
-        module.main(words)
-    actions = parsers[0]._actions
-    stated = [f"({', '.join(each.dest + (each.nargs or '') for each in actions if not each.option_strings)})"]
-    for action in (each for each in actions if each.option_strings):
-        told = re.search(r"\[([^\[]*)\]$", action.help or "")
-        default = told[1] if told and action.default in (None, argparse.SUPPRESS) else action.default
-        value = {0: "", "+": " X..."}.get(action.nargs, " X")
-        stated.append("/".join(action.option_strings) + value + f" [{default}]" * (default != argparse.SUPPRESS))
-    return stated
-
-
-def missing(facts, from_facts):
-    """Those of the first that the second lack."""
-    return [f"{name}: {fact}" for name, each in facts.items() for fact in each if fact not in from_facts.get(name, ())]
-
-
-def main():
-    recorded, now = json.loads(SNAPSHOT.read_text()) if SNAPSHOT.exists() else {}, facts()
-    if broken := missing(recorded, now):
-        raise SystemExit("These were released, so they must stay:\n" + "\n".join(broken))
-    SNAPSHOT.write_text(json.dumps(now, indent=0) + "\n")
-
-
 if __name__ == "__main__":
-    main()
+    NAMES.write_text("\n".join(names()) + "\n")

@@ -120,3 +120,16 @@ def test_a_missing_extra_gets_its_install_command(capsys, monkeypatch, task, pac
     status, _, err = jaxrl(capsys, f"train ppo {task}")
     assert status == 2
     assert err.endswith(f"pip install '.[{extra}]'\n")
+
+
+def test_the_last_evaluation_can_be_skipped(capsys, monkeypatch):
+    monkeypatch.delattr("jaxrl.cli.evaluating.watched_evaluation")
+    status, out, _ = jaxrl(capsys, "train ppo CartPole-v1 --steps 1 --eval-episodes 0")
+    assert (status, out.startswith("PPO on CartPole-v1: after")) == (0, True)
+    assert "eval_episodes must be at least 1" in jaxrl(capsys, "sweep ppo CartPole-v1 --eval-episodes 0")[2]
+
+
+def test_compare_refuses_agents_that_would_not_be_scored_alike(capsys):
+    for setting in ("steps=64", "task_settings=gravity=1", "max_episode_steps=5"):
+        status, _, err = jaxrl(capsys, f"compare ppo b=ppo --tasks CartPole-v1 --steps 32 --set b.{setting}")
+        assert (status, "b on CartPole-v1: it would not be scored as ppo is" in err) == (2, True)

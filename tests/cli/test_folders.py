@@ -15,8 +15,8 @@ import jaxrl as library
 from tests.cli.test_commands import jaxrl
 from tests.data.cases import FLAT, drawn
 from tests.helpers import KEY, RELEASED_ALGORITHMS, assert_identical, close, contents
-from tests.saving.test_formats import FORMATS
-from tests.saving.write_format import observations
+from tests.saving.small_run import RELEASED
+from tests.saving.stored_runs import observations
 
 FLAGS = "--steps 100 --num-envs 1 --hidden 4 --warmup-steps 10 --buffer-size 50 --batch-size 4 --eval-episodes 10"
 DQN = f"dqn CartPole-v1 {FLAGS} --normalize-observations --n-step 1 --gamma 0.99 --updates 1 --no-dueling"
@@ -25,14 +25,14 @@ shared = pytest.mark.xdist_group("saving")
 
 @pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
 def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
-    folder = FORMATS[-1] / algorithm
+    folder = RELEASED / algorithm
     result = library.load(folder)
     status, out, _ = jaxrl(capsys, f"eval {folder} --episodes 3 --seed 5 --json")
     assert json.loads(out).keys() == {"mean_return", "std_return", "episodes", "returns", "lengths"}
     close(json.loads(out)["mean_return"], library.evaluate(result.policy, result.env, episodes=3, seed=5).mean_return)
     assert (status, jaxrl(capsys, f"export {folder} --best --out {tmp_path / 'new' / 'p.jax'}")[0]) == (0, 0)
     call, policy = jax.export.deserialize(bytearray((tmp_path / "new" / "p.jax").read_bytes())).call, result.best_policy
-    obs, memory = observations(result.env, 4), policy.init_memory(KEY, 4)
+    obs, memory = observations(result.env.observation_space, 4), policy.init_memory(KEY, 4)
     if not jax.tree.leaves(memory):
         jax.tree.map(close, call(obs), policy(obs))
     else:
@@ -41,14 +41,14 @@ def test_eval_and_export_use_the_saved_policy(capsys, tmp_path, algorithm):
 
 
 def test_a_saved_runs_skills_are_drawn(capsys, tmp_path):
-    assert jaxrl(capsys, f"plot {FORMATS[-1] / 'dads'} --skills --out {tmp_path / 'skills.svg'}")[0] == 0
+    assert jaxrl(capsys, f"plot {RELEASED / 'dads'} --skills --out {tmp_path / 'skills.svg'}")[0] == 0
     assert "skill 3" in (tmp_path / "skills.svg").read_text()
-    assert "needs the policy of a DADS run" in jaxrl(capsys, f"plot {FORMATS[-1] / 'dqn'} --skills")[2]
+    assert "needs the policy of a DADS run" in jaxrl(capsys, f"plot {RELEASED / 'dqn'} --skills")[2]
 
 
 @pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
 def test_saved_settings_are_a_config_file(algorithm):
-    saved = library.load(FORMATS[-1] / algorithm)
+    saved = library.load(RELEASED / algorithm)
     config = library.presets.load(algorithm, saved.settings["task"], file=saved.folder / "settings.json")
     assert (config.agent, config.env, config.options["steps"]) == (saved.agent, saved.env, 64)
 
@@ -69,13 +69,13 @@ def test_train_saves_repeats_from_its_settings_extends_and_plots(capsys, tmp_pat
     assert re.fullmatch(r"jaxrl: resuming .* from step 100\.\njaxrl: extending the run to 120 steps; .*\n", err)
     assert jaxrl(capsys, f"{again} --gamma 0.5")[::2] == (
         2,
-        f"jaxrl: {second} holds a run with other settings: gamma is 0.99 there, but 0.5 here.\n",
+        f"jaxrl: {second} holds a run with other settings: gamma is 0.99 there, but 0.5 here. To go on with it, "
+        "give the agent gamma=0.99 (as flags: --gamma=0.99); or choose another folder.\n",
     )
 
     assert jaxrl(capsys, f"plot {tmp_path} --metric loss --out {tmp_path / 'curves.png'}")[0] == 0
     assert (
-        jaxrl(capsys, f"eval {FORMATS[-1] / 'dqn'} --backend gymnasium --episodes 2 --video {tmp_path / 'a.gif'}")[0]
-        == 0
+        jaxrl(capsys, f"eval {RELEASED / 'dqn'} --backend gymnasium --episodes 2 --video {tmp_path / 'a.gif'}")[0] == 0
     )
     with Image.open(tmp_path / "curves.png") as curves, Image.open(tmp_path / "a.gif") as video:
         assert (curves.size, video.size) == ((1050, 600), (600, 400))
@@ -130,7 +130,7 @@ def test_an_id_with_a_colon_must_be_given_again(capsys, tmp_path):
     ],
 )
 def test_bad_input_gets_one_line_and_claims_no_folder(capsys, tmp_path, line, message):
-    status, out, err = jaxrl(capsys, line.format(tmp=tmp_path, saved=FORMATS[-1]))
+    status, out, err = jaxrl(capsys, line.format(tmp=tmp_path, saved=RELEASED))
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert contents(tmp_path) == {}

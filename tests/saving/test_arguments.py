@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import re
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +13,9 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 from jaxrl.envs import from_gymnasium, wrappers
-from jaxrl.storage import run_config
+from jaxrl.storage.run_config import RunConfig
 from tests.host.python_envs import Counter
-from tests.saving.small_run import AGENT, ENV
+from tests.saving.small_run import AGENT, ENV, config_of
 
 
 class Level(Counter):
@@ -41,7 +42,11 @@ class Maker:
 
 def table(env, agent=AGENT):
     env = env if hasattr(env, "num_envs") else from_gymnasium(env)
-    return json.loads(json.dumps(run_config.table(agent, env, seed=0, steps=1), allow_nan=False))
+    return json.loads(json.dumps(config_of(agent, env).table(), allow_nan=False))
+
+
+def changes(saved, given):
+    return "; ".join(RunConfig.from_table(saved).code.changes(RunConfig.from_table(given).code))
 
 
 def using(value):
@@ -82,17 +87,16 @@ FACTORIES = {
 @pytest.mark.parametrize("factory", FACTORIES.values(), ids=FACTORIES)
 def test_another_plain_argument_is_refused(factory):
     saved = table(factory("easy"))
-    run_config.check_same(saved, table(factory("easy")), AGENT, "run")
-    with pytest.raises(ValueError, match=r"run holds a run with other settings: (factory|environment).* there, but"):
-        run_config.check_same(saved, table(factory("hard")), AGENT, "run")
+    assert changes(saved, table(factory("easy"))) == ""
+    assert re.match(r"(factory|environment).* there, but", changes(saved, table(factory("hard"))))
 
 
 def test_the_argument_is_named_also_in_an_agents_code():
     def agent(kind):
         return AGENT.replace(optimizer=lambda rate: getattr(optax, kind)(rate))
 
-    with pytest.raises(ValueError, match=r"agent\.optimizer\.kind is 'adam' there, but 'sgd' here"):
-        run_config.check_same(table(ENV, agent("adam")), table(ENV, agent("sgd")), agent("sgd"), "run")
+    found = changes(table(ENV, agent("adam")), table(ENV, agent("sgd")))
+    assert found == "agent.optimizer.kind is 'adam' there, but 'sgd' here"
 
 
 def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
@@ -106,19 +110,18 @@ def test_logs_objects_rendering_and_unused_parts_of_a_config_may_differ():
             using([0] * (steps - 1)),
         ]
 
-    run_config.check_same(table(factories(1)), table(factories(2)), AGENT, "run")
+    assert changes(table(factories(1)), table(factories(2))) == ""
 
 
 def test_a_secret_is_compared_but_not_stored():
     saved = table(partial(Level, api_key="hunter2"))
     assert "hunter2" not in json.dumps(saved)
-    with pytest.raises(ValueError, match="api_key"):
-        run_config.check_same(saved, table(partial(Level, api_key="hunter3")), AGENT, "run")
+    assert "api_key" in changes(saved, table(partial(Level, api_key="hunter3")))
 
 
 def test_a_folder_from_before_arguments_were_recorded_or_from_another_python_resumes():
     saved, given = (table(lambda: Level("easy")) for _ in range(2))
     saved["record"]["arguments"] |= {"<python>": "3.0", "factory": {"<literals>": ["compiled otherwise"]}}
-    run_config.check_same(saved, given, AGENT, "run")
-    del saved["record"]["arguments"]
-    run_config.check_same(saved, given, AGENT, "run")
+    assert changes(saved, given) == ""
+    saved["record"]["arguments"] = {}
+    assert changes(saved, given) == ""

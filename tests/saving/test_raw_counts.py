@@ -45,11 +45,16 @@ def test_an_older_run_acts_and_goes_on_as_it_did_and_cannot_tell_the_counts_apar
     close(jaxrl.load_policy(FOLDER)(OBS), AFTER_64, 1e-4)
     close(jaxrl.load(FOLDER, env=ENV).policy(OBS), AFTER_64, 1e-4)
     folder = shutil.copytree(FOLDER, tmp_path / "run")
-    with pytest.warns(UserWarning, match="extending"):
+    with pytest.raises(
+        ValueError, match=r"give the agent normalize_integers=False \(as flags: --no-normalize-integers"
+    ):
         jaxrl.train(AGENT, ENV, steps=128, out=folder)
+    agent = AGENT.replace(normalize_integers=False)
+    with pytest.warns(UserWarning, match="extending"):
+        jaxrl.train(agent, ENV, steps=128, out=folder)
     close(jaxrl.load_policy(folder)(OBS), AFTER_128, 1e-3)
     with pytest.warns(UserWarning, match="extending"):
-        assert np.ptp(jaxrl.train(AGENT, ENV, steps=4096, out=folder).policy(OBS)) < 0.1
+        assert np.ptp(jaxrl.train(agent, ENV, steps=4096, out=folder).policy(OBS)) < 0.1
 
 
 def test_a_new_run_learns_from_the_counts_and_is_loaded_that_way(tmp_path):

@@ -27,14 +27,22 @@ pytestmark = pytest.mark.xdist_group("raw pixels")
 
 def test_it_acts_as_it_did():
     close(jaxrl.load_policy(FOLDER, network=NETWORK)(OBS), AFTER_8, 1e-4)
-    close(jaxrl.load(FOLDER, agent=AGENT, env=ENV).policy(OBS), AFTER_8, 1e-4)
+    close(jaxrl.load(FOLDER, agent=AGENT.replace(scale_bytes=False), env=ENV).policy(OBS), AFTER_8, 1e-4)
 
 
 def test_it_goes_on_as_it_would_have_and_is_saved_that_way(tmp_path):
     folder = shutil.copytree(FOLDER, tmp_path / "run")
+    with pytest.raises(ValueError, match="give the agent scale_bytes=False"):
+        jaxrl.train(AGENT, ENV, steps=16, out=folder)
     with pytest.warns(UserWarning, match="extending"):
-        close(jaxrl.train(AGENT, ENV, steps=16, out=folder).policy(OBS), AFTER_16, 1e-3)
+        close(jaxrl.train(AGENT.replace(scale_bytes=False), ENV, steps=16, out=folder).policy(OBS), AFTER_16, 1e-3)
     close(jaxrl.load_policy(folder, network=NETWORK)(OBS), AFTER_16, 1e-3)
+
+
+def test_a_run_that_starts_from_it_keeps_its_inputs():
+    result = jaxrl.train(AGENT.replace(learning_rate=0.0), ENV, steps=8, init=FOLDER)
+    assert result.init_report.adopted == {"scale_bytes": False}
+    close(result.policy(OBS), AFTER_8, 1e-4)
 
 
 def test_a_new_run_is_loaded_with_its_pixels_scaled(tmp_path):

@@ -121,7 +121,7 @@ def test_folders_that_are_not_ours_or_are_in_use_are_refused(tmp_path):
 
 @shared
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "settings.json").write_text('{"format": 2}')
+    (tmp_path / "settings.json").write_text('{"format": 3}')
     with pytest.raises(ValueError, match="upgrade jaxrl"):
         jaxrl.load(tmp_path)
 

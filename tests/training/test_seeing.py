@@ -5,6 +5,7 @@ import io
 import math
 import shutil
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import av
@@ -19,12 +20,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl
 from jaxrl.analysis import curves
 from jaxrl.core.random_policy import RandomPolicy
-from jaxrl.storage import run_config
 from jaxrl.storage.history import History
 from jaxrl.training import TensorBoard
 from tests.helpers import Count, close, stop_at
 from tests.host.python_envs import Counter
-from tests.saving.small_run import AGENT, ENV, shared, train
+from tests.saving.small_run import AGENT, ENV, config_of, shared, train
 
 
 @shared
@@ -74,8 +74,10 @@ def test_a_history_of_any_length_is_bounded_and_keeps_its_totals():
 
 def test_seeds_make_one_line_in_a_band_and_settings_make_the_labels():
     def curve(gamma, seed, steps):
-        settings = {"algorithm": "ppo", "task": "T", "gamma": gamma, "clip": 0.2, "seed": seed, "record": {}}
-        return curves.Curve(settings=settings, history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed})
+        return curves.Curve(
+            config=config_of(jaxrl.PPO(gamma=gamma), ENV, seed),
+            history={"step": np.array(steps), "x": np.array(steps) + 10.0 * seed},
+        )
 
     runs = [curve(0.9, seed, [1, 3] if seed else [1, 2, 3, 4]) for seed in (0, 1, 2, 100)] + [curve(0.5, 0, [7, 8])]
     with pytest.warns(UserWarning, match="seed 5 has no x"), pytest.warns(UserWarning, match="only to step 3"):
@@ -174,8 +176,10 @@ def test_runs_are_pooled_by_their_horizon_and_those_that_diverged_are_counted(tm
 
 def test_a_users_text_is_drawn_as_it_is():
     history = {"step": np.array([1, 2]), "$a^^$": np.array([0.0, 1.0])}
-    table = {"algorithm": "ppo", "task": "$x_y_z$", "seed": 0, "record": {}}
-    runs = [curves.Curve(settings=table | {"file": file}, history=history) for file in ("$HOME/a_b_c/$X", "\\$\x1b$")]
+    config = config_of(jaxrl.PPO(), ENV)
+    config = replace(config, env=replace(config.env, recipe=replace(config.env.recipe, task="$x_y_z$")))
+    agents = [replace(config.agent, settings={"file": file}) for file in ("$HOME/a_b_c/$X", "\\$\x1b$")]
+    runs = [curves.Curve(config=replace(config, agent=agent), history=history) for agent in agents]
     curves.draw(runs, "$a^^$", (figure := Figure()).subplots())
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(svg := io.StringIO(), format="svg")
@@ -191,9 +195,10 @@ def line_labels(*runs, **options):
 def untrained(agent=AGENT, env=ENV, seed=0, x=(1.0, 2.0)):
     """A result with real settings."""
     history = {"step": np.arange(len(x)), "x": np.array(x)}
-    settings = run_config.table(agent, env, seed=seed, steps=9)
     unused = dict.fromkeys(("policy", "best_policy", "state", "folder"))
-    return jaxrl.training.Result(agent=agent, env=env, steps=9, history=history, settings=settings, **unused)
+    return jaxrl.training.Result(
+        agent=agent, env=env, steps=9, history=history, _config=config_of(agent, env, seed), **unused
+    )
 
 
 class Paying(Counter):
@@ -219,7 +224,7 @@ def test_other_environments_are_never_taken_for_seeds():
         assert tuple(line_labels(*(untrained(env=env, seed=seed) for seed, env in enumerate(envs)))) == labels
     assert line_labels(*(untrained(env=python(lambda: Paying(2.0)), seed=seed) for seed in (0, 1))) == ["DQN (2 seeds)"]
     older, newer = (untrained(env=python(Paying), seed=seed) for seed in (0, 1))
-    del older.settings["record"]["attributes"]
+    older = replace(older, _config=replace(older._config, env=replace(older._config.env, attributes=None)))
     assert line_labels(older, newer) == ["DQN (2 seeds)"]
     # One seed cannot give two results, so these differ in something that is not recorded.
     assert line_labels(untrained(), untrained(x=(5.0, 6.0)), untrained()) == ["DQN #1", "DQN #2"]

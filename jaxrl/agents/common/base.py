@@ -43,10 +43,12 @@ class Defaults:
     network: Module | None = None
     actor_network: Module | None = None
     critic_network: Module | None = None
+    scale_bytes: bool = True
     critic_only: tuple[str, ...] = ()
     optimizer: OptimizerFactory = staticmethod(optax.adam)
     max_grad_norm: Scalar | None = None
     normalize_observations: bool = False
+    normalize_integers: bool = True
     normalize_rewards: bool = False
     extra_loss: ExtraLoss | None = None
     memory: Cell | None = None
@@ -118,17 +120,13 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         """The agent that each of several devices runs. Its batches follow from the environments there."""
         return self
 
-    def _per_device(self, devices: int) -> Self:
-        """The released name, which subclasses may override."""
-        return self.per_device(devices)
-
     def make_normalizers(self, spec: Spec) -> Normalizers:
         """New statistics, as `normalize_observations` and `normalize_rewards` ask."""
         # A network of the user's may take integers as indices.
         has_own_network = any(each is not None for each in (self.network, self.actor_network, self.critic_network))
-        integers = self.normalize_observations is True and not has_own_network
+        integers = self.normalize_integers and not has_own_network
         return Normalizers.init(
-            spec, observations=bool(self.normalize_observations), rewards=self.normalize_rewards, integers=integers
+            spec, observations=self.normalize_observations, rewards=self.normalize_rewards, integers=integers
         )
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> Optimizer:
@@ -153,6 +151,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             head=head,
             mlp=mlp,
             network=self.network if own is None else own,
+            scale_bytes=self.scale_bytes,
             withheld=withheld,
             sees_actions=part == "critic" and own is not None,
         )

@@ -8,7 +8,6 @@ from gymnasium import Space
 
 from jaxrl.core.protocols import HasReplay, MetaAgent, TrainsOffline, Updatable
 from jaxrl.core.types import PyTree
-from jaxrl.networks.torsos import Module
 from jaxrl.replay import Hindsight
 
 
@@ -35,12 +34,11 @@ class Capabilities:
     recorded_share: float | None
     allows_policy_lag: bool
     default_policy_lag: int
-    network: Module | None
     critic_only: tuple[str, ...]
 
 
 def capabilities(agent: object) -> Capabilities:
-    """A protocol is known by one member, since released agents could have the others or not."""
+    """A protocol is known by one member, since the others are optional."""
 
     def has(*members: str) -> bool:
         return not isinstance(agent, type) and all(hasattr(agent, member) for member in members)
@@ -51,7 +49,7 @@ def capabilities(agent: object) -> Capabilities:
         replay=cast(HasReplay, agent) if has("store") else None,
         updatable=cast(Updatable, agent) if has("init_learner") else None,
         offline=cast(TrainsOffline, agent) if has("make_batch", "batch_size") else None,
-        per_device=getattr(agent, "_per_device", None) or getattr(agent, "per_device", None),
+        per_device=getattr(agent, "per_device", None),
         end_episodes=getattr(agent, "end_episodes", None),
         for_validation=getattr(agent, "for_validation", lambda: agent),
         supports=getattr(agent, "supports", lambda space: True),
@@ -65,6 +63,5 @@ def capabilities(agent: object) -> Capabilities:
         recorded_share=getattr(agent, "recorded_share", None) if has("store_recorded") else None,
         allows_policy_lag=getattr(agent, "allows_policy_lag", False),
         default_policy_lag=getattr(agent, "default_policy_lag", 0),
-        network=getattr(agent, "network", None),
         critic_only=getattr(agent, "critic_only", ()),
     )

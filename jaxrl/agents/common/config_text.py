@@ -83,6 +83,16 @@ def write(value: Any) -> str:
     return ",".join(map(str, value)) or "[]" if isinstance(value, tuple) else str(value)
 
 
+def expression(value: object) -> str:
+    """Python that gives this value, once jaxrl and optax are imported."""
+    if any(value is known for known in _OPTIMIZERS.values()):
+        return f"optax.{write(value)}"
+    if type(value) not in _RECORDS.values():
+        return repr(value)
+    fields = ", ".join(f"{name}={expression(part)}" for name, part in vars(value).items())
+    return f"{'.'.join(type(value).__module__.split('.')[:2])}.{type(value).__name__}({fields})"
+
+
 def split_list(text: str) -> list[str]:
     """The texts of several values of one setting, from text such as "1e-3,linear(start=1, end=0)" or "[64,64],[32]"."""
     items, depth = [""], 0

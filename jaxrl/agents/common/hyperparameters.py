@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 from jaxrl.agents import checks
 from jaxrl.agents.checks import Check, flag, number, optional, scheduled, size, such_that
 from jaxrl.agents.common import config_text
-from jaxrl.agents.common.learner import Normalizing
 from jaxrl.core import names
 from jaxrl.core.checks import count
 from jaxrl.core.types import PyTree
@@ -106,10 +105,6 @@ def _activation(name: str, value: object) -> object:
     return value if callable(value) else checks.one_of(*ACTIVATIONS)(name, value)
 
 
-def _normalizing(name: str, value: object) -> object:
-    return value if value is Normalizing.FLOATS_ONLY else flag()(name, value)
-
-
 def _network(name: str, value: object) -> object:
     if call := bridge_for(value):
         raise TypeError(f"{name} is not a linen module; pass jaxrl.networks.{call}.")
@@ -139,9 +134,11 @@ STANDARD = {
     "hidden": _static(checks.sizes(), "The sizes of the hidden layers."),
     "activation": _static(_activation, f"One of {', '.join(ACTIVATIONS)}."),
     "network": _static(_network, "Your own linen module from observations to features."),
+    "scale_bytes": _static(flag(), "Within your own network, networks.CNN and networks.MLP divide bytes by 255."),
     "optimizer": _static(_optimizer, "A function from a learning rate to an optax transformation."),
     "max_grad_norm": Setting(optional(_positive), "Scale gradients down to this norm."),
-    "normalize_observations": _static(_normalizing, "Standardise observations by their running moments."),
+    "normalize_observations": _static(flag(), "Standardise observations by their running moments."),
+    "normalize_integers": _static(flag(), "With normalize_observations, standardise integer boxes too, but for bytes."),
     "normalize_rewards": _static(flag(), "Divide rewards by the running standard deviation of the discounted return."),
     "extra_loss": _static(optional(such_that(callable, "a function")), "Your own term to add to the loss."),
     # Memory.

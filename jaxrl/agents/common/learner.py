@@ -1,6 +1,5 @@
 """What every learner holds: its spaces, and the running statistics of observations and rewards."""
 
-import enum
 from typing import Generic, Protocol, Self, TypeVar
 
 import jax
@@ -13,12 +12,6 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.networks.encoders import holds_amounts
-
-
-class Normalizing(enum.Enum):
-    """Stands for `normalize_observations=True` in a run from before that covered integer boxes."""
-
-    FLOATS_ONLY = "floats only"
 
 
 class Normalizers(Record):

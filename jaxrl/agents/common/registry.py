@@ -12,6 +12,7 @@ from gymnasium import Space
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import names
 from jaxrl.core.record import Record
+from jaxrl.core.run_options import OPTIONS
 from jaxrl.core.types import PyTree
 
 AgentClass = TypeVar("AgentClass", bound=type[Record])
@@ -19,11 +20,9 @@ Presets = Mapping[str, Mapping[str, object]]
 
 GROUP = "jaxrl.agents"
 # A run's own settings and flags, which share one table with the agent's.
-RESERVED = frozenset(
-    "algorithm task record format config out progress help data validation prefill grid seeds "  # noqa: SIM905
-    "num_envs backend processes max_episode_steps task_settings devices workers max_policy_lag "
-    "wrappers drop_keys allow_empty_mask curriculum precision info_keys stop_return max_seconds "
-    "steps seed log_every eval_every eval_episodes checkpoint_every".split()
+RESERVED = frozenset(OPTIONS) | frozenset(
+    "algorithm task record format config help data validation grid seeds "  # noqa: SIM905
+    "num_envs backend processes max_episode_steps task_settings wrappers drop_keys allow_empty_mask".split()
 )
 
 

@@ -12,11 +12,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.types import ArrayLike, Key, PyTree
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
+from jaxrl.loop.transfer import Transfer
 from jaxrl.training import curriculum
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated, jit_fast_compile
@@ -31,7 +33,10 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     each = -(-len(runs) // _usable_devices(runs[0].plan.env))
     mesh = Mesh(np.array(jax.local_devices()[: -(-len(runs) // each)]), ("runs",))
     first = next(iter(cohort.values()))
-    slots, env = [cohort.get(slot, first) for slot in range(each * mesh.size)], strongly_typed(first.plan.env)
+    slots, env = (
+        [cohort.get(slot, first) for slot in range(each * mesh.size)],
+        strongly_typed(curriculum.applied(first.plan.env, first.task_settings)),
+    )
     sharing_memory = len(slots) if jax.default_backend() == "cpu" else each
     what = f"a sweep of {sharing_memory} such runs at once"
     memory_limits.check_fits(what, sharing_memory * memory_limits.size_of(state_shapes.state(first.agent, env)))
@@ -41,10 +46,10 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
         run.policy = None
     if first.step == 0:
         keys = _stacked(mesh, [key_from(run.seed) for run in slots])
-        horizon, warmup, _ = online.init_arguments(first.agent, env, first.plan.steps, None)
-        states = memory_limits.guarded(jit_fast_compile(_start, "warmup", "mesh"))(
-            keys, agents, env, horizon, warmup, mesh
-        )
+        horizons = _stacked(mesh, [jnp.asarray(float(run.horizon)) for run in slots])
+        _, warmup, prefill = online.init_arguments(first.agent, env, first.plan.steps, first.plan.prefill)
+        start = memory_limits.guarded(jit_fast_compile(_start, "warmup", "mesh"))
+        states = start(keys, agents, env, horizons, warmup, prefill, first.plan.transfer, mesh)
     else:
         states = _restored(mesh, slots)
     yield _Batched(states, agents, env, mesh)
@@ -125,9 +130,24 @@ def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) 
     return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
 
 
-def _start(keys: Key, agents: Any, env: Any, horizon: float, warmup: int, mesh: Mesh) -> RunState:
-    init_run = functools.partial(online.init_run, warmup=warmup, prefill=None)
-    return _over_runs(init_run, mesh, _SPLIT, _SPLIT, _WHOLE, _WHOLE)(keys, agents, env, horizon)
+def _start(
+    keys: Key,
+    agents: Any,
+    env: Any,
+    horizons: Array,
+    warmup: int,
+    prefill: Rollout | None,
+    transfer: Transfer | None,
+    mesh: Mesh,
+) -> RunState:
+    def init_run(
+        key: Key, agent: Any, env: Any, horizon: float, given: tuple[Rollout | None, Transfer | None]
+    ) -> RunState:
+        return online.init_run(key, agent, env, horizon, warmup, *given)
+
+    return _over_runs(init_run, mesh, _SPLIT, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(
+        keys, agents, env, horizons, (prefill, transfer)
+    )
 
 
 def _advance(agents: Any, env: Any, state: RunState, iterations: int, mesh: Mesh) -> Any:

@@ -49,7 +49,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
                 key,
                 agent,
                 given,
-                float(plan.steps),
+                float(run.horizon),
                 0,
                 online.recorded(agent, env, plan.prefill),
                 plan.transfer,

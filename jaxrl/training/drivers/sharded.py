@@ -20,6 +20,7 @@ from jaxrl.training.session import Run
 def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan, mesh = run.plan, run.plan.mesh
+    assert mesh is not None
     agent, env = strongly_typed((run.agent, curriculum.applied(plan.env, run.task_settings)))
     if len(mesh.local_devices) > 1 and calls_lapack(env):
         raise ValueError(

@@ -10,14 +10,13 @@ from gymnasium.spaces import Box
 from jaxrl.core import checks, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.pixels import is_bytes
-from jaxrl.storage.fingerprint import differences
-from jaxrl.storage.run_config import Table
+from jaxrl.storage.fingerprint import Table, differences
 from jaxrl.training.warm_start import crossing, parts
 from jaxrl.training.warm_start.parts import Kind, Leaf
 from jaxrl.training.warm_start.source import Arrays, Source
 
 # These change what a policy computes from the same arrays.
-_OF_THE_INPUTS = ("critic_only", "feed_action", "feed_reward", "scales_bytes")
+_OF_THE_INPUTS = ("critic_only", "feed_action", "feed_reward", "scale_bytes")
 # These explain why arrays differ.
 _OF_THE_SHAPES = ("hidden", "memory", "memory_size", "dueling", "network", "actor_network", "normalize_observations")
 _OF_THE_CRITICS = ("critics", "critic_network", "shared_network", "shared_encoder")
@@ -25,9 +24,9 @@ _NEEDED = (Kind.WEIGHTS, Kind.OBSERVATIONS)
 
 
 def taken(
-    source: Source, leaves: Sequence[Leaf], spec: Spec, settings: Table, skip: Sequence[str]
+    source: Source, leaves: Sequence[Leaf], spec: Spec, settings: Table, skip: Sequence[str], others: Sequence[str]
 ) -> dict[int, np.ndarray]:
-    """By the index of the learner's leaf. `settings` are the new agent's."""
+    """By the index of the learner's leaf. `settings` are the new agent's, and `others` its parts beside the learner."""
     is_whole = bool(source.learner) and _layout(source.learner) == _layout([leaf.name for leaf in leaves])
     squash, old_spec = crossing.squash_of(list(source.policy), source.settings), source.spec or spec
     offered = source.learner
@@ -36,7 +35,7 @@ def taken(
         offered = crossing.as_learner(source.policy, leaves, *boxes, is_linear=squash == "clip")
     labels = [leaf.label for leaf in leaves if leaf.original is None and leaf.kind is not Kind.COUNTER]
     spare = [name for name in offered.keys() - {leaf.name for leaf in leaves} if parts.kind_of(name) in _NEEDED]
-    parts.check_patterns("skip", skip, [*labels, *map(parts.label_of, sorted(spare))])
+    parts.check_patterns("skip", skip, [*labels, *others, *map(parts.label_of, sorted(spare))])
 
     wanted = [leaf for leaf in leaves if leaf.original is None and leaf.kind is not Kind.COUNTER]
     wanted = [leaf for leaf in wanted if (is_whole or leaf.in_policy) and not parts.matches(leaf.label, skip)]
@@ -132,7 +131,6 @@ def _optimizers(
     source: Source, leaves: Sequence[Leaf], wanted: Sequence[Leaf], chosen: dict[int, str]
 ) -> dict[int, str]:
     """Each is taken whole or not at all: zero moments under an old step count would make the first steps too large."""
-    was_frozen = (source.saved or {}).get("record", {}).get("init", {}).get("frozen", ())
     found: dict[int, str] = {}
     for owner in {parts.owner_of(leaf.name) for leaf in wanted if leaf.kind is Kind.OPTIMIZER}:
         own = [leaf for leaf in leaves if parts.owner_of(leaf.name) == owner]
@@ -140,7 +138,7 @@ def _optimizers(
         here = {leaf.name: leaf.shape for leaf in own if leaf.kind is Kind.OPTIMIZER}
         theirs = (name for name in source.learner if parts.kind_of(name) is Kind.OPTIMIZER)
         there = {name: source.learner[name].shape for name in theirs if parts.owner_of(name) == owner}
-        if there == here and all(x.index in chosen and not parts.matches(x.label, was_frozen) for x in weights):
+        if there == here and all(x.index in chosen and not parts.matches(x.label, source.frozen) for x in weights):
             found |= {leaf.index: leaf.name for leaf in own if leaf.kind is Kind.OPTIMIZER}
     return found
 

@@ -14,7 +14,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.loop import state_shapes, transfer
 from jaxrl.storage import array_names
-from jaxrl.storage.run_config import Table
+from jaxrl.storage.fingerprint import Table
 from jaxrl.training.warm_start import source
 
 OBSERVATIONS, REWARDS = "normalizers/observations", "normalizers/rewards"

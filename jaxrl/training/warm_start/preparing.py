@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -12,11 +13,9 @@ from jaxrl.core.files import absolute
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.loop.transfer import Transfer
-from jaxrl.storage import run_config
-from jaxrl.storage.fingerprint import describe, fields_of
-from jaxrl.storage.run_config import Table
+from jaxrl.storage.fingerprint import Table, describe, fields_of
 from jaxrl.storage.run_folder import RunFolder
-from jaxrl.training.warm_start import crossing, matching, old_replay, parts, source
+from jaxrl.training.warm_start import crossing, matching, old_replay, own_state, parts, source
 from jaxrl.training.warm_start.options import Init, InitSource
 from jaxrl.training.warm_start.parts import Kind, Leaf
 from jaxrl.training.warm_start.report import InitReport
@@ -37,26 +36,28 @@ def prepared(
     if init is None:
         return agent, None
     init = init if isinstance(init, Init) else Init(init)
-    path = absolute(init.source) if isinstance(init.source, str | os.PathLike) else None
-    asked = {"path": path and str(path), "replay": init.replay, "skip": list(init.skip), "freeze": list(init.freeze)}
-    if path is not None and out is not None:
-        if source.folder_of(path).path.resolve() == (folder := RunFolder(out)).path.resolve():
-            raise ValueError(f"init and out are both {folder.path}; choose a new out, or resume without init.")
-        # A run that is under way does not depend on a source that has since gone, or been trained further.
-        if folder.checkpoint_steps() and (record := folder.settings()["record"].get("init", {})).get("asked") == asked:
-            agent = _with(agent, record["adopted"])
-            return agent, WarmStart(transfer=resumed(record, agent, spec), record=record)
+    if record := recorded(init, out):
+        agent = _with(agent, record["adopted"])
+        return agent, WarmStart(transfer=resumed(record, agent, spec), record=record)
 
     old = source.read(init.source, with_replay=init.replay)
-    agent = agent if old.saved is None else run_config.as_trained(agent, old.saved)
-    leaves, shown = parts.traced(agent, spec)
-    adopted = _adopted(old, agent, leaves, init.skip)
-    arrays = matching.taken(old, leaves, spec, describe(fields_of(agent)) | shown | adopted, init.skip)
+    scaling = _adopted_scaling(old, agent)
+    leaves, shown = parts.traced(agent := _with(agent, scaling), spec)
+    settings = scaling | _adopted_squash(old, agent, leaves, init.skip)
+    own_parts = own_state.parts_of(agent, spec)
+    arrays = matching.taken(
+        old, leaves, spec, describe(fields_of(agent)) | shown | settings, init.skip, list(own_parts)
+    )
+    own_arrays = {
+        name: own_state.taken(old, part) for name, part in own_parts.items() if not parts.matches(name, init.skip)
+    }
+    state_arrays = {index: array for part in own_arrays.values() for index, array in part.items()}
     replay = old_replay.steps_to_copy(old, agent, spec) if init.replay else None
     frozen = _frozen(leaves, init.freeze)
 
     listed = [leaf for leaf in leaves if leaf.original is None and leaf.kind is not Kind.COUNTER]
     every = {leaf.label: leaf.index in arrays for leaf in listed}
+    every |= {name: bool(own_arrays.get(name)) for name in own_parts}
     every |= {"replay": init.replay} if capabilities(agent).replay else {}
     report = InitReport(
         source=old.name,
@@ -64,13 +65,31 @@ def prepared(
         fresh=tuple(parts.shortest([label for label, is_taken in every.items() if not is_taken], every)),
         frozen=tuple(parts.shortest([leaves[index].label for index in frozen], every)),
         replay_steps=0 if replay is None else int(np.sum(replay.valid)),
-        adopted=adopted,
+        adopted=settings,
     )
-    checksum = hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()[:16]
-    record = describe(vars(report)) | {"checksum": checksum, "asked": asked}
-    return _with(agent, adopted), WarmStart(
-        transfer=Transfer(arrays=arrays, frozen=frozen, replay=replay), record=record
+    checksum = hashlib.sha256(
+        b"".join(array.tobytes() for array in (*arrays.values(), *state_arrays.values()))
+    ).hexdigest()[:16]
+    record = describe(vars(report)) | {"checksum": checksum, "asked": _asked(init)}
+    return _with(agent, settings), WarmStart(
+        transfer=Transfer(arrays=arrays, state_arrays=state_arrays, frozen=frozen, replay=replay), record=record
     )
+
+
+def recorded(init: Init | InitSource | None, out: str | os.PathLike[str] | None) -> Table | None:
+    """The record of this `init` in a run that is under way, which no longer depends on the source's folder."""
+    asked = _asked(init if isinstance(init, Init) else Init(init)) if init is not None else {}
+    if out is None or not asked.get("path"):
+        return None
+    if source.folder_of(Path(asked["path"])).path.resolve() == (folder := RunFolder(out)).path.resolve():
+        raise ValueError(f"init and out are both {folder.path}; choose a new out, or resume without init.")
+    record = folder.config().init if folder.checkpoint_steps() else None
+    return record if record and record["asked"] == asked else None
+
+
+def adopted(agent: PyTree, start: WarmStart | None) -> PyTree:
+    """The agent with the settings that must follow the source's."""
+    return _with(agent, start.record["adopted"] if start else {})
 
 
 def resumed(record: Table, agent: PyTree, spec: Spec) -> Transfer:
@@ -80,7 +99,18 @@ def resumed(record: Table, agent: PyTree, spec: Spec) -> Transfer:
     )
 
 
-def _adopted(old: source.Source, agent: PyTree, leaves: Sequence[Leaf], skip: Sequence[str]) -> dict[str, str]:
+def _asked(init: Init) -> Table:
+    path = str(absolute(init.source)) if isinstance(init.source, str | os.PathLike) else None
+    return {"path": path, "replay": init.replay, "skip": list(init.skip), "freeze": list(init.freeze)}
+
+
+def _adopted_scaling(old: source.Source, agent: object) -> dict[str, str | bool]:
+    """Weights that were trained on raw inputs go on getting them."""
+    names = ("scale_bytes", "normalize_integers")
+    return {name: False for name in names if old.settings.get(name) is False and fields_of(agent).get(name)}
+
+
+def _adopted_squash(old: source.Source, agent: PyTree, leaves: Sequence[Leaf], skip: Sequence[str]) -> dict[str, str]:
     """A head that is taken goes on bounding its actions as it did."""
     squash = crossing.squash_of(list(old.policy), old.settings)
     has_head = not any(parts.matches(leaf.label, skip) for leaf in leaves if matching.is_head(leaf))
@@ -88,7 +118,7 @@ def _adopted(old: source.Source, agent: PyTree, leaves: Sequence[Leaf], skip: Se
     return {"squash": squash} if has_head and is_other else {}
 
 
-def _with(agent: PyTree, settings: dict[str, str]) -> PyTree:
+def _with(agent: PyTree, settings: dict[str, str | bool]) -> PyTree:
     return agent.replace(**settings) if settings else agent
 
 

@@ -25,7 +25,7 @@ class InitReport:
     fresh: tuple[str, ...]
     frozen: tuple[str, ...]
     replay_steps: int
-    adopted: dict[str, str]
+    adopted: dict[str, str | bool]
 
     @classmethod
     def _read(cls, record: Mapping[str, PyTree]) -> Self:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -13,15 +13,15 @@ from jaxrl.agents.common.recurrent import RecurrentPolicy
 from jaxrl.core.files import absolute
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
-from jaxrl.networks.pixels import RawBytes
-from jaxrl.storage import array_names, run_config
-from jaxrl.storage.fingerprint import describe
-from jaxrl.storage.run_config import Table
+from jaxrl.storage import array_names
+from jaxrl.storage.fingerprint import Table, describe
+from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.run_folder import RunFolder
 from jaxrl.training.results import Result
 
 Arrays: TypeAlias = dict[str, Array]
 
+REPLAY = ("replay/", "recorded/")  # What the names of its arrays begin with.
 _POLICY_FILES = ("policy.npz", "best.npz")
 
 
@@ -32,8 +32,9 @@ class Source:
     Attributes:
         learner: Empty if there is only a policy.
         replay: Empty if there is none, or if it is not wanted.
+        state: All of the run's, among which is what the agent keeps beside its learner and its replay.
         settings: The agent's, as far as they are known, in the form that `describe` gives.
-        saved: The run's settings.json, if it is a run.
+        frozen: The parts that were frozen in its run.
     """
 
     name: str
@@ -41,8 +42,9 @@ class Source:
     policy: Arrays
     learner: Arrays
     replay: Arrays
+    state: Arrays
     settings: Table
-    saved: Table | None
+    frozen: Sequence[str] = ()
 
 
 def read(source: object, *, with_replay: bool) -> Source:
@@ -54,9 +56,7 @@ def read(source: object, *, with_replay: bool) -> Source:
         advice = "; of a sweep, choose one member(...)" if hasattr(source, "member") else ""
         raise TypeError(f"init must be a result, a run's folder or a policy, but is a {type(source).__name__}{advice}.")
     arrays, spec = array_names.flatten(source), getattr(source, "spec", None)
-    return Source(
-        name="policy", spec=spec, policy=arrays, learner={}, replay={}, settings=of_policy(source), saved=None
-    )
+    return Source(name="policy", spec=spec, policy=arrays, learner={}, replay={}, state={}, settings=of_policy(source))
 
 
 def folder_of(path: Path) -> RunFolder:
@@ -71,7 +71,7 @@ def of_policy(policy: PyTree) -> Table:
     model = first.model
     found: Table = {"hidden": model.mlp.hidden, "activation": model.mlp.activation}
     found |= {"normalize_observations": first.obs_stats is not None, "squash": getattr(model.head, "squash", "tanh")}
-    found |= {"scales_bytes": not isinstance(model.network, RawBytes)}
+    found |= {"scale_bytes": model.scale_bytes}
     if first is policy:
         found |= {"critic_only": model.withheld}
     if isinstance(first, RecurrentPolicy):
@@ -88,30 +88,27 @@ def _of_result(result: Result, with_replay: bool) -> Source:
         raise ValueError("init is a result that has no policy yet.")
     if result.state is None and result.folder is not None:  # A member of a sweep.
         return _of_path(absolute(result.folder), with_replay)
-    state = result.state and (result.state.agent if with_replay else {"learner": result.state.learner})
-    return _of_run(result.settings, array_names.flatten(result.policy), array_names.flatten(state), with_replay)
+    state = array_names.flatten(result.state and result.state.agent)
+    return _of_run(result._config, array_names.flatten(result.policy), state, with_replay)
 
 
 def _of_path(path: Path, with_replay: bool) -> Source:
     folder = folder_of(path)
-    saved, is_whole = folder.settings(), folder.path == path
+    saved, is_whole = folder.config(), folder.path == path
     if (policy := folder.policy_arrays("policy" if is_whole else path.stem)) is None:
         raise ValueError(f"init is {path}, but that run has no {'policy' if is_whole else path.name} yet.")
     checkpoint = folder.latest_arrays() if is_whole else None
     return _of_run(saved, policy[0], checkpoint[1] if checkpoint else {}, with_replay)
 
 
-def _of_run(saved: Table, policy: Arrays, state: Arrays, with_replay: bool) -> Source:
-    name, settings = saved["algorithm"], saved
-    if run_config.is_custom(name):
-        settings = name["custom"] if isinstance(name["custom"], dict) else {}
-        name = settings.get("class", "your own agent")
+def _of_run(saved: RunConfig, policy: Arrays, state: Arrays, with_replay: bool) -> Source:
     return Source(
-        name=name,
-        spec=run_config.spec_from(saved),
+        name=saved.agent.name,
+        spec=saved.spec,
         policy=policy,
         learner=under("learner/", state),
         replay=under("replay/", state) if with_replay else {},
-        settings={key: value["custom"] if run_config.is_custom(value) else value for key, value in settings.items()},
-        saved=saved,
+        state={name: array for name, array in state.items() if not name.startswith(REPLAY)},
+        settings=saved.agent.described,
+        frozen=saved.init["frozen"] if saved.init else (),
     )

@@ -1,67 +1,77 @@
-"""How long a run is, and what happens between its chunks."""
+"""A run's options, checked against its agent and environment; and what happens between its chunks."""
 
 import dataclasses
+import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jax.sharding import Mesh
+
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import checks, spaces
-from jaxrl.core import precision as precisions
+from jaxrl.core import spaces
+from jaxrl.core.run_options import RunOptions
+from jaxrl.core.spaces import Spec
 from jaxrl.data.conforming import fingerprint
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
 from jaxrl.envs.host.env import PythonEnv, shares_instances
+from jaxrl.envs.registry import Env
 from jaxrl.loop import data_parallel, online, state_shapes
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
-from jaxrl.storage import run_config
+from jaxrl.storage.agent_config import AgentConfig
+from jaxrl.storage.env_config import EnvConfig
+from jaxrl.storage.fingerprint import Fingerprint
+from jaxrl.storage.run_config import STORED_OPTIONS, EvaluationConfig, RunConfig
 from jaxrl.training import curriculum as curricula
+from jaxrl.training.results import Report
 from jaxrl.training.warm_start.preparing import WarmStart
 
-_OPTIONS = ("steps", "log_every", "eval_every", "eval_episodes", "checkpoint_every")
 _MOST_STEPS_UNCHECKED = 5000  # With `stop_return`, which is compared at each row.
 
 
+class Clock:
+    """The time that a call has taken. All of its runs share one."""
+
+    def __init__(self) -> None:
+        self._began, self.has_trained = time.monotonic(), False
+
+    def is_past(self, seconds: float | None) -> bool:
+        """Each call does at least one iteration, so that repeating it always makes progress."""
+        return self.has_trained and time.monotonic() - self._began >= (seconds or math.inf)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """The arguments that `train`, `train_offline` and `sweep` share, checked."""
+class Plan(RunOptions):
+    """Runs that differ only in their seeds and their agents' leaves share one."""
 
     env: Any
-    eval_env: Any
-    steps: int
-    log_every: int | None
-    eval_every: int | None
-    eval_episodes: int
-    checkpoint_every: int | None
-    prefill: Any = None
+    agent: object  # What the rest is checked against. Each member of a sweep has its own.
+    mesh: Mesh | None = None
+    clock: Clock = dataclasses.field(default_factory=Clock)
+
     init: WarmStart | None = None
-    mesh: Any = None
+    prefill: Sequence[Episode] | None = None
+    curriculum: curricula.Curriculum | None = None
     workers: int = 0
     max_policy_lag: int = 0
+    eval_env: Any = None
     info_keys: Sequence[str] = ()
-    stop_return: float | None = None
-    max_seconds: float | None = None
-    curriculum: curricula.Curriculum | None = None
-    precision: precisions.Precision | None = None
-    agent: object  # What the rest is checked against. Each member of a sweep has its own.
-    has_folder: bool
+    callbacks: Sequence[Callable[[Report], object]] = ()
 
     measures_rows = False  # Whether `measurer` needs the learner.
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         agent = self.agent
-        if self.checkpoint_every is not None and not self.has_folder:
+        if self.checkpoint_every is not None and self.out is None:
             raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
-        for name, value in self.options().items():
-            if value is not None or not name.endswith("_every"):
-                check = checks.size if name == "eval_episodes" else checks.count
-                object.__setattr__(self, name, check(name, value))
-        if self.stop_return is not None:
-            checks.number("stop_return", self.stop_return)
-        if self.max_seconds is not None:
-            checks.number("max_seconds", self.max_seconds, low=0.0, above=True)
-        if self.precision is not None:
-            precisions.check("precision", self.precision)
+        if not self.eval_episodes and (self.eval_every is not None or self.stop_return is not None):
+            raise ValueError("eval_episodes must be at least 1 for eval_every, stop_return and sweeps, but is 0.")
+        if callable(self.callbacks) or not all(map(callable, callbacks := list(self.callbacks))):
+            raise TypeError(f"callbacks must be a list of functions, but is {self.callbacks!r}.")
+        object.__setattr__(self, "callbacks", callbacks)
         object.__setattr__(self, "info_keys", info.checked_keys("info_keys", self.info_keys))
         if self.env is None:
             return
@@ -79,8 +89,6 @@ class Plan:
             raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
 
     def _check_scale(self, agent: Any) -> None:
-        for name in ("workers", "max_policy_lag"):
-            object.__setattr__(self, name, checks.count(name, getattr(self, name), minimum=0))
         if self.mesh is not None:
             data_parallel.share_of(agent, self.env.spec, self.mesh.size)
         if self.has_several_hosts and (self.workers or isinstance(self.env, PythonEnv)):
@@ -106,16 +114,10 @@ class Plan:
     def transfer(self) -> Transfer | None:
         return self.init.transfer if self.init else None
 
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _OPTIONS}
-
-    def saved_options(self) -> dict[str, Any]:
-        further: dict[str, object] = {
-            "info_keys": list(self.info_keys),
-            "curriculum": curricula.written(self.curriculum),
-        }
-        further |= {"precision": self.precision}
-        return self.options() | {name: value for name, value in further.items() if value}
+    @property
+    def env_or_spec(self) -> Env | Spec:
+        env: Env = self.env
+        return env
 
     def stride(self, agent: Any) -> int:
         """The steps in an iteration."""
@@ -130,14 +132,25 @@ class Plan:
             data_parallel.shapes(agent, self.env, self.mesh.size) if self.mesh else state_shapes.state(agent, self.env)
         )
 
-    def table(self, agent: Any, seed: int) -> dict[str, Any]:
-        """The settings that a folder keeps."""
-        scale = {"devices": self.mesh.size} if self.mesh else {}
-        scale |= {"workers": self.workers, "max_policy_lag": self.max_policy_lag} if self.workers else {}
-        table = run_config.table(agent, self.env, seed=seed, **self.saved_options(), **scale)
-        if self.prefill is not None:
-            table["record"]["prefill"] = fingerprint(as_dataset("prefill", self.prefill))
-        return table
+    def config(self, agent: object, seed: int) -> RunConfig:
+        """What a folder keeps."""
+        options = {name: getattr(self, name) for name in STORED_OPTIONS} | {
+            "seed": seed,
+            "curriculum": curricula.written(self.curriculum) or None,
+            "workers": self.workers or None,
+            "max_policy_lag": self.max_policy_lag if self.workers else None,
+            "info_keys": list(self.info_keys) or None,
+        }
+        return RunConfig(
+            agent=AgentConfig.of(agent),
+            env=EnvConfig.of(self.env_or_spec),
+            options=options,
+            code=Fingerprint.of(self.env, agent=agent, curriculum=self.curriculum),
+            horizon=self.steps,
+            evaluation=None if self.eval_every is None else EvaluationConfig.of(self.eval_env),
+            prefill=None if self.prefill is None else fingerprint(as_dataset("prefill", self.prefill)),
+            init=self.init.record if self.init else None,
+        )
 
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         """From a function that gives the learner, and the progress, to further columns of a row."""

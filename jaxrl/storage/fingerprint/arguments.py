@@ -1,11 +1,6 @@
-"""The plain arguments that the user's code holds, so that a folder does not resume with others.
-
-`describing` knows code by its name and its numbers only, and folders depend on that. This is recorded beside it, and
-compared where a folder has it.
-"""
+"""The plain arguments that a factory or another function of the user's holds, by where the function is."""
 
 import argparse
-import contextlib
 import dataclasses
 import dis
 import enum
@@ -24,19 +19,18 @@ import jax
 import numpy as np
 from gymnasium import Space
 
-from jaxrl.storage.fingerprint import describe, fields_of
+from jaxrl.storage.fingerprint.describing import Json, describe, fields_of
+from jaxrl.storage.fingerprint.functions import MUTATORS, closure_of
 
-Json: TypeAlias = "str | int | float | list[Json] | dict[str, Json] | None"
 _Ids: TypeAlias = tuple[int, ...]  # Of the objects that a value lies within.
 
-_ANYTHING = "<not compared>"
+ANYTHING = "<not compared>"
 _LITERALS, _PYTHON = "<literals>", "<python>"
 _DATA = str | bytes | int | float | complex | range | enum.Enum | os.PathLike | np.generic | np.dtype | Space | None
 _CODE = functools.partial | types.FunctionType | types.MethodType
 # What their functions and classes hold may change with their versions.
 _LIBRARIES = ("flax", "gymnasium", "jax", "jaxrl", "optax", "pettingzoo")
 _HARMLESS = ("render_mode", "disable_env_checker")
-_MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 _SECRET = re.compile("key|token|secret|passw|credential|auth", re.IGNORECASE)
 _DEEPEST, _LONGEST_TEXT, _MOST_KEYS = 8, 500, 200
 
@@ -54,6 +48,12 @@ def as_json(values: Mapping[str, object]) -> dict[str, Json]:
     return _table(values, ())
 
 
+def as_compared(value: object) -> Json:
+    """`ANYTHING` for code, for other objects, and for an empty container, which may be a log."""
+    is_empty = isinstance(value, list | set | dict) and not value
+    return ANYTHING if is_empty or callable(value) else _plain(value, ())
+
+
 def changes(saved: Mapping[str, Json], given: Mapping[str, Json]) -> list[str]:
     """Between two records. Each version of Python has its own way to compile literals."""
     ignored = None if saved.get(_PYTHON) == given.get(_PYTHON) else _LITERALS
@@ -62,7 +62,7 @@ def changes(saved: Mapping[str, Json], given: Mapping[str, Json]) -> list[str]:
         if isinstance(there, dict) and isinstance(here, dict):
             for key in (key for key in there | here if key != ignored):
                 yield from within(there.get(key, "<absent>"), here.get(key, "<absent>"), f"{name}.{key}")
-        elif there != here and _ANYTHING not in (there, here):
+        elif there != here and ANYTHING not in (there, here):
             yield f"{name} is {there!r} there, but {here!r} here"
 
     places = [where for where in saved if where in given and where != _PYTHON]
@@ -104,10 +104,7 @@ def _variables(function: types.FunctionType) -> dict[str, object]:
     """Its defaults and its closure."""
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     held: dict[str, object] = {each.name: each.default for each in parameters if each.default is not each.empty}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # An empty cell.
-            held[name] = cell.cell_contents
-    return held
+    return held | closure_of(function)
 
 
 class _Uses:
@@ -120,7 +117,7 @@ class _Uses:
         self.globals = [step.argval for step in steps if step.opname == "LOAD_GLOBAL"]
         self._assigned = {step.argval for step in steps if step.opname == "STORE_DEREF"}
         stores = any(step.opname in ("STORE_SUBSCR", "STORE_ATTR") for step in steps)
-        self._mutates = stores or not _MUTATORS.isdisjoint(code.co_names)
+        self._mutates = stores or not MUTATORS.isdisjoint(code.co_names)
 
     def as_argument(self, name: str, value: object) -> object:
         """A counter or a log is state, which changes by itself. A config may hold more than is used, such as steps."""
@@ -128,7 +125,7 @@ class _Uses:
         is_mutable = parts is not None or isinstance(value, list | set | np.ndarray)
         is_empty = isinstance(value, list | set | dict) and not value
         if name in self._assigned or is_empty or (is_mutable and self._mutates):
-            return _ANYTHING
+            return ANYTHING
         return {key: part for key, part in (parts or {}).items() if key in self.words} or value
 
 
@@ -144,11 +141,11 @@ def _parts(value: object) -> Mapping[object, object] | None:
 def _table(parts: Mapping[str, object], outer: _Ids) -> dict[str, Json]:
     table = {name: _plain(part, outer) for name, part in parts.items() if name not in _HARMLESS}
     secrets = [name for name in table if _SECRET.search(name) and isinstance(parts[name], str | bytes)]
-    return table | {name: _digest(table[name]) for name in secrets if table[name] != _ANYTHING}
+    return table | {name: _digest(table[name]) for name in secrets if table[name] != ANYTHING}
 
 
 def _plain(value: object, outer: _Ids) -> Json:
-    found: Json = _ANYTHING
+    found: Json = ANYTHING
     if len(outer) >= _DEEPEST or id(value) in outer:
         return found
     outer = (*outer, id(value))
@@ -158,7 +155,7 @@ def _plain(value: object, outer: _Ids) -> Json:
             return table if len(table) <= _MOST_KEYS else _digest(table)
     elif isinstance(value, list | tuple | set | frozenset):
         items = [_plain(part, outer) for part in value]
-        if _ANYTHING not in json.dumps(items):
+        if ANYTHING not in json.dumps(items):
             found = items if isinstance(value, list | tuple) else sorted(items, key=str)
         elif isinstance(value, tuple):
             return _table({str(place): part for place, part in enumerate(value)}, outer)

@@ -1,6 +1,5 @@
 """Any object as JSON, so that a change to it can be noticed."""
 
-import contextlib
 import dataclasses
 import enum
 import functools
@@ -9,7 +8,7 @@ import inspect
 import math
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +18,10 @@ from gymnasium import Space
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.torsos import Module
 from jaxrl.schedules import ByStep
+from jaxrl.storage.fingerprint.functions import closure_of
+
+Json: TypeAlias = "str | int | float | list[Json] | dict[str, Json] | None"
+Table: TypeAlias = dict[str, Any]
 
 _LONGEST_ARRAY = 16
 _STEPS = [0, *(10**power for power in range(9))]
@@ -48,9 +51,19 @@ def describe(value: Any) -> Any:
     if isinstance(value, functools.partial):
         return describe({"function": value.func, "arguments": value.args} | value.keywords)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {"class": type(value).__name__} | describe(fields_of(value))
+        return {"class": stored_name(type(value))} | describe(fields_of(value))
     name = getattr(value, "__name__", type(value).__name__)
     return {"function": name} | numbers if (numbers := numbers_held(value)) else name
+
+
+def stored_name(cls: type) -> str:
+    """A class that is renamed declares `_stored_name`, the name that folders know it by."""
+    return str(vars(cls).get("_stored_name", cls.__name__))
+
+
+def is_custom(value: object) -> bool:
+    """Whether a stored setting is `{"custom": description}`, which stands for code."""
+    return isinstance(value, dict) and "custom" in value
 
 
 def fields_of(value: object) -> dict[str, object]:
@@ -62,19 +75,6 @@ def fields_of(value: object) -> dict[str, object]:
     return {name: part for name in names if not isinstance(part := getattr(value, name, None), Spec)}
 
 
-def with_newer_fields(described: Any, value: object) -> Any:
-    """An older description of something like `value`, with the fields that it lacks at their defaults."""
-    if isinstance(described, list) and isinstance(value, list | tuple) and len(described) == len(value):
-        return list(map(with_newer_fields, described, value))
-    if not isinstance(described, dict) or described.get("class") != type(value).__name__:
-        return described
-    parts, fields = fields_of(value), getattr(value, "__dataclass_fields__", {})
-    defaults = {
-        name: describe(fields[name].default) for name in parts if fields[name].default is not dataclasses.MISSING
-    }
-    return defaults | {name: with_newer_fields(part, parts.get(name)) for name, part in described.items()}
-
-
 def numbers_held(function: Any) -> dict[str, Any]:
     """The numbers in a partial's arguments, or in the closure and defaults of a lambda or a nested function."""
     held: dict[str, Any] = {}
@@ -83,9 +83,7 @@ def numbers_held(function: Any) -> dict[str, Any]:
     # What these libraries' own functions hold may change with their versions.
     elif inspect.isfunction(function) and "<" in function.__qualname__ and _package(function) not in _LIBRARIES:
         held = {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # An empty cell.
-                held[name] = cell.cell_contents
+        held |= closure_of(function)
     return {name: describe(value) for name, value in held.items() if isinstance(value, int | float | np.number)}
 
 

@@ -1,0 +1,88 @@
+"""The user's code in a run: its definitions, the values that they read, and the arguments that it is given."""
+
+import dataclasses
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from jaxrl.envs.host.env import PythonEnv
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.storage.fingerprint import arguments
+from jaxrl.storage.fingerprint.describing import Json, Table
+from jaxrl.storage.fingerprint.reachable import Reachable
+
+_MOST_NAMES = 6
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fingerprint:
+    """Definitions and values are kept as hashes, since they may hold secrets.
+
+    Attributes:
+        python: The version that compiled the definitions; `None` if they were not recorded.
+        definitions: By name, the hashes of a function's or a class's syntax tree and of its bytecode.
+        values: By name, those of the globals, class attributes, defaults and closures that the functions read.
+        arguments: The plain arguments of factories and of other functions that were passed in, by where they are.
+        files: Those of the definitions, for messages. They are not stored, so code may move.
+    """
+
+    python: str | None
+    definitions: Mapping[str, Sequence[str | None]]
+    values: Mapping[str, str]
+    arguments: Mapping[str, Json]
+    files: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, env: object, **others: object) -> Self:
+        """Of an environment, and of an agent or anything else that may hold code."""
+        parts = others | {"environment": env.task if isinstance(env, JaxEnv) else None}
+        reachable, factories = Reachable(), tuple[object, ...]()
+        if isinstance(env, PythonEnv):
+            parts["environment"], factories = env._kind, () if env._origin else env._factories
+            reachable.add(env._code, env._factories, attributes={} if env._origin else env._attributes or {})
+        reachable.add(parts)
+        return cls(
+            python=f"{sys.version_info.major}.{sys.version_info.minor}",
+            definitions=reachable.definitions,
+            values=reachable.values(),
+            arguments=arguments.record(parts, factories),
+            files=reachable.files,
+        )
+
+    @classmethod
+    def from_record(cls, record: Table) -> Self:
+        code = {name: record["code"][name] for name in ("python", "definitions", "values")}
+        return cls(**code, arguments=record["arguments"])
+
+    def record(self) -> Table:
+        code = {"python": self.python, "definitions": self.definitions, "values": self.values}
+        return {"arguments": self.arguments, "code": code}
+
+    def changes(self, given: Self) -> list[str]:
+        """What differs in `given`, in words."""
+        found = arguments.changes(self.arguments, given.arguments)
+        if found:
+            return found
+        names = self.edited_definitions(given)
+        names = [f"{name} in {given.files[name]}" if name in given.files else name for name in names]
+        names += [name for name, value in self.values.items() if given.values.get(name, value) != value]
+        more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
+        return [f"{', '.join(names[:_MOST_NAMES])}{more} changed"] if names else []
+
+    def edited_definitions(self, given: Self) -> list[str]:
+        """None are known if either has no record of them."""
+        names = {**self.definitions, **given.definitions} if self.python and given.python else {}
+        return [name for name in names if not self._has_same(name, given)]
+
+    def continued(self, given: Self) -> Self:
+        """What to keep when `given` has no changes. A list that was empty at first may be a log, which has grown."""
+        values = given.values if self.python is None else self.values
+        return dataclasses.replace(given, values=values, arguments={**given.arguments, **self.arguments})
+
+    def _has_same(self, name: str, given: Self) -> bool:
+        if name not in self.definitions or name not in given.definitions:
+            return False
+        (syntax, bytecode), (new_syntax, new_bytecode) = self.definitions[name], given.definitions[name]
+        return (syntax is not None and syntax == new_syntax) or (
+            self.python == given.python and bytecode == new_bytecode
+        )

@@ -1,0 +1,158 @@
+"""Reading a function: hashes that comments and formatting do not change, and the names that it uses."""
+
+import ast
+import contextlib
+import dataclasses
+import dis
+import functools
+import hashlib
+import linecache
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+
+# They depend on the lines, or on whether a notebook compiled the cell's statements one by one.
+_INCIDENTAL = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Uses:
+    """What a function, and those within it, do with names.
+
+    Attributes:
+        reads: For each global or enclosed variable, the keys and attributes that are taken of it. `None` is the whole.
+        writes: The variables, and with a dot in front the attributes, that it assigns or changes in place. A
+            constructor's assignments to `self` are left out.
+        imports: The modules that it imports, with a dot in front for each level of a relative import.
+    """
+
+    reads: dict[str, set[object]]
+    writes: set[str]
+    imports: list[str]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(1024)
+def bytecode_digest(code: CodeType) -> str:
+    """It is of the code that runs, but differs between versions of Python."""
+    steps = list(_steps(code))
+
+    def operand(step: dis.Instruction) -> object:
+        if step.opcode in _JUMPS:
+            return sum(other.offset < step.argval for other in steps)
+        if step.opname == "KW_NAMES":
+            return code.co_consts[step.arg or 0]
+        if isinstance(step.argval, frozenset):
+            return sorted(map(repr, step.argval))
+        return bytecode_digest(step.argval) if isinstance(step.argval, CodeType) else step.argval
+
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return digest([parameters, *((step.opname.replace("METHOD", "ATTR"), operand(step)) for step in steps)])
+
+
+def syntax_digest(code: CodeType) -> str | None:
+    """`None` if the source is not at hand, or has been edited since it was run."""
+    tree, compiled = _parsed("".join(linecache.getlines(code.co_filename)))
+    if bytecode_digest(code) not in (bytecode_digest(each) for each in compiled.get(code.co_firstlineno, ())):
+        return None
+    on_its_line = [
+        node for node in tree.get(code.co_firstlineno, ()) if getattr(node, "name", "<lambda>") == code.co_name
+    ]
+    return digest(_dumped(on_its_line[0])) if len(on_its_line) == 1 else None
+
+
+def module_digest(source: str) -> str:
+    return digest(_dumped(ast.parse(source)))
+
+
+@functools.lru_cache(1024)
+def uses(code: CodeType) -> Uses:
+    found = Uses(reads={}, writes=set(), imports=[])
+    for inner in _nested(code):
+        steps = list(_steps(inner))
+        # An expression such as `log.rows[0] = x` or `log.rows.append` starts where its variable does.
+        targets = {_start(step) for step in steps if _writes_in_place(step)}
+        for index, step in enumerate(steps):
+            is_enclosed = step.opname.endswith("_DEREF") and step.argval in code.co_freevars
+            is_variable = is_enclosed or step.opname.endswith(("_GLOBAL", "_NAME"))
+            if step.opname == "IMPORT_NAME":
+                found.imports.append("." * steps[index - 2].argval + step.argval)
+            elif is_variable or step.opname.endswith("_ATTR"):
+                is_stored = step.opname.startswith("STORE") and not _initialises(inner, steps[index - 1], step)
+                if is_stored or _start(step) in targets:
+                    found.writes.add(step.argval if is_variable else f".{step.argval}")
+                if is_variable and step.opname.startswith("LOAD"):
+                    found.reads.setdefault(step.argval, set()).add(_key_taken(*steps[index + 1 : index + 3]))
+    return found
+
+
+def closure_of(function: FunctionType) -> dict[str, object]:
+    enclosed = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # An empty cell.
+            enclosed[name] = cell.cell_contents
+    return enclosed
+
+
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    return (step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        yield from _nested(constant) if isinstance(constant, CodeType) else ()
+
+
+def _start(step: dis.Instruction) -> object:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
+def _writes_in_place(step: dis.Instruction) -> bool:
+    is_mutator = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in MUTATORS
+    return is_mutator or step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+
+
+def _initialises(code: CodeType, before: dis.Instruction, step: dis.Instruction) -> bool:
+    owner = before.argval[-1] if isinstance(before.argval, tuple) and before.argval else before.argval
+    return code.co_name in ("__init__", "__post_init__") and step.opname == "STORE_ATTR" and owner == "self"
+
+
+def _key_taken(first: dis.Instruction, second: dis.Instruction | None = None) -> object:
+    """From the steps that follow a variable's, the `k` of `x.k` or `x["k"]`."""
+    is_subscript = second is not None and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]")
+    is_key = first.opname in ("LOAD_ATTR", "LOAD_METHOD") or (first.opname == "LOAD_CONST" and is_subscript)
+    return first.argval if is_key and isinstance(first.argval, str) else None
+
+
+@functools.lru_cache(32)
+def _parsed(source: str) -> tuple[dict[int, list[ast.AST]], dict[int, list[CodeType]]]:
+    """A file's functions by their first lines, as syntax trees and compiled."""
+    trees: dict[int, list[ast.AST]] = {}
+    compiled: dict[int, list[CodeType]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = compile(tree := ast.parse(source), "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError):  # It is being edited.
+        return trees, compiled
+    for node in (node for node in ast.walk(tree) if isinstance(node, _Definition)):
+        trees.setdefault(min(each.lineno for each in [node, *getattr(node, "decorator_list", ())]), []).append(node)
+    for code in _nested(module):
+        compiled.setdefault(code.co_firstlineno, []).append(code)
+    return trees, compiled
+
+
+def _dumped(node: object) -> object:
+    """Without docstrings, annotations, or the empty fields that newer versions of Python add."""
+    if isinstance(node, list):
+        return [_dumped(x) for x in node if not (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = ((name, value) for name, value in ast.iter_fields(node) if name not in ("annotation", "returns", "kind"))
+    return type(node).__name__, [(name, _dumped(value)) for name, value in fields if value is not None and value != []]

@@ -1,0 +1,20 @@
+"""A program that follows a release's manual keeps working. manuals/ has each release's examples; never edit them."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.test_docs import PAGES, examples_in, run_examples
+
+RELEASED = sorted(Path(__file__).with_name("manuals").glob("*/*.md"))
+
+
+@pytest.mark.xdist_group("docs")
+def test_the_examples_of_each_release_run(tmp_path, monkeypatch):
+    assert len(RELEASED) > 20
+    for page in RELEASED:
+        examples = examples_in(page)
+        if page.name not in PAGES or examples != examples_in(PAGES[page.name]):  # Today's pages have their own test.
+            (folder := tmp_path / page.parent.name / page.stem).mkdir(parents=True)
+            monkeypatch.chdir(folder)
+            run_examples(page)
