@@ -252,7 +252,30 @@ class DADS(OffPolicyAgent[DADSLearner]):
     def _sac(self) -> SAC:
         """It gets observations that are normalised already."""
         shared = {field.name for field in dataclasses.fields(SAC)} & vars(self).keys() - {"normalize_observations"}
-        return SAC(**{name: getattr(self, name) for name in shared})
+        return SAC(
+            **{name: getattr(self, name) for name in shared},
+            # No folder stores the rest, so they must not follow SAC's defaults.
+            target_critics=None,
+            policy_delay=1,
+            squash="tanh",
+            n_step=1,
+            hindsight=None,
+            recorded_share=None,
+            memory=None,
+            memory_size=64,
+            feed_action=False,
+            feed_reward=False,
+            sequence_length=16,
+            burn_in=4,
+            layer_norm=False,
+            dropout=0.0,
+            actor_network=None,
+            critic_network=None,
+            shared_encoder=False,
+            critic_only=(),
+            normalize_observations=False,
+            normalize_rewards=False,
+        )
 
     def _skills(self, spec: Spec) -> Skills:
         return Skills(spec=spec, size=self.skills, continuous=self.continuous_skills, chosen=self.skill_features)

@@ -142,7 +142,17 @@ class MAPPO(BaseAgent[MAPPOLearner]):
 
     def _ppo(self) -> PPO:
         shared = {field.name for field in dataclasses.fields(PPO)} & vars(self).keys()
-        return PPO(**{name: getattr(self, name) for name in shared}, critic_only=(TEAM,) * self.centralized_critic)
+        return PPO(
+            **{name: getattr(self, name) for name in shared},
+            critic_only=(TEAM,) * self.centralized_critic,
+            # No folder stores the rest, so they must not follow PPO's defaults.
+            value_clip=None,
+            target_kl=None,
+            kl_coef=None,
+            kl_penalty_target=None,
+            feed_reward=False,
+            shared_network=False,
+        )
 
 
 class IPPO(MAPPO):

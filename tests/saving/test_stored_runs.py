@@ -23,6 +23,8 @@ EXPECTED = expectations(RELEASES["0.2"])
 _OTHER = {"tanh": "clip", "relu": "silu", "hindsight": jaxrl.replay.Hindsight(), "optimizer": optax.sgd}
 _OTHER |= {"activation": "silu", "parameter_noise": 0.3, "noisy_layers": 0.3, "recorded_share": 0.5}
 _OTHER |= {"learning_rate": jaxrl.schedules.Linear(start=0.1, end=0.0), "target_critics": 1}
+_OTHER |= dict.fromkeys(("value_clip", "target_kl", "kl_coef", "huber_delta", "max_grad_norm"), 0.01)
+_OTHER |= {"feed_action": False, "feed_reward": False}  # They need a memory.
 
 
 def other_default(name, value):
@@ -45,7 +47,7 @@ def other_defaults(monkeypatch):
             monkeypatch.setitem(defaults, name, other_default(name, defaults[name]))
     for field in (field for field in fields.values() if field.name != "caution"):
         monkeypatch.setattr(field, "default", other_default(field.name, field.default))
-    assert jaxrl.SAC(target_critics=None, hindsight=None).squash == "clip"
+    assert jaxrl.SAC().squash == "clip"
 
 
 def assert_acts_as_recorded(release, name):
@@ -88,10 +90,18 @@ def test_a_stored_run_acts_and_goes_on_as_it_did_also_under_other_defaults(name,
             assert_goes_on_as_recorded(release, name, saved, tmp_path / f"{release} under {defaults}")
 
 
+def test_an_agent_within_an_agent_follows_no_default(request):
+    outer = jaxrl.MAPPO(), jaxrl.DADS()
+    inner = outer[0]._ppo(), outer[1]._sac()
+    request.getfixturevalue("other_defaults")
+    assert (outer[0]._ppo(), outer[1]._sac()) == inner
+
+
 def test_a_call_under_other_defaults_is_told_exactly_how_to_go_on(other_defaults, tmp_path, capsys):
     folder = shutil.copytree(RELEASES["0.1"] / "sac", tmp_path / "run")
     saved = jaxrl.load(folder)
     own = {"hidden": (4,), "warmup_steps": 8, "buffer_size": 24, "batch_size": 4, "n_step": 2}
+    own |= {"shared_encoder": False, "hindsight": None, "recorded_share": None}  # Pendulum could not have these.
     with pytest.raises(ValueError, match="squash is 'tanh' there, but 'clip' here") as refusal:
         jaxrl.train(jaxrl.SAC(**own), saved.env, steps=STEPS, out=folder)
     keywords = re.search(r"give the agent (.*) \(as flags", str(refusal.value))[1]
@@ -101,6 +111,7 @@ def test_a_call_under_other_defaults_is_told_exactly_how_to_go_on(other_defaults
     command = f"train sac Pendulum-v1 --eval-episodes 0 --out {folder}"
     assert cli.main(shlex.split(f"{command} --config {folder}/settings.json --eval-every none")) == 0
     given = "--num-envs 2 --max-episode-steps 12 --steps 64 --hidden 4 --warmup-steps 8 --buffer-size 24 --batch-size 4"
+    given += " --no-shared-encoder --hindsight none --recorded-share none"
     assert cli.main(shlex.split(f"{command} {given}")) == 2
     flags = re.search(r"as flags: (.*)\); or", capsys.readouterr().err)[1]
     assert cli.main(shlex.split(f"{command} {given} {flags}")) == 0
