@@ -1,49 +1,93 @@
 """Learning curves."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from jaxrl.analysis import figures, grouping, stats
+from jaxrl.analysis.evaluation import Evaluation
 from jaxrl.analysis.figures import Axes
 from jaxrl.analysis.grouping import Curve
 from jaxrl.core import checks, extras, names
 
+Baseline: TypeAlias = float | Evaluation | Mapping[str, float | Evaluation]
+
 _MOST_POINTS = 200
+_RETURNS = ("episode_return", "eval_return")
+_PANEL_HEIGHT = 2.2  # Inches.
 
 
 def draw(
     curves: Sequence[Curve],
-    metric: str | None,
+    metric: str | Sequence[str] | None,
     ax: Axes | None = None,
     *,
     labels: Sequence[str] | None = None,
     smooth: int = 1,
+    baseline: Baseline | None = None,
 ) -> Axes:
-    """A line for each group of runs that differ only in their seeds: the interquartile mean, in its 95% interval."""
+    """A line for each group of runs that differ only in their seeds: the interquartile mean, in its 95% interval.
+
+    Several metrics divide the axes' place into a panel for each, and the first is returned.
+    """
     extras.load("matplotlib", extra="plot")
     columns = {name: None for curve in curves for name in curve.history}
     is_offline = all(curve.config.offline is not None for curve in curves)
-    metric = metric or next((name for name in columns if is_offline and "loss" in name), "episode_return")
-    names.look_up("metric", metric, columns)
+    default = next((name for name in columns if is_offline and "loss" in name), "episode_return")
+    metrics = [metric or default] if metric is None or isinstance(metric, str) else list(metric) or [default]
+    for name in metrics:
+        names.look_up("metric", name, columns)
+    levels = _levels(baseline)
     checks.count("smooth", smooth)
-    groups = grouping.groups_of_seeds(having(curves, metric))
+    groups = grouping.groups_of_seeds(having(curves, *metrics))
     found = grouping.labels_of([group[0] for group in groups])
     if labels is not None and len(labels := checked_labels(labels)) != len(groups):
         raise ValueError(f"labels has {len(labels)} names, but there are {len(groups)} lines: {'; '.join(found)}.")
 
-    ax = figures.new_axes() if ax is None else ax
-    for index, (group, label) in enumerate(zip(groups, labels or found, strict=True)):
-        if len(group) > 1:
-            label += f" ({len(group)} seeds)"
-        if diverged := sum(curve.config.diverged is not None for curve in group):
-            label += f", {diverged} diverged"
-        draw_group(ax, group, metric, smooth, index, label=figures.literal(label))
+    panels = _panels(figures.new_axes() if ax is None else ax, len(metrics))
     tasks = {group[0].config.task or "" for group in groups}
-    name_axes(ax, metric, tasks.pop() if len(tasks) == 1 else "", is_offline=is_offline)
-    figures.add_legend(ax)
-    return ax
+    with_levels = [name for name in metrics if name in _RETURNS] or metrics[:1]
+    for panel, name in zip(panels, metrics, strict=True):
+        for index, (group, label) in enumerate(zip(groups, labels or found, strict=True)):
+            draw_group(panel, group, name, smooth, index, label=figures.literal(_with_counts(label, group)))
+        for index, (label, level) in enumerate(levels.items() if name in with_levels else ()):
+            line = panel.axhline(level, color="0.35", linewidth=1, dashes=(6, 3, *(1, 3) * index))
+            line.set(label=figures.literal(label), gid=figures.LABELLED)
+        title = next(iter(tasks)) if len(tasks) == 1 and panel is panels[0] else ""
+        name_axes(panel, name, title, is_offline=is_offline)
+    for panel in panels[:-1]:
+        panel.label_outer()
+    figures.add_legend(panels[metrics.index(with_levels[0])], beneath=panels[-1])
+    return panels[0]
+
+
+def _levels(baseline: Baseline | None) -> dict[str, float]:
+    named = baseline if isinstance(baseline, Mapping) else {} if baseline is None else {"baseline": baseline}
+    return {
+        str(name): level.mean_return if isinstance(level, Evaluation) else float(checks.number("baseline", level))
+        for name, level in named.items()
+    }
+
+
+def _panels(ax: Axes, count: int) -> list[Axes]:
+    """`ax` becomes the uppermost. A figure that has no other plot grows to hold them."""
+    if count == 1:
+        return [ax]
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError("several metrics divide ax into panels, so it must come from subplots or add_subplot.")
+    if figures.is_alone(ax):
+        figure = figures.root_of(ax)
+        figure.set_figheight(max(figure.get_figheight(), count * _PANEL_HEIGHT))
+    grid = place.subgridspec(count, 1)
+    ax.set_subplotspec(grid[0])
+    return [ax, *(ax.figure.add_subplot(grid[row], sharex=ax) for row in range(1, count))]
+
+
+def _with_counts(label: str, group: list[Curve]) -> str:
+    diverged = sum(curve.config.diverged is not None for curve in group)
+    return label + f" ({len(group)} seeds)" * (len(group) > 1) + f", {diverged} diverged" * bool(diverged)
 
 
 def checked_labels(labels: Sequence[str]) -> list[str]:
@@ -52,12 +96,12 @@ def checked_labels(labels: Sequence[str]) -> list[str]:
     return [str(label) for label in labels]
 
 
-def having(curves: Sequence[Curve], metric: str) -> list[Curve]:
-    """Those with values of the metric, and those that diverged. The others get a warning."""
+def having(curves: Sequence[Curve], *metrics: str) -> list[Curve]:
+    """Those with values of any of the metrics, and those that diverged. The others get a warning."""
     kept = []
     for curve in curves:
-        if np.isnan(curve.history.get(metric, np.nan)).all() and not curve.config.diverged:
-            seed = curve.config.seed
+        if all(np.isnan(curve.history.get(metric, np.nan)).all() for metric in metrics) and not curve.config.diverged:
+            seed, metric = curve.config.seed, " or ".join(metrics)
             warnings.warn(f"a run with the seed {seed} has no {names.printable(metric)}; it is left out.", stacklevel=4)
         else:
             kept.append(curve)

@@ -32,9 +32,20 @@ def line_style(index: int) -> str:
     return ["-", "--", ":", "-."][index // 10 % 4]
 
 
-def add_legend(ax: Axes) -> None:
-    """Within the axes if it is small. Otherwise it goes beneath them, and a figure of one plot grows to hold it."""
-    figure, room = ax.figure, ax.get_window_extent()
+def root_of(ax: Axes) -> Figure:
+    """Past any subfigure."""
+    figure: Figure = ax.figure.figure
+    return figure
+
+
+def is_alone(ax: Axes) -> bool:
+    """Whether its figure has no other plot than it and the panels that share its steps."""
+    return ax.figure is root_of(ax) and set(ax.figure.axes) <= set(ax.get_shared_x_axes().get_siblings(ax))
+
+
+def add_legend(ax: Axes, *, beneath: Axes | None = None) -> None:
+    """Within the axes if it is small. Otherwise it goes beneath them or the lowest panel, and a lone figure grows."""
+    figure, room = root_of(ax), ax.get_window_extent()
     # Matplotlib would leave out labels that begin with an underscore, as a class's name may.
     handles = [line for line in ax.lines if line.get_gid() == LABELLED] + ax.get_legend_handles_labels()[0]
     if not (handles := list(dict.fromkeys(handles))):
@@ -44,12 +55,15 @@ def add_legend(ax: Axes) -> None:
     size = _legend(ax, handles, labels).get_window_extent()
     if size.width < 0.7 * room.width and size.height < 0.45 * room.height:
         return
+    if beneath is not None and beneath is not ax:
+        _legend(ax, [], []).remove()
+        ax = beneath
     shift = extras.load("matplotlib.transforms", extra="plot").ScaledTranslation
     below = ax.transAxes + shift(0, -_UNDER_THE_AXIS, figure.dpi_scale_trans)
     columns = max(int(room.width / (1.05 * size.width)), 1)
     place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "borderaxespad": 0}
     legend = _legend(ax, handles, labels, ncols=columns, frameon=False, **place)
-    if figure.axes == [ax] and isinstance(figure, extras.load("matplotlib.figure", extra="plot").Figure):
+    if is_alone(ax):
         figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
         figure.set_layout_engine(figure.get_layout_engine() or "constrained")
 

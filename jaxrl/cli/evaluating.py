@@ -1,5 +1,6 @@
 """The commands' evaluations, which may be long, and so report how far they are."""
 
+import functools
 import logging
 import math
 import time
@@ -7,25 +8,31 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxrl.analysis.evaluation import Evaluation, info_means, watched_evaluation
+from jaxrl.cli.alternatives import better_policies
 from jaxrl.core.names import printable
 from jaxrl.core.protocols import Policy
+from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import has_time_limit
 from jaxrl.envs.registry import Env
+from jaxrl.training.results import Result
 
 _SECONDS_BETWEEN_REPORTS = 5.0
 _SECONDS_WITHOUT_A_LIMIT = 30.0
 
 
-def final_score(policy: Policy, env: Env, options: Mapping[str, Any]) -> str | None:
-    """`after_training` in words, for a run with these options; `None` if they skip it."""
-    if not (episodes := options["eval_episodes"]):
-        return None
+def final_score(result: Result[PyTree], options: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """A run's last evaluation in words, or `None` if its options skip it; and a line for each policy that is better."""
+    if result.env is None or not options["eval_episodes"]:
+        return None, []
     keys = options.get("info_keys", ())
-    score = after_training(
-        policy, env, episodes=episodes, seed=options["seed"], progress=options["progress"], info_keys=keys
+    play = functools.partial(
+        after_training, env=result.env, episodes=options["eval_episodes"], progress=options["progress"]
     )
-    return f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{info_text(score, keys)}"
+    score = play(result.policy, seed=options["seed"], info_keys=keys)
+    text = f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{info_text(score, keys)}"
+    # The best checkpoint was chosen on the episodes of the run's own seed, which would flatter it.
+    return text, list(better_policies(result, score, functools.partial(play, seed=options["seed"] ^ 1)))
 
 
 def after_training(

@@ -15,7 +15,10 @@ in a band of its 95 percent interval."""
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(prog="jaxrl plot", description=_DESCRIPTION)
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, sweeps, or folders that hold some.")
-    parser.add_argument("--metric", help="A column of metrics.csv. [episode_return; offline, a loss]")
+    metric_help = "A column of metrics.csv; give the flag once for each panel. [episode_return; offline, a loss]"
+    parser.add_argument("--metric", action="append", help=metric_help)
+    baseline_help = "A return to draw as a level line; give the flag once for each."
+    parser.add_argument("--baseline", action="append", default=[], metavar="NAME=RETURN", help=baseline_help)
     parser.add_argument("--labels", nargs="+", metavar="NAME", help="A name for each folder, or else for each line.")
     parser.add_argument("--smooth", default=1, type=int, metavar="N", help="Average over this many rows. [1]")
     parser.add_argument("--skills", action="store_true", help="Draw the paths of one DADS run's skills instead.")
@@ -25,12 +28,25 @@ def main(arguments: Sequence[str]) -> int:
     figure = extras.load("matplotlib.figure", extra="plot").Figure(figsize=(7, 4), layout="constrained")
     if not given["skills"]:
         options = {name: given[name] for name in ("metric", "labels", "smooth")}
-        training.plot(*given["folders"], **options, ax=figure.subplots())
-    elif len(given["folders"]) > 1 or given["metric"] or given["labels"] or given["smooth"] != 1:
-        parser.error("--skills takes one folder, and no --metric, --labels or --smooth")
+        training.plot(
+            *given["folders"], **options, baseline=_baselines(parser, given["baseline"]), ax=figure.subplots()
+        )
+    elif (
+        len(given["folders"]) > 1
+        or any(given[name] for name in ("metric", "labels", "baseline"))
+        or given["smooth"] != 1
+    ):
+        parser.error("--skills takes one folder, and no --metric, --labels, --baseline or --smooth")
     else:
         policy = training.load_policy(given["folders"][0])
         training.plot_skills(policy, training.load(given["folders"][0]).env, ax=figure.subplots())
     figure.savefig(out, dpi=150)
     print(f"Wrote {printable(given['out'])}.")
     return 0
+
+
+def _baselines(parser: Parser, entries: list[str]) -> dict[str, float]:
+    try:
+        return {name or "baseline": float(value) for name, _, value in (entry.rpartition("=") for entry in entries)}
+    except ValueError:
+        parser.error(f"--baseline takes NAME=RETURN, such as thermostat=-950, but got {' '.join(entries)!r}")

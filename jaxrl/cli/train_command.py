@@ -60,9 +60,13 @@ def main(arguments: Sequence[str]) -> int:
 
     if jax.process_index():
         return 0
-    score = evaluating.final_score(result.policy, config.env, config.options | options)
+    score, better = evaluating.final_score(result, config.options | options)
     effort = f"{result.steps:,} steps" + (f" and {time.perf_counter() - began:.0f} s" if result.new_steps else EARLIER)
-    print(f"{type(config.agent).__name__} on {printable(task)}: {f'{score}, ' if score else ''}after {effort}.")
+    print(
+        f"{type(config.agent).__name__} on {printable(task)}: {f'{score}, ' if score else ''}after {effort}.",
+        *better,
+        sep="\n",
+    )
     return 0
 
 

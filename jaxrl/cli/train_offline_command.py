@@ -56,8 +56,8 @@ def main(arguments: Sequence[str]) -> int:
     options |= of_folder | {"callbacks": [print_evaluation], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, init=init, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
-    if env and (score := evaluating.final_score(result.policy, env, options)):
-        found.append(score)
+    score, better = evaluating.final_score(result, options)
+    found += [score] if score else []
     effort = f"{result.steps:,} steps{'' if result.new_steps else EARLIER}"
-    print(f"{type(agent).__name__} on {episodes}, after {effort}: {', '.join(found)}.")
+    print(f"{type(agent).__name__} on {episodes}, after {effort}: {', '.join(found)}.", *better, sep="\n")
     return 0

@@ -21,10 +21,11 @@ _Source: TypeAlias = Result | SweepResult | Comparison | str | os.PathLike[str]
 
 def plot(
     *sources: _Source,
-    metric: str | None = None,
+    metric: str | Sequence[str] | None = None,
     ax: Axes | None = None,
     labels: Sequence[str] | None = None,
     smooth: int = 1,
+    baseline: curves.Baseline | None = None,
 ) -> Axes:
     """Draw learning curves, and return Matplotlib's axes.
 
@@ -33,8 +34,10 @@ def plot(
     Args:
         sources: Results, or folders. A folder stands for every run within it.
         metric: A column of the history; by default the training return, or for an offline run its first loss.
+            Several get a panel each, in the place of `ax`, and the first is returned.
         labels: A name for each source, or else for each line. By default the algorithm, and the settings that differ.
         smooth: Replace each run's values by their centred moving average over this many rows.
+        baseline: A return to draw as a level line: a number, an `Evaluation`, or a dict of those by name.
     """
     found = [_curves(source) for source in sources]
     if labels is not None and len(labels := curves.checked_labels(labels)) == len(sources):
@@ -45,7 +48,7 @@ def plot(
     runs = list(itertools.chain.from_iterable(found))
     if not any(curve.history for curve in runs):
         raise ValueError("there are no metrics to plot yet.")
-    return curves.draw(runs, metric, ax, labels=labels, smooth=smooth)
+    return curves.draw(runs, metric, ax, labels=labels, smooth=smooth, baseline=baseline)
 
 
 def _curves(source: _Source) -> list[Curve]:

@@ -1,4 +1,4 @@
-"""The progress bar."""
+"""The progress bar, and in a notebook the curve beneath it."""
 
 import contextlib
 import math
@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from jaxrl.training.live_curve import LiveCurve
 
 _SECONDS_PER_FRAME = 0.2
 
@@ -25,7 +27,8 @@ def progress_bar(title: str, total: int, *, enabled: bool) -> Iterator[Callable[
     bar = Progress(*columns, console=console, auto_refresh=False)
     task = bar.add_task(title, total=total, status="starting")
     # In a notebook, IPython's own display handle needs no widget extension, as rich's live display would.
-    draw = _notebook_drawer(bar) if console.is_jupyter else bar.refresh
+    curve = LiveCurve(total)
+    draw = _notebook_drawer(bar, curve) if console.is_jupyter else bar.refresh
     first: tuple[float, int] | None = None
     drawn = 0.0
 
@@ -37,16 +40,23 @@ def progress_bar(title: str, total: int, *, enabled: bool) -> Iterator[Callable[
         score = "-" if math.isnan(mean_return) else f"{mean_return:.4g}"
         speed = f"{(step - first[1]) / (now - first[0]):,.0f}" if now > first[0] else "-"
         bar.update(task, completed=step, status=f"return {score}  {speed} steps/s")
+        curve.add(step, mean_return)
         if now - drawn > _SECONDS_PER_FRAME or step >= total:
             draw()
             drawn = now
 
     with contextlib.nullcontext() if console.is_jupyter else bar:
         yield show
+        if console.is_jupyter:  # A run that stops early may have made no frame of its last step.
+            draw()
 
 
-def _notebook_drawer(bar: Progress) -> Callable[[], None]:
+def _notebook_drawer(bar: Progress, curve: LiveCurve) -> Callable[[], None]:
     from IPython.display import display
 
-    handle = display(bar.make_tasks_table(bar.tasks), display_id=True)
-    return lambda: handle.update(bar.make_tasks_table(bar.tasks))
+    def frame() -> dict[str, str]:
+        bundle = bar.make_tasks_table(bar.tasks)._repr_mimebundle_((), ())
+        return bundle | {"text/html": bundle["text/html"] + curve.svg()}
+
+    handle = display(frame(), raw=True, display_id=True)
+    return lambda: handle.update(frame(), raw=True)

@@ -95,11 +95,17 @@ class Result(Generic[AgentT]):
         return InitReport._read(record) if (record := self._config.init) else None
 
     def plot(
-        self, metric: str | None = None, *, ax: Axes | None = None, label: str | None = None, smooth: int = 1
+        self,
+        metric: str | Sequence[str] | None = None,
+        *,
+        ax: Axes | None = None,
+        label: str | None = None,
+        smooth: int = 1,
+        baseline: curves.Baseline | None = None,
     ) -> Axes:
-        """Draw a column of the history against the steps, as `jaxrl.plot` does, and return Matplotlib's axes."""
+        """Draw columns of the history against the steps, as `jaxrl.plot` does, and return Matplotlib's axes."""
         curve = curves.Curve(config=self._config, history=self.history, label=label)
-        return curves.draw([curve], metric, ax, smooth=smooth)
+        return curves.draw([curve], metric, ax, smooth=smooth, baseline=baseline)
 
     def __repr__(self) -> str:
         return f"Result({'; '.join(f'{name} {names.printable(value)}' for name, value in self._summary())})"

@@ -97,14 +97,15 @@ class SweepResult:
 
     def plot(
         self,
-        metric: str = "episode_return",
+        metric: str | Sequence[str] = "episode_return",
         *,
         ax: Axes | None = None,
         labels: Sequence[str] | None = None,
         smooth: int = 1,
+        baseline: curves.Baseline | None = None,
     ) -> Axes:
         """Draw each setting's `iqm` of a column against the steps, in its interval, as `jaxrl.plot` does."""
-        return curves.draw(self._curves(), metric, ax, labels=labels, smooth=smooth)
+        return curves.draw(self._curves(), metric, ax, labels=labels, smooth=smooth, baseline=baseline)
 
     def __repr__(self) -> str:
         lines = self._table()

@@ -24,7 +24,7 @@ _OTHER = {"tanh": "clip", "relu": "silu", "hindsight": jaxrl.replay.Hindsight(),
 _OTHER |= {"activation": "silu", "parameter_noise": 0.3, "noisy_layers": 0.3, "recorded_share": 0.5}
 _OTHER |= {"learning_rate": jaxrl.schedules.Linear(start=0.1, end=0.0), "target_critics": 1}
 _OTHER |= dict.fromkeys(("value_clip", "target_kl", "kl_coef", "huber_delta", "max_grad_norm"), 0.01)
-_OTHER |= {"feed_action": False, "feed_reward": False}  # They need a memory.
+_OTHER |= {"feed_action": False, "feed_reward": False, "dropout": 0.0}  # These would not go with the others.
 
 
 def other_default(name, value):

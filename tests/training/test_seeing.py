@@ -247,6 +247,23 @@ def test_labels_name_the_sources_or_the_lines():
         line_labels(*runs, labels=["a"])
 
 
+def test_several_metrics_get_a_panel_each_and_baselines_go_with_the_returns():
+    run = untrained()
+    run.history.update(loss=np.array([7.0, 8.0]), episode_return=np.array([3.0, 4.0]))
+    heuristic = jaxrl.training.Evaluation(returns=np.array([4.0, 6.0]), lengths=np.ones(2), capped=np.zeros(2, bool))
+    figure = Figure(layout="constrained")
+    first = run.plot(["loss", "episode_return"], baseline={"rule": heuristic, "random": 1}, ax=figure.subplots())
+    upper, lower = figure.axes
+    assert (first, upper.get_ylabel(), lower.get_ylabel()) == (upper, "loss", "episode return")
+    assert [[list(line.get_ydata()) for line in ax.lines] for ax in figure.axes] == [[[7, 8]], [[3, 4], [5, 5], [1, 1]]]
+    assert [text.get_text() for text in lower.get_legend().get_texts()] == ["DQN", "rule", "random"]
+    figure.draw_without_rendering()
+    assert upper.get_position().y0 > lower.get_position().y1
+    assert line_labels(run, baseline=2.5) == ["DQN", "baseline"]
+    with pytest.raises(TypeError, match="baseline must be a number"):
+        line_labels(run, baseline="high")
+
+
 def test_smoothing_is_a_centred_moving_average():
     run = untrained(x=(0.0, 3.0, np.nan, 9.0, 0.0))
     for window, expected in ((3, [1.5, 4, 4, 4.5]), (99, [3, 3, 3, 3])):
