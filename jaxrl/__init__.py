@@ -6,6 +6,8 @@ Names load on first use, so importing jaxrl is quick, changes no JAX setting and
 import importlib
 from typing import TYPE_CHECKING
 
+from jaxrl.core import clock as _clock  # noqa: F401
+
 if TYPE_CHECKING:
     from jaxrl import (
         agents,

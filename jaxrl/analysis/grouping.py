@@ -110,7 +110,7 @@ def _agent(curve: Curve) -> Table:
     config = curve.config
     learning = [name for name in config.options if OPTIONS[name].effect is Effect.LEARNING and name not in _LUCK]
     found = config.agent.table() | {"num_envs": config.env.num_envs} | {name: config.options[name] for name in learning}
-    found |= {"horizon": config.horizon, "prefill": config.prefill}
+    found |= {"horizon": config.horizon, "stretched_at": config.stretched_at, "prefill": config.prefill}
     return found | _init(config.init) | {"arguments": _arguments(curve, ("agent",))}
 
 

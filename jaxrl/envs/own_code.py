@@ -7,73 +7,59 @@ import importlib.util
 import inspect
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 
 import cloudpickle
 
-from jaxrl.core import names
+from jaxrl.core import clock, names
 from jaxrl.core.types import PyTree
-from jaxrl.core.user_code import is_users
+from jaxrl.core.user_code import import_graph
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
 
-_STARTED = time.time()
-_sources: dict[Path, bytes] = {}  # Of the user's modules, as they were when `imported` last saw them.
+_sources: dict[Path, bytes] = {}  # Of the user's modules, as they were when `imported` last saw them loaded.
 
 
 def imported(source: str) -> ModuleType:
     """A file, or a module that is installed or lies in the working directory. Its neighbours can be imported too.
 
-    If it or a neighbour has been edited, they are all run again, as they would be in a subprocess.
+    If it, or a module of the user's that it imports, has been edited, that is run again, as it would be in a subprocess.
     """
     importlib.invalidate_caches()
     path = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    folder = path.parent if path else _folder_of(source)
-    if any(map(_is_edited, _modules_in(folder).values())):
-        _forget(_modules_in(folder))
+    name = _name_of(path) if path else _checked_name(source)
+    _forget_edited(name)
     try:
-        return _from_file(path) if path else _from_name(source)
+        if path and name != path.stem:
+            return _under_name(name, path)
+        with _traced():
+            return importlib.import_module(name)
     finally:
-        _sources.update({file: file.read_bytes() for file in _modules_in(folder).values()})
+        _sources.update({file: file.read_bytes() for x, (file, _) in import_graph([name]).items() if x in sys.modules})
 
 
-def _folder_of(module: str) -> Path:
-    """The one on the search path that holds it."""
-    file = Path(getattr(sys.modules.get(module.partition(".")[0]), "__file__", None) or "module.py").resolve()
-    return file.parents[1] if file.stem == "__init__" else file.parent
-
-
-def _modules_in(folder: Path) -> dict[str, Path]:
-    """The user's that are loaded from there, but for the running script."""
-    files = {
-        name: vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-    }
-    own = {
-        name: Path(x).resolve() for name, x in files.items() if isinstance(x, str) and x.endswith(".py") and is_users(x)
-    }
-    return {
-        name: x for name, x in own.items() if x.is_relative_to(folder) and x.is_file() and not name.startswith("__")
-    }
+def _forget_edited(name: str) -> None:
+    """And those that import them. The others stay loaded, with whatever the user has set in them."""
+    graph = {x: entry for x, entry in import_graph([name]).items() if x in sys.modules and x != "__main__"}
+    stale = {x for x, (file, _) in graph.items() if _is_edited(file)}
+    while dependents := {x for x, (_, imports) in graph.items() if x not in stale and imports & stale}:
+        stale |= dependents
+    for module in stale:
+        del sys.modules[module]
+        parent, _, attribute = module.rpartition(".")
+        getattr(sys.modules.get(parent), "__dict__", {}).pop(attribute, None)
+        # Python takes a compiled file for current if the source has its size, and its time to the second.
+        with contextlib.suppress(OSError):
+            os.remove(importlib.util.cache_from_source(str(graph[module][0])))
 
 
 def _is_edited(file: Path) -> bool:
     """A module that the user has imported is known only by its file's time."""
-    return file.read_bytes() != _sources[file] if file in _sources else file.stat().st_mtime > _STARTED
+    return file.read_bytes() != _sources[file] if file in _sources else file.stat().st_mtime > clock.IMPORTED_AT
 
 
-def _forget(modules: Mapping[str, Path]) -> None:
-    """Python takes a compiled file for current if the source has its size, and its time to the second."""
-    for name, file in modules.items():
-        del sys.modules[name]
-        with contextlib.suppress(OSError):
-            os.remove(importlib.util.cache_from_source(str(file)))
-
-
-def _from_name(source: str) -> ModuleType:
+def _checked_name(source: str) -> str:
     package = source.partition(".")[0]
     if not package or "/" in source:
         raise ValueError(f"{source!r} is neither a module's name nor the path of a .py file.")
@@ -83,8 +69,7 @@ def _from_name(source: str) -> ModuleType:
             raise ModuleNotFoundError(
                 f"no module named {package!r} is installed or lies in {os.getcwd()}.", name=package
             )
-    with _traced():
-        return importlib.import_module(source)
+    return source
 
 
 def callables_of(module: ModuleType) -> dict[str, Callable[..., PyTree]]:
@@ -136,7 +121,8 @@ def _search(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def _from_file(path: Path) -> ModuleType:
+def _name_of(path: Path) -> str:
+    """The file's own, unless another module has that."""
     if not path.is_file():
         raise ValueError(f"there is no file {path}.")
     _search(path.parent)
@@ -144,11 +130,12 @@ def _from_file(path: Path) -> ModuleType:
     with contextlib.suppress(ValueError):  # A module that is loaded may have no spec.
         usual = None if "." in path.stem else importlib.util.find_spec(path.stem)
     if usual and usual.origin and Path(usual.origin).resolve() == path:
-        with _traced():
-            return importlib.import_module(path.stem)
+        return path.stem
+    return f"_file_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
 
-    # Another module has the file's name, so subprocesses could not import this one by it.
-    name = f"_file_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
+
+def _under_name(name: str, path: Path) -> ModuleType:
+    """Subprocesses could not import it by this name, so they are sent its code."""
     if name not in sys.modules:
         spec: PyTree = importlib.util.spec_from_file_location(name, path)
         sys.modules[name] = module = importlib.util.module_from_spec(spec)

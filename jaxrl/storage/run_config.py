@@ -65,6 +65,7 @@ class RunConfig:
     Attributes:
         options: Those of `RunOptions` that are stored, as JSON.
         horizon: The step at which schedules reach their end.
+        stretched_at: The step at which an extension last moved that.
         evaluation: `None` if there has been none, or if it was not recorded.
         offline: The fingerprint of an offline run's data, and `prefill` that of the episodes which began its replay.
         init: What the run took from its `init=`.
@@ -76,6 +77,7 @@ class RunConfig:
     options: Table
     code: Fingerprint
     horizon: int
+    stretched_at: int | None = None
     evaluation: EvaluationConfig | None = None
     offline: Table | None = None
     prefill: Table | None = None
@@ -95,6 +97,7 @@ class RunConfig:
             options={name: table[name] for name in STORED_OPTIONS},
             code=Fingerprint.from_record(record),
             horizon=record["horizon"],
+            stretched_at=record.get("stretched_at"),
             evaluation=EvaluationConfig.from_table(record["evaluation"]) if "evaluation" in record else None,
             offline=record.get("offline"),
             prefill=record.get("prefill"),
@@ -107,6 +110,7 @@ class RunConfig:
         of_env = self.env.table()
         record = {"horizon": self.horizon, "versions": self.versions} | of_env.pop("record") | self.code.record()
         optional = {
+            "stretched_at": self.stretched_at,
             "evaluation": self.evaluation and self.evaluation.table(),
             "offline": self.offline,
             "prefill": self.prefill,

@@ -24,7 +24,14 @@ _OF_AN_ENV: _Kinds = {
     **{"factory": dict | None, "attributes": dict | None, "arguments": dict, "code": dict},
 }
 _IN_THE_CODE: _Kinds = {"python": str | None, "definitions": dict, "values": dict}
-_MAYBE_IN_THE_RECORD: _Kinds = {"evaluation": dict, "offline": dict, "prefill": dict, "diverged": list, "init": dict}
+_MAYBE_IN_THE_RECORD: _Kinds = {
+    "stretched_at": int,
+    "evaluation": dict,
+    "offline": dict,
+    "prefill": dict,
+    "diverged": list,
+    "init": dict,
+}
 _IN_INIT: _Kinds = {"source": str, "checksum": str, "replay_steps": int, "adopted": dict, "asked": dict}
 _PARTS_IN_INIT = ("taken", "fresh", "frozen")
 

@@ -75,7 +75,8 @@ def _terms(sweep: Sweep) -> dict[str, object]:
     plan = sweep.runs[0].plan
     recipe = EnvConfig.of(plan.eval_env).recipe
     task = {name: getattr(recipe, name, None) for name in ("backend", "task_settings", "max_episode_steps")}
-    return task | {"steps": plan.steps, "stop_return": plan.stop_return}
+    stopping = {"stop_return": plan.stop_return, "eval_every": None if plan.stop_return is None else plan.eval_every}
+    return task | stopping | {"steps": plan.steps, "eval_episodes": plan.eval_episodes}
 
 
 @contextlib.contextmanager

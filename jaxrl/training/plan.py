@@ -1,9 +1,10 @@
 """A run's options, checked against its agent and environment; and what happens between its chunks."""
 
 import dataclasses
+import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jax.sharding import Mesh
@@ -69,7 +70,7 @@ class Plan(RunOptions):
             raise ValueError("checkpoint_every needs out, a folder for the checkpoints.")
         if not self.eval_episodes and (self.eval_every is not None or self.stop_return is not None):
             raise ValueError("eval_episodes must be at least 1 for eval_every, stop_return and sweeps, but is 0.")
-        if callable(self.callbacks) or not all(map(callable, callbacks := list(self.callbacks))):
+        if not isinstance(self.callbacks, Iterable) or not all(map(callable, callbacks := list(self.callbacks))):
             raise TypeError(f"callbacks must be a list of functions, but is {self.callbacks!r}.")
         object.__setattr__(self, "callbacks", callbacks)
         object.__setattr__(self, "info_keys", info.checked_keys("info_keys", self.info_keys))
@@ -145,12 +146,21 @@ class Plan(RunOptions):
             agent=AgentConfig.of(agent),
             env=EnvConfig.of(self.env_or_spec),
             options=options,
-            code=Fingerprint.of(self.env, agent=agent, curriculum=self.curriculum),
+            code=self.code_at_start[0],
             horizon=self.steps,
-            evaluation=None if self.eval_every is None else EvaluationConfig.of(self.eval_env),
+            evaluation=self.code_at_start[1],
             prefill=None if self.prefill is None else fingerprint(as_dataset("prefill", self.prefill)),
             init=self.init.record if self.init else None,
         )
+
+    def code(self) -> tuple[Fingerprint, EvaluationConfig | None]:
+        """As it is now, in training and in evaluation."""
+        training = Fingerprint.of(self.env, has_workers=self.workers > 0, agent=self.agent, curriculum=self.curriculum)
+        return training, None if self.eval_every is None else EvaluationConfig.of(self.eval_env)
+
+    @functools.cached_property
+    def code_at_start(self) -> tuple[Fingerprint, EvaluationConfig | None]:
+        return self.code()
 
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         """From a function that gives the learner, and the progress, to further columns of a row."""

@@ -29,17 +29,21 @@ def check_same(folder: RunFolder, saved: RunConfig, given: RunConfig, agent: obj
     of_data = list(differences(saved.offline, given.offline, "the data less its validation share"))
     if found := [text for texts in (*of_agent.values(), of_env, *of_options.values(), of_data) for text in texts]:
         advice = "" if of_env or of_data else _how_to_go_on(saved, agent, list(of_agent), list(of_options))
+        if list(of_options) == ["init"] and saved.init and saved.init["asked"]["path"] and not (of_agent or of_env):
+            advice = f"To go on with it, give init as it was: {saved.init['asked']}"
         advice = advice or f"To go on with it, use those in its {SETTINGS}, which the command takes as --config"
         raise ValueError(
             f"{folder.path} holds a run with other settings: {'; '.join(found)}. {advice}; or choose another folder."
         )
 
 
-def changes(folder: RunFolder, saved: RunConfig, given: RunConfig, *, is_member: bool) -> list[str]:
+def changes(folder: RunFolder, saved: RunConfig, given: RunConfig, *, is_member: bool, is_accepted: bool) -> list[str]:
     """Those that `accept_changes` allows: to the user's code, and to how the run is scored."""
     if not folder.checkpoint_steps() and not folder.has_best and not saved.diverged:
         return []
     found = saved.env.differences_inside(given.env) or saved.code.changes(given.code)
+    if not found and is_accepted and saved.code.python is None:
+        return ["the code may have changed, of which the folder has no record"]
     if not found and folder.has_best and saved.evaluation and given.evaluation:
         found = saved.evaluation.changes(given.evaluation)
     if not found and folder.has_best and is_member:  # Its score goes into one table with the other members'.
@@ -65,6 +69,8 @@ def check_length(folder: RunFolder, saved: RunConfig, given: RunConfig, total: i
         advice = f"steps={max(saved.steps, step):_}"
     elif step and here is not None and (there is None or here < there):
         reason, advice = f"has trained with stop_return={there}, and it is now {here}", f"stop_return={there}"
+    elif step and here is not None and (interval := saved.options["eval_every"]) != given.options["eval_every"]:
+        reason, advice = f"could stop every {interval} steps, and eval_every is now another", f"eval_every={interval}"
     else:
         return
     raise ValueError(

@@ -24,10 +24,19 @@ _CHECKPOINT_SHARE = 0.05
 
 
 def run_to_end(runs: Sequence[Run], open_driver: OpenDriver, signals: Signals, show: Callable[[], None]) -> None:
-    """Finish runs that share a plan and a program. Each has its own slot in the driver.
+    """Finish runs that share a plan and a program. Each has its own slot in the driver."""
+    saving = [run for run in runs if run.folder is not None and not run.is_finished]
+    try:
+        _run_cohorts(runs, open_driver, signals, show)
+    finally:
+        if saving and not signals.is_urgent:
+            code = saving[0].plan.code()
+            for run in saving:
+                run.forget_state(*code)
 
-    A crash may have left their checkpoints at different steps. Those that are behind then catch up first.
-    """
+
+def _run_cohorts(runs: Sequence[Run], open_driver: OpenDriver, signals: Signals, show: Callable[[], None]) -> None:
+    """A crash may have left their checkpoints at different steps. Those that are behind then catch up first."""
     while waiting := {slot: run for slot, run in enumerate(runs) if not (run.is_finished or run.is_stopped)}:
         behind, *ahead = sorted({run.step for run in waiting.values()})
         cohort = {slot: run for slot, run in waiting.items() if run.step == behind}
@@ -63,7 +72,7 @@ class _ChunkLoop:
         warm = first.rounded(min(capabilities(first.agent).warmup_steps, plan.steps))
         is_new = first.step == 0
         if is_new and warm == first.total:
-            warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=5)
+            warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=6)
         for run in self._cohort.values():
             run.step = max(run.step, warm)
         self._drop_diverged()
@@ -149,7 +158,7 @@ class _ChunkLoop:
             if sample and (
                 text := raw_units.advice(run.config.agent.settings, run.plan.env.observation_space, *sample)
             ):
-                warnings.warn(text, stacklevel=7)
+                warnings.warn(text, stacklevel=8)
 
     def _advance(self, most: int) -> None:
         iterations, began = min(most, self._pace), time.monotonic()

@@ -25,8 +25,9 @@ from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import info
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
+from jaxrl.storage.fingerprint import Fingerprint
 from jaxrl.storage.history import Entry, History, is_of_evaluation
-from jaxrl.storage.run_config import RunConfig
+from jaxrl.storage.run_config import EvaluationConfig, RunConfig
 from jaxrl.storage.run_folder import Checkpoint, RunFolder, SavedPolicy
 from jaxrl.training import curriculum, resuming
 from jaxrl.training.curriculum import TaskSettings
@@ -124,7 +125,7 @@ class Run:
         if self.folder is None or not self.folder.has_config:
             return None
         self._accepted_changes(self.folder, saved := self.folder.config())
-        return saved if self.folder.checkpoint_steps() else None
+        return saved if self.folder.checkpoint_steps() or saved.diverged else None
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -251,6 +252,17 @@ class Run:
         if self.folder is not None and (self._member is not None or self.history.last["step"]):
             self.folder.write_config(self.config)
 
+    def forget_state(self, code: Fingerprint, evaluation: EvaluationConfig | None) -> None:
+        """Given the code as the run has left it, no longer compare the values that the run itself has changed."""
+        before, evaluation_before = self.plan.code_at_start
+        config = dataclasses.replace(self.config, code=self.config.code.without_state(before, code))
+        if config.evaluation and evaluation and evaluation_before:
+            kept = config.evaluation.code.without_state(evaluation_before.code, evaluation.code)
+            config = dataclasses.replace(config, evaluation=dataclasses.replace(config.evaluation, code=kept))
+        if self.folder is not None and config != self.config:
+            self.config = config
+            self.folder.write_config(config)
+
     def result(self) -> Result:
         return Result(
             agent=self.agent,
@@ -290,7 +302,7 @@ class Run:
         if self._unseen_keys and np.any(metrics.get("episodes", 0)):
             keys, self._unseen_keys = self._unseen_keys, []
             for key in (key for key in keys if not np.any(metrics.get(info.COUNT + info.column(key), 1))):
-                warnings.warn(info.absence(key), stacklevel=9)
+                warnings.warn(info.absence(key), stacklevel=10)
 
     def _not_evaluated(self) -> Entry:
         columns = ("eval_return", *filter(is_of_evaluation, self.history.last)) if self.plan.eval_every else ()
@@ -314,7 +326,9 @@ class Run:
         resuming.check_same(folder, saved, self.config, self.agent)
         if self._member is not None:
             resuming.check_length(folder, saved, self.config, self.total)
-        changes = resuming.changes(folder, saved, self.config, is_member=self._member is not None)
+        changes = resuming.changes(
+            folder, saved, self.config, is_member=self._member is not None, is_accepted=self.plan.accept_changes
+        )
         if changes and not self.plan.accept_changes:
             raise resuming.refusal(folder, changes)
         return changes
@@ -344,7 +358,8 @@ class Run:
                     code=saved.code.continued(self.config.code),
                     evaluation=evaluation or self.config.evaluation,
                 )
-        self.config = dataclasses.replace(self.config, horizon=self.horizon)
+        stretched_at = self.step if checkpoint and self.horizon != checkpoint.horizon else saved.stretched_at
+        self.config = dataclasses.replace(self.config, horizon=self.horizon, stretched_at=stretched_at)
         folder.write_config(self.config)
         if checkpoint and not self.is_finished:
             logger.info(f"resuming {folder.path} from step {self.step:,}.")

@@ -171,9 +171,21 @@ class Sweep:
     def _check_folder(self, folder: Path) -> None:
         """New members follow the schedules that the others have had, also in a sweep that has been extended."""
         sweep_folder.check_axes(folder, sweep_folder.written_axes(self.axes))
-        if horizons := [saved.horizon for run in self.runs if (saved := run.check_folder())]:
-            for run in self.runs:
-                run.horizon = resuming.horizon_for(run.agent, None, step=0, horizon=min(horizons), steps=run.plan.steps)
+        saved = {run: run.check_folder() for run in self.runs}
+        begun, new = [config for config in saved.values() if config], [run for run in self.runs if not saved[run]]
+        for run in new if begun else ():
+            run.horizon = min(config.horizon for config in begun)
+            horizon = resuming.horizon_for(run.agent, None, step=0, horizon=run.horizon, steps=run.plan.steps)
+            if horizon != run.horizon or any(config.stretched_at for config in begun):
+                raise ValueError(
+                    f"extending the sweep in {folder} stretches its members' schedules midway, which a new member would "
+                    "not share; add the members first and the steps afterwards, or choose another folder."
+                )
+        for group in self._groups:
+            if len({run.config.init["checksum"] for run in group if run.config.init}) > 1:
+                raise ValueError(
+                    f"init has changed since the members in {folder} began from it; choose another folder."
+                )
 
 
 def check_loggers(loggers: object) -> None:

@@ -24,9 +24,9 @@ from jaxrl.storage.fingerprint.functions import MUTATORS, closure_of
 
 _Ids: TypeAlias = tuple[int, ...]  # Of the objects that a value lies within.
 
-ANYTHING = "<not compared>"
+_ANYTHING = "<not compared>"
 _LITERALS, _PYTHON = "<literals>", "<python>"
-_DATA = str | bytes | int | float | complex | range | enum.Enum | os.PathLike | np.generic | np.dtype | Space | None
+DATA = str | bytes | int | float | complex | range | enum.Enum | os.PathLike | np.generic | np.dtype | Space | None
 _CODE = functools.partial | types.FunctionType | types.MethodType
 # What their functions and classes hold may change with their versions.
 _LIBRARIES = ("flax", "gymnasium", "jax", "jaxrl", "optax", "pettingzoo")
@@ -48,12 +48,6 @@ def as_json(values: Mapping[str, object]) -> dict[str, Json]:
     return _table(values, ())
 
 
-def as_compared(value: object) -> Json:
-    """`ANYTHING` for code, for other objects, and for an empty container, which may be a log."""
-    is_empty = isinstance(value, list | set | dict) and not value
-    return ANYTHING if is_empty or callable(value) else _plain(value, ())
-
-
 def changes(saved: Mapping[str, Json], given: Mapping[str, Json]) -> list[str]:
     """Between two records. Each version of Python has its own way to compile literals."""
     ignored = None if saved.get(_PYTHON) == given.get(_PYTHON) else _LITERALS
@@ -62,7 +56,7 @@ def changes(saved: Mapping[str, Json], given: Mapping[str, Json]) -> list[str]:
         if isinstance(there, dict) and isinstance(here, dict):
             for key in (key for key in there | here if key != ignored):
                 yield from within(there.get(key, "<absent>"), here.get(key, "<absent>"), f"{name}.{key}")
-        elif there != here and ANYTHING not in (there, here):
+        elif there != here and _ANYTHING not in (there, here):
             yield f"{name} is {there!r} there, but {here!r} here"
 
     places = [where for where in saved if where in given and where != _PYTHON]
@@ -125,7 +119,7 @@ class _Uses:
         is_mutable = parts is not None or isinstance(value, list | set | np.ndarray)
         is_empty = isinstance(value, list | set | dict) and not value
         if name in self._assigned or is_empty or (is_mutable and self._mutates):
-            return ANYTHING
+            return _ANYTHING
         return {key: part for key, part in (parts or {}).items() if key in self.words} or value
 
 
@@ -141,32 +135,32 @@ def _parts(value: object) -> Mapping[object, object] | None:
 def _table(parts: Mapping[str, object], outer: _Ids) -> dict[str, Json]:
     table = {name: _plain(part, outer) for name, part in parts.items() if name not in _HARMLESS}
     secrets = [name for name in table if _SECRET.search(name) and isinstance(parts[name], str | bytes)]
-    return table | {name: _digest(table[name]) for name in secrets if table[name] != ANYTHING}
+    return table | {name: _digest(table[name]) for name in secrets if table[name] != _ANYTHING}
 
 
 def _plain(value: object, outer: _Ids) -> Json:
-    found: Json = ANYTHING
+    found: Json = _ANYTHING
     if len(outer) >= _DEEPEST or id(value) in outer:
         return found
     outer = (*outer, id(value))
     if (parts := _parts(value)) is not None:
-        if all(isinstance(key, _DATA | tuple) for key in parts):
+        if all(isinstance(key, DATA | tuple) for key in parts):
             table = _table({str(key): part for key, part in parts.items()}, outer)
             return table if len(table) <= _MOST_KEYS else _digest(table)
     elif isinstance(value, list | tuple | set | frozenset):
         items = [_plain(part, outer) for part in value]
-        if ANYTHING not in json.dumps(items):
+        if _ANYTHING not in json.dumps(items):
             found = items if isinstance(value, list | tuple) else sorted(items, key=str)
         elif isinstance(value, tuple):
             return _table({str(place): part for place, part in enumerate(value)}, outer)
-    elif isinstance(value, _DATA) or _has_numbers(value):
+    elif isinstance(value, DATA) or has_numbers(value):
         found = describe(value)
     elif callable(value):
         return _of_code(value, outer) or found
     return _digest(found) if len(json.dumps(found)) > _LONGEST_TEXT else found
 
 
-def _has_numbers(value: object) -> bool:
+def has_numbers(value: object) -> bool:
     if isinstance(value, jax.Array):
         return not isinstance(value, jax.core.Tracer) and not value.is_deleted() and value.is_fully_addressable
     return isinstance(value, np.ndarray) and not value.dtype.hasobject

@@ -34,6 +34,7 @@ def describe(value: Any) -> Any:
         value = jax.random.key_data(value)
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         array = np.asarray(value)
+        array = array.astype({"g": float, "G": complex}.get(array.dtype.char, array.dtype), copy=False)  # Long doubles.
         return describe(array.tolist()) if array.size <= _LONGEST_ARRAY else hashlib.sha256(array.tobytes()).hexdigest()
     if value is None or isinstance(value, str | int | float):
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -9,7 +9,7 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.storage.fingerprint import arguments
 from jaxrl.storage.fingerprint.describing import Json, Table
-from jaxrl.storage.fingerprint.reachable import Reachable
+from jaxrl.storage.fingerprint.reachable import Reachable, file_digests
 
 _MOST_NAMES = 6
 
@@ -33,18 +33,25 @@ class Fingerprint:
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, env: object, **others: object) -> Self:
+    def of(cls, env: object, *, has_workers: bool = False, **others: object) -> Self:
         """Of an environment, and of an agent or anything else that may hold code."""
         parts = others | {"environment": env.task if isinstance(env, JaxEnv) else None}
-        reachable, factories = Reachable(), tuple[object, ...]()
+        code, factories, attributes = tuple[object, ...](), tuple[object, ...](), dict[str, object]()
         if isinstance(env, PythonEnv):
-            parts["environment"], factories = env._kind, () if env._origin else env._factories
-            reachable.add(env._code, env._factories, attributes={} if env._origin else env._attributes or {})
-        reachable.add(parts)
+            parts["environment"], code, has_workers = (
+                env._kind,
+                (*env._code, *env._factories),
+                has_workers or env._processes > 0,
+            )
+            if env._origin is None:
+                factories, attributes = env._factories, env._attributes or {}
+        reachable = Reachable(*code, parts)
+        # Workers import the environment's modules as they are on the disk, and not as this process has them.
+        on_disk = file_digests(Reachable(*code, parts["environment"]).modules) if has_workers else {}
         return cls(
             python=f"{sys.version_info.major}.{sys.version_info.minor}",
             definitions=reachable.definitions,
-            values=reachable.values(),
+            values=reachable.values(attributes) | on_disk,
             arguments=arguments.record(parts, factories),
             files=reachable.files,
         )
@@ -78,6 +85,13 @@ class Fingerprint:
         """What to keep when `given` has no changes. A list that was empty at first may be a log, which has grown."""
         values = given.values if self.python is None else self.values
         return dataclasses.replace(given, values=values, arguments={**given.arguments, **self.arguments})
+
+    def without_state(self, before: Self, after: Self) -> Self:
+        """Less the values that changed between these two, during a run: they are state, such as a counter or a log."""
+        state = {
+            name for name, value in before.values.items() if after.values.get(name) != value and "module " not in name
+        }
+        return dataclasses.replace(self, values={name: x for name, x in self.values.items() if name not in state})
 
     def _has_same(self, name: str, given: Self) -> bool:
         if name not in self.definitions or name not in given.definitions:

@@ -15,6 +15,7 @@ from types import CodeType, FunctionType
 _INCIDENTAL = {"EXTENDED_ARG", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
+_ATTRIBUTES, _IN_PLACE = ("LOAD_ATTR", "LOAD_METHOD"), ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -24,14 +25,17 @@ class Uses:
 
     Attributes:
         reads: For each global or enclosed variable, the keys and attributes that are taken of it. `None` is the whole.
-        writes: The variables, and with a dot in front the attributes, that it assigns or changes in place. A
-            constructor's assignments to `self` are left out.
-        imports: The modules that it imports, with a dot in front for each level of a relative import.
+        words: All its names and its text, among which are the attributes that it reads.
+        assigned: The variables that it assigns or appends to, and as "Class.name" or ".name" a class's attributes.
+        changed: The attributes of any object that it assigns or changes in place, but for a constructor's of `self`.
+        imports: For each import, the module, with a dot for each level of a relative one, and the names taken of it.
     """
 
-    reads: dict[str, set[object]]
-    writes: set[str]
-    imports: list[str]
+    reads: dict[str, set[object]] = dataclasses.field(default_factory=dict)
+    words: set[str] = dataclasses.field(default_factory=set)
+    assigned: set[str] = dataclasses.field(default_factory=set)
+    changed: set[str] = dataclasses.field(default_factory=set)
+    imports: list[tuple[str, tuple[str, ...]]] = dataclasses.field(default_factory=list)
 
 
 def digest(value: object) -> str:
@@ -67,28 +71,34 @@ def syntax_digest(code: CodeType) -> str | None:
     return digest(_dumped(on_its_line[0])) if len(on_its_line) == 1 else None
 
 
-def module_digest(source: str) -> str:
+def module_digest(source: bytes) -> str:
     return digest(_dumped(ast.parse(source)))
 
 
 @functools.lru_cache(1024)
 def uses(code: CodeType) -> Uses:
-    found = Uses(reads={}, writes=set(), imports=[])
+    found = Uses()
     for inner in _nested(code):
         steps = list(_steps(inner))
-        # An expression such as `log.rows[0] = x` or `log.rows.append` starts where its variable does.
-        targets = {_start(step) for step in steps if _writes_in_place(step)}
+        found.words.update(inner.co_names, inner.co_varnames, *map(_texts, inner.co_consts))
+        # An expression such as `self.rows[0] = x` starts where `self.rows` does.
+        targets = {_start(step) for step in steps if step.opname in _IN_PLACE or _is_mutator(step)}
+        starts = {_start(step): step.argval for step in reversed(steps) if step.opname.startswith("LOAD")}
         for index, step in enumerate(steps):
+            following = steps[index + 1 : index + 5]
             is_enclosed = step.opname.endswith("_DEREF") and step.argval in code.co_freevars
-            is_variable = is_enclosed or step.opname.endswith(("_GLOBAL", "_NAME"))
             if step.opname == "IMPORT_NAME":
-                found.imports.append("." * steps[index - 2].argval + step.argval)
-            elif is_variable or step.opname.endswith("_ATTR"):
-                is_stored = step.opname.startswith("STORE") and not _initialises(inner, steps[index - 1], step)
-                if is_stored or _start(step) in targets:
-                    found.writes.add(step.argval if is_variable else f".{step.argval}")
-                if is_variable and step.opname.startswith("LOAD"):
-                    found.reads.setdefault(step.argval, set()).add(_key_taken(*steps[index + 1 : index + 3]))
+                found.imports.append(("." * steps[index - 2].argval + step.argval, steps[index - 1].argval or ()))
+            elif is_enclosed or step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL"):
+                if step.opname.startswith("STORE") or _is_mutator(following[0]):
+                    found.assigned.add(step.argval)
+                found.reads.setdefault(step.argval, set()).add(_key_taken(following))
+            elif step.opname == "STORE_ATTR":
+                owner = starts.get(_start(step))
+                found.assigned.add(f"{'' if owner in ('type', 'cls') else owner}.{step.argval}")
+                found.changed.update([step.argval] * (inner.co_name not in ("__init__", "__post_init__")))
+            elif step.opname == "LOAD_ATTR" and _start(step) in targets:
+                found.changed.add(step.argval)
     return found
 
 
@@ -114,21 +124,31 @@ def _start(step: dis.Instruction) -> object:
     return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
-def _writes_in_place(step: dis.Instruction) -> bool:
-    is_mutator = step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in MUTATORS
-    return is_mutator or step.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+def _texts(constant: object) -> list[str]:
+    parts = constant if isinstance(constant, tuple | frozenset) else [constant]
+    return [part for part in parts if isinstance(part, str)]
 
 
-def _initialises(code: CodeType, before: dis.Instruction, step: dis.Instruction) -> bool:
-    owner = before.argval[-1] if isinstance(before.argval, tuple) and before.argval else before.argval
-    return code.co_name in ("__init__", "__post_init__") and step.opname == "STORE_ATTR" and owner == "self"
+def _is_mutator(step: dis.Instruction) -> bool:
+    return step.opname in _ATTRIBUTES and step.argval in MUTATORS
 
 
-def _key_taken(first: dis.Instruction, second: dis.Instruction | None = None) -> object:
-    """From the steps that follow a variable's, the `k` of `x.k` or `x["k"]`."""
-    is_subscript = second is not None and (second.opname == "BINARY_SUBSCR" or second.argrepr == "[]")
-    is_key = first.opname in ("LOAD_ATTR", "LOAD_METHOD") or (first.opname == "LOAD_CONST" and is_subscript)
-    return first.argval if is_key and isinstance(first.argval, str) else None
+def _key_taken(following: list[dis.Instruction]) -> str | None:
+    """From the steps that follow a variable's, the `k` of `x.k`, `x["k"]` or `x.get("k")`."""
+    match [(step.opname, step.argval) for step in following]:
+        case [(load, "get"), ("LOAD_CONST", str(key)), (call, 1), *_] if load in _ATTRIBUTES and call == "CALL":
+            return key
+        case [(load, "get"), ("LOAD_CONST", str(key)), ("LOAD_CONST", _), (call, 2)] if (
+            load in _ATTRIBUTES and call == "CALL"
+        ):
+            return key
+        case [(load, str(key)), *_] if load in _ATTRIBUTES:
+            return key
+        case [("LOAD_CONST", str(key)), (operation, _), *_] if (
+            operation == "BINARY_SUBSCR" or following[1].argrepr == "[]"
+        ):
+            return key
+    return None
 
 
 @functools.lru_cache(32)

@@ -1,10 +1,9 @@
 """Finding the user's functions and classes that some objects can reach, and the values that they read."""
 
-import contextlib
+import argparse
 import dataclasses
 import enum
 import functools
-import importlib.util
 import inspect
 import itertools
 import sys
@@ -12,151 +11,190 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from jaxrl.core.user_code import is_users
+from jaxrl.core.user_code import import_graph, imported_from, is_users
 from jaxrl.storage.fingerprint import arguments, functions
+from jaxrl.storage.fingerprint.describing import describe
 
 # Gymnasium and flax set these, and none changes what is learned.
 _BOOKKEEPING = ("metadata", "render_mode", "spec", "name", "parent", "scope")
 _MOST_ITEMS = 256  # A longer list is data.
+_DEEPEST = 6
 
 
 class Reachable:
     """The search goes through the user's code and through containers, and ends at a library's code.
 
+    Of a class, a module or another object, only the attributes that some function mentions count. So a config may hold
+    the run's steps too.
+
     Attributes:
         definitions: As in `Fingerprint`, and so are `files`.
+        modules: The names of those that the definitions are from.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *roots: object) -> None:
         self.definitions: dict[str, tuple[str | None, str]] = {}
         self.files: dict[str, str] = {}
-        self._read: dict[str, tuple[set[str], object]] = {}  # By label: the names that lead to a value, and the value.
-        self._written: set[str] = set()
-        self._seen: dict[int, object] = {}
-        self._pending: list[object] = []
-
-    def add(self, *roots: object, attributes: Mapping[str, object] | None = None) -> None:
-        """`attributes` are those of an environment's instance."""
-        self._pending += roots
-        for name, value in (attributes or {}).items():
-            self._note(f"the environment's {name}", {f".{name}", f"._{name}"}, value)
-        for value in self._pending:  # It grows on the way.
-            if id(value) not in self._seen:
-                self._seen[id(value)] = value
+        self.modules: list[str] = []
+        self._uses = functions.Uses()
+        self._read: dict[str, tuple[set[str], object]] = {}  # By label: the ways to assign a value, and the value.
+        self._loaded: list[types.ModuleType] = []
+        self._pending = list(roots)
+        seen: dict[int, object] = {}
+        while self._pending:
+            pending, self._pending = self._pending, []
+            for value in (value for value in pending if id(value) not in seen):
+                seen[id(value)] = value
                 self._visit(value)
-        self._pending = []
+            for module in self._loaded:
+                for name, value in vars(module).items():
+                    if self._is_mentioned(name) and f"{module.__name__}.{name}" not in self._read:
+                        self._note(f"{module.__name__}.{name}", {name, f"{module.__name__}.{name}"}, value)
 
-    def values(self) -> dict[str, str]:
-        """The hashes of those that are plain data. What the code changes is state, such as a counter or a log."""
-        constants = {label: value for label, (names, value) in self._read.items() if names.isdisjoint(self._written)}
-        plain = {label: arguments.as_compared(value) for label, value in constants.items()}
-        return {label: functions.digest(value) for label, value in plain.items() if value != arguments.ANYTHING}
+    def values(self, attributes: Mapping[str, object]) -> dict[str, str]:
+        """Their hashes, with those of an instance's `attributes`. What the code assigns is state, such as a counter."""
+        found = {label: value for label, (ways, value) in self._read.items() if ways.isdisjoint(self._uses.assigned)}
+        found = {label: x for label, x in found.items() if self._is_mentioned(label.rpartition(".")[2]) or " " in label}
+        found |= {
+            f"the environment's {k}": x for k, x in attributes.items() if self._uses.changed.isdisjoint({k, f"_{k}"})
+        }
+        return {label: functions.digest(self._outline(value, _DEEPEST)) for label, value in found.items()}
+
+    def _is_mentioned(self, name: str) -> bool:
+        return not name.startswith("__") and not self._uses.words.isdisjoint({name, "getattr", "vars", "asdict"})
+
+    def _outline(self, value: object, depth: int) -> object:
+        """Data in full, code by its name, and a library's object by its class."""
+        if isinstance(value, arguments.DATA) or arguments.has_numbers(value):
+            return describe(value)
+        if isinstance(value, functools.partial):
+            parts: Iterable[object] = value.func, value.args, value.keywords
+        elif isinstance(value, dict | types.MappingProxyType):
+            parts = value.items()
+        elif isinstance(value, list | tuple | set | frozenset):
+            parts = value
+        elif isinstance(value, type | types.ModuleType) or inspect.isroutine(value):
+            return getattr(value, "__name__", None)
+        elif _is_users_class(type(value)) or isinstance(value, argparse.Namespace | types.SimpleNamespace):
+            parts = [type(value), *(item for item in _attributes(value).items() if self._is_mentioned(item[0]))]
+        else:
+            return str(getattr(value, "__name__", "")) if callable(value) else type(value).__name__
+        outlines = [self._outline(part, depth - 1) for part in parts] if depth else []
+        return sorted(outlines, key=str) if isinstance(value, set | frozenset) else outlines
 
     def _visit(self, value: object) -> None:
         if isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, type):
             self._visit_class(value)
+        elif isinstance(value, types.ModuleType):
+            self._loaded += [value] * _is_users_module(value)
         elif isinstance(value, functools.partial):
             self._pending += value.func, value.args, value.keywords
         elif isinstance(value, types.MethodType):
             self._pending += value.__func__, value.__self__
         elif isinstance(value, property):
             self._pending += value.fget, value.fset
-        elif isinstance(value, functools.cached_property | functools.partialmethod):
-            self._pending.append(value.func)
-        elif isinstance(value, dict | list | tuple):
+        elif isinstance(value, functools.cached_property | functools.partialmethod | functools.singledispatchmethod):
+            self._pending += value.func, getattr(value, "dispatcher", None)
+        elif isinstance(value, classmethod | staticmethod):
+            self._pending.append(value.__func__)
+        elif isinstance(value, dict | types.MappingProxyType | list | tuple):
             self._pending += type(value), *itertools.islice(_items(value), _MOST_ITEMS)
         elif dataclasses.is_dataclass(value) or _is_users_class(type(value)):
             self._pending += type(value), *_attributes(value).values()
-        elif callable(value) or isinstance(value, classmethod):  # Such as a function under `jit`.
-            with contextlib.suppress(AttributeError):
-                self._pending.append(object.__getattribute__(value, "__wrapped__"))
+        elif callable(value):  # Such as a function under `jit`.
+            self._pending += filter(inspect.isfunction, _attributes(value).values())
 
     def _visit_function(self, function: types.FunctionType) -> None:
         code, enclosed = function.__code__, functions.closure_of(function)
         if not _is_users_function(function):  # It may be a decorator's, round one of the user's.
-            self._pending += vars(function).get("__wrapped__"), *filter(callable, enclosed.values())
+            self._pending += *map(vars(function).get, ("__wrapped__", "registry")), *filter(callable, enclosed.values())
             return
-        name = self._define(
-            code.co_qualname, code.co_filename, functions.syntax_digest(code), functions.bytecode_digest(code)
+        digests = functions.syntax_digest(code), functions.bytecode_digest(code)
+        name, uses = (
+            self._define(code.co_qualname, function.__module__, code.co_filename, digests),
+            functions.uses(code),
         )
-        uses = functions.uses(code)
-        self._written |= uses.writes
+        for field in ("words", "assigned", "changed"):
+            getattr(self._uses, field).update(getattr(uses, field))
         positional = code.co_varnames[: code.co_argcount]
         defaults = dict(zip(positional[::-1], (function.__defaults__ or ())[::-1], strict=False))
         for parameter, value in (defaults | (function.__kwdefaults__ or {})).items():
             self._note(f"the default {parameter} of {name}", set(), value)
         for variable, keys in uses.reads.items():
-            if variable in enclosed:
-                self._note_parts(f"{variable} in {name}", variable, enclosed[variable], keys)
-            elif variable in function.__globals__ and not variable.startswith("__"):
-                self._note_parts(f"{variable} in {name}", variable, function.__globals__[variable], keys)
-        for module in uses.imports:
-            self._visit_import(module, function.__globals__.get("__package__"))
+            if variable in enclosed and not (
+                isinstance(enclosed[variable], list | dict | set) and not enclosed[variable]
+            ):
+                self._note_entries(variable, name, enclosed[variable], keys)
+            elif variable not in enclosed and variable in function.__globals__ and not variable.startswith("__"):
+                self._note_entries(variable, name, function.__globals__[variable], keys)
+        # A function that imports a module may not have done so yet, so whole files count.
+        for module, taken in uses.imports:
+            for label, digest in file_digests(
+                imported_from(module, taken, function.__globals__.get("__package__"))
+            ).items():
+                self.definitions[label] = digest, digest
 
     def _visit_class(self, cls: type) -> None:
+        self._pending += cls.__bases__  # A library may have derived it from the user's, as `nn.remat` does.
         if not _is_users_class(cls):
             return
         bases = functions.digest([base.__name__ for base in cls.__bases__])
-        name = self._define(cls.__qualname__, getattr(sys.modules.get(cls.__module__), "__file__", ""), bases, bases)
-        self._pending += cls.__bases__
-        self._pending += [field.default_factory for field in vars(cls).get("__dataclass_fields__", {}).values()]
-        for attribute, value in vars(cls).items():
-            if attribute.startswith("__") or (issubclass(cls, enum.Enum) and attribute.startswith("_")):
+        file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+        name, fields = self._define(cls.__qualname__, cls.__module__, file, (bases, bases)), {}
+        for field in vars(cls).get("__dataclass_fields__", {}).values():
+            self._pending.append(field.default_factory)
+            fields |= {field.name: field.default} if field.name in vars(cls) else {}
+        for attribute, value in (dict(vars(cls)) | fields).items():
+            if attribute.startswith("_" if issubclass(cls, enum.Enum) else "__"):
                 self._pending += [value] * callable(value)
             elif attribute not in _BOOKKEEPING:
+                ways = {f".{attribute}", f"{cls.__name__}.{attribute}"}
                 self._note(
-                    f"{name}.{attribute}", {f".{attribute}"}, value.value if isinstance(value, enum.Enum) else value
+                    f"{name.replace(' ', '')}.{attribute}", ways, value.value if isinstance(value, enum.Enum) else value
                 )
 
-    def _visit_import(self, module: str, package: str | None) -> None:
-        """A function that imports a module has not done so yet, so the whole file counts."""
-        with contextlib.suppress(ImportError, SyntaxError, ValueError):
-            top = importlib.util.find_spec((module := importlib.util.resolve_name(module, package)).partition(".")[0])
-            if top and top.origin and top.has_location and not is_users(top.origin):
-                return
-            if (spec := importlib.util.find_spec(module)) and spec.origin and spec.origin.endswith(".py"):
-                with open(spec.origin, "rb") as file:
-                    syntax = functions.module_digest(importlib.util.decode_source(file.read()))
-                self.definitions[f"the module {module}"] = syntax, syntax
-
-    def _define(self, qualified: str, file: str | None, syntax: str | None, bytecode: str) -> str:
+    def _define(self, qualified: str, module: str, file: str | None, digests: tuple[str | None, str]) -> str:
         """Two definitions of one name are numbered in the order in which they are reached."""
         plain = qualified.rpartition("<locals>.")[2]
         names = itertools.chain([plain], (f"{plain} #{number}" for number in itertools.count(2)))
         name = next(name for name in names if name not in self.definitions)
-        self.definitions[name] = syntax, bytecode
+        self.definitions[name] = digests
+        self.modules += [module] * (isinstance(module, str) and module != "__main__")
         if file and file.endswith(".py") and not Path(file).stem.isdecimal():  # Jupyter numbers its cells' files.
             self.files[name] = Path(file).name
         return name
 
-    def _note_parts(self, label: str, variable: str, value: object, keys: set[object]) -> None:
-        """Of a config or a module, only the entries that are read count, so that it may hold the run's steps too."""
-        is_module = isinstance(value, types.ModuleType)
-        if is_module and not _is_users_module(value):
-            return
-        parts = value if isinstance(value, dict) else _attributes(value)
-        if isinstance(value, type) or not (is_module or (parts and None not in keys and keys <= parts.keys())):
-            self._note(label, {variable}, value)
+    def _note_entries(self, variable: str, function: str, value: object, keys: set[object]) -> None:
+        """Only those of a dict or an object that are read, if the function names each."""
+        parts = (
+            value
+            if isinstance(value, dict)
+            else {}
+            if callable(value) or inspect.ismodule(value)
+            else _attributes(value)
+        )
+        if None in keys or not keys <= parts.keys():
+            self._note(f"{variable} in {function}", {variable}, value)
             return
         self._pending.append(type(value))
-        for key, part in ((key, parts[key]) for key in sorted(map(str, keys & parts.keys()))):
-            if isinstance(part, types.ModuleType) and _is_users_module(part):  # As in `package.module.function`.
-                self._visit_import(part.__name__, None)
-            self._note(label.replace(variable, f"{variable}.{key}", 1), {variable, f".{key}"}, part)
+        for key in sorted(map(str, keys)):
+            self._note(f"{variable}.{key} in {function}", {variable, f"{variable}.{key}"}, parts[key])
 
-    def _note(self, label: str, names: set[str], value: object) -> None:
-        if _is_users_class(type(value)) and not isinstance(value, enum.Enum | tuple | dict):
-            for attribute, part in _attributes(value).items():
-                self._read[f"{attribute} of {label}"] = names | {f".{attribute}"}, part
-        else:
-            self._read[label] = names, value
+    def _note(self, label: str, ways: set[str], value: object) -> None:
+        self._read[label] = ways, value
         self._pending.append(value)
 
 
-def _items(container: dict[object, object] | list[object] | tuple[object, ...]) -> Iterable[object]:
-    return container.values() if isinstance(container, dict) else container
+def file_digests(modules: Iterable[str]) -> dict[str, str]:
+    """Of the user's among these modules and those that they import, as they are on the disk."""
+    graph = import_graph(modules)
+    return {f"the module {name}": functions.module_digest(file.read_bytes()) for name, (file, _) in graph.items()}
+
+
+def _items(container: Mapping[object, object] | list[object] | tuple[object, ...]) -> Iterable[object]:
+    return container.values() if isinstance(container, Mapping) else container
 
 
 def _attributes(value: object) -> dict[str, object]:
