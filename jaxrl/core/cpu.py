@@ -1,14 +1,18 @@
 """The process's use of its CPU cores."""
 
+import math
 import os
 import warnings
+
+from jaxrl.core import cgroups
 
 XLA_THREADS = "PJRT_NPROC"
 
 
 def cores() -> int:
-    """How many cores this process may run on."""
-    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    """How many cores this process may run on, or its container's CPU quota, rounded up, if that is less."""
+    allowed = (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+    return math.ceil(min([allowed, *cgroups.cpu_quotas()]))
 
 
 def configure_cpu() -> None:

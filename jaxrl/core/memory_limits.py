@@ -6,18 +6,18 @@ import math
 import mmap
 import os
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from jaxrl.core import shards
+from jaxrl.core import cgroups, shards
 from jaxrl.core.types import PyTree
 
 Result = TypeVar("Result")
 
-_PROCESS, _GROUPS = Path("/proc/self"), Path("/sys/fs/cgroup")
+_PROCESS = Path("/proc/self")
 _SPARE_BYTES = 2**26  # For what a call allocates besides XLA's buffers, such as its threads' stacks.
 _ADVICE = "lower buffer_size, batch_size, num_envs or the networks' sizes"
 
@@ -90,24 +90,8 @@ def _limits() -> list[_Limit]:
         )
         private = resident - shared
     limits = [_Limit("the device", mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES"), private)]
-    limits += [_Limit("the container", size, private) for size in _container_limits()]
+    limits += [_Limit("the container", size, private) for size in cgroups.memory_limits()]
     for kind, flag, used in ((resource.RLIMIT_DATA, "-d", data), (resource.RLIMIT_AS, "-v", mapped)):
         if (size := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             limits.append(_Limit(f"the process (ulimit {flag})", size, used))
     return limits
-
-
-def _container_limits() -> Iterator[int]:
-    """Of this process's control group and those above it, as Docker, Kubernetes, SLURM and systemd set them."""
-    try:
-        memberships = (_PROCESS / "cgroup").read_text().splitlines()
-    except OSError:
-        return
-    for _, controllers, path in (line.split(":", 2) for line in memberships):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        root, file = (_GROUPS / "memory", "memory.limit_in_bytes") if controllers else (_GROUPS, "memory.max")
-        group = PurePosixPath(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):  # It is not mounted, or says "max".
-                yield int((root / folder / file).read_text())

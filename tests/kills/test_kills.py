@@ -11,6 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
+from jaxrl.core import cpu
 from tests.helpers import RELEASED_ALGORITHMS, assert_identical
 
 COMMON = "--steps 6000 --num-envs 2 --hidden 8 --normalize-observations"
@@ -148,7 +149,7 @@ def test_the_sweep_command_makes_a_device_for_each_core_and_takes_static_setting
     grid = "hidden=[4,4],[4]" if algorithm == "dqn" else "tau=0.1,0.2"
     line = f"sweep {algorithm} {TASKS[algorithm]} {COMMON} --steps 200 --seeds 3 --grid {grid} --out {tmp_path / 's'}"
     out, _ = finish(launch(line, before="import atexit, jax; atexit.register(lambda: print(jax.device_count()))"))
-    assert int(out.splitlines()[-1]) == (len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count())
+    assert int(out.splitlines()[-1]) == cpu.cores()
     assert len(set(jaxrl.load(tmp_path / "s").history["q_value"][..., -1].ravel())) == 6
 
 
