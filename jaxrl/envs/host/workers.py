@@ -14,67 +14,106 @@ import signal
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from typing import Any, TypeVar
 
-import cloudpickle
 import jax
 import numpy as np
 
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host import instances
+from jaxrl.envs.host import process_state, worker_main
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
 from jaxrl.envs.host.instances import Factory, Instances
+from jaxrl.envs.host.pickling import Codec
 from jaxrl.envs.host.pool import Leaves, Outcome
+from jaxrl.envs.host.process_state import RandomState
 
 Reply = TypeVar("Reply")
 
-_SECONDS_TO_CLOSE = 10.0
+# For an interrupted worker to begin closing, and for a closed one to exit. Closing itself has no limit.
+_SECONDS_TO_RESPOND = 10.0
 _SECONDS_BETWEEN_CHECKS = 0.5
-# Once its input ends, it asks the worker to close, and then kills their process group.
-_REAPER = "read _; kill -TERM $PPID; sleep 2; kill -KILL 0"
+
+_open_pools: list[list["_Worker"]] = []
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, codec: Codec) -> None:
+        self.codec, self.is_busy = codec, False
         self.connection, theirs = multiprocessing.Pipe()
-        self.is_busy = False
+        # Closing is reported on a pipe of its own, since an interruption may leave half a message in the other.
+        self.closing, reporting = multiprocessing.Pipe(duplex=False)
+        watched, self.lifeline = multiprocessing.Pipe(duplex=False)  # It closes when this process dies.
         # The accelerator is the learner's. In a session of its own, a worker is spared the terminal's Ctrl-C.
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "JAX_PLATFORMS": "cpu"}
-        watched, self.lifeline = multiprocessing.Pipe(duplex=False)  # It closes when this process dies.
-        with theirs, watched:
-            ends = theirs.fileno(), watched.fileno()
-            program = f"import {__name__} as workers; workers.serve{ends}"
-            command = [sys.executable, "-P", "-c", program, *sys.argv[1:]]
+        with theirs, reporting, watched:
+            ends = theirs.fileno(), reporting.fileno(), watched.fileno()
+            program = f"from {worker_main.__name__} import serve; serve{ends}"
+            command = [sys.executable, "-P", "-c", program]
             self.process = subprocess.Popen(command, pass_fds=ends, env=variables, start_new_session=True)
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
+        data = self.codec.dumps(message)
         self.is_busy = True
         with contextlib.suppress(OSError):  # `receive` will say why.
-            self.connection.send(message)
+            self.connection.send_bytes(data)
 
-    def receive(self) -> Any:
+    def receive(self) -> object:
         try:
             if not self.connection.poll():
                 raise EOFError
-            reply = self.connection.recv()
+            data = self.connection.recv_bytes()
         except (EOFError, OSError):
-            death = RuntimeError(f"environment worker {self.process.pid} died: {self._cause()}.")
-            death.add_note(FROM_ENVIRONMENT)
-            raise death from None
+            raise self._death("died") from None
         self.is_busy = False
-        if isinstance(reply, BaseException):
+        if isinstance(reply := self.codec.loads(data), BaseException):
             raise reply
         return reply
 
-    def _cause(self) -> str:
+    def closed(self, deadline: float) -> worker_main.Closed | None:
+        """Wait for its instances to close. `None` if it was busy, and dies or has not begun by the deadline."""
+        has_begun = self._report(deadline if self.is_busy else None) is not None
+        if self.is_busy and not has_begun:
+            return None
+        if (data := self._report(None)) is None:
+            return worker_main.Closed(self._death("died while closing its environments"), None)
+        closed = self.codec.loads(data)
+        assert isinstance(closed, worker_main.Closed)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(_SECONDS_TO_RESPOND)
+        return closed
+
+    def kill(self) -> None:
+        # Its whole group, in case the environment had started processes and could not close them.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        for pipe in (self.connection, self.closing, self.lifeline):
+            pipe.close()
+
+    def _report(self, deadline: float | None) -> bytes | None:
+        while not self.closing.poll(_SECONDS_BETWEEN_CHECKS):
+            is_late = deadline is not None and time.monotonic() > deadline
+            if (is_late or self.process.poll() is not None) and not self.closing.poll():
+                return None
         try:
-            status = self.process.wait(_SECONDS_TO_CLOSE)
+            return self.closing.recv_bytes()
+        except (EOFError, OSError):
+            return None
+
+    def _death(self, what: str) -> RuntimeError:
+        try:
+            status = self.process.wait(_SECONDS_TO_RESPOND)
         except subprocess.TimeoutExpired:
-            return "it closed its connection"
-        return f"it exited with status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
+            cause = "it closed its connection"
+        else:
+            cause = (
+                f"it exited with status {status}" if status >= 0 else f"signal {-status} ({signal.strsignal(-status)})"
+            )
+        death = RuntimeError(f"environment worker {self.process.pid} {what}: {cause}.")
+        death.add_note(FROM_ENVIRONMENT)
+        return death
 
 
 class Workers:
@@ -120,18 +159,36 @@ def opened(
     """Workers that have made their instances. None outlives the block, or this process."""
     count = min(processes, len(factories))
     shares = [slice(len(factories) * i // count, len(factories) * (i + 1) // count) for i in range(count)]
+    codecs, random_state = [Codec() for _ in shares], RandomState.current()
     try:
-        orders = [cloudpickle.dumps((factories[share], spec, max_episode_steps)) for share in shares]
+        recipes = [
+            codec.dumps((factories[share], spec, max_episode_steps))
+            for codec, share in zip(codecs, shares, strict=True)
+        ]
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(f"a factory must be picklable to go to another process, but: {error}.") from None
+    setups = [
+        worker_main.Setup(
+            recipe=recipe,
+            registry=process_state.Registry(codec),
+            argv=sys.argv,
+            jax_settings=process_state.jax_settings(),
+            numpy_errors=np.geterr(),
+            random_state=random_state,
+            stream=(len(_open_pools), index),  # Evaluation during training must not repeat the training's numbers.
+        )
+        for index, (codec, recipe) in enumerate(zip(codecs, recipes, strict=True))
+    ]
     workers: list[_Worker] = []
+    _open_pools.append(workers)
     try:
-        for _ in shares:
-            workers.append(_Worker())
-        _ask(workers, orders)
+        for codec in codecs:
+            workers.append(_Worker(codec))
+        _ask(workers, setups)
         yield Workers(workers, shares)
     finally:
-        _stop(workers)
+        _open_pools.remove(workers)
+        _close(workers, random_state)
 
 
 def _ask(workers: list[_Worker], messages: Sequence[Any], meanwhile: Callable[[], None] = lambda: None) -> list[Any]:
@@ -149,75 +206,25 @@ def _ask(workers: list[_Worker], messages: Sequence[Any], meanwhile: Callable[[]
     return [replies[worker] for worker in workers]
 
 
-def _stop(workers: list[_Worker]) -> None:
-    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+def _close(workers: list[_Worker], random_state: RandomState) -> None:
+    """Wait for every `close()`, and raise what one of them raised."""
+    deadline = time.monotonic() + _SECONDS_TO_RESPOND
     try:
         for worker in workers:
             if worker.is_busy:
                 worker.process.terminate()
             worker.connection.close()
-        for worker in workers:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                worker.process.wait(max(deadline - time.monotonic(), 0))
+        reports = [report for worker in workers if (report := worker.closed(deadline))]
     finally:
         for worker in workers:
-            # Its whole group, in case the environment had started processes and could not close them.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(worker.process.pid, signal.SIGKILL)
-            worker.process.wait()
-            worker.lifeline.close()
+            worker.kill()
+    # Draws in a worker move this process's generators on, or the next workers would repeat them.
+    drawn = [report.random_state for report in reports if report.random_state]
+    if drawn and RandomState.current() == random_state:
+        drawn[0].restore()
+    if errors := [report.error for report in reports if report.error]:
+        raise errors[0]
 
 
 def _joined(parts: list[Any]) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-
-@contextlib.contextmanager
-def _tied_to_parent(lifeline: int) -> Iterator[None]:
-    """A shell ends this worker if its parent is killed. A thread could not, if native code hung with the GIL."""
-    parent, quiet = os.getppid(), subprocess.DEVNULL
-    reaper = subprocess.Popen(["/bin/sh", "-c", _REAPER], stdin=lifeline, stdout=quiet, stderr=quiet)
-    os.close(lifeline)
-    try:
-        yield
-    finally:
-        if os.getppid() == parent:
-            reaper.kill()
-            reaper.wait()
-
-
-def serve(descriptor: int, lifeline: int) -> None:
-    """A worker's whole life. It closes its instances when the connection ends, as it does if the parent dies."""
-    os.set_inheritable(descriptor, False)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    with _tied_to_parent(lifeline), Connection(descriptor) as connection, contextlib.ExitStack() as stack:
-        pool = None
-        try:
-            while True:
-                message = connection.recv()
-                try:
-                    if pool is None:
-                        pool, reply = stack.enter_context(instances.opened(*pickle.loads(message))), None
-                    else:
-                        reply = message[0](pool, *message[1:])
-                except Exception as error:
-                    reply = _portable(error)
-                connection.send(reply)
-        except (EOFError, OSError):
-            pass
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Closing is under way.
-
-
-def _portable(error: Exception) -> Exception:
-    """The error with its traceback as a note; or a stand-in, if it would not arrive with the same message."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        copy = pickle.loads(pickle.dumps(error))
-    except Exception:
-        copy = None
-    if copy is None or str(copy) != str(error):
-        copy = RuntimeError(f"{type(error).__name__}: {error}")
-    copy.__notes__ = [*getattr(error, "__notes__", ())]
-    copy.add_note(f"In environment worker {os.getpid()}:\n{trace}")
-    return copy
