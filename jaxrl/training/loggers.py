@@ -1,15 +1,23 @@
 """Sending a run's rows somewhere else."""
 
+import contextlib
+import hashlib
 import math
 import os
 import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
+from urllib.parse import unquote
+
+import filelock
 
 from jaxrl.core import extras
 from jaxrl.core.files import absolute, replacing
+
+_LONGEST_MLFLOW_KEY = 250
 
 
 class Logger(Protocol):
@@ -104,9 +112,10 @@ class MLflow:
         self._name, self._tracking_uri = name, tracking_uri
 
     def open(self, settings: Mapping[str, Any], step: int) -> None:
-        client = self._client = self._mlflow.MlflowClient(self._tracking_uri)
-        found = client.get_experiment_by_name(self._experiment)
-        experiment = found.experiment_id if found else client.create_experiment(self._experiment)
+        # MLflow makes a new database's tables at the first connection, and fails if another run is doing so too.
+        with _one_run_at_a_time(self._tracking_uri or self._mlflow.get_tracking_uri()):
+            client = self._client = self._mlflow.MlflowClient(self._tracking_uri)
+            experiment = self._experiment_id()
         earlier = self._tracked.begin(step)
         # The folder may have been logged to another server or experiment.
         runs = client.search_runs([experiment], f"attributes.run_id = '{earlier}'") if earlier else []
@@ -120,8 +129,21 @@ class MLflow:
         client.log_batch(
             self._id,
             params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
-            tags=[entities.RunTag(f"resumed.{key}", x) for key, x in values.items() if logged.get(key, x) != x],
+            tags=[
+                entities.RunTag(_mlflow_key(f"resumed.{key}"), x)
+                for key, x in values.items()
+                if logged.get(key, x) != x
+            ],
         )
+
+    def _experiment_id(self) -> str:
+        if not self._client.get_experiment_by_name(self._experiment):
+            try:
+                self._client.create_experiment(self._experiment)
+            except self._mlflow.MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":  # A run on another machine was quicker.
+                    raise
+        return str(self._client.get_experiment_by_name(self._experiment).experiment_id)
 
     def log(self, step: int, metrics: Mapping[str, float]) -> None:
         now, metric = int(time.time() * 1000), self._mlflow.entities.Metric
@@ -168,7 +190,21 @@ def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[
 
 
 def _mlflow_key(name: str) -> str:
-    return re.sub(r"[^\w/. -]", "_", name)
+    """MLflow takes a name of up to 250 plain characters that is also a relative path in its shortest form."""
+    parts = re.sub(r"[^\w/. -]", "_", name).split("/")
+    key = "/".join(f"_{part}" if part in ("", ".") or part.startswith("..") else part for part in parts)
+    return key if len(key) <= _LONGEST_MLFLOW_KEY else f"{key[: _LONGEST_MLFLOW_KEY - 9]}_{_digest(name)}"
+
+
+def _one_run_at_a_time(uri: str) -> AbstractContextManager[object]:
+    """A lock beside a local store of MLflow's. A server needs none."""
+    if not uri.startswith("sqlite:///") or ":memory:" in uri:
+        return contextlib.nullcontext()
+    return filelock.FileLock(f"{unquote(uri.removeprefix('sqlite:///').partition('?')[0])}.lock")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
 def numbers_in(row: Mapping[str, float]) -> dict[str, float]:

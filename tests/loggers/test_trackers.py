@@ -2,6 +2,8 @@
 
 import json
 import struct
+import subprocess
+import sys
 
 import mlflow
 import numpy as np
@@ -105,6 +107,53 @@ def test_mlflow_takes_names_that_it_would_refuse(uri):
     logger.close()
     data = mlflow_runs(uri, "names")[1][0].data
     assert (data.params, data.metrics) == ({"task_settings.mass _kg_": "2"}, {"info/cost ___": 1.5})
+
+
+def test_mlflow_takes_names_that_look_like_paths_or_are_long(uri):
+    names = {"/cost": "_/cost", "cost/": "cost/_", "a//b": "a/_/b", "../up": "_../up", "a/./b": "a/_./b", "": "_"}
+    long = ["x" * 300 + ending for ending in "ab"]
+    logger = MLflow(experiment="paths", tracking_uri=uri)
+    logger.open(dict.fromkeys([*names, *long], 1), 0)
+    logger.log(1, dict.fromkeys([*names, *long], 1.0))
+    logger.close()
+    data = mlflow_runs(uri, "paths")[1][0].data
+    for keys in (data.params.keys() - {"versions"}, data.metrics.keys()):
+        assert {key for key in keys if not key.startswith("xxx")} == set(names.values())
+        assert len(keys) == len(names) + len(long)
+
+
+STARTING = """
+import sys
+from jaxrl.training import MLflow
+import mlflow.store.tracking.sqlalchemy_store
+logger = MLflow(experiment="together")
+print("ready", flush=True)
+sys.stdin.read()
+logger.open({}, 0)
+logger.close()
+"""
+
+
+def test_mlflow_runs_that_start_together_share_a_new_database_and_experiment(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    runs = [subprocess.Popen([sys.executable, "-c", STARTING], **pipes) for _ in range(2)]
+    assert [run.stdout.readline() for run in runs] == [b"ready\n"] * 2
+    for run in runs:
+        run.stdin.close()
+        run.stdout.close()
+    assert [run.wait(120) for run in runs] == [0, 0]
+    assert [run.info.status for run in mlflow_runs(f"sqlite:///{tmp_path}/mlflow.db", "together")[1]] == [
+        "FINISHED"
+    ] * 2
+
+
+def test_mlflow_joins_an_experiment_that_another_machine_has_just_made(uri, monkeypatch):
+    create = mlflow.MlflowClient.create_experiment
+    monkeypatch.setattr(mlflow.MlflowClient, "create_experiment", lambda *given: [create(*given) for _ in range(2)])
+    logger = MLflow(experiment="overtaken", tracking_uri=uri)
+    logger.open({}, 0)
+    logger.close()
+    assert len(mlflow_runs(uri, "overtaken")[1]) == 1
 
 
 def test_the_command_logs_to_both(tmp_path, uri, monkeypatch):
