@@ -95,6 +95,17 @@ class TestOnAClusterThatIsRunning:
         with jax.default_matmul_precision("highest"):
             assert jaxrl.train(DQN, env, steps=24, workers=2).history["episode_return"][-1] == 2
 
+    def test_workers_take_over_registered_ids_and_a_seeded_global_generator(self, monkeypatch):
+        noisy = partial(Counter, lambda env, result: (result[0], np.random.rand(), *result[2:]))
+        monkeypatch.setitem(gymnasium.registry, "Noisy-v0", gymnasium.envs.registration.EnvSpec("Noisy-v0", noisy))
+        env = from_gymnasium(lambda: gymnasium.make("Noisy-v0", disable_env_checker=True), num_envs=2)
+
+        def returns():
+            np.random.seed(0)
+            return jaxrl.train(DQN, env, steps=24, workers=2, max_policy_lag=0).history["episode_return"].tolist()
+
+        assert returns() == returns()
+
     def test_synchronous_workers_act_with_the_learners_own_policy_and_memory_on_two_devices(self):
         agent = jaxrl.PPO(memory="gru", hidden=(8,), memory_size=4, rollout_length=16, epochs=1, minibatches=1)
         env = jaxrl.make("CartPole-v1", num_envs=4)

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import cloudpickle
+import gymnasium
 import jax
 import numpy as np
 
@@ -14,23 +15,13 @@ from jaxrl.core import precision as precisions
 from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import collecting
 from jaxrl.envs.host import collecting as host_collecting
+from jaxrl.envs.host import process_state
 from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.envs.host.pickling import Codec
 from jaxrl.loop import iteration, state_shapes
 
 _collect = jax.jit(collecting.collect, static_argnums=4)
-# Those of JAX's settings that change what a rollout holds, or how it is checked.
-_INHERITED = (
-    "jax_enable_x64",
-    "jax_default_prng_impl",
-    "jax_threefry_partitionable",
-    "jax_default_matmul_precision",
-    "jax_numpy_dtype_promotion",
-    "jax_numpy_rank_promotion",
-    "jax_debug_nans",
-    "jax_debug_infs",
-    "jax_disable_jit",
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +29,9 @@ class Inherited:
     """What a worker takes over from the process in which this is made."""
 
     paths: list[str] = dataclasses.field(default_factory=lambda: sys.path)
-    config: dict[str, object] = dataclasses.field(default_factory=lambda: {x: jax.config.values[x] for x in _INHERITED})
+    config: dict[str, object] = dataclasses.field(default_factory=process_state.jax_settings)
+    registry: process_state.Registry = dataclasses.field(default_factory=lambda: process_state.Registry(Codec()))
+    random_state: process_state.RandomState = dataclasses.field(default_factory=process_state.RandomState.current)
     precision: precisions.Precision | None = dataclasses.field(default_factory=precisions.chosen)
 
 
@@ -49,10 +42,11 @@ class Worker:
         """Begin episodes in the `size` instances from the `first` on."""
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
         jax.config.update("jax_platforms", "cpu")  # Before any array is unpickled, which would start a backend.
-        for name, value in inherited.config.items():
-            jax.config.update(name, value)
+        process_state.set_jax_settings(inherited.config)
         sys.path += [path for path in inherited.paths if path not in sys.path]
         agent, self._env = cloudpickle.loads(pickled)
+        gymnasium.registry.update(inherited.registry.load(Codec()))
+        inherited.random_state.branch((1, *key_data.tolist()))
         self._length, self._size, self._stack = agent.rollout_length, size, contextlib.ExitStack()
         self._stack.enter_context(precisions.applied(inherited.precision))
         self._key, reset_key, self._memory_key = jax.random.split(jax.random.wrap_key_data(key_data), 3)
