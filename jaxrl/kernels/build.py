@@ -69,10 +69,11 @@ def build(target: Path, *, flags: Sequence[str] = (), machine: str = platform.ma
 
 
 def build_in_place() -> Path:
-    """Build the package's own library unless it is up to date, and remove any older ones."""
-    path = library_path()
-    if not path.exists():
-        build(path)
+    """Build the package's own library, and remove any older ones.
+
+    One with the same name is replaced too: it may come from another jaxlib's headers, and then need not load.
+    """
+    build(path := library_path())
     for older in set(path.parent.glob(f"{path.name.rpartition('-')[0]}-*.so")) - {path}:
         older.unlink(missing_ok=True)
     return path

@@ -45,7 +45,7 @@ def status() -> Status:
         for name in _HANDLERS:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     except (OSError, jax.errors.JaxRuntimeError) as error:
-        return Status(False, f"the kernels did not load: {error}")
+        return Status(False, f"the kernels did not load: {error}; to rebuild them, run python -m jaxrl.kernels.build")
     # With several devices, each of XLA's threads has a program of its own to run.
     library.jaxrl_set_threads(threads, jax.local_device_count() == 1)
     for name in allowed:

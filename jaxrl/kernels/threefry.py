@@ -12,6 +12,7 @@ from typing import ClassVar, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, primitives
 from jax.interpreters import mlir
@@ -87,6 +88,13 @@ _STAND_INS = {
 }
 
 
+@functools.cache
+def key_dtype() -> np.dtype:
+    """The dtype of Threefry's keys. JAX 0.10.0 has no `jax.random.key_dtype`."""
+    dtype: np.dtype = jax.eval_shape(lambda: jax.random.key(0, impl=_IMPLEMENTATION)).dtype
+    return dtype
+
+
 def _is_served(equation: JaxprEqn) -> bool:
     if equation.primitive not in _STAND_INS:
         return False
@@ -98,7 +106,7 @@ def _is_served(equation: JaxprEqn) -> bool:
     keys, result = equation.invars[0].aval, equation.outvars[0].aval
     assert isinstance(keys, ShapedArray)
     assert isinstance(result, ShapedArray)
-    return keys.dtype == jax.random.key_dtype(_IMPLEMENTATION) and library.is_local(result) and result.size < 2**30
+    return keys.dtype == key_dtype() and library.is_local(result) and result.size < 2**30
 
 
 def _rewritten(jaxpr: Jaxpr, done: dict[int, object]) -> Jaxpr:

@@ -10,11 +10,12 @@ from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from jaxrl.analysis.to_onnx import elementwise, indexing, reductions  # noqa: F401  They register their rules.
-from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS, KEY_IMPLEMENTATION
+from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS
 from jaxrl.analysis.to_onnx.graph import FLOAT, Graph, Unsupported, Value, held_as, is_key
 from jaxrl.analysis.to_onnx.registry import RULES, operand, result, rule
 from jaxrl.core import jaxprs, modes
 from jaxrl.core.types import Array
+from jaxrl.kernels import threefry
 
 
 def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
@@ -61,7 +62,7 @@ def _results(g: Graph, equation: JaxprEqn, operands: Sequence[Value]) -> list[Va
 
 
 def _can_hold(dtype: np.dtype) -> bool:
-    return dtype == jax.random.key_dtype(KEY_IMPLEMENTATION) if is_key(dtype) else dtype.kind != "c"
+    return dtype == threefry.key_dtype() if is_key(dtype) else dtype.kind != "c"
 
 
 def _rounded(g: Graph, value: Value, dtype: np.dtype) -> Value:
