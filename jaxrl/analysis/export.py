@@ -1,5 +1,6 @@
 """A policy as an ONNX or a `jax.export` file, which runs without jaxrl."""
 
+import mimetypes
 import os
 from collections.abc import Sequence
 
@@ -15,6 +16,14 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 from jaxrl.storage.run_folder import check_not_a_runs_own
 
+# Those of models, arrays, code and archives. Python's table of media types adds many more.
+_OTHER_FORMATS = (
+    "ckpt engine gguf h5 hdf5 hef joblib keras litert mlir mlmodel mlpackage mnn msgpack nnef npy npz ort pb pbtxt "
+    "pickle pkl plan pt pt2 pte pth rknn safetensors sentis tf tflite torchscript trt "
+    "a c cc cpp cs cu cxx dll dylib exe go h hpp ino java jl lua m mat o rs so st swift ts wasm "
+    "7z bz2 gz tgz toml xz yaml yml zst"
+)
+
 
 @modes.on_host()
 @modes.keys_under_vmap()  # The check also sees a reuse in keys that are split for a batch of unknown size.
@@ -29,9 +38,11 @@ def export(
 
     A path that ends in `.onnx` gives ONNX, which is checked against the policy in ONNX Runtime before it is written.
     Its input is `obs`, or `obs.KEY` for each part of a `Dict`, and its output is `action`. A policy with memory also
-    takes `memory.0`, `memory.1`, ..., `first`, `last_reward` and `seed`, and gives `next_memory.0`, ....
+    takes `memory.0`, `memory.1`, ..., `first`, `last_reward` and `seed`, and gives `next_memory.0`, .... An input
+    that the policy does not read is left out of the file.
 
-    Any other path gives JAX's own format. After `exported = jax.export.deserialize(bytearray(data))`,
+    A path that ends in `.jax`, or in nothing that names another format, gives JAX's own.
+    After `exported = jax.export.deserialize(bytearray(data))`,
     `exported.call(obs)` gives the greedy actions.
 
     A policy with memory is `actions, memory = exported.call(obs, memory, first, last_reward, seed)`. The memory is a
@@ -43,10 +54,12 @@ def export(
         spec: The environment's, for a policy of your own that has no `spec`.
 
     Raises:
-        ValueError: The policy uses an operation that has no translation into ONNX, or the check fails.
+        ValueError: The path names another format, such as `.c` or `.tflite`; the policy uses an operation that has no
+            translation into ONNX; or the check fails.
     """
     check_not_a_runs_own(path := absolute(path))
     is_onnx = path.name.lower().endswith(".onnx")
+    _check_suffix(path.suffix.lower())
     extras.load("onnx" if is_onnx else "flatbuffers", extra="export")
     spec = spec or getattr(policy, "spec", None)
     if spec is None or not hasattr(policy, "act"):
@@ -85,3 +98,12 @@ def export(
         content = bytes(jax.export.export(jax.jit(function), platforms=platforms)(*arguments).serialize())
     with replacing(path, "wb") as file:
         file.write(content)
+
+
+def _check_suffix(suffix: str) -> None:
+    media_type = mimetypes.MimeTypes().types_map[True].get(suffix, "application/octet-stream")
+    if suffix[1:] in _OTHER_FORMATS.split() or media_type != "application/octet-stream":
+        raise ValueError(
+            f"export does not write {suffix} files. End the name in .onnx for ONNX, or in .jax for JAX's own format. "
+            "Other tools convert ONNX; emx-onnx-cgen turns it into C."
+        )

@@ -14,7 +14,7 @@ def main(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("folder", metavar="DIR")
     parser.add_argument(
-        "--out", metavar="FILE", help="ONNX if it ends in .onnx, or else JAX's format. [DIR/policy.jax]"
+        "--out", metavar="FILE", help="Ending in .onnx for ONNX, or in .jax for JAX's format. [DIR/policy.jax]"
     )
     parser.add_argument("--best", action="store_true", help="Take the policy that did best in evaluation.")
     given = parser.parse(arguments)

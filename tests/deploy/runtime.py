@@ -17,6 +17,6 @@ if __name__ == "__main__":
         path, given = json.loads(line)
         session = load(path)
         kinds = {each.name: each.type.removeprefix("tensor(")[:-1] for each in session.get_inputs()}
-        inputs = {name: np.array(x, DTYPES.get(kinds[name], kinds[name])) for name, x in given.items()}
+        inputs = {name: np.array(x, DTYPES.get(kinds[name], kinds[name])) for name, x in given.items() if name in kinds}
         outputs = zip(session.get_outputs(), session.run(None, inputs), strict=True)
         print(json.dumps({each.name: x.tolist() for each, x in outputs}), flush=True)

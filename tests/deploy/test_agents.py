@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import onnx
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector.utils import batch_space
@@ -110,6 +111,27 @@ def test_the_only_action_that_a_mask_allows_is_taken(tmp_path, run_onnx):
     jaxrl.export(policy_of(small(jaxrl.PPO), env), tmp_path / "P.ONNX")
     found = run_onnx(tmp_path / "P.ONNX", {"obs.action_mask": np.eye(3), "obs.seen": np.ones((3, 2))})
     assert found["action"].tolist() == [5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "names"),
+    [
+        (small(jaxrl.PPO, memory="gru"), still(BOX, BOX), ["obs", "memory.0", "first"]),
+        (
+            small(jaxrl.PPO, memory="gru", feed_reward=True),
+            still(BOX, BOX),
+            ["obs", "memory.0", "first", "last_reward"],
+        ),
+        (small(jaxrl.PPO, critic_only=("hidden",)), still(Dict(hidden=BOX, seen=BOX), BOX), ["obs.seen"]),
+        (*CASES["dads"], ["obs", "memory.0", "first", "seed"]),
+    ],
+)
+def test_the_file_has_only_the_inputs_that_the_policy_reads(agent, env, names, tmp_path, run_onnx):
+    jaxrl.export(policy := policy_of(agent, env), tmp_path / "policy.onnx")
+    graph = onnx.load(tmp_path / "policy.onnx").graph
+    assert [each.name for each in graph.input] == names
+    assert any(node.op_type.startswith("Bitwise") for node in graph.node) == ("seed" in names)
+    assert_acts_alike(policy, tmp_path / "policy.onnx", run_onnx)
 
 
 def test_a_policy_made_under_x64_is_exported(tmp_path, run_onnx):

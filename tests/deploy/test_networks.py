@@ -215,3 +215,55 @@ def test_the_check_turns_the_runtimes_telemetry_off(tmp_path, monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     jaxrl.export(Own(jnp.sin), tmp_path / "p.onnx")
     assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+
+
+def rule_with(operator):
+    return lambda g, equation, *operands: g.op(operator, *operands)
+
+
+def wrong_at(value):
+    """A sine that is 2 too large at one value."""
+
+    def rule(g, equation, x):
+        is_there = g.op("Equal", x, g.constant(value, x.dtype), dtype=np.dtype(bool))
+        return g.op("Add", g.op("Sin", x), g.op("Mul", g.cast(is_there, x.dtype), g.constant(2, x.dtype)))
+
+    return rule
+
+
+@pytest.mark.parametrize(
+    ("primitive", "rule", "function", "space", "problem"),
+    [
+        ("sin", wrong_at(0), jnp.sin, Box(-1.0, 3.0, (2,)), r"is 2 where the policy gives 0, at obs = \[0. 0.\]"),
+        ("sin", wrong_at(-1), jnp.sin, Box(-1.0, 3.0, (2,)), r"at obs = \[-1. -1.\]"),
+        ("sin", wrong_at(3), lambda x: jnp.sin(x) > 1.5, Box(-1.0, 3.0, (2,)), r"another action at obs = \[3. 3.\]"),
+        ("logistic", rule_with("Sigmoid"), lambda x: jnp.log(lax.logistic(x)), Box(-np.inf, np.inf, (2,)), "is -inf"),
+        ("div", rule_with("Div"), lambda x: lax.div(x, x), Box(0, 10**6, (2,), np.int32), "ONNX Runtime failed"),
+    ],
+)
+def test_a_translation_that_is_wrong_only_at_an_extreme_is_caught(
+    primitive, rule, function, space, problem, tmp_path, monkeypatch
+):
+    jaxrl.export(Own(function, space), tmp_path / "right.onnx")
+    monkeypatch.setitem(RULES, primitive, rule)
+    with pytest.raises(ValueError, match=problem):
+        jaxrl.export(Own(function, space), tmp_path / "wrong.onnx")
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_rounding_errors_that_a_network_amplifies_at_extremes_are_no_obstacle(dtype, tmp_path, run_onnx):
+    weights = jnp.asarray(np.random.default_rng(0).normal(0, 0.1, (64, 8)), dtype)
+
+    def network(x):
+        features = jnp.sin(x.astype(dtype) @ weights).astype(jnp.float32)
+        return features, features.argmax(-1), jax.nn.standardize(x + 0.3), x / jnp.linalg.norm(x, axis=1, keepdims=True)
+
+    jaxrl.export(Own(network, Box(-np.inf, np.inf, (64,))), tmp_path / "p.onnx")
+    np.testing.assert_allclose(
+        run_onnx(tmp_path / "p.onnx", {"obs": np.eye(64)})["action.0"], np.sin(np.float32(weights)), atol=2e-3
+    )
+
+
+def test_a_policy_that_reads_nothing_keeps_an_input_for_the_batch_size(tmp_path, run_onnx):
+    jaxrl.export(Own(lambda x: jnp.ones(len(x)), BOX), tmp_path / "p.onnx")
+    assert run_onnx(tmp_path / "p.onnx", {"obs": np.zeros((3, 2))})["action"].tolist() == [1, 1, 1]

@@ -81,3 +81,14 @@ def test_memory_is_carried_and_starts_afresh_inside_the_file(tmp_path):
     actions, (memory,) = exported.call(obs, memory, first, np.zeros(2, np.float32), np.uint32(0))
     close(memory, np.array([[0], [0.1]]))
     close(actions[1] - actions[0], np.array([0.4]))
+
+
+def test_a_name_of_another_format_is_refused_and_a_neutral_one_is_not(tmp_path):
+    policy = policy_of(jaxrl.SAC(**SMALL), SENSES["speed"], BOX)
+    for suffix in (".c", ".h", ".js", ".TFLITE", ".pt", ".json", ".py", ".onnx.gz", ".zip"):
+        with pytest.raises(ValueError, match=r"does not write \.\w+ files\. End the name in \.onnx"):
+            jaxrl.export(policy, tmp_path / f"policy{suffix}")
+    assert not list(tmp_path.iterdir())
+    for name in ("policy.bin", "policy-v1.2"):
+        jaxrl.export(policy, tmp_path / name, platforms=["cpu"])
+        assert jax.export.deserialize(bytearray((tmp_path / name).read_bytes())).platforms == ("cpu",)

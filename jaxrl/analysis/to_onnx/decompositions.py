@@ -22,9 +22,14 @@ def _integer_power(x: Array, *, y: int) -> Array:
     return power if y >= 0 else 1 / power
 
 
+def _has_sign_bit(x: Array) -> Array:
+    return (x < 0) | (1 / x < 0)
+
+
 def _atan2(y: Array, x: Array) -> Array:
-    angle = jnp.arctan(y / jnp.where((x == 0) & (y == 0), 1, x))
-    return jnp.where(x < 0, angle + jnp.where(y < 0, -math.pi, math.pi), angle)
+    slope = jnp.where((y == 0) & (x == 0), 0, jnp.where(abs(y) == abs(x), 1, abs(y) / abs(x)))
+    angle = jnp.where(_has_sign_bit(x), math.pi - jnp.arctan(slope), jnp.arctan(slope))
+    return jnp.where(_has_sign_bit(y), -angle, angle)
 
 
 def _log1p(x: Array, **_: object) -> Array:
@@ -39,6 +44,19 @@ def _polynomial(x: Array, *coefficients: Array, **_: object) -> Array:
     return functools.reduce(lambda total, term: total * x + term, reversed(coefficients), jnp.zeros_like(x))
 
 
+def _erfc_fraction(y: Array) -> Array:
+    """A continued fraction for exp(-y^2) / (sqrt(pi) erfc(y)), for y above 2."""
+    fraction = y
+    for depth in range(12, 0, -1):
+        fraction = y + depth / 2 / fraction
+    return fraction
+
+
+def _erfc(x: Array, **_: object) -> Array:
+    """1 - erf(x) alone would be 0 from 4 on."""
+    return jnp.where(x > 2, jnp.exp(-x * x - jnp.log(math.sqrt(math.pi) * _erfc_fraction(x))), 1 - lax.erf(x))
+
+
 def _inverse_erf(x: Array, **_: object) -> Array:
     """Newton's method from Winitzki's approximation. In the tail, where erf rounds to 1, it solves for log(erfc)."""
     size, root_pi = abs(x), math.sqrt(math.pi)
@@ -46,9 +64,7 @@ def _inverse_erf(x: Array, **_: object) -> Array:
     t = 2 / (math.pi * 0.147) - w / 2
     y = jnp.sqrt(jnp.maximum(jnp.sqrt(t * t + w / 0.147) - t, 0))
     for _step in range(2):
-        fraction = y  # A continued fraction for exp(-y^2) / (sqrt(pi) erfc(y)).
-        for depth in range(12, 0, -1):
-            fraction = y + depth / 2 / fraction
+        fraction = _erfc_fraction(y)
         in_tail = (y * y + jnp.log(root_pi * fraction * (1 - size))) / (2 * fraction)
         y = y - jnp.where(y > 2, in_tail, (lax.erf(y) - size) * root_pi / 2 * jnp.exp(y * y))
     return jnp.sign(x) * jnp.where(size == 1, np.inf, y)
@@ -108,7 +124,7 @@ DECOMPOSITIONS: dict[str, Callable[..., Array]] = {
     "clamp": lambda low, x, high: jnp.minimum(jnp.maximum(x, low), high),
     "dynamic_update_slice": _update_slice,
     "erf_inv": _inverse_erf,
-    "erfc": lambda x, **_: 1 - lax.erf(x),
+    "erfc": _erfc,
     "exp2": lambda x, **_: 2.0**x,
     "expm1": _expm1,
     "fma": lambda x, y, z, **_: x * y + z,

@@ -62,15 +62,17 @@ class Graph:
     """Only what the outputs depend on is written, so dead code need not be translatable."""
 
     def __init__(self, batch: int) -> None:
-        self.has_short_floats = False
+        self.has_short_floats = self.needs_signed_zeros = False
         self._batch = batch
         self._inputs: list[tuple[Value, Shape]] = []
         self._nodes: list[Node] = []
         self._constants: dict[tuple[np.dtype, tuple[int, ...], bytes], Value] = {}
+        self._batch_source = Node("Shape", attributes={"end": 1})  # `serialized` chooses its input.
+        self._nodes.append(self._batch_source)
         self._shapes: dict[tuple[int, ...], Value] = {}
 
     def input(self, name: str, shape: Shape, dtype: np.dtype) -> Value:
-        """The first one must begin with the batch axis."""
+        """The first one must begin with the batch axis, as must any other that has axes."""
         self._inputs.append((value := Value(Node("input", name=name), dtype), shape))
         return self.cast(value, held_as(dtype))
 
@@ -99,7 +101,14 @@ class Graph:
         return self.cast(x, INT) if x.dtype == BOOL else x
 
     def where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        if self.needs_signed_zeros and if_true.dtype == FLOAT:
+            # ONNX Runtime keeps a -0 only from the last input. It would fold a `Not` into the `Where`.
+            one, opposite = self.constant(1, FLOAT), self.op("Xor", condition, self.constant(True, BOOL))
+            return self.op("Mul", self.op("Where", opposite, one, if_true), self.op("Where", condition, one, if_false))
         return self.cast(self.op("Where", condition, self.number(if_true), self.number(if_false)), if_true.dtype)
+
+    def is_nan(self, x: Value) -> Value:
+        return self.op("IsNaN", x, dtype=BOOL)
 
     def sizes(self, shape: Shape) -> Value:
         """A vector of sizes, which may grow with the batch."""
@@ -112,7 +121,7 @@ class Graph:
                 raise Unsupported(f" with the shape {shape}")
             self._shapes[shape] = self.constant(offsets)
             if any(slopes):
-                batch = self.op("Shape", self._inputs[0][0], dtype=INT, end=1)
+                batch = Value(self._batch_source, INT)
                 self._shapes[shape] = self.op("Add", self.op("Mul", batch, self.constant(slopes)), self._shapes[shape])
         return self._shapes[shape]
 
@@ -136,11 +145,12 @@ class Graph:
 
     def iota(self, shape: Shape, axis: int) -> Value:
         """The indices along an axis, which broadcast to the shape."""
-        indices = self.op("Range", self.constant(0), self.size(shape[axis]), self.constant(1))
+        # Not `Range`, whose size a compiler to C cannot infer from a fixed batch size.
+        indices = self.op("CumSum", self.expand(self.constant(1), [shape[axis]]), self.constant(0), exclusive=1)
         return self.reshape(indices, [size if other == axis else 1 for other, size in enumerate(shape)])
 
     def serialized(self, outputs: Mapping[str, tuple[Value, Shape]]) -> bytes:
-        """The model's file."""
+        """The model's file. It has only the inputs that the outputs depend on."""
         onnx = extras.load("onnx", extra="export")
         helper = onnx.helper
         needed = {value.node for value, _ in outputs.values()}
@@ -148,6 +158,10 @@ class Graph:
             if node in needed:
                 needed.update(value.node for value in node.inputs)
         nodes = [node for node in self._nodes if node in needed]
+        inputs = [(value, shape) for value, shape in self._inputs if value.node in needed]
+        if not any(shape for _, shape in inputs):  # Something must say how large the batch is.
+            inputs.insert(0, self._inputs[0])
+        self._batch_source.inputs = [next(value for value, shape in inputs if shape)]
         if refusals := dict.fromkeys(node.refusal for node in nodes if node.refusal):
             raise ValueError(
                 f"this policy cannot be exported to ONNX: it uses {'; '.join(refusals)}. Use other operations there, "
@@ -176,7 +190,7 @@ class Graph:
             [written(node) for node in nodes if node.constant is None]
             + [helper.make_node("Identity", [name_of(x.node, x.index)], [name]) for name, (x, _) in outputs.items()],
             "policy",
-            [declared(name_of(value.node), value, shape) for value, shape in self._inputs],
+            [declared(name_of(value.node), value, shape) for value, shape in inputs],
             [declared(name, value, shape) for name, (value, shape) in outputs.items()],
             [onnx.numpy_helper.from_array(node.constant, name_of(node)) for node in nodes if node.constant is not None],
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxrl.analysis.to_onnx.elementwise import extreme
+from jaxrl.analysis.to_onnx.elementwise import extreme, wrapped
 from jaxrl.analysis.to_onnx.graph import BOOL, Graph, Shape, Value
 from jaxrl.analysis.to_onnx.registry import operand, result, rule
 
@@ -145,6 +145,8 @@ def _scatter(g: Graph, equation: JaxprEqn, x: Value, indices: Value, updates: Va
     flat = g.op("Pad", g.reshape(g.number(x), [-1]), g.constant([0, 1]))
     places, updates = g.reshape(places, [-1]), g.reshape(g.number(updates), [-1])
     flat = g.op("ScatterElements", flat, places, updates, reduction=_SCATTERS[equation.primitive.name])
+    if equation.primitive.name in ("scatter-add", "scatter-mul") and x.dtype != BOOL:
+        flat = wrapped(g, flat, result(equation).dtype)
     return g.reshape(g.slice(flat, 0, 0, -1), result(equation).shape)
 
 

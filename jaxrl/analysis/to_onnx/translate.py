@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxrl.analysis.to_onnx import elementwise, indexing, reductions  # noqa: F401  They register their rules.
 from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS
@@ -21,6 +21,7 @@ from jaxrl.kernels import threefry
 def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
     """Add a traced function to the graph, and give its results."""
     jaxpr, constants = (traced.jaxpr, traced.consts) if isinstance(traced, ClosedJaxpr) else (traced, [])
+    g.needs_signed_zeros = g.needs_signed_zeros or _has_atan2(jaxpr)
     known = dict(zip(jaxpr.constvars, (_constant(g, each) for each in constants), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
 
@@ -30,6 +31,12 @@ def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list
     for equation in jaxpr.eqns:
         known.update(zip(equation.outvars, _results(g, equation, [*map(read, equation.invars)]), strict=True))
     return [*map(read, jaxpr.outvars)]
+
+
+def _has_atan2(jaxpr: Jaxpr) -> bool:
+    """It turns the sign of a zero into a difference of 2 pi."""
+    inner = (each for equation in jaxpr.eqns for each in jaxprs_in_params(equation.params))
+    return any(equation.primitive.name == "atan2" for equation in jaxpr.eqns) or any(map(_has_atan2, inner))
 
 
 def _constant(g: Graph, content: Array) -> Value:
