@@ -15,6 +15,11 @@ CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py tes
 	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
 	training/test_loop.py training/test_train.py saving/test_formats.py \
 	extras/jax/test_pgx.py::test_minatar_trains_from_the_command_line)
+# Those that also run on the lowest versions that are allowed.
+OLDEST := $(addprefix tests/,oldest test_core.py kernels/test_threefry.py agents/test_ppo.py training/test_train.py \
+	saving/test_formats.py training/test_export.py deploy/test_rules.py)
+# The manual's NNX example, and the bridge's own tests.
+NNX := tests/test_docs.py tests/agents/test_network_state.py -k 'networks.md or nnx'
 # The benchmarks' JAX. It takes the build for a GPU or a TPU if the machine has one.
 ACCELERATOR := $(if $(shell command -v nvidia-smi),[cuda12],$(if $(wildcard /dev/accel0 /dev/vfio/0),[tpu]))
 JAX ?= jax$(ACCELERATOR)==0.10.2
@@ -25,6 +30,7 @@ LOOPBACK_ONLY ?= unshare --map-root-user --net sh -c 'ip link set lo up && exec 
 # The commit that the benchmarks compare with.
 RELEASE ?= 4652a4f3af2911ba0692f8c5e7b153a576939127
 CLANG_FORMAT ?= clang-format-14
+CLANG_CXX ?= clang++-14
 ARM_CXX ?= aarch64-linux-gnu-g++
 KERNELS := $(wildcard jaxrl/kernels/native/*) jaxrl/kernels/build.py
 # With UV=uv, the environments are filled by uv, which takes a tenth of pip's time.
@@ -33,7 +39,8 @@ install = $(if $(UV),$(UV) pip install --python $(1),$(1) -m pip install --no-co
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest test-sanitize \
-	test-cuda test-deploy test-loggers bench bench-newest bench-growth bench-overheads bench-learning
+	test-nnx test-oldest test-clang test-cuda test-deploy test-loggers \
+	bench bench-newest bench-growth bench-overheads bench-learning
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
@@ -54,6 +61,9 @@ test-slow: .venv/installed
 test-sanitize: .venv/installed
 	$(BIN)/python -m tests.kernels.strict_builds sanitizers
 
+test-clang: .venv/installed
+	CXX=$(CLANG_CXX) $(BIN)/python -m tests.kernels.strict_builds tested
+
 # Compiles for a described GPU, so it needs none.
 test-cuda: NVCC = $(CURDIR)/.venv-cuda/nvidia/cuda_nvcc
 test-cuda: .venv/installed .venv-cuda/installed
@@ -67,7 +77,7 @@ test-kills: .venv/installed
 test-scale: .venv-host/installed
 	$(LOOPBACK_ONLY) .venv-host/bin/pytest -q -n 2 tests/scale
 
-test-deploy: .venv/installed .venv-onnx/installed
+test-deploy: .venv/installed .venv-onnx/installed .venv-c/installed
 	$(ONE_THREAD) $(LOOPBACK_ONLY) $(BIN)/pytest -q -n 2 tests/deploy
 
 # Weights & Biases and MLflow write local files here, and can reach nothing else.
@@ -92,6 +102,15 @@ test-newest: test-package
 	$(call install,.venv-package/bin/python) -c tests/package/constraints.txt chex hypothesis pgx pytest pytest-xdist scipy
 	.venv-package/bin/python -c 'import jax, sys; print("Python", sys.version.split()[0], "with jax", jax.__version__)'
 	$(ONE_THREAD) .venv-package/bin/pytest -q -n 2 $(CORE)
+
+# The extra `nnx` takes JAX back to the newest on which Flax's NNX imports.
+test-nnx: test-newest
+	$(call install,.venv-package/bin/python) -c tests/package/nnx-constraints.txt "$$(echo dist/*.whl)[equinox,nnx]"
+	$(ONE_THREAD) .venv-package/bin/pytest -q $(NNX)
+
+test-oldest: .venv-oldest/installed
+	$(ONE_THREAD) $(LOOPBACK_ONLY) .venv-oldest/bin/pytest -q -n 2 --disable-warnings $(OLDEST)
+	$(ONE_THREAD) .venv-oldest/bin/pytest -q --disable-warnings $(NNX)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -131,6 +150,12 @@ bench-learning: .venv-learning/installed
 
 .venv-onnx/installed: PACKAGES = -c constraints.txt onnxruntime
 .venv-onnx/installed: constraints.txt
+
+.venv-c/installed: PACKAGES = -c constraints.txt -r tests/deploy/onnx-to-c.txt
+.venv-c/installed: constraints.txt tests/deploy/onnx-to-c.txt
+
+.venv-oldest/installed: PACKAGES = -c tests/oldest/constraints.txt -e '.[equinox,export]' chex hypothesis psutil pytest pytest-xdist
+.venv-oldest/installed: pyproject.toml tests/oldest/constraints.txt
 
 .venv-notebook/installed: PACKAGES = -c constraints.txt -e '.[notebook]'
 .venv-notebook/installed: pyproject.toml constraints.txt $(KERNELS)

@@ -1,4 +1,7 @@
-"""Builds of the kernels that only check them: `warnings [MACHINE]` makes those errors, and `sanitizers` runs tests."""
+"""Builds of the kernels that only check them.
+
+`warnings [MACHINE]` makes those errors. `tested` also runs the kernels' tests, and `sanitizers` runs them instrumented.
+"""
 
 import os
 import platform
@@ -16,6 +19,11 @@ TESTS = [
 
 def warnings(library, machine=None):
     build.build(library, flags=["-Wall", "-Wextra", "-Werror"], machine=machine or platform.machine())
+
+
+def tested(library):
+    warnings(library)
+    tests(None, library)
 
 
 def sanitizers(library):
