@@ -93,6 +93,19 @@ class Counter(gymnasium.Env):
             self.marker.unlink()
 
 
+class Closing(Counter):
+    """An instance that has been reset calls `at_close` before it closes."""
+
+    def __init__(self, at_close, at_step=None, folder=None):
+        super().__init__(at_step, folder)
+        self.at_close, self.time = at_close, None
+
+    def close(self):
+        if self.time is not None:
+            self.at_close()
+        super().close()
+
+
 class Awkward(Exception):
     def __init__(self, motor, *, volts):
         super().__init__(f"motor {motor} got {volts} V")

@@ -17,7 +17,7 @@ from jaxrl.envs import from_gymnasium
 from jaxrl.envs.host import workers
 from jaxrl.envs.host.env import opened
 from tests.host import python_envs
-from tests.host.python_envs import Counter
+from tests.host.python_envs import Closing, Counter
 
 pytestmark = pytest.mark.xdist_group("workers")
 
@@ -135,19 +135,6 @@ def test_seeded_global_generators_go_on_in_the_first_worker_and_branch_in_the_ot
     with started(noisy, 2) as episodes, started(noisy, 1) as evaluation:
         assert rewards(episodes) == [first, second]
         assert len({first, second, *rewards(evaluation)}) == 3
-
-
-class Closing(Counter):
-    """An instance that has been reset calls `at_close` before it closes."""
-
-    def __init__(self, at_close, at_step=None, folder=None):
-        super().__init__(at_step, folder)
-        self.at_close, self.time = at_close, None
-
-    def close(self):
-        if self.time is not None:
-            self.at_close()
-        super().close()
 
 
 def test_a_slow_close_is_awaited_after_an_error_too_but_a_deaf_worker_is_not(tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from functools import partial
 
 import gymnasium
@@ -16,9 +17,9 @@ import pytest
 import jaxrl
 from jaxrl import presets
 from jaxrl.envs import from_gymnasium, from_jax
-from jaxrl.training.drivers import ray_cluster
+from jaxrl.training.drivers import ray_cluster, ray_pool
 from tests.helpers import KEY, close, stop_at
-from tests.host.python_envs import Counter, Offset, fail_late, hang_late
+from tests.host.python_envs import Closing, Counter, Offset, fail_late, hang_late
 from tests.training.test_info import AGENT, Coin, Delivery
 
 pytestmark = [pytest.mark.usefixtures("loopback_only"), pytest.mark.xdist_group("ray")]
@@ -105,6 +106,14 @@ class TestOnAClusterThatIsRunning:
             return jaxrl.train(DQN, env, steps=24, workers=2, max_policy_lag=0).history["episode_return"].tolist()
 
         assert returns() == returns()
+
+    def test_a_slow_close_is_awaited_and_a_failing_one_is_raised(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(ray_pool, "_CLOSING_SECONDS", 0.1)
+        failing, slow = partial(os.stat, "no such log"), partial(time.sleep, 2)
+        env = from_gymnasium([partial(Closing, failing), partial(Closing, slow, folder=tmp_path)])
+        with pytest.raises(FileNotFoundError, match="no such log"):
+            jaxrl.train(DQN, env, steps=24, workers=2)
+        assert list(tmp_path.iterdir()) == []
 
     def test_synchronous_workers_act_with_the_learners_own_policy_and_memory_on_two_devices(self):
         agent = jaxrl.PPO(memory="gru", hidden=(8,), memory_size=4, rollout_length=16, epochs=1, minibatches=1)

@@ -63,6 +63,7 @@ def open_pool(agent: Any, env: Any, key: Key, orders: Orders, signals: Signals) 
         pool = Pool(ray, agent, env.spec, pickled, jax.random.fold_in(key, _OWN_KEYS), orders, signals)
         try:
             yield pool
+            pool.close()
         finally:
             pool.dismiss()
 
@@ -101,7 +102,21 @@ class Pool:
             metrics=totals | {"policy_lag": float(np.mean(lags))},
         )
 
+    def close(self) -> None:
+        """Wait for every environment's `close()`, however slow, and raise what one of them raised."""
+        errors = []
+        for member, closing in [(member, member.actor.close.remote()) for member in self._members]:
+            try:
+                self._awaited(closing, member)
+            except self._ray.exceptions.RayTaskError as error:
+                errors.append(error.cause)
+            except self._ray.exceptions.RayError:
+                logging.getLogger("jaxrl").warning(f"worker {member.index} died before it closed its environments.")
+        if errors:
+            raise errors[0]
+
     def dismiss(self) -> None:
+        """After an error a worker may hang, so this waits only briefly."""
         self._ray.wait(
             [m.actor.close.remote() for m in self._members], num_returns=len(self._members), timeout=_CLOSING_SECONDS
         )
