@@ -3,10 +3,17 @@
 import io
 import pickle
 import random
+import types
 import uuid
+import weakref
 
 import cloudpickle
 import numpy as np
+
+# `from numpy.random import rand` gives a method of the global generator, which must not become a copy's.
+_GENERATORS = {"numpy": np.random.rand.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
+
+_classes = weakref.WeakValueDictionary[str, type]()
 
 
 class Codec:
@@ -14,12 +21,15 @@ class Codec:
 
     cloudpickle sends a script's class by value, and loading it again overwrites the class: its attributes go back to
     what was sent, and its methods lose their globals. So a class is sent once, and after that only named.
+
+    Attributes:
+        classes: Those that have been sent by value, either way.
     """
 
     def __init__(self) -> None:
-        # `from numpy.random import rand` gives a method of the global generator, which must not become a copy's.
-        self.shared: dict[str, object] = {"numpy": np.random.rand.__self__, "random": random.random.__self__}  # type: ignore[attr-defined]
-        self._names = {id(value): name for name, value in self.shared.items()}
+        self.classes: list[type] = []
+        self._names = {id(generator): name for name, generator in _GENERATORS.items()}
+        self._importable: dict[int, object] = {}
 
     def dumps(self, message: object) -> bytes:
         data, classes = self._dumped(message)
@@ -27,49 +37,43 @@ class Codec:
         return data
 
     def loads(self, data: bytes) -> object:
-        message, classes = self._loaded(data)
+        message, classes = pickle.loads(data)
         self._share(classes)
         return message
 
     def copy(self, message: object) -> object:
         """What the other end would get."""
-        return self._loaded(self._dumped(message)[0])[0]
+        return pickle.loads(self._dumped(message)[0])[0]
 
     def _dumped(self, message: object) -> tuple[bytes, dict[str, type]]:
-        pickler = _Pickler(file := io.BytesIO(), self._names)
-        pickler.dump(message)
-        pickler.dump(classes := {uuid.uuid4().hex: each for each in pickler.sent_by_value})
-        return file.getvalue(), classes
-
-    def _loaded(self, data: bytes) -> tuple[object, dict[str, type]]:
-        unpickler = _Unpickler(io.BytesIO(data), self.shared)
-        return unpickler.load(), unpickler.load()
+        pickler = _Pickler(file := io.BytesIO(), self._names, self._importable)
+        pickler.dump((message, pickler.sent_by_value))  # The second is complete by the time that it is reached.
+        return file.getvalue(), pickler.sent_by_value
 
     def _share(self, classes: dict[str, type]) -> None:
-        self.shared |= classes
-        self._names |= {id(value): name for name, value in classes.items()}
+        for name, each in classes.items():
+            self.classes.append(each)
+            self._names[id(each)], _classes[name] = name, each
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, names: dict[int, str]) -> None:
+    def __init__(self, file: io.BytesIO, names: dict[int, str], importable: dict[int, object]) -> None:
         super().__init__(file, protocol=4)  # With 5, an array that is read-only here would arrive read-only.
-        self._names = names
-        self.sent_by_value: list[type] = []
-
-    def persistent_id(self, value: object) -> str | None:
-        return self._names.get(id(value))
+        self._names, self._importable = names, importable
+        self.sent_by_value: dict[str, type] = {}
 
     def reducer_override(self, value: object) -> object:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
-            self.sent_by_value.append(value)
+        if name := self._names.get(id(value)):
+            return _look_up, (name,)
+        # This runs at every step, and cloudpickle is slow to find that something can be imported.
+        if not isinstance(value, (type, types.FunctionType)) or id(value) in self._importable:
+            return NotImplemented
+        if (reduced := super().reducer_override(value)) is NotImplemented:
+            self._importable[id(value)] = value
+        elif isinstance(value, type):
+            self.sent_by_value[uuid.uuid4().hex] = value
         return reduced
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, shared: dict[str, object]) -> None:
-        super().__init__(file)
-        self._shared = shared
-
-    def persistent_load(self, name: str) -> object:
-        return self._shared[name]
+def _look_up(name: str) -> object:
+    return _GENERATORS.get(name) or _classes[name]

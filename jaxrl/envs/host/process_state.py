@@ -17,6 +17,7 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from numpy.random import mtrand
 
 from jaxrl.envs.host.pickling import Codec
 
@@ -49,13 +50,13 @@ class RandomState:
 
     @classmethod
     def current(cls) -> "RandomState":
-        numpy = type(np.random.get_bit_generator()), np.random.get_state(legacy=False)
+        numpy = type(mtrand.get_bit_generator()), np.random.get_state(legacy=False)
         return cls(pickle.dumps(numpy), pickle.dumps(random.getstate()))
 
     def restore(self) -> None:
         kind, state = pickle.loads(self.numpy)
-        if type(np.random.get_bit_generator()) is not kind:
-            np.random.set_bit_generator(kind())
+        if type(mtrand.get_bit_generator()) is not kind:
+            mtrand.set_bit_generator(kind())
         np.random.set_state(state)
         random.setstate(pickle.loads(self.python))
 
@@ -101,8 +102,8 @@ class Registry:
 
 def publish_script_classes(codec: Codec) -> None:
     """Put the script's classes that have arrived into `__main__`, where `pickle` looks for them."""
-    for each in codec.shared.values():
-        if isinstance(each, type) and each.__module__ == "__main__":
+    for each in codec.classes:
+        if each.__module__ == "__main__":
             vars(sys.modules["__main__"]).setdefault(each.__name__, each)
 
 

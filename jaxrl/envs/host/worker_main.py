@@ -61,7 +61,7 @@ class _Server:
             if isinstance(message := self._codec.loads(request), Setup):
                 self._open(message)
                 return self._codec.dumps(None)
-            function, *arguments = cast(tuple[Callable[..., object]], message)
+            function, *arguments = cast("tuple[Callable[..., object], *tuple[object, ...]]", message)
             return self._codec.dumps(function(self._pool, *arguments))
         except Exception as error:
             return self._codec.dumps(self._portable(error))
