@@ -63,9 +63,11 @@ def build(target: Path, *, flags: Sequence[str] = (), machine: str = platform.ma
             defined = [f"-DJAXRL_LANES={lanes}", f"-DJAXRL_ROUTINES=k{name.capitalize()}"]
             units[name] = [str(SOURCES / "routines.cc"), *own, *defined]
 
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(lambda name: _run([*command, "-c", *units[name]], f"{folder}/{name}.o"), units))
-        os.replace(_run([*command, "-shared", *objects], f"{folder}/library"), target)
+        library = _run([*command, "-shared", *objects], f"{folder}/library")
+        # A running process may have the old one mapped. Packaging, which may be under way too, skips *.so.
+        os.replace(shutil.copy(library, target.with_name(f"draft-{os.getpid()}.so")), target)
 
 
 def build_in_place() -> Path:
