@@ -41,9 +41,8 @@ def export(
     takes `memory.0`, `memory.1`, ..., `first`, `last_reward` and `seed`, and gives `next_memory.0`, .... An input
     that the policy does not read is left out of the file.
 
-    A path that ends in `.jax`, or in nothing that names another format, gives JAX's own.
-    After `exported = jax.export.deserialize(bytearray(data))`,
-    `exported.call(obs)` gives the greedy actions.
+    A path that ends in `.jax`, or in nothing that names another format, gives JAX's own. After
+    `exported = jax.export.deserialize(bytearray(data))`, `exported.call(obs)` gives the greedy actions.
 
     A policy with memory is `actions, memory = exported.call(obs, memory, first, last_reward, seed)`. The memory is a
     tuple of arrays, which starts afresh where `first` is true, so it may begin as zeros. The seed is a uint32 for
