@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
 from jaxrl.analysis.to_onnx import elementwise, indexing, reductions  # noqa: F401  They register their rules.
-from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS, KEY_IMPLEMENTATION
+from jaxrl.analysis.to_onnx.decompositions import DECOMPOSITIONS
 from jaxrl.analysis.to_onnx.graph import FLOAT, Graph, Unsupported, Value, held_as, is_key
 from jaxrl.analysis.to_onnx.registry import RULES, operand, result, rule
 from jaxrl.core import jaxprs, modes
 from jaxrl.core.types import Array
+from jaxrl.kernels import threefry
 
 
 def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
     """Add a traced function to the graph, and give its results."""
     jaxpr, constants = (traced.jaxpr, traced.consts) if isinstance(traced, ClosedJaxpr) else (traced, [])
+    g.needs_signed_zeros = g.needs_signed_zeros or _has_atan2(jaxpr)
     known = dict(zip(jaxpr.constvars, (_constant(g, each) for each in constants), strict=True))
     known.update(zip(jaxpr.invars, arguments, strict=True))
 
@@ -29,6 +31,12 @@ def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list
     for equation in jaxpr.eqns:
         known.update(zip(equation.outvars, _results(g, equation, [*map(read, equation.invars)]), strict=True))
     return [*map(read, jaxpr.outvars)]
+
+
+def _has_atan2(jaxpr: Jaxpr) -> bool:
+    """It turns the sign of a zero into a difference of 2 pi."""
+    inner = (each for equation in jaxpr.eqns for each in jaxprs_in_params(equation.params))
+    return any(equation.primitive.name == "atan2" for equation in jaxpr.eqns) or any(map(_has_atan2, inner))
 
 
 def _constant(g: Graph, content: Array) -> Value:
@@ -61,7 +69,7 @@ def _results(g: Graph, equation: JaxprEqn, operands: Sequence[Value]) -> list[Va
 
 
 def _can_hold(dtype: np.dtype) -> bool:
-    return dtype == jax.random.key_dtype(KEY_IMPLEMENTATION) if is_key(dtype) else dtype.kind != "c"
+    return dtype == threefry.key_dtype() if is_key(dtype) else dtype.kind != "c"
 
 
 def _rounded(g: Graph, value: Value, dtype: np.dtype) -> Value:
