@@ -179,6 +179,13 @@ def map_leaves(function: Callable[..., Any], space: Space, *values: PyTree) -> P
     return jax.tree.map(function, as_tree(space), *values)
 
 
+def in_declared_order(space: Space, value: PyTree) -> PyTree:
+    """The value with each dict's keys in its space's order, as `space.sample()` has them. JAX sorts them."""
+    if isinstance(space, Dict):
+        return {key: in_declared_order(part, value[key]) for key, part in space.spaces.items()}
+    return tuple(map(in_declared_order, space.spaces, value)) if isinstance(space, Tuple) else value
+
+
 def dtype_of(space: Any) -> np.dtype:
     """The dtype in which JAX holds the values of an innermost space."""
     return jax.dtypes.canonicalize_dtype(space.dtype)

@@ -77,7 +77,7 @@ class NetworkPolicy(Record):
         # An argmax would turn a NaN into the first action.
         if raised := [name for name, flag in flags.items() if flag]:
             raise value_checks.InvalidValueError(raised[0])
-        return jax.tree.map(lambda x: np.array(x)[()], action)
+        return spaces.in_declared_order(self.spec.action_space, jax.tree.map(lambda x: np.array(x)[()], action))
 
     @jax.jit
     def _greedy(self, obs: PyTree) -> tuple[PyTree, dict[str, Array]]:
