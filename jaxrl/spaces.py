@@ -10,7 +10,7 @@ from jaxrl.core import actions, masks, spaces
 from jaxrl.core.actions import features, from_env, is_bounded_box
 from jaxrl.core.masks import allowed
 from jaxrl.core.spaces import Spec, zeros
-from jaxrl.core.teams import may_leave, member_rollout, member_specs
+from jaxrl.core.teams import join_members, may_leave, member_rollout, member_specs
 from jaxrl.core.types import Array, PyTree
 from jaxrl.distributions import Categorical, Product
 from jaxrl.distributions.discrete import JointCategorical
@@ -23,6 +23,7 @@ __all__ = [
     "features",
     "from_env",
     "is_bounded_box",
+    "join_members",
     "masked",
     "may_leave",
     "member_rollout",

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from gymnasium import Space
-from gymnasium.spaces import Dict, Discrete
+from gymnasium.spaces import Dict, Discrete, Tuple
 
 from jaxrl import Rollout, Spec, exploration, losses, parallel, spaces, targets
 from jaxrl.agents import (
@@ -102,9 +102,10 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
-        return isinstance(action_space, Dict) and all(
-            isinstance(each, Discrete) or spaces.is_bounded_box(each) for each in action_space.values()
-        )
+        if not isinstance(action_space, Dict | Tuple):
+            return False
+        parts = action_space.values() if isinstance(action_space, Dict) else action_space
+        return all(isinstance(each, Discrete) or spaces.is_bounded_box(each) for each in parts)
 
     def init_learner(self, key: Key, spec: Spec) -> MADDPGLearner:
         """The weights, their targets, the optimisers and the normalisers."""
@@ -132,7 +133,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         """To explore, discrete actors draw from their softmax, and continuous ones add noise."""
         stats, noisy = learner.normalizers.obs_stats, rules.Noisy(noise=self.noise, progress=learner.progress)
 
-        def own(name: str, model: Model) -> NetworkPolicy:
+        def own(name: str | int, model: Model) -> NetworkPolicy:
             greedy, exploring = (rules.Mode(), rules.Sample()) if _is_discrete(model) else (rules.Direct(), noisy)
             seen = stats and stats.replace(mean=stats.mean[name], variance=stats.variance[name])
             params = learner.actors.params[name]
@@ -141,7 +142,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         members = {name: own(name, model) for name, model in self._actors(learner.spec).items()}
         return TeamPolicy(spec=learner.spec, members=members)
 
-    def value(self, learner: MADDPGLearner, obs: PyTree) -> dict[str, Array]:
+    def value(self, learner: MADDPGLearner, obs: PyTree) -> dict[str | int, Array]:
         """What each member expects if all take their greedy actions."""
         chosen = spaces.features(learner.spec.action_space, self.policy(learner, explore=False)(obs))
         seen = learner.normalizers.obs(obs)
@@ -168,7 +169,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         return learner, UpdateOutput(metrics=metrics, priorities=seen.priorities(td_error))
 
     def _update_critics(
-        self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str, Array], progress: Scalar
+        self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str | int, Array], progress: Scalar
     ) -> tuple[MADDPGLearner, Array, Metrics, Metrics]:
         critic, rewards = self._critic(learner.spec), _each_reward(batch)
         following, _ = self._sample_actions(key, learner.spec, learner.target["actors"], batch.next_obs)
@@ -192,7 +193,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         return learner.replace(critics=critics), td_error, metrics, extra
 
     def _update_actors(
-        self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str, Array], progress: Scalar
+        self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str | int, Array], progress: Scalar
     ) -> tuple[MADDPGLearner, Metrics, Metrics]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             chosen, squared_logits = self._sample_actions(key, learner.spec, params, batch.obs)
@@ -212,7 +213,9 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         )
         return learner.replace(actors=actors), {"actor_loss": step.loss, "actor_grad_norm": step.grad_norm}, step.aux
 
-    def _sample_actions(self, key: Key, spec: Spec, params: PyTree, obs: PyTree) -> tuple[dict[str, Array], Scalar]:
+    def _sample_actions(
+        self, key: Key, spec: Spec, params: PyTree, obs: PyTree
+    ) -> tuple[dict[str | int, Array], Scalar]:
         """Each member's action as the critics take it, and the discrete members' mean squared logits, summed."""
         chosen, squared_logits = {}, jnp.float32(0)
         for index, (name, model) in enumerate(self._actors(spec).items()):
@@ -227,7 +230,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
                 )
         return chosen, squared_logits
 
-    def _actors(self, spec: Spec) -> dict[str, Model]:
+    def _actors(self, spec: Spec) -> dict[str | int, Model]:
         def build(own: Spec) -> Model:
             discrete = isinstance(own.action_space, Discrete)
             head = heads.ActionDistribution(spec=own) if discrete else heads.Action(size=spaces.action_size(own))
@@ -243,14 +246,14 @@ def _is_discrete(actor: Model) -> bool:
     return isinstance(actor.spec.action_space, Discrete)
 
 
-def _joined(each: dict[str, Array]) -> Array:
+def _joined(each: dict[str | int, Array]) -> Array:
     return jnp.concatenate(jax.tree.leaves(each), axis=-1)
 
 
 def _each_reward(steps: Rollout | Transitions) -> Array:
     if steps.member_rewards is None:
         raise ValueError(
-            "MADDPG needs a reward for each member: a dict from the environment's step, or member_rewards. Recorded "
+            "MADDPG needs a reward for each member: a dict or a list from the environment's step, or member_rewards. Recorded "
             "episodes, and with_reward, give one for the whole team."
         )
     return jnp.stack(jax.tree.leaves(steps.member_rewards))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Tuple
 
 from jaxrl import Rollout, Spec, spaces, static
 from jaxrl.agents import ActorCriticLearner, AgentState, BaseAgent, ExtraLoss, Learner, Normalizers, setting, standard
@@ -29,7 +29,7 @@ from jaxrl.types import (
 
 
 class MAPPOLearner(Learner):
-    groups: dict[str, ActorCriticLearner]  # One for each member, or one for all.
+    groups: dict[str | int, ActorCriticLearner]  # One for each member, or one for all.
 
 
 class MAPPO(BaseAgent[MAPPOLearner]):
@@ -76,7 +76,7 @@ class MAPPO(BaseAgent[MAPPOLearner]):
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
-        return isinstance(action_space, Dict)
+        return isinstance(action_space, Dict | Tuple)
 
     def init_learner(self, key: Key, spec: Spec) -> MAPPOLearner:
         """PPO's learner for each group of members that share weights."""
@@ -98,7 +98,7 @@ class MAPPO(BaseAgent[MAPPOLearner]):
         }
         return (ExploringTeam if explore else TeamPolicy)(spec=learner.spec, members=members)
 
-    def value(self, learner: MAPPOLearner, obs: PyTree) -> dict[str, Array]:
+    def value(self, learner: MAPPOLearner, obs: PyTree) -> dict[str | int, Array]:
         """What each member's critic predicts. With memory, pass a `Rollout`."""
         return {
             name: self._ppo().value(
@@ -128,9 +128,9 @@ class MAPPO(BaseAgent[MAPPOLearner]):
         ended = {group: self._ppo().end_episodes(AgentState(learner=own)).learner for group, own in groups}
         return state.replace(learner=state.learner.replace(groups=ended))
 
-    def _groups(self, spec: Spec) -> dict[str, dict[str, MemberView]]:
+    def _groups(self, spec: Spec) -> dict[str | int, dict[str | int, MemberView]]:
         """Each group goes by the name of its first member."""
-        members, groups = spaces.member_specs(spec), dict[str, dict[str, MemberView]]()
+        members, groups = spaces.member_specs(spec), dict[str | int, dict[str | int, MemberView]]()
         team = spec.resized(1) if self.centralized_critic else None
         for name, own in members.items():
             alike = [other for other in members if members[other] == own] if self.share_weights else [name]
@@ -154,13 +154,13 @@ class IPPO(MAPPO):
     centralized_critic: bool = static(default=False)
 
 
-def _seen_by(name: str, view: MemberView, rollout: Rollout) -> Rollout:
+def _seen_by(name: str | int, view: MemberView, rollout: Rollout) -> Rollout:
     own = spaces.member_rollout(view.own, name, rollout)
     team = {} if view.team is None else spaces.member_specs(view.team)
     following = {other: spaces.member_rollout(spec, other, rollout).next_obs for other, spec in team.items()}
     return own.replace(
         obs=view(own.obs, rollout.obs),
-        next_obs=view(own.next_obs, following),
+        next_obs=view(own.next_obs, view.team and spaces.join_members(view.team.observation_space, following)),
         memory=rollout.memory and rollout.memory[name],
         extras=rollout.extras and rollout.extras[name],
     )

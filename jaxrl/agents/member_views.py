@@ -68,10 +68,13 @@ class ExploringTeam(TeamPolicy):
     ) -> Decision:
         self._check(obs)
 
-        def act_alone(name: str, key: Key) -> Decision:
+        def act_alone(name: str | int, key: Key) -> Decision:
             member = self.members[name]
             return member.actor.act(key, memory and memory[name], member.view(obs[name], obs), first=first)
 
         each = {name: act_alone(name, own) for name, own in self._keys(key).items()}
-        fields = ("action", "memory", "extras")
-        return Decision(**{field: {name: vars(own)[field] for name, own in each.items()} for field in fields})
+        return Decision(
+            action=spaces.join_members(self.spec.action_space, {name: own.action for name, own in each.items()}),
+            memory={name: own.memory for name, own in each.items()},
+            extras={name: own.extras for name, own in each.items()},
+        )

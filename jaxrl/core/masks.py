@@ -7,13 +7,14 @@ own instead.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, MultiDiscrete
+from gymnasium import Space
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 
 from jaxrl.core import checks, spaces, teams
 from jaxrl.core.spaces import Spec
@@ -37,8 +38,10 @@ def replaced(spec: Spec, tree: Any, source: Any, change: Callable[[Any], Any] = 
     if not present(spec):
         return tree
     members = {name: dict(tree[name]) | {KEY: change(source[name][KEY])} for name in _members_with_one(spec)}
-    whole = dict(tree) | members | ({KEY: change(source[KEY])} if _holds_one(spec.observation_space) else {})
-    return spaces.from_tree(whole) if isinstance(tree, Dict) else whole
+    whole = _updated(tree, members)
+    if _holds_one(spec.observation_space):
+        whole[KEY] = change(source[KEY])
+    return spaces.from_tree(whole) if isinstance(tree, Space) else whole
 
 
 def allowed(spec: Spec, obs: PyTree) -> PyTree:
@@ -69,7 +72,7 @@ def refilled(spec: Spec, obs: PyTree) -> PyTree:
     if _holds_one(spec.observation_space):
         return refill(spec.observation_space, spec.action_space, obs)
     seen, taken = spaces.as_tree(spec.observation_space), spaces.as_tree(spec.action_space)
-    return obs | {name: refill(seen[name], taken[name], obs[name]) for name in _members_with_one(spec)}
+    return _updated(obs, {name: refill(seen[name], taken[name], obs[name]) for name in _members_with_one(spec)})
 
 
 def check_present(spec: Spec) -> None:
@@ -102,8 +105,14 @@ def _holds_one(space: Any) -> bool:
     return isinstance(space, Dict) and KEY in space.spaces
 
 
-def _members_with_one(spec: Spec) -> list[str]:
-    parts = spec.observation_space.spaces if isinstance(spec.observation_space, Dict) else {}
+def _updated(team: PyTree, members: dict[teams.Name, PyTree]) -> PyTree:
+    parts = teams.by_member(team) | members
+    return parts if isinstance(team, Mapping) else tuple(parts.values())
+
+
+def _members_with_one(spec: Spec) -> list[teams.Name]:
+    space = spec.observation_space
+    parts = teams.by_member(space.spaces) if isinstance(space, Dict | Tuple) else {}
     return [name for name in teams.members(spec.action_space) if _holds_one(parts.get(name))]
 
 
@@ -115,7 +124,7 @@ def _flags(spec: Spec, obs: Any) -> PyTree:
     if _holds_one(space):
         raise ValueError(f"obs has an {KEY}, and so has obs[{members[0]!r}]; keep either the team's or its members'.")
     own = {name: _own_flags(f"obs[{name!r}][{KEY!r}]", space[name], actions[name], obs[name]) for name in members}
-    return spaces.map_leaves(lambda _: None, actions) | own
+    return _updated(spaces.map_leaves(lambda _: None, actions), own)
 
 
 def _own_flags(name: str, space: Any, actions: Any, obs: Any) -> PyTree:

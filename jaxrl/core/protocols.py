@@ -19,7 +19,7 @@ class Step(Record):
 
     Attributes:
         obs: The next observation.
-        reward: One number. A team, whose actions are a `Dict`, may give a dict with a number for each of those keys.
+        reward: One number. A team, whose actions are a `Dict` or a `Tuple`, may give a number for each part.
         terminated: The episode reached an ending.
         truncated: The episode is cut short. The library adds the time limit, so most environments leave this out.
         info: Any pytree of arrays, with the same shapes at every step.

@@ -22,7 +22,7 @@ class Rollout(Record):
         last_rewards: The reward of the step before, and 0 on an episode's first step.
         memory: The policy's memory as each step began.
         extras: What else the policy reported, such as log-probabilities.
-        info: What else the environment reported.
+        info: What else the environment reported. Of a Python environment's, the numbers that `info_keys` names.
         member_rewards: A team's rewards, by member.
     """
 
@@ -38,7 +38,7 @@ class Rollout(Record):
     memory: PyTree = None
     extras: PyTree = None
     info: PyTree = None
-    member_rewards: dict[str, Array] | None = None
+    member_rewards: dict[str | int, Array] | None = None
     _bad_flags: dict[str, Array] | None = None  # As in `Step`.
 
     @property

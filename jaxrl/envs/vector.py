@@ -1,6 +1,5 @@
 """Many instances of a JAX environment, with a time limit."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -112,6 +111,7 @@ def reset_task(task: Environment, key: Key) -> tuple[PyTree, PyTree]:
 
 def step_task(task: Environment, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
     """`task.step`, checked, with fixed dtypes and a score."""
+    action = spaces.in_declared_order(task.action_space, action)
     after, step = _pair("step", "(state, jaxrl.envs.Step(...))", task.step(key, state, action))
     if not isinstance(step, Step):
         raise TypeError(f"step must return (state, jaxrl.envs.Step(...)), but gave a {type(step).__name__} second.")
@@ -164,7 +164,7 @@ def _pair(method: str, form: str, result: Any) -> tuple[Any, Any]:
 
 
 def _reward(task: Environment, reward: Any) -> PyTree:
-    if not isinstance(reward, Mapping):
+    if not teams.is_per_member(task.action_space, reward):
         return _single("reward", reward, jnp.float32)
     each = teams.checked_rewards(task.action_space, reward)
     return {name: _single(f"reward[{name!r}]", value, jnp.float32) for name, value in each.items()}

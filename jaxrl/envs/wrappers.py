@@ -55,12 +55,12 @@ def time_feature(env: JaxEnv) -> JaxEnv:
     """Observe the share of the time limit that is left, from 1 to 0 (Pardo et al., 2018).
 
     It is appended to a vector of reals. A `Dict` gains the key "time_left", and anything else moves into one, as "obs".
-    In a team, that happens to each member's observation.
+    In a team of `Dict`s, that happens to each member's observation.
     """
     space: Any = _checked(env).observation_space
     if env.max_episode_steps is None:
         raise ValueError("time_feature needs a time limit; set max_episode_steps.")
-    timed = Dict({name: _timed_space(space[name]) for name in space}) if teams.is_one(env.spec) else _timed_space(space)
+    timed = Dict({name: _timed_space(space[name]) for name in space}) if _is_by_name(env.spec) else _timed_space(space)
     return wrapped(env, _TimeFeature, timed, limit=env.max_episode_steps)
 
 
@@ -160,7 +160,7 @@ class _TimeFeature(Wrapper):
                 return jnp.append(obs, left)
             return (obs if isinstance(obs, dict) else {"obs": obs}) | {_TIME: left}
 
-        return {name: timed(space[name], obs[name]) for name in obs} if teams.is_one(self.spec) else timed(space, obs)
+        return {name: timed(space[name], obs[name]) for name in obs} if _is_by_name(self.spec) else timed(space, obs)
 
 
 class _ActionRepeat(Wrapper):
@@ -241,6 +241,11 @@ def _checked(env: JaxEnv) -> JaxEnv:
 def wrapped(env: JaxEnv, wrapper: Any, space: Space, **fields: Any) -> JaxEnv:
     task = wrapper(inner=env.task, spec=Spec(observation_space=space, action_space=env.action_space), **fields)
     return vector.from_jax(task, num_envs=env.num_envs, max_episode_steps=env.max_episode_steps)
+
+
+def _is_by_name(spec: Spec) -> bool:
+    """A single agent often has `Tuple`s of one length, so only `Dict`s are taken for a team's here."""
+    return isinstance(spec.action_space, Dict) and teams.is_one(spec)
 
 
 def _timed_space(space: Space) -> Space:

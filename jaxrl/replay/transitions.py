@@ -36,7 +36,7 @@ class Transitions(Record):
     memory: PyTree = None
     extras: PyTree = None
     info: PyTree = None
-    member_rewards: dict[str, Array] | None = None
+    member_rewards: dict[str | int, Array] | None = None
 
 
 class TransitionBuffer(StepBuffer):

@@ -1,13 +1,15 @@
 """PettingZoo's parallel environments, as teams."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Dict, Discrete
+from gymnasium import Space
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
 from jaxrl.core import extras, masks, names, teams, value_checks
 from jaxrl.core.types import PyTree
@@ -16,6 +18,10 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Keys, checked_flag
 
 _MAY_LEAVE = "pass members_leave=True, and train with MAPPO or IPPO."
+_NO_JOINING = (
+    "but no agent may join or come back in mid-episode. Keep it in agents from the reset to its last life, and let it "
+    "observe whether it is alive."
+)
 
 
 def from_pettingzoo(
@@ -30,16 +36,19 @@ def from_pettingzoo(
 ) -> PythonEnv:
     """A team, from a function that makes a new `ParallelEnv` at each call. The rest is as in `from_gymnasium`.
 
-    Observations, actions and rewards are dicts by agent. An agent that joins in mid-episode is an error.
+    Observations, actions and rewards are dicts by agent. An agent that joins or comes back in mid-episode is an error.
+    One whose `info` has an "action_mask" after a reset observes a `Dict` with that key.
 
     Args:
         members_leave: Let agents end before their team. Each then observes a `Dict` with the further key
-            "member_status", and one that has left keeps its final observation and earns 0.
+            "member_status", and one that has left keeps its final observation.
     """
     if not callable(factory) or (hasattr(factory, "step") and not isinstance(factory, type)):
         raise TypeError("from_pettingzoo needs a function that makes the environment, such as a module's parallel_env.")
+    team = functools.partial(_LeavingTeam if checked_flag("members_leave", members_leave) else _Team, factory)
+    masked = _members_with_masks_in_info(factory)
     return from_gymnasium(
-        functools.partial(_LeavingTeam if checked_flag("members_leave", members_leave) else _Team, factory),
+        functools.partial(team, masked) if masked else team,
         num_envs=num_envs,
         processes=processes,
         max_episode_steps=max_episode_steps,
@@ -76,23 +85,53 @@ def make(
     )
 
 
+def _members_with_masks_in_info(factory: Callable[[], Any]) -> tuple[str, ...]:
+    """Only a reset shows them, so this takes an instance of its own."""
+    with contextlib.closing(_Team(factory)) as probe:
+        _, infos = probe.team.reset(seed=0)
+        return tuple(name for name in probe.team.possible_agents if probe.ignores_mask(name, infos))
+
+
+def _mask_in(infos: Mapping[str, object], name: str) -> np.ndarray | None:
+    """The masks of a `MultiDiscrete` action's parts lie end to end."""
+    info = (infos or {}).get(name)
+    mask = info.get(masks.KEY) if isinstance(info, Mapping) else None
+    return None if mask is None else (np.hstack(mask) != 0).astype(np.int8)
+
+
+def _with_key(space: Space, own: PyTree, key: str, value: object) -> dict[str, PyTree]:
+    """A member's observation, or its space, with a further key. One that is no dict moves under "obs"."""
+    return {**(own if isinstance(space, Dict) else {"obs": own}), key: value}
+
+
 class _Team(gymnasium.Env):
-    def __init__(self, factory: Callable[[], Any]) -> None:
+    """`masked` are the members whose masks move from their `info` to their observation."""
+
+    observation_space: Dict
+
+    def __init__(self, factory: Callable[[], Any], masked: tuple[str, ...] = ()) -> None:
         self.team = env = factory()
         if hasattr(env, "agent_iter") or not hasattr(env, "possible_agents"):
             raise TypeError(f"{type(env).__name__} is not a ParallelEnv; pass parallel_env, and not env.")
-        self.observation_space = Dict({name: env.observation_space(name) for name in env.possible_agents})
-        self.action_space = Dict({name: env.action_space(name) for name in env.possible_agents})
+        self._own_spaces = {name: env.observation_space(name) for name in env.possible_agents}
+        self._mask_spaces = {name: self._mask_space(name) for name in masked}
+        self._masked_spaces = self._own_spaces | {
+            name: Dict(_with_key(self._own_spaces[name], self._own_spaces[name], masks.KEY, mask))
+            for name, mask in self._mask_spaces.items()
+        }
+        self.observation_space = Dict(self._masked_spaces)
+        # As pairs, since Gymnasium sorts a dict's keys.
+        self.action_space = Dict([(name, env.action_space(name)) for name in env.possible_agents])
         self.render_mode = getattr(env, "render_mode", None)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        obs, _ = self.team.reset(seed=seed)
+        obs, infos = self.team.reset(seed=seed)
         if absent := [name for name in self.team.possible_agents if name not in self.team.agents]:
             raise ValueError(f"{absent[0]} is not there when the episode begins, and no agent may join later.")
-        return self._of_each(obs), {}
+        return {name: self._observed(name, own, infos, False) for name, own in self._of_each(obs).items()}, {}
 
     def step(self, action: Any) -> Any:
-        *outcome, infos = self.team.step(action)
+        *outcome, infos = self._step(action)
         obs, rewards, terminated, truncated = map(self._of_each, outcome)
         for name in obs:
             value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
@@ -100,6 +139,7 @@ class _Team(gymnasium.Env):
         if len(set(endings.values())) > 1:
             left = max(endings, key=lambda name: len(endings[name]))
             raise ValueError(f"{left} was {endings[left]} before the rest of its team; {_MAY_LEAVE}")
+        obs = {name: self._observed(name, own, infos, bool(endings[name])) for name, own in obs.items()}
         return obs, rewards, all(terminated.values()), all(truncated.values()), infos
 
     def render(self) -> Any:
@@ -108,6 +148,37 @@ class _Team(gymnasium.Env):
     def close(self) -> None:
         self.team.close()
 
+    def ignores_mask(self, name: str, infos: Mapping[str, object]) -> bool:
+        """Whether the member's `info` has a mask, and its observation none."""
+        space, info = self._masked_spaces[name], (infos or {}).get(name)
+        is_observed = isinstance(space, Dict) and masks.KEY in space.spaces
+        return not is_observed and isinstance(info, Mapping) and info.get(masks.KEY) is not None
+
+    def _step(self, actions: dict[str, PyTree]) -> Any:
+        outcome = self.team.step(actions)
+        if new := [name for name in self.team.agents if name not in self._own_spaces]:
+            raise ValueError(f"{new[0]} is not among the possible_agents, {_NO_JOINING}")
+        return outcome
+
+    def _mask_space(self, name: str) -> MultiBinary:
+        if not isinstance(actions := self.team.action_space(name), Discrete | MultiDiscrete):
+            raise TypeError(
+                f"{name} has an {masks.KEY} in its info, which needs Discrete or MultiDiscrete actions, but they are "
+                f"{actions}; put the mask in its observation, nested as the actions are."
+            )
+        return MultiBinary(sum(masks.sizes_of(actions)))
+
+    def _observed(self, name: str, own: PyTree, infos: Mapping[str, object], has_ended: bool) -> PyTree:
+        if name not in self._mask_spaces:
+            if self.ignores_mask(name, infos):
+                raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every reset too.")
+            return own
+        if (mask := _mask_in(infos, name)) is None:
+            if not has_ended:
+                raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every step.")
+            mask = np.ones(self._mask_spaces[name].shape, np.int8)
+        return _with_key(self._own_spaces[name], own, masks.KEY, mask)
+
     def _of_each(self, values: dict[str, Any]) -> dict[str, Any]:
         if absent := [name for name in self.team.possible_agents if name not in values]:
             raise ValueError(f"{absent[0]} has left in mid-episode; {_MAY_LEAVE}")
@@ -115,10 +186,9 @@ class _Team(gymnasium.Env):
 
 
 class _LeavingTeam(_Team):
-    def __init__(self, factory: Callable[[], Any]) -> None:
-        super().__init__(factory)
-        own = {name: self.team.observation_space(name) for name in self.team.possible_agents}
-        self._is_dict = {name: isinstance(space, Dict) for name, space in own.items()}
+    def __init__(self, factory: Callable[[], Any], masked: tuple[str, ...] = ()) -> None:
+        super().__init__(factory, masked)
+        own = self._masked_spaces
         self.observation_space = Dict({name: Dict(self._with_status(name, own[name], Discrete(3))) for name in own})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -128,13 +198,19 @@ class _LeavingTeam(_Team):
 
     def step(self, action: Any) -> Any:
         acting = [name for name, own in self._latest.items() if own[teams.STATUS] == teams.ACTIVE]
-        obs, rewards, terminated, truncated, infos = self.team.step({name: action[name] for name in acting})
+        listed = set(self.team.agents)
+        obs, rewards, terminated, truncated, infos = self._step({name: action[name] for name in acting})
+        for name in (name for name in self._latest if name not in acting):
+            # Some environments go on listing an agent that has left, with its flag set.
+            is_alive = name in obs and not terminated.get(name, True) and not truncated.get(name, True)
+            if name in self.team.agents and (is_alive or name not in listed):
+                raise ValueError(f"{name} is back after it had left, {_NO_JOINING}")
         for name in acting:
             if any(name not in values for values in (obs, rewards, terminated, truncated)):
                 raise ValueError(f"{name} has left without a last observation, reward and flag.")
             value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
             status = teams.TERMINATED if terminated[name] else teams.TRUNCATED if truncated[name] else teams.ACTIVE
-            own = self._with_status(name, obs[name], status)
+            own = self._with_status(name, self._observed(name, obs[name], infos, status != teams.ACTIVE), status)
             if status != teams.ACTIVE:  # The team goes on, so its policy is still asked for this member's action.
                 own = copy.deepcopy(own)
                 if masks.KEY in own and not np.any(own[masks.KEY]):
@@ -142,8 +218,8 @@ class _LeavingTeam(_Team):
             self._latest[name] = own
         statuses = {self._latest[name][teams.STATUS] for name in acting}
         is_cut = teams.ACTIVE not in statuses and teams.TRUNCATED in statuses
-        earned = {name: rewards[name] if name in acting else 0.0 for name in self._latest}
+        earned = {name: rewards.get(name, 0.0) for name in self._latest}
         return dict(self._latest), earned, statuses == {teams.TERMINATED}, is_cut, infos
 
     def _with_status(self, name: str, own: PyTree, status: object) -> dict[str, PyTree]:
-        return {**(own if self._is_dict[name] else {"obs": own}), teams.STATUS: status}
+        return _with_key(self._masked_spaces[name], own, teams.STATUS, status)

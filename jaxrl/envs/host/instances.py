@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import Space
 
 from jaxrl.core import host_arrays, spaces, teams, value_checks
 from jaxrl.core.spaces import Spec
@@ -48,7 +49,7 @@ class Instances:
     def step(self, actions: Leaves) -> Outcome:
         successors, results, fresh, infos = [], [], {}, {}
         for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
-            obs, reward, terminated, truncated, info = _step(env, self._action_structure.unflatten(action))
+            obs, reward, terminated, truncated, info = _step(env, self._action_space, self._action(index, action))
             value_checks.check_flags(terminated, truncated)
             successors.append(self._observation(obs))
             self._lengths[index] += 1
@@ -69,12 +70,15 @@ class Instances:
             infos=infos,
         )
         if isinstance(rewards[0], dict):
-            each = [teams.checked_rewards(self._action_space, reward) for reward in rewards]
-            outcome.member_rewards = {name: np.array([own[name] for own in each], np.float32) for name in each[0]}
+            outcome.member_rewards = {name: np.array([own[name] for own in rewards], np.float32) for name in rewards[0]}
         return outcome
 
     def render(self) -> Any:
         return self._envs[0].render() if getattr(self._envs[0], "render_mode", None) == "rgb_array" else None
+
+    def _action(self, index: int, leaves: Leaves) -> PyTree:
+        action = self._action_structure.unflatten(leaves)
+        return action if len(leaves) == 1 else spaces.in_declared_order(self._envs[index].action_space, action)
 
     def _reset(self, index: int, seed: int | None) -> Leaves:
         try:
@@ -109,7 +113,7 @@ def close(env: Any) -> None:
         env.close()
 
 
-def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, object]:
+def _step(env: Any, space: Space, action: Any) -> tuple[Any, Any, Any, Any, object]:
     try:
         result = env.step(action)
     except ValueError as error:
@@ -122,13 +126,32 @@ def _step(env: Any, action: Any) -> tuple[Any, Any, Any, Any, object]:
     obs, reward, terminated, truncated, info = result
     if isinstance(reward, _NUMBERS) and isinstance(terminated, _NUMBERS) and isinstance(truncated, _NUMBERS):
         return obs, reward, terminated, truncated, info
-    return obs, _reward(reward), _single("terminated", terminated), _single("truncated", truncated), info
+    return (
+        obs,
+        _reward(space, reward),
+        _flag(space, "terminated", terminated),
+        _flag(space, "truncated", truncated),
+        info,
+    )
 
 
-def _reward(reward: Any) -> Any:
-    if not isinstance(reward, Mapping):
+def _reward(space: Space, reward: Any) -> Any:
+    if not teams.is_per_member(space, reward):
         return _single("reward", reward)
-    return {name: _single(f"reward[{name!r}]", value) for name, value in reward.items()}
+    return {name: _single(f"reward[{name!r}]", value) for name, value in teams.checked_rewards(space, reward).items()}
+
+
+def _flag(space: Space, name: str, flag: Any) -> Any:
+    """A team may give one for each member."""
+    if isinstance(flag, Mapping) or not teams.is_per_member(space, flag):
+        return _single(name, flag)
+    first, *others = (_single(name, each) for each in flag)
+    if any(other != first for other in others):
+        raise ValueError(
+            f"{name} is {flag}, but a team's episode ends for all members at once. Give one flag; a member that "
+            f"leaves early observes a {teams.STATUS!r}."
+        )
+    return first
 
 
 def _single(name: str, value: Any) -> Any:

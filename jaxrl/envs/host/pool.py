@@ -40,7 +40,7 @@ class Outcome:
     valid: np.ndarray
     scores: np.ndarray | None = None
     finished: np.ndarray | None = None
-    member_rewards: dict[str, np.ndarray] | None = None
+    member_rewards: dict[str | int, np.ndarray] | None = None
     infos: dict[int, dict[str, float]] = dataclasses.field(default_factory=dict)
 
 

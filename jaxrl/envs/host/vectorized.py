@@ -23,7 +23,7 @@ def mode_of(env: Any) -> AutoresetMode:
 class Vectorized:
     def __init__(self, env: Any, spec: Spec, *, takes_seeds: bool = True) -> None:
         self._env, self._space, self._mode, self._takes_seeds = env, spec.observation_space, mode_of(env), takes_seeds
-        self._action_structure = spaces.innermost(spec.action_space)[1]
+        self._action_space, self._action_structure = spec.action_space, spaces.innermost(spec.action_space)[1]
         self._dropped = spaces.dropped_keys(env.single_observation_space, self._space)
         self.size = int(env.num_envs)
         self._ended = np.zeros(self.size, bool)
@@ -72,8 +72,9 @@ class Vectorized:
         return self._env.render()[0] if getattr(self._env, "render_mode", None) == "rgb_array" else None
 
     def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:
+        ordered = spaces.in_declared_order(self._action_space, self._action_structure.unflatten(actions))
         with _deaths_explained(self._env):
-            obs, rewards, terminated, truncated, info = self._env.step(self._action_structure.unflatten(actions))
+            obs, rewards, terminated, truncated, info = self._env.step(ordered)
         leaves, shape = self._observations(obs), (self.size,)
         outcome = Outcome(
             obs=leaves,
