@@ -55,7 +55,7 @@ class _WithReward(wrappers.Wrapper):
 class _RewardedPool:
     def __init__(self, pool: Pool, spec: Spec, reward: Reward) -> None:
         self._pool, self._spec, self._reward, self.size, self.render = pool, spec, reward, pool.size, pool.render
-        self.watch, self.set_attributes = pool.watch, pool.set_attributes
+        self.watch, self.set_attributes, self.instances = pool.watch, pool.set_attributes, pool.instances
 
     def reset(self, seeds: list[int]) -> Leaves:
         self._obs = self._pool.reset(seeds)

@@ -80,6 +80,8 @@ class _Worker:
 class Workers:
     """Gives what `Instances` would, however many workers there are."""
 
+    instances = ()
+
     def __init__(self, workers: list[_Worker], shares: list[slice]) -> None:
         self._workers, self._shares, self.size = workers, shares, shares[-1].stop
 
