@@ -253,7 +253,7 @@ def _joined(each: dict[str | int, Array]) -> Array:
 def _each_reward(steps: Rollout | Transitions) -> Array:
     if steps.member_rewards is None:
         raise ValueError(
-            "MADDPG needs a reward for each member: a dict or a list from the environment's step, or member_rewards. Recorded "
-            "episodes, and with_reward, give one for the whole team."
+            "MADDPG needs a reward for each member: a dict or a list from the environment's step, or member_rewards. "
+            "Recorded episodes, and with_reward, give one for the whole team."
         )
     return jnp.stack(jax.tree.leaves(steps.member_rewards))

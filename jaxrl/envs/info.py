@@ -1,4 +1,4 @@
-"""The values of an environment's `info` that runs and evaluations report: those at each episode's last step.
+"""The values of an environment's `info` that agents learn from, and that runs report from each episode's last step.
 
 Iterations report a sum and a count for each, which add up across devices, workers and iterations.
 """
@@ -19,6 +19,7 @@ Values: TypeAlias = dict[str, float]
 EnvT = TypeVar("EnvT")
 
 SUCCESS, SUCCESS_RATE = "is_success", "success_rate"
+WHOLE = ""  # Among the keys that a pool watches, this stands for a copy of all of `info`.
 SUM, COUNT = "sum of ", "count of "
 
 
@@ -82,7 +83,7 @@ def numbers_of_each(info: PyTree, keys: tuple[str, ...], indices: Iterable[int])
     if isinstance(info, Mapping):
         roots = {root for key in (SUCCESS, *keys) for root in (key, key.partition(".")[0])}
         info = {name: part for name, part in info.items() if name in roots or str(name).removeprefix("_") in roots}
-    return {int(index): numbers_in(_of_instance(info, index), keys) for index in indices} if len(info) else {}
+    return {int(index): numbers_in(of_instance(info, index), keys) for index in indices} if len(info) else {}
 
 
 def stacked(infos: Mapping[int, Values], keys: tuple[str, ...], size: int) -> dict[str, np.ndarray]:
@@ -92,6 +93,32 @@ def stacked(infos: Mapping[int, Values], keys: tuple[str, ...], size: int) -> di
         for key, value in values.items():
             arrays[key][index] = value
     return arrays
+
+
+def nested(columns: Mapping[str, np.ndarray]) -> dict[str, PyTree]:
+    """With "a.b" as the key b within a, which is where a JAX environment's `info` has it."""
+    tree: dict[str, PyTree] = {}
+    for key in columns:
+        outer, dot, _ = key.partition(".")
+        if not dot or outer in columns:
+            tree[key] = columns[key]
+        elif outer not in tree:
+            prefix = outer + dot
+            tree[outer] = nested(
+                {name.removeprefix(prefix): x for name, x in columns.items() if name.startswith(prefix)}
+            )
+    return tree
+
+
+def snapshot(value: object) -> PyTree:
+    """A copy of the plain data in an `info`, which the environment may write to again. Other objects become `None`."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(snapshot, value))
+    if isinstance(value, np.ndarray | jax.Array):
+        return np.array(value)
+    return value if isinstance(value, str | int | float | np.generic) else None
 
 
 def arrays_in(info: PyTree, keys: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Array]:
@@ -141,9 +168,9 @@ def _at(info: object, key: str) -> object:
     return _at(part(outer), inner) if (value := part(key)) is None and inner else value
 
 
-def _of_instance(info: PyTree, index: int) -> object:
+def of_instance(info: PyTree, index: int) -> object:
     """Gymnasium says at "_key" which instances have a key."""
     if not isinstance(info, Mapping):
         return info[index] if isinstance(info, list | tuple) or np.ndim(info) else None
     present = (name for name in info if f"_{name}" not in info or info[f"_{name}"][index])
-    return {name: _of_instance(info[name], index) for name in present}
+    return {name: of_instance(info[name], index) for name in present}

@@ -4,10 +4,11 @@ Their own automatic reset loses the final observation and replays one start stat
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
@@ -37,7 +38,7 @@ class _Task(HasSpec, Record):
         # These environments write to the dictionaries of the state that they are given.
         state = self.env.step(jax.tree.map(lambda leaf: leaf, state), action)
         # Not `info["time_out"]`: the tasks that have it set it when the pole falls.
-        return state, Step(obs=state.obs, reward=state.reward, terminated=state.done)
+        return state, Step(obs=state.obs, reward=state.reward, terminated=state.done, info=_info(state))
 
 
 class _Randomized(HasSpec, Record):
@@ -101,6 +102,22 @@ def make(
     return from_brax(
         env, num_envs=num_envs, max_episode_steps=_LIMIT if max_episode_steps is None else max_episode_steps
     )
+
+
+def _info(state: PyTree) -> dict[str, PyTree] | None:
+    """The state's `metrics` and `info`, as Brax's own Gym wrapper joins them, less random keys and physics."""
+
+    def arrays(values: Mapping[str, object]) -> dict[str, PyTree]:
+        kept: dict[str, PyTree] = {}
+        for name, value in values.items():
+            if isinstance(value, Mapping):
+                kept[name] = arrays(value)
+            elif isinstance(value, jax.Array | np.ndarray | np.generic | int | float) and name != "rng":
+                array = jnp.asarray(value)
+                kept |= {} if jnp.issubdtype(array.dtype, jax.dtypes.prng_key) else {name: array}
+        return kept
+
+    return arrays({**state.metrics, **state.info}) or None
 
 
 def _raw(key: Key) -> Array:

@@ -44,7 +44,7 @@ def is_pool(env: Any) -> bool:
     return any(cls.__module__.startswith("envpool.") for cls in type(env).__mro__)
 
 
-def pool(env: Any, spec: Spec) -> Pool:
+def pool(env: Any, spec: Spec) -> Vectorized:
     config = env.unwrapped.config
     if config["batch_size"] != config["num_envs"] or config["max_num_players"] != 1:
         raise ValueError("an EnvPool must step all of its environments together, with one player each.")

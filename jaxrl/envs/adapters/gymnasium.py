@@ -19,12 +19,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from jaxrl.core import checks, extras, spaces
 from jaxrl.core.spaces import Spec, StackedBox
 from jaxrl.envs.adapters import atari, envpool, suites
-from jaxrl.envs.host import empty_masks, instances, workers
+from jaxrl.envs.host import empty_masks, final_observations, instances, workers
 from jaxrl.envs.host.attributes import constructor_attributes
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
-from jaxrl.envs.host.vectorized import Vectorized, mode_of
+from jaxrl.envs.host.vectorized import Vectorized, errors_awaited, mode_of
 from jaxrl.envs.named_wrappers import Wrap
 from jaxrl.envs.origin import Keys, Origin, checked_flag, checked_keys
 
@@ -46,8 +46,22 @@ _ONLOOKERS = (
     "RecordVideo",
     "TimeLimit",
 )
-_NORMALIZE_OBSERVATION = (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation)
-_NORMALIZE_REWARD = (wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
+_RUNNING = "update_running_mean"
+# The wrappers, the attribute that holds their statistics, what goes wrong, and the setting that replaces them.
+_NORMALIZERS = (
+    (
+        (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+        "obs_rms",
+        "evaluation, a resumed run and a saved policy would meet other observations than training did",
+        "normalize_observations",
+    ),
+    (
+        (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+        "return_rms",
+        "the reported returns would be scaled, and differently in evaluation",
+        "normalize_rewards",
+    ),
+)
 
 
 def from_gymnasium(
@@ -105,14 +119,15 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
     if not _is_factory(sources[0]):
         if processes:
             raise ValueError("an instance cannot move to another process; pass a factory, such as lambda: MyEnv().")
-        _warn_of_statistics(sources[0])
+        for env in sources:
+            _check_statistics(env)
         return dataclasses.replace(_borrowing(sources, size, limit, keys), **_identity(sources[0], limit))
 
     specs = []
     for factory in sources:
         with _closing(factory) as env:
             identity = _identity(env, limit)
-            _warn_of_statistics(env)
+            _check_statistics(env)
             if _is_vector(env):
                 if processes or is_list:
                     raise ValueError("a factory of vector environments takes neither processes nor a list.")
@@ -185,13 +200,11 @@ def _entry(name: str) -> EnvSpec:
 def _borrowing(envs: list[Any], size: int | None, limit: int | None, keys: Keys) -> PythonEnv:
     if len(envs) == 1 and _is_vector(envs[0]):
         spec = _vector_spec(envs[0], size, limit, keys)
-        return PythonEnv(
-            spec=spec, _opener=lambda *_: contextlib.nullcontext(_pool(envs[0], spec)), _borrowed=(envs[0],)
-        )
+        return PythonEnv(spec=spec, _opener=lambda *_: _pool(envs[0], spec), _borrowed=(envs[0],))
     spec = _common([_spec(env, len(envs), keys) for env in envs], size)
 
     def opener(size: int, seed: int, first: int) -> AbstractContextManager[Pool]:
-        return contextlib.nullcontext(Instances(envs[:size], spec, limit))
+        return contextlib.closing(Instances(envs[:size], spec, limit))
 
     return PythonEnv(spec=spec, _opener=opener, _borrowed=tuple(envs))
 
@@ -199,16 +212,25 @@ def _borrowing(envs: list[Any], size: int | None, limit: int | None, keys: Keys)
 def _vector_factory(factory: Factory, spec: Spec) -> PythonEnv:
     @contextlib.contextmanager
     def opener(size: int, seed: int, first: int) -> Iterator[Pool]:
-        with _closing(factory) as env:
-            yield _pool(env, spec)
+        with _closing(factory) as env, _pool(env, spec) as pool:
+            yield pool
 
     return PythonEnv(spec=spec, _opener=opener)
 
 
-def _pool(env: Any, spec: Spec) -> Pool:
-    if type(env) is SyncVectorEnv and mode_of(env) == AutoresetMode.SAME_STEP:
-        return Instances(env.envs, spec, None)  # Its own reset overwrites a final observation whose array is reused.
-    return envpool.pool(env, spec) if envpool.is_pool(env.unwrapped) else Vectorized(env, spec)
+@contextlib.contextmanager
+def _pool(env: Any, spec: Spec) -> Iterator[Pool]:
+    inner = env.unwrapped
+    with contextlib.ExitStack() as stack:
+        pool: Instances | Vectorized = envpool.pool(env, spec) if envpool.is_pool(inner) else Vectorized(env, spec)
+        if isinstance(inner, SyncVectorEnv) and mode_of(env) == AutoresetMode.SAME_STEP:
+            if type(env) is SyncVectorEnv:
+                pool = Instances(env.envs, spec, None)
+            else:
+                stack.enter_context(final_observations.copied(inner))
+        elif isinstance(inner, AsyncVectorEnv):
+            stack.enter_context(errors_awaited(inner))
+        yield stack.enter_context(contextlib.closing(pool))
 
 
 @contextlib.contextmanager
@@ -279,22 +301,19 @@ def _wrappers(env: object) -> Iterator[object]:
         env = env.env
 
 
-def _warn_of_statistics(env: object) -> None:
+def _check_statistics(env: object) -> None:
     """Running statistics in a wrapper are neither saved with a policy nor shared among instances."""
     inner = getattr(env, "unwrapped", env)
-    for layer in (*_wrappers(env), *(_wrappers(inner.envs[0]) if isinstance(inner, SyncVectorEnv) else ())):
-        if isinstance(layer, _NORMALIZE_OBSERVATION) and layer.update_running_mean:
-            warnings.warn(
-                "NormalizeObservation keeps its statistics in the environment, so evaluation, a resumed run and a "
-                "saved policy meet other ones than training did, and may score far lower. Remove the wrapper, and "
-                "set the agent's normalize_observations=True.",
-                stacklevel=4,
-            )
-        elif isinstance(layer, _NORMALIZE_REWARD) and layer.update_running_mean:
-            warnings.warn(
-                "NormalizeReward keeps its statistics in the environment, so the reported returns are scaled, and "
-                "differently in evaluation. Remove the wrapper, and set the agent's normalize_rewards=True.",
-                stacklevel=4,
+    envs = [env, *(inner.envs if isinstance(inner, SyncVectorEnv) else ())]
+    for kinds, attribute, harm, setting in _NORMALIZERS:
+        layers = (layer for each in envs for layer in _wrappers(each))
+        is_running = any(isinstance(layer, kinds) and layer.update_running_mean for layer in layers)
+        if isinstance(inner, AsyncVectorEnv) and all(inner.call("has_wrapper_attr", attribute)):
+            is_running |= all(inner.call("has_wrapper_attr", _RUNNING)) and any(inner.get_attr(_RUNNING))
+        if is_running:
+            raise ValueError(
+                f"{kinds[0].__name__} keeps running statistics in the environment, so {harm}. Remove the wrapper, and "
+                f"set the agent's {setting}=True; or load fixed statistics, and set its {_RUNNING} = False."
             )
 
 
@@ -318,6 +337,8 @@ def _spec(env: Any, size: int, keys: Keys) -> Spec:
 def _vector_spec(env: Any, size: int | None, limit: int | None, keys: Keys) -> Spec:
     if limit is not None:
         raise ValueError("a vector environment sets its own time limit, so leave max_episode_steps out.")
+    if isinstance(env.unwrapped, AsyncVectorEnv) and mode_of(env) == AutoresetMode.SAME_STEP:
+        final_observations.check_survives_reset(env.unwrapped.env_fns[0])
     space = env.single_observation_space
     if type(env) is SyncVectorEnv:
         space = _observation_space(env.envs[0])

@@ -34,9 +34,9 @@ class _Task(HasSpec, Record):
         return state, obs
 
     def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
-        obs, state, reward, terminated, _ = self.env.step_env(key, state, action, self.params)
+        obs, state, reward, terminated, info = self.env.step_env(key, state, action, self.params)
         truncated = self.env.is_truncated(state, self.params)
-        return state, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated)
+        return state, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated, info=info or None)
 
 
 def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> JaxEnv:

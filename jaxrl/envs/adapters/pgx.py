@@ -13,6 +13,8 @@ from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import wrappers
 from jaxrl.envs.vector import JaxEnv, from_jax
 
+_STANDARD = ("current_player", "legal_action_mask", "observation", "rewards", "terminated", "truncated")
+
 
 class _Task(HasSpec, Record):
     env: Any = static()
@@ -25,7 +27,9 @@ class _Task(HasSpec, Record):
     def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
         state = self.env.step(state, action, key)
         obs = _observed(self.env.id, state)
-        return state, Step(obs=obs, reward=state.rewards, terminated=state.terminated, truncated=state.truncated)
+        return state, Step(
+            obs=obs, reward=state.rewards, terminated=state.terminated, truncated=state.truncated, info=_info(state)
+        )
 
 
 def from_pgx(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = None) -> JaxEnv:
@@ -47,6 +51,12 @@ def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settin
     env = library.make(name)
     env = type(env)(**settings) if settings else env
     return from_pgx(env, num_envs=num_envs, max_episode_steps=max_episode_steps)
+
+
+def _info(state: PyTree) -> dict[str, PyTree]:
+    """Pgx has no `info`, so it is the step count, and the public fields that a game adds to its state."""
+    own = {name: value for name, value in vars(state).items() if not name.startswith("_") and name not in _STANDARD}
+    return own | {"step_count": state._step_count}
 
 
 def _observed(game: str, state: PyTree) -> PyTree:

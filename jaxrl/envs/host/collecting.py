@@ -14,10 +14,11 @@ from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.envs.host.acting import Actor, NumpyActor
 from jaxrl.envs.host.episodes import HostEpisodes
-from jaxrl.envs.host.pool import Pool
+from jaxrl.envs.host.pool import Outcome, Pool
 from jaxrl.envs.host.workers import Workers
 
-_COLUMNS = ("obs", "first", "last_rewards", "next_obs", "rewards", "member_rewards", "terminated", "truncated", "valid")
+_BEFORE = ("obs", "first", "last_rewards")
+_COLUMNS = (*_BEFORE, "next_obs", "info", "rewards", "member_rewards", "terminated", "truncated", "valid")
 
 
 class _Ending(NamedTuple):
@@ -56,11 +57,20 @@ def _play(
         check_time()
         before = episodes.obs, episodes.first, episodes.last_rewards
         after = episodes.step(actor.act(episodes))
-        flags = after.terminated, after.truncated, after.valid
-        rows.append((*before, episodes.tree(after.next_obs), after.rewards, after.member_rewards, *flags))
+        outcome = after.rewards, after.member_rewards, after.terminated, after.truncated, after.valid
+        rows.append((*before, episodes.tree(after.next_obs), _info(after, episodes.info_keys), *outcome))
         for i in episodes.finished.nonzero()[0]:
             endings.append(_Ending(time, episodes.returns[i], episodes.lengths[i], after.infos.get(int(i), {})))
     return jax.tree.map(lambda *steps: np.array(steps), *rows), endings
+
+
+def _info(outcome: Outcome, keys: tuple[str, ...]) -> dict[str, PyTree] | None:
+    """For `Rollout.info`: NaN where a step lacks a key, and 0 on padding steps."""
+    if not keys and outcome.whole_infos is None:
+        return None
+    found = info.stacked(outcome.infos, keys, len(outcome.valid))
+    chosen = info.nested({key: np.where(outcome.valid, found[key], 0).astype(np.float32) for key in keys})
+    return chosen if outcome.whole_infos is None else chosen | {info.WHOLE: outcome.whole_infos}
 
 
 @dataclasses.dataclass

@@ -27,7 +27,7 @@ def allowing(env: PythonEnv) -> PythonEnv:
 class _Refilling:
     def __init__(self, pool: Pool, spec: Spec) -> None:
         self._pool, self._spec, self.size, self.render = pool, spec, pool.size, pool.render
-        self.watch, self.set_attributes = pool.watch, pool.set_attributes
+        self.watch, self.set_attributes, self.instances = pool.watch, pool.set_attributes, pool.instances
         self._structure = spaces.innermost(spec.observation_space)[1]
 
     def reset(self, seeds: list[int]) -> Leaves:

@@ -13,6 +13,7 @@ from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Key
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Pool, claimed, identity
+from jaxrl.envs.info import WHOLE
 from jaxrl.envs.origin import Origin
 
 
@@ -31,6 +32,7 @@ class PythonEnv(HasSpec):
     _opener: Callable[[int, int, int], AbstractContextManager[Pool]]
     _borrowed: tuple[Any, ...] = ()
     _info_keys: tuple[str, ...] = ()
+    _keeps_whole_info: bool = False  # Rollouts then have it as objects, at `info[WHOLE]`.
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
     _code: tuple[object, ...] = ()  # The classes and functions that an instance was made of.
@@ -43,9 +45,9 @@ class PythonEnv(HasSpec):
 
 @contextlib.contextmanager
 def opened(env: PythonEnv, *, size: int, seed: int, first: int = 0, every_info: bool = False) -> Iterator[HostEpisodes]:
-    """`size` instances, if that is ours to choose. Reset them first. `every_info` is `Pool.watch`'s `every_step`."""
+    """`size` instances, if that is ours to choose. Reset them first. `every_info` reads `is_success` at every step."""
     with claimed(env._borrowed), env._opener(size, seed, first) as pool:
-        pool.watch(env._info_keys, every_info)
+        pool.watch(env._info_keys + (WHOLE,) * env._keeps_whole_info, every_info or bool(env._info_keys))
         yield HostEpisodes(pool, env.spec, env._info_keys)
 
 

@@ -11,8 +11,9 @@ from gymnasium import Space
 from jaxrl.core import host_arrays, spaces, teams, value_checks
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
-from jaxrl.envs.host.pool import Leaves, Outcome, claimed, set_attribute
-from jaxrl.envs.info import numbers_in
+from jaxrl.envs.host.overrides import Overrides
+from jaxrl.envs.host.pool import Leaves, Outcome, claimed
+from jaxrl.envs.info import WHOLE, numbers_in, snapshot
 
 Factory: TypeAlias = Callable[[], Any]
 
@@ -29,26 +30,33 @@ class Instances:
     """Resets an instance within the step that ends its episode."""
 
     def __init__(self, envs: Sequence[Any], spec: Spec, max_episode_steps: int | None) -> None:
-        self._envs, self._space, self._limit = envs, spec.observation_space, max_episode_steps
+        self.instances, self._space, self._limit = envs, spec.observation_space, max_episode_steps
         self._action_space, self._action_structure = spec.action_space, spaces.innermost(spec.action_space)[1]
         self._dropped = spaces.dropped_keys(envs[0].observation_space, self._space)
         self._lengths = [0] * len(envs)
         self.size, self._all = len(envs), np.ones(len(envs), bool)
+        self._overrides = Overrides()
         self.watch((), False)
 
     def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
-        self._info_keys, self._every_info = keys, every_step
+        self._info_keys, self._every_info = tuple(key for key in keys if key != WHOLE), every_step
+        self._keeps_whole_info = WHOLE in keys
 
     def set_attributes(self, values: Mapping[str, object]) -> None:
-        for env, (name, value) in itertools.product(self._envs, values.items()):
-            set_attribute(env, name, value)
+        for env, (name, value) in itertools.product(self.instances, values.items()):
+            self._overrides.set(env, name, value)
+
+    def close(self) -> None:
+        """Leave the instances open, with the attributes that they came with."""
+        self._overrides.restore()
 
     def reset(self, seeds: list[int]) -> Leaves:
         return _stacked([self._reset(index, seed) for index, seed in enumerate(seeds)])
 
     def step(self, actions: Leaves) -> Outcome:
         successors, results, fresh, infos = [], [], {}, {}
-        for index, (env, *action) in enumerate(zip(self._envs, *actions, strict=True)):
+        whole_infos = np.empty(self.size, object) if self._keeps_whole_info else None
+        for index, (env, *action) in enumerate(zip(self.instances, *actions, strict=True)):
             obs, reward, terminated, truncated, info = _step(env, self._action_space, self._action(index, action))
             value_checks.check_flags(terminated, truncated)
             successors.append(self._observation(obs))
@@ -57,6 +65,8 @@ class Instances:
             results.append((reward, terminated, truncated))
             if info and (terminated or truncated or self._every_info):
                 infos[index] = numbers_in(info, self._info_keys)
+            if whole_infos is not None:
+                whole_infos[index] = snapshot(info)
             if terminated or truncated:
                 fresh[index] = self._reset(index, None)
         next_obs, (rewards, *flags) = _stacked(successors), zip(*results, strict=True)
@@ -68,21 +78,22 @@ class Instances:
             truncated=np.array(flags[1], bool),
             valid=self._all,
             infos=infos,
+            whole_infos=whole_infos,
         )
         if isinstance(rewards[0], dict):
             outcome.member_rewards = {name: np.array([own[name] for own in rewards], np.float32) for name in rewards[0]}
         return outcome
 
     def render(self) -> Any:
-        return self._envs[0].render() if getattr(self._envs[0], "render_mode", None) == "rgb_array" else None
+        return self.instances[0].render() if getattr(self.instances[0], "render_mode", None) == "rgb_array" else None
 
     def _action(self, index: int, leaves: Leaves) -> PyTree:
         action = self._action_structure.unflatten(leaves)
-        return action if len(leaves) == 1 else spaces.in_declared_order(self._envs[index].action_space, action)
+        return action if len(leaves) == 1 else spaces.in_declared_order(self.instances[index].action_space, action)
 
     def _reset(self, index: int, seed: int | None) -> Leaves:
         try:
-            result = self._envs[index].reset(seed=seed)
+            result = self.instances[index].reset(seed=seed)
         except TypeError as error:
             if "reset() got an unexpected keyword argument" not in str(error):
                 raise
@@ -105,7 +116,8 @@ def opened(factories: Sequence[Factory], spec: Spec, max_episode_steps: int | No
             envs.append(env := factory())
             stack.enter_context(claimed([env]))
             stack.callback(close, env)
-        yield Instances(envs, spec, max_episode_steps)
+        # A factory may hand out an instance that its caller keeps.
+        yield stack.enter_context(contextlib.closing(Instances(envs, spec, max_episode_steps)))
 
 
 def close(env: Any) -> None:

@@ -6,12 +6,10 @@ an array that it has returned.
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-
-from jaxrl.core import names
 
 Leaves: TypeAlias = list[np.ndarray]
 
@@ -30,6 +28,7 @@ class Outcome:
         finished: Where a reported episode ends, if not wherever a flag is set. A game may outlast several lives.
         member_rewards: A team's rewards, by member. `rewards` is their sum.
         infos: By instance, the numbers in its `info` that `Pool.watch` asked for. Any may be absent.
+        whole_infos: [B] objects: a copy of each instance's `info`, if `Pool.watch` asked for the key `info.WHOLE`.
     """
 
     obs: Leaves
@@ -42,11 +41,16 @@ class Outcome:
     finished: np.ndarray | None = None
     member_rewards: dict[str | int, np.ndarray] | None = None
     infos: dict[int, dict[str, float]] = dataclasses.field(default_factory=dict)
+    whole_infos: np.ndarray | None = None
 
 
 class Pool(Protocol):
     @property
     def size(self) -> int: ...
+
+    @property
+    def instances(self) -> Sequence[object]:
+        """Those that live in this process."""
 
     def reset(self, seeds: list[int]) -> Leaves:
         """Begin an episode in every instance."""
@@ -58,24 +62,10 @@ class Pool(Protocol):
         """From now on report these keys of `info`, and `is_success`: at every step, or where an episode ends."""
 
     def set_attributes(self, values: Mapping[str, object]) -> None:
-        """Set attributes that every instance has already."""
+        """Set attributes that every instance has already, until the pool is closed."""
 
     def render(self) -> Any:
         """A picture of the first instance, or `None`."""
-
-
-def set_attribute(env: object, name: str, value: object) -> None:
-    """On the outermost layer of a wrapped environment that has it. An array stays an array."""
-    layers = [env]
-    while (inner := vars(layers[-1]).get("env", vars(layers[-1]).get("team"))) is not None:
-        layers.append(inner)
-    # Not `hasattr`: a wrapper may read through to its environment, but would keep what is set to itself.
-    if (owner := next((layer for layer in layers if name in dir(layer)), None)) is None:
-        known = (key for layer in layers for key in dir(layer) if not key.startswith("_"))
-        raise ValueError(
-            f"the environment has no attribute {name!r} to change{names.suggestion(name, known, cutoff=0.6)}"
-        )
-    setattr(owner, name, np.asarray(value) if isinstance(getattr(owner, name), np.ndarray) else value)
 
 
 def identity(env: Any) -> int:

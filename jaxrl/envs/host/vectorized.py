@@ -1,17 +1,23 @@
 """A pool over a vector environment of Gymnasium's kind, in any of its three reset modes."""
 
 import contextlib
-import warnings
+import queue
+import types
 from collections.abc import Iterator, Mapping
-from typing import Any
+from multiprocessing.queues import Queue
+from typing import Any, cast
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from jaxrl.core import host_arrays, spaces, value_checks
 from jaxrl.core.spaces import Spec
-from jaxrl.envs.host.pool import Leaves, Outcome, set_attribute
-from jaxrl.envs.info import numbers_of_each
+from jaxrl.envs.host import final_observations
+from jaxrl.envs.host.overrides import Overrides
+from jaxrl.envs.host.pool import Leaves, Outcome
+from jaxrl.envs.info import WHOLE, numbers_of_each, of_instance, snapshot
+
+_SECONDS_FOR_AN_ERROR = 5.0
 
 
 def mode_of(env: Any) -> AutoresetMode:
@@ -27,21 +33,27 @@ class Vectorized:
         self._dropped = spaces.dropped_keys(env.single_observation_space, self._space)
         self.size = int(env.num_envs)
         self._ended = np.zeros(self.size, bool)
+        self._overrides = Overrides()
+        inner = env.unwrapped
+        self.instances = () if isinstance(inner, AsyncVectorEnv) else [env]
+        if isinstance(inner, SyncVectorEnv):
+            self.instances = list(inner.envs)
         self.watch((), False)
 
     def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
-        self._info_keys, self._every_info = keys, every_step
+        self._info_keys, self._every_info = tuple(key for key in keys if key != WHOLE), every_step
+        self._keeps_whole_info = WHOLE in keys
 
     def set_attributes(self, values: Mapping[str, object]) -> None:
-        inner = self._env.unwrapped
         for name, value in values.items():
-            if not isinstance(inner, AsyncVectorEnv):
-                for env in inner.envs if isinstance(inner, SyncVectorEnv) else [self._env]:
-                    set_attribute(env, name, value)
-            elif all(inner.call("has_wrapper_attr", name)):
-                inner.set_attr(name, [value] * self.size)
-            else:
-                raise ValueError(f"the environment has no attribute {name!r} to change.")
+            if isinstance(inner := self._env.unwrapped, AsyncVectorEnv):
+                self._overrides.set_in_workers(inner, name, value)
+            for env in self.instances:
+                self._overrides.set(env, name, value)
+
+    def close(self) -> None:
+        """Leave the environment open, with the attributes that it came with."""
+        self._overrides.restore()
 
     def reset(self, seeds: list[int]) -> Leaves:
         self._ended = np.zeros(self.size, bool)
@@ -60,7 +72,6 @@ class Vectorized:
             outcome.valid, self._ended = ~self._ended, ended & ~self._ended
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
             outcome.next_obs = self._with_finals(outcome.obs, info, ended)
-            _warn_if_overwritten(outcome)
         elif ended.any():
             with _deaths_explained(self._env):
                 fresh = self._observations(self._env.reset(options={"reset_mask": ended.copy()})[0])
@@ -75,6 +86,8 @@ class Vectorized:
         ordered = spaces.in_declared_order(self._action_space, self._action_structure.unflatten(actions))
         with _deaths_explained(self._env):
             obs, rewards, terminated, truncated, info = self._env.step(ordered)
+        if self._mode == AutoresetMode.SAME_STEP and (finals := _finals(info)) is not None:
+            final_observations.check_not_overwritten(finals, obs)
         leaves, shape = self._observations(obs), (self.size,)
         outcome = Outcome(
             obs=leaves,
@@ -86,13 +99,13 @@ class Vectorized:
         )
         if info:
             outcome.infos = self._infos(info, outcome.terminated | outcome.truncated)
+        if self._keeps_whole_info:
+            outcome.whole_infos = _whole_infos(info, outcome.terminated | outcome.truncated)
         return outcome, info
 
     def _infos(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
-        """After a reset in the same step, `info` is the new episode's, and "final_info" the old one's."""
         keys, finished = self._info_keys, np.flatnonzero(ended)
-        finals = info.get("final_info", info) if isinstance(info, Mapping) else [x.get("final_info", x) for x in info]
-        found = numbers_of_each(finals, keys, finished) if len(finished) else {}
+        found = numbers_of_each(_final_infos(info), keys, finished) if len(finished) else {}
         return found | numbers_of_each(info, keys, np.flatnonzero(~ended)) if self._every_info else found
 
     def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
@@ -119,6 +132,18 @@ def _flags(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
     return flags.astype(bool)
 
 
+def _final_infos(info: Any) -> Any:
+    """After a reset in the same step, `info` is the new episode's, and "final_info" the old one's."""
+    return info.get("final_info", info) if isinstance(info, Mapping) else [x.get("final_info", x) for x in info]
+
+
+def _whole_infos(info: Any, ended: np.ndarray) -> np.ndarray:
+    copies = np.empty(len(ended), object)
+    for index, has_ended in enumerate(ended):
+        copies[index] = snapshot(of_instance(_final_infos(info) if has_ended else info, index))
+    return copies
+
+
 def _finals(info: Any) -> Any:
     """Each instance's final observation, from a dictionary of infos or a list of them; `None` if there are none."""
     for key in ("final_obs", "final_observation"):
@@ -141,14 +166,22 @@ def _deaths_explained(env: Any) -> Iterator[None]:
         ) from error
 
 
-def _warn_if_overwritten(outcome: Outcome) -> None:
-    for index in np.flatnonzero(outcome.truncated & ~outcome.terminated):
-        pairs = [
-            (a[index], b[index]) for a, b in zip(outcome.obs, outcome.next_obs, strict=True) if a.dtype.kind == "f"
-        ]
-        if pairs and all(np.array_equal(a, b) for a, b in pairs):
-            warnings.warn(
-                "a final observation equals the first one of the next episode. If the environment reuses one array, "
-                "the vector environment has lost the real one; return copies, or pass jaxrl the factory.",
-                stacklevel=1,
-            )
+@contextlib.contextmanager
+def errors_awaited(env: AsyncVectorEnv) -> Iterator[None]:
+    """Gymnasium waits for ever for a worker's exception that cannot be pickled. Within the block it does not."""
+    errors = env.error_queue
+
+    def get() -> object:
+        try:
+            return errors.get(timeout=_SECONDS_FOR_AN_ERROR)
+        except (queue.Empty, TypeError) as error:
+            raise RuntimeError(
+                "a worker of the AsyncVectorEnv failed with an exception that cannot be pickled. To see it, pass "
+                "from_gymnasium a factory of one environment."
+            ) from error
+
+    env.error_queue = cast(Queue, types.SimpleNamespace(get=get))
+    try:
+        yield
+    finally:
+        env.error_queue = errors
