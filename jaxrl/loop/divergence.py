@@ -13,14 +13,15 @@ from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
+from jaxrl.loop import goal_checks
 
 _NAME_BYTES = 128
 DRIFTED = "the devices' learner"  # What a quantity begins with if it differs between devices.
 
 
 class TrainingError(RuntimeError):
-    """A quantity became NaN or infinite, a category was outside its space, a mask allowed nothing, or the
-    devices' learners drifted apart.
+    """A quantity became NaN or infinite, a category was outside its space, a mask allowed nothing, the
+    devices' learners drifted apart, or hindsight's JAX functions did not reproduce a step.
 
     Attributes:
         quantity: Which one did so first, such as "reward" or "critic_loss".
@@ -38,6 +39,8 @@ class TrainingError(RuntimeError):
         if self.quantity.startswith(DRIFTED):
             advice = "take gradient steps with agents.TrainState, and pass other statistics through parallel.mean"
             return f"{self.quantity} differs from device to device at step {self.step}; {advice}."
+        if self.quantity in goal_checks.PROBLEMS:
+            return f"hindsight cannot relabel this task: at step {self.step}, {goal_checks.PROBLEMS[self.quantity]}"
         from_env = self.quantity.startswith(value_checks.FROM_A_STEP)
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         if self.quantity == masks.KEY:

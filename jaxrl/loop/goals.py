@@ -1,71 +1,172 @@
 """Giving an agent's hindsight replay the environment's `compute_reward` and `compute_terminated`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import gymnasium
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.core import modes, spaces
 from jaxrl.core.record import static
-from jaxrl.core.types import ArrayLike, PyTree
+from jaxrl.core.rollout import Rollout
+from jaxrl.core.types import Array, ArrayLike, PyTree
+from jaxrl.envs import wrappers
 from jaxrl.envs.host import instances
 from jaxrl.envs.host.env import PythonEnv
+from jaxrl.envs.host.overrides import Overrides
+from jaxrl.envs.info import SUCCESS
 from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.loop import goal_checks
+from jaxrl.loop.goal_checks import GoalFunction, GoalSteps
+from jaxrl.loop.python_goals import PythonGoals, PythonHindsight
 from jaxrl.replay import Hindsight
+from jaxrl.replay.hindsight import ACHIEVED, DESIRED, check_has_goals, one_each
 
 
-class _OfJaxTask(Hindsight):
-    """The task is a leaf, so that rewards follow its parameters through sweeps and curricula."""
+class _TaskHindsight(Hindsight):
+    """The task is a leaf, so that rewards follow its parameters through sweeps and curricula.
+
+    Replay holds no `info`. Relabelling passes one of zeros, and carries over what the step's own added to its reward.
+    """
 
     task: PyTree
+    info: PyTree = None
+    reward_reads_info: bool = static(default=False)
 
     def _rewards(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
-        return jax.vmap(lambda *goals: self.task.compute_reward(*goals, {}))(achieved, desired)
+        return jax.vmap(_reward_of([self.task]), (0, 0, None))(achieved, desired, self.info)
+
+    def _relabelled_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
+        def rewards(goal: PyTree) -> Array:
+            return one_each("reward", self._rewards(achieved, goal), len(paid), jnp.float32)
+
+        return rewards(desired) + (paid - rewards(original)) if self.reward_reads_info else rewards(desired)
 
     def _endings(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
         if (function := _method(self.task, "compute_terminated")) is None:
             return super()._endings(achieved, desired)
-        return jax.vmap(lambda *goals: function(*goals, {}))(achieved, desired)
-
-
-class _OfPythonEnv(Hindsight):
-    compute_reward: Callable[..., ArrayLike] = static()
-    compute_terminated: Callable[..., ArrayLike] | None = static()
-
-    def _rewards(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
-        return _on_host(self.compute_reward, np.float32, achieved, desired)
-
-    def _endings(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
-        if self.compute_terminated is None:
-            return super()._endings(achieved, desired)
-        return _on_host(self.compute_terminated, np.bool_, achieved, desired)
+        return jax.vmap(function, (0, 0, None))(achieved, desired, self.info)
 
 
 def with_task(agent: PyTree, task: object) -> PyTree:
-    """The agent for one iteration on this JAX task."""
+    """The agent for one iteration on this JAX task. It must then pass through `checked`."""
     if (hindsight := _lacking_reward(agent)) is None:
         return agent
-    _reward_of(task)
-    return agent.replace(hindsight=_OfJaxTask(share=hindsight.share, task=task))
+    _reward_of([task])
+    return agent.replace(hindsight=_TaskHindsight(share=hindsight.share, task=task))
+
+
+@modes.numpy_promotion()
+def checked(agent: PyTree, rollout: Rollout) -> tuple[PyTree, Rollout]:
+    """The agent ready to learn, and the rollout with flags where hindsight's JAX functions do not reproduce it."""
+    if (hindsight := capabilities(agent).hindsight) is None or isinstance(hindsight, PythonHindsight):
+        return agent, rollout
+    size = rollout.rewards.size
+    steps = GoalSteps.of(rollout, _info_to_pass(rollout.info), lambda leaf: leaf.reshape(size, *leaf.shape[2:]))
+    success = rollout.info.get(SUCCESS) if isinstance(rollout.info, dict) else None
+    may_be_success = True if success is None or jnp.size(success) != size else success.ravel() != 0
+
+    def batched(name: str, function: Callable[..., ArrayLike], dtype: type) -> GoalFunction:
+        return lambda *arguments: one_each(name, jax.vmap(function)(*arguments), size, dtype)
+
+    if isinstance(hindsight, _TaskHindsight):
+        method, ends = _reward_of([hindsight.task]), _method(hindsight.task, "compute_terminated")
+        reward, ending = batched("reward", method, jnp.float32), ends and batched("terminated", ends, bool)
+        blank = jax.tree.map(jnp.zeros_like, steps.info)
+        _, reads_goal, reads_info = _arguments_read(reward, steps.achieved, steps.desired, steps.info)
+        if reads_info and not reads_goal:
+            raise ValueError(goal_checks.IGNORES_GOAL)
+        flags = goal_checks.mismatches(steps, reward, ending, may_be_success=may_be_success)
+        if reads_info or (ending and _arguments_read(ending, steps.achieved, steps.desired, steps.info)[2]):
+            flags[goal_checks.INFO] = goal_checks.info_mismatches(steps, reward, ending, blank)
+        bound = hindsight.replace(info=jax.tree.map(lambda leaf: leaf[0], blank), reward_reads_info=reads_info)
+        agent = agent.replace(hindsight=bound)
+    else:
+        flags = goal_checks.mismatches(
+            steps,
+            lambda achieved, desired, _: one_each("reward", hindsight._rewards(achieved, desired), size, jnp.float32),
+            hindsight.terminated
+            and (lambda *goals: one_each("terminated", hindsight._endings(*goals[:2]), size, bool)),
+            may_be_success=may_be_success,
+        )
+    flags = {name: flag.reshape(rollout.rewards.shape) for name, flag in flags.items()}
+    return agent, rollout.replace(_bad_flags=(rollout._bad_flags or {}) | flags)
+
+
+def check_curriculum(agent: object, env: Env) -> None:
+    """Refuse a JAX task whose `compute_reward` reads both `info` and parameters that a curriculum could change."""
+    if not isinstance(env, JaxEnv) or _lacking_reward(agent) is None:
+        return
+    _reward_of([env.task])
+
+    def first_step() -> tuple[PyTree, PyTree]:
+        one, key = env.resized(1), jax.random.key(0)
+        step = one.step(key, one.reset(jax.random.clone(key)), spaces.zeros(env.action_space, (1,)))[1]
+        return jax.tree.map(lambda leaf: leaf[0], (step.obs, _info_to_pass(step.info)))
+
+    obs, info = jax.eval_shape(first_step)
+    check_has_goals(obs)
+    read = _arguments_read(lambda task, *rest: _reward_of([task])(*rest), env.task, obs[ACHIEVED], obs[DESIRED], info)
+    if read[0] and read[-1]:
+        raise ValueError(goal_checks.INFO_AND_CURRICULUM)
+
+
+def keeping_info(agent: object, env: Env) -> Env:
+    """The environment to collect from. A Python one's methods are checked with each step's whole `info`."""
+    if isinstance(env, PythonEnv) and _lacking_reward(agent) is not None:
+        return dataclasses.replace(env, _keeps_whole_info=True)
+    return env
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """The agent for a run from a Python loop.
+
+    Attributes:
+        goals: The methods of a Python environment, if the agent's hindsight uses them.
+        spare: The instance that has them, if it is none of those that are stepped.
+    """
+
+    agent: PyTree
+    goals: PythonGoals | None = None
+    spare: object = None
+
+    def set_attributes(self, values: Mapping[str, object]) -> None:
+        for name, value in values.items() if self.spare is not None else ():
+            Overrides().set(self.spare, name, value)
 
 
 @contextlib.contextmanager
-def with_env(agent: PyTree, env: Env) -> Iterator[PyTree]:
-    """The agent for a run from a Python loop. It may need an instance of the environment, which is never stepped."""
+def with_env(
+    agent: PyTree, env: Env, running: Sequence[object], curriculum: Mapping[str, object] | None
+) -> Iterator[Bound]:
+    """Use the methods of the first instance that is `running` in this process, or else of a spare one.
+
+    Args:
+        curriculum: Its values so far; `None` if the run has none.
+    """
     if not isinstance(env, PythonEnv):
-        yield with_task(agent, env.task)
+        yield Bound(with_task(agent, env.task))
     elif (hindsight := _lacking_reward(agent)) is None:
-        yield agent
+        yield Bound(agent)
     else:
         with contextlib.ExitStack() as stack:
-            instance = next(iter(env._borrowed), None)
-            if instance is None and env._factories:
-                stack.callback(instances.close, instance := env._factories[0]())
-            reward, ending = _reward_of(instance), _method(instance, "compute_terminated")
-            bound = _OfPythonEnv(share=hindsight.share, compute_reward=reward, compute_terminated=ending)
-            yield agent.replace(hindsight=bound)
+            owners, spare = [*env._borrowed[:1], *running[:1]], None
+            if not running and env._factories:
+                stack.callback(instances.close, spare := env._factories[0]())
+                owners.append(spare)
+            endings = (_method(owner, "compute_terminated") for owner in owners)
+            reward, ending = _reward_of(owners), next(filter(None, endings), None)
+            goals = PythonGoals(reward, ending, has_curriculum=curriculum is not None)
+            bound = Bound(agent.replace(hindsight=PythonHindsight(share=hindsight.share, goals=goals)), goals, spare)
+            if spare is not None:
+                bound.set_attributes(curriculum or {})
+                spare.reset(seed=0)  # type: ignore[attr-defined]
+            yield bound
 
 
 def _lacking_reward(agent: object) -> Hindsight | None:
@@ -76,11 +177,13 @@ def _lacking_reward(agent: object) -> Hindsight | None:
 def _method(env: object, name: str) -> Callable[..., ArrayLike] | None:
     if isinstance(env, gymnasium.Wrapper):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    while isinstance(env, wrappers.Wrapper) and not hasattr(env, name):
+        env = env.inner
     return getattr(env, name, None)
 
 
-def _reward_of(env: object) -> Callable[..., ArrayLike]:
-    if (function := _method(env, "compute_reward")) is None:
+def _reward_of(owners: Sequence[object]) -> Callable[..., ArrayLike]:
+    if (function := next(filter(None, (_method(owner, "compute_reward") for owner in owners)), None)) is None:
         raise ValueError(
             "hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info), and finds none; add "
             "that method, or pass Hindsight(reward=...)."
@@ -88,12 +191,16 @@ def _reward_of(env: object) -> Callable[..., ArrayLike]:
     return function
 
 
-def _on_host(function: Callable[..., ArrayLike], dtype: type[np.generic], *goals: PyTree) -> ArrayLike:
-    """Row by row, since not every environment's methods take a batch."""
-    leaves, structure = jax.tree.flatten(goals)
+def _info_to_pass(info: PyTree) -> PyTree:
+    """`is_success` is about the real goal, so no other goal's reward may rest on it."""
+    if isinstance(info, dict) and SUCCESS in info:
+        return info | {SUCCESS: jnp.zeros_like(info[SUCCESS])}
+    return {} if info is None else info
 
-    def each(*arrays: ArrayLike) -> np.ndarray:
-        rows = zip(*map(np.asarray, arrays), strict=True)
-        return np.array([function(*jax.tree.unflatten(structure, row), {}) for row in rows], dtype).ravel()
 
-    return jax.pure_callback(each, jax.ShapeDtypeStruct(leaves[0].shape[:1], dtype), *leaves)
+def _arguments_read(function: Callable[..., ArrayLike], *arguments: PyTree) -> list[bool]:
+    """For each argument, whether any operation takes a leaf of it."""
+    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
+    used = {id(variable) for equation in jaxpr.eqns for variable in equation.invars} | set(map(id, jaxpr.outvars))
+    flags = jax.tree.unflatten(jax.tree.structure(arguments), [id(variable) in used for variable in jaxpr.invars])
+    return [any(jax.tree.leaves(each)) for each in flags]

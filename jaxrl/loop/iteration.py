@@ -20,7 +20,7 @@ from jaxrl.envs import info
 from jaxrl.envs.collecting import Collector
 from jaxrl.envs.families import Family
 from jaxrl.envs.vector import JaxEnv
-from jaxrl.loop import divergence
+from jaxrl.loop import divergence, goals
 from jaxrl.loop.divergence import Fault
 from jaxrl.loop.state import RunState
 
@@ -101,6 +101,7 @@ def learn_from(
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
+    agent, rollout = goals.checked(agent, rollout)
     experience = rollout.replace(_bad_flags=None)
     if learns:
         agent_state, metrics = agent.learn(learn_key, state.agent, experience, state.progress)

@@ -20,11 +20,24 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _STRIDE = 32  # Steps that the search for an episode's end reads at once.
 
 
+def check_has_goals(obs: PyTree) -> None:
+    if not isinstance(obs, dict) or not {ACHIEVED, DESIRED} <= obs.keys():
+        raise ValueError(f"hindsight needs observations that are a Dict with the keys {ACHIEVED} and {DESIRED}.")
+
+
+def one_each(name: str, values: ArrayLike, count: int, dtype: jax.typing.DTypeLike) -> Array:
+    """What a function gave for `count` pairs of goals, as [count]."""
+    if (array := jnp.asarray(values, dtype)).size != count:
+        raise ValueError(f"hindsight's {name} must give one number, but gave shape {array.shape[1:]}.")
+    return array.ravel()
+
+
 class Hindsight(Record):
     """Replay a step as if its goal had been what the episode achieved at a later one: HER's "future" strategy.
 
     Observations are dicts with the keys "achieved_goal" and "desired_goal". With neither function, an agent in `train`
-    uses the environment's `compute_reward`, and its `compute_terminated` if it has that.
+    uses the environment's `compute_reward`, and its `compute_terminated` if it has that. Either way, the run stops
+    at the first real step that they do not reproduce.
 
     Attributes:
         share: The probability that a transition is relabelled.
@@ -53,6 +66,10 @@ class Hindsight(Record):
             raise ValueError("there is no environment here to compute rewards; pass Hindsight(reward=...).")
         return jax.vmap(self.reward)(achieved, desired)
 
+    def _relabelled_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
+        """For steps that were `paid` for their `original` goals."""
+        return self._rewards(achieved, desired)
+
     def _endings(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
         return jax.vmap(self.terminated or (lambda achieved, desired: False))(achieved, desired)
 
@@ -71,8 +88,7 @@ class HindsightBuffer(TransitionBuffer):
         """Draw a batch. `progress` is needed only if the sampler follows a schedule."""
         draw_key, share_key, goal_key = jax.random.split(key, 3)
         drawn = super().sample(draw_key, state, batch_size, progress=progress)
-        if not isinstance(drawn.data.obs, dict) or not {ACHIEVED, DESIRED} <= drawn.data.obs.keys():
-            raise ValueError(f"hindsight needs observations that are a Dict with the keys {ACHIEVED} and {DESIRED}.")
+        check_has_goals(drawn.data.obs)
         slots = jnp.maximum(drawn.ids, 0) % state.ring.capacity
         later = jax.random.randint(goal_key, slots.shape, 0, self._steps_left(state, slots), jnp.int32)
         is_chosen = jax.random.uniform(share_key, slots.shape) < self.hindsight.share
@@ -99,17 +115,14 @@ class HindsightBuffer(TransitionBuffer):
         following = rows.observations(jnp.broadcast_to(lane, ahead.shape).ravel(), (position + ahead + 1).ravel())
         desired = merge_axes(jax.tree.map(lambda x: jnp.broadcast_to(x, (self.n_step, *x.shape)), goal), 2)
 
-        def of(name: str, function: OfGoals, goals: PyTree, dtype: jax.typing.DTypeLike) -> Array:
-            values = jnp.asarray(function(following[ACHIEVED], goals), dtype)
-            if values.size != last.size:
-                raise ValueError(f"hindsight's {name} must give one number, but gave shape {values.shape[1:]}.")
-            return values.reshape(last.shape)
-
+        achieved, original = following[ACHIEVED], following[DESIRED]
         reached, was_reached = (
-            of("terminated", self.hindsight._endings, x, bool) for x in (desired, following[DESIRED])
+            one_each("terminated", self.hindsight._endings(achieved, goals), last.size, bool).reshape(last.shape)
+            for goals in (desired, original)
         )
         terminated = reached | (window["terminated"] & ~was_reached)
-        rewards = of("reward", self.hindsight._rewards, desired, jnp.float32)
+        relabelled = self.hindsight._relabelled_rewards(achieved, desired, original, window["rewards"].ravel())
+        rewards = one_each("reward", relabelled, last.size, jnp.float32).reshape(last.shape)
         summed = returns.sum_window(rewards, terminated, last | terminated, self.gamma)
         return steps.replace(
             obs=steps.obs | {DESIRED: goal},

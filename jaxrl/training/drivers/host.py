@@ -16,6 +16,7 @@ from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree
+from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.loop import data_parallel, goals, iteration, online
@@ -39,7 +40,11 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     warmup = 0 if run.state else online.warmup_iterations(agent, env, plan.steps)
     at_random = plan.init is None
     cpu.keep_freed_memory()
-    with goals.with_env(agent, env) as learning, _source(run, agent, key, warmup if at_random else 0) as source:
+    curriculum = None if plan.curriculum is None else run.task_settings
+    with (
+        _source(run, agent, key, warmup if at_random else 0) as source,
+        goals.with_env(agent, env, source.instances if isinstance(source, Local) else (), curriculum) as bound,
+    ):
         if run.state:
             state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None
             state = jit_donated(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
@@ -56,7 +61,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
             )
             start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
-        driver = _Host(state, learning, env.spec, source, mesh, run.signals)
+        driver = _Host(state, bound, env.spec, source, mesh, run.signals)
         for _ in range(warmup):
             driver.iterate(learns=False, at_random=at_random)
         yield driver
@@ -64,7 +69,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
 
 @contextlib.contextmanager
 def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source]:
-    plan, env = run.plan, run.plan.env
+    plan, env = run.plan, goals.keeping_info(agent, run.plan.env)
     if plan.workers:
         orders = ray_pool.Orders(
             workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=(run.total - run.step) // run.stride
@@ -73,7 +78,7 @@ def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source
             yield workers
         return
     seeds = seeds_from(key, env.num_envs)
-    with opened(env, size=env.num_envs, seed=seeds[0]) as episodes:
+    with opened(cast(PythonEnv, env), size=env.num_envs, seed=seeds[0]) as episodes:
         if run.task_settings:
             episodes.set_attributes(run.task_settings)
         episodes.reset(seeds)
@@ -82,11 +87,11 @@ def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source
 
 class _Host(SingleDriver):
     def __init__(
-        self, state: RunState, agent: AnyAgent, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
+        self, state: RunState, bound: goals.Bound, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
     ) -> None:
         super().__init__(state)
-        self._agent, self._spec, self._source, self._mesh = agent, spec, source, mesh
-        self._signals = signals
+        self._agent, self._spec, self._source, self._mesh = bound.agent, spec, source, mesh
+        self._bound, self._signals = bound, signals
         self._rows: list[tuple[Row, dict[str, float]]] = []
         self._learn_from = {
             learns: memory_limits.guarded(jit_donated(_learn_from, "learns", "mesh")) for learns in (False, True)
@@ -100,6 +105,7 @@ class _Host(SingleDriver):
 
     def change_task(self, settings: TaskSettings) -> None:
         cast(Local, self._source).set_attributes(settings)  # A run with workers has no curriculum.
+        self._bound.set_attributes(settings)
 
     def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike]:
         return self._latest
@@ -125,6 +131,10 @@ class _Host(SingleDriver):
             # The environment's values came from the step before, and the rest would have been the next one's.
             taken = error.time + (not error.quantity.startswith(value_checks.FROM_A_STEP) or begin + error.time == 0)
             raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
+        if python_goals := self._bound.goals:
+            infos = got.rollout.info.pop(info.WHOLE)
+            got.rollout = got.rollout.replace(info=got.rollout.info or None)
+            python_goals.check(got.rollout, infos)
         self._latest = got.rollout.next_obs, got.rollout.rewards
         self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
@@ -132,6 +142,9 @@ class _Host(SingleDriver):
         self._state, row = self._learn_from[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
 
         values = np.asarray(row.values)
+        if python_goals:
+            jax.block_until_ready(self._state)
+            python_goals.raise_if_failed()
         is_fine = np.isfinite(values[1:]) | [name in EPISODE_METRICS for name in row.metrics]
         if values[0] < agent.rollout_length * len(row.watched) or not is_fine.all():
             iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()

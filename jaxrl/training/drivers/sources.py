@@ -65,6 +65,7 @@ class Local:
     ) -> None:
         self._agent, self._spec, self._episodes, self._is_sharded = agent, spec, episodes, is_sharded
         self._is_out_of_time, self.set_attributes = is_out_of_time, episodes.set_attributes
+        self.instances = episodes.pool.instances
 
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
         key, memory = _collect_key(state.key), state.collector.memory
