@@ -11,7 +11,7 @@ from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import as_dataset
 from jaxrl.envs import info, registry
 from jaxrl.envs.host.env import PythonEnv, shares_instances
-from jaxrl.loop import data_parallel, online, state_shapes
+from jaxrl.loop import data_parallel, goals, online, state_shapes
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
 from jaxrl.storage import run_config
@@ -95,6 +95,7 @@ class Plan:
             raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
         if self.curriculum is not None:
             curricula.check(self.curriculum)
+            goals.check_curriculum(agent, self.env)
             if self.workers or self.has_several_hosts:
                 raise ValueError("a curriculum works neither with workers nor with jax.distributed.")
 
