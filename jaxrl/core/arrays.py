@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jaxrl.core import modes, shards
 from jaxrl.core.types import Array, ArrayLike, PyTree
 
+_MOST_FUSED = 32
+
 
 def floats(value: ArrayLike) -> Array:
     """`value` as a floating-point array; one that already is keeps its precision."""
@@ -90,3 +92,11 @@ def strongly_typed(tree: PyTree) -> PyTree:
         return jax.lax.convert_element_type(array, array.dtype) if jax.typeof(array).weak_type else array
 
     return jax.tree.map(fix, tree)
+
+
+def concatenate(parts: list[Array], axis: int) -> Array:
+    """`jnp.concatenate`, for any number of parts. XLA's time to compile one fused loop grows with its inputs squared."""
+    while len(parts) > _MOST_FUSED:
+        groups = (parts[start : start + _MOST_FUSED] for start in range(0, len(parts), _MOST_FUSED))
+        parts = [jax.lax.optimization_barrier(jnp.concatenate(group, axis)) for group in groups]
+    return jnp.concatenate(parts, axis)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core import masks, value_checks
-from jaxrl.core.arrays import select
+from jaxrl.core.arrays import concatenate, select
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
@@ -89,7 +89,7 @@ def watched(spec: Spec, rollout: Rollout) -> value_checks.Flags:
 
 def first_in(spec: Spec, rollout: Rollout) -> Array:
     """Where the first bad value is: time * len(watched) + its place there. With none, time is the length."""
-    bad = jnp.stack([flags for _, flags in watched(spec, rollout)], axis=1)
+    bad = concatenate([flags[:, None] for _, flags in watched(spec, rollout)], axis=1)
     if rollout.valid is not None:
         bad &= rollout.valid[:, None]
     positions = jnp.arange(bad.shape[0] * bad.shape[1], dtype=jnp.int32).reshape(len(bad), -1, 1)

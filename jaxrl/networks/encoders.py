@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from jaxrl.core import spaces
-from jaxrl.core.arrays import nan_unless
+from jaxrl.core.arrays import concatenate, nan_unless
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks import pixels
@@ -54,7 +54,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, obs: PyTree) -> Array:
         encode = functools.partial(_encode, layer_norm=self.layer_norm)
-        return jnp.concatenate(jax.tree.leaves(spaces.map_leaves(encode, self.spec.observation_space, obs)), axis=-1)
+        return concatenate(jax.tree.leaves(spaces.map_leaves(encode, self.spec.observation_space, obs)), axis=-1)
 
 
 def holds_amounts(space: Space) -> bool:

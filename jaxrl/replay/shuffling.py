@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import checks
+from jaxrl.core.arrays import concatenate
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.replay import storage
 
@@ -49,7 +50,7 @@ def _gathered(data: PyTree, order: Array) -> PyTree:
     shared = [i for i, leaf in enumerate(leaves) if leaf.dtype == jnp.float32 and 0 < widths[i] <= _NARROW]
     results = storage.read([None if i in shared else leaf for i, leaf in enumerate(leaves)], order)
     if shared:
-        table = storage.read(jnp.concatenate([leaves[i].reshape(-1, widths[i]) for i in shared], axis=1), order)
+        table = storage.read(concatenate([leaves[i].reshape(-1, widths[i]) for i in shared], axis=1), order)
         ends = itertools.accumulate(widths[i] for i in shared)
         for i, end in zip(shared, ends, strict=True):
             results[i] = table[..., end - widths[i] : end].reshape(*order.shape, *leaves[i].shape[1:])

@@ -11,6 +11,7 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from jaxrl.core import value_checks
+from jaxrl.core.arrays import concatenate
 from jaxrl.core.in_numpy import stages
 from jaxrl.core.in_numpy.stages import Leaves, Program, Stages
 from jaxrl.core.protocols import Policy
@@ -160,9 +161,7 @@ class _Traced:
         policy, (memory, obs, first, last_reward) = self._structure.unflatten(leaves), seen
         decision = policy.act(jax.random.wrap_key_data(words), memory, obs, first=first, last_reward=last_reward)
         flags = [flag for _, flag in value_checks.of_decisions(self._spec, obs, decision.action)]
-        raised = jnp.zeros(first.shape, jnp.int32)
-        for place, flag in reversed(list(enumerate(flags, 1))):
-            raised = jnp.where(flag, place, raised)
+        raised = concatenate([flag[:, None] for flag in (jnp.zeros(first.shape, bool), *flags)], 1).argmax(1)
         rest = {"memory": memory, "extras": decision.extras} if self.keeps else {}
         return jax.tree.map(jnp.asarray, ((raised, decision.action, decision.memory), rest))
 
