@@ -30,6 +30,13 @@ def key_from(seed: int) -> Key:
     return jax.random.key(np.uint32(checks.seed("seed", seed)))
 
 
+def time_limit(env: Env) -> int | None:
+    """As far as it is known."""
+    if not isinstance(env, PythonEnv):
+        return env.max_episode_steps
+    return (env._kind or {}).get("max_episode_steps") or (env._origin.max_episode_steps if env._origin else None)
+
+
 def has_time_limit(env: Env) -> bool:
     """ALE and EnvPool, which have no `_kind`, bring their own."""
     if isinstance(env, PythonEnv):

@@ -122,8 +122,9 @@ def test_the_old_flag_needs_the_limit_to_tell_the_two_ends_apart(tmp_path):
     infos = [{"TimeLimit.truncated": True}, {}, {}]
     lines = line([0, 10, 11], dones=[1, 0, 1]), line([20, 30], dones=[1, 0], infos=infos[:2]), line([31], dones=[1])
     path = write(tmp_path / "a.json", *lines)
-    with pytest.warns(UserWarning, match="2 episodes end at step 2.*max_episode_steps=2"):
-        assert [e.terminated[-1] for e in data.load(path)] == [True, True, False, True]
+    with pytest.raises(data.DataError, match=r"2 episodes end at step 2.*max_episode_steps=2.*or 3"):
+        data.load(path)
+    assert [e.terminated[-1] for e in data.load(path, max_episode_steps=3)] == [True, True, False, True]
     assert [e.terminated[-1] for e in data.load(path, max_episode_steps=2)] == [True, False, False, False]
 
 
@@ -234,7 +235,7 @@ def test_flat_files_lose_no_episode_end_unannounced(tmp_path):
     path, successors = tmp_path / "a.npz", [1.0, 2, 11, 12, 13, 21, 22]
     both = d4rl(path, timeouts=None, dones=[0, 1, 0, 0, 1, 0, 1], unused=np.array([{}] * 7))
     assert data.load(both).lengths.tolist() == [2, 2, 1]
-    with pytest.warns(UserWarning, match="joined to the next"):
+    with pytest.raises(data.DataError, match="joined to the next"):
         data.load(d4rl(path, timeouts=None))
     with pytest.raises(DataError, match="has 3 steps, so max_episode_steps cannot be 2"):
         data.load(d4rl(path, timeouts=None, next_observations=successors), max_episode_steps=2)
@@ -368,8 +369,9 @@ def rollouts_of_imitation(path, **columns):
 
 def test_the_rollouts_of_imitation_are_read_without_their_pickled_infos(tmp_path):
     path = rollouts_of_imitation(tmp_path / "a.npz", infos=np.array([Touch(tmp_path / "ran")] * 5))
-    with pytest.warns(UserWarning, match="pass max_episode_steps=2"):
-        found = data.load(path)
+    with pytest.raises(data.DataError, match="pass max_episode_steps=2"):
+        data.load(path)
+    found = data.load(path, max_episode_steps=3)
     assert outline(found) == [([0, 1, 2], "terminated"), ([10, 11], "truncated"), ([20, 21, 22], "terminated")]
     assert (found.returns.tolist(), found[2].actions.tolist()) == ([3, 3, 9], [3, 4])
     assert not data.load(path, max_episode_steps=2).flatten().terminated.any()

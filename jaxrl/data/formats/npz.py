@@ -23,10 +23,10 @@ from jaxrl.data.formats.reading import (
     Options,
     as_groups,
     blamed,
+    check_endings,
     check_limit,
     flat_episodes,
     from_groups,
-    warn_of_limit,
 )
 
 FORMAT = 1
@@ -93,7 +93,7 @@ def _from_imitation(path: Path, table: dict[str, PyTree], options: Options) -> l
     ours = {"obs": table["obs"], "actions": table["acts"], "lengths": lengths}
     ours |= {"terminated": is_ended, "truncated": ~is_ended} | ({"rewards": table["rews"]} if "rews" in table else {})
     episodes = list(_episodes(path, ours))
-    warn_of_limit(episodes, options, path)
+    check_endings(episodes, options, path)
     return episodes
 
 

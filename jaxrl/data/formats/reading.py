@@ -131,10 +131,12 @@ def flat_episodes(
                 piece = piece[:-1]
             episodes += [episode_of(piece)] if len(piece) else []
     if is_vague and not shows_resets and options.limit is None:
-        problem = "has no timeouts and no next_observations, so episodes that met a time limit are joined to the next"
-        warnings.warn(f"{source} {problem}; if the task has one, pass max_episode_steps=.", stacklevel=5)
-    elif is_vague:
-        warn_of_limit(episodes, options, source)
+        raise DataError(
+            f"{source} has no timeouts and no next_observations, so episodes that met a time limit would be joined to "
+            f"the next; pass max_episode_steps=, or {size + 1} if the task has no limit."
+        )
+    if is_vague:
+        check_endings(episodes, options, source)
     return episodes
 
 
@@ -188,14 +190,13 @@ def as_truncated(run: Steps) -> Steps:
     return run.replace(terminated=np.zeros(len(run), bool), truncated=np.arange(len(run)) == len(run) - 1)
 
 
-def warn_of_limit(episodes: list[Episode], options: Options, source: object) -> None:
+def check_endings(episodes: list[Episode], options: Options, source: object) -> None:
     """For files with one flag. Several episodes that end at the greatest length suggest a time limit."""
     lengths = [len(episode) for episode in episodes if episode.terminated[-1]]
     if options.limit is None and lengths and (count := lengths.count(longest := max(lengths))) > 1:
-        warnings.warn(
-            f"{source} does not tell time limits from endings, and {count} episodes end at step {longest}; if that is "
-            f"the limit, pass max_episode_steps={longest}.",
-            stacklevel=5,
+        raise DataError(
+            f"{source} does not tell time limits from endings, and {count} episodes end at step {longest}; pass "
+            f"max_episode_steps={longest} if that is the limit, or {max(map(len, episodes)) + 1} if they are endings."
         )
 
 

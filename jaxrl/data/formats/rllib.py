@@ -26,12 +26,12 @@ from jaxrl.data.formats.reading import (
     Options,
     as_truncated,
     blamed,
+    check_endings,
     check_limit,
     columns_of,
     fitting,
     from_rows,
     settle_flags,
-    warn_of_limit,
 )
 
 _NESTED = {"obs", "new_obs", "actions"}
@@ -91,7 +91,7 @@ def read(paths: list[Path], options: Options) -> Dataset:
         raise DataError(f"{paths[0]}: there is no policy {options.policy_id!r}, only {sorted(policies - {None})}.")
     with blamed(paths[0]):
         episodes = [_episode(chain, options) for chain in chains]
-    warn_of_limit([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
+    check_endings([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
     return Dataset(_without_repeats(episodes, chains))
 
 
