@@ -15,6 +15,7 @@ from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.cli.settings_flags import config_from, make_cpu_devices, overrides_in, parser_for
 from jaxrl.core.names import printable
+from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.presets.config import chosen_settings
 from jaxrl.storage.files import TENSORBOARD
 
@@ -48,7 +49,7 @@ def main(arguments: Sequence[str]) -> int:
         config.env,
         **config.options,
         init=init,
-        prefill=prefill and data.load(prefill, max_episode_steps=getattr(config.env, "max_episode_steps", None)),
+        prefill=prefill and data.load(prefill, max_episode_steps=time_limit(config.env)),
         out=out,
         progress=progress,
         callbacks=[print_evaluation] if config.options["eval_every"] else [],
