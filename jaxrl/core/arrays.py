@@ -95,7 +95,7 @@ def strongly_typed(tree: PyTree) -> PyTree:
 
 
 def concatenate(parts: list[Array], axis: int) -> Array:
-    """`jnp.concatenate`, for any number of parts. XLA's time to compile one fused loop grows with its inputs squared."""
+    """`jnp.concatenate`, for any number of parts. XLA compiles a fused loop in time quadratic in its inputs."""
     while len(parts) > _MOST_FUSED:
         groups = (parts[start : start + _MOST_FUSED] for start in range(0, len(parts), _MOST_FUSED))
         parts = [jax.lax.optimization_barrier(jnp.concatenate(group, axis)) for group in groups]

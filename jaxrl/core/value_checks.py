@@ -18,7 +18,7 @@ Flags = list[tuple[str, Array]]
 OF_OUTCOME = ("reward", "terminated", "truncated")
 FROM_A_STEP = ("observation", *OF_OUTCOME)
 EMPTY_MASK_ADVICE = "if the environment then takes any action, give it allow_empty_mask"
-_OUTSIDE = " category"
+_OUTSIDE, _OLDER_FRAMES = " category", "'s older frames"
 
 
 def of_numbers(name: str, tree: PyTree, batch_axes: int) -> Flags:
@@ -36,6 +36,17 @@ def of_observations(spec: Spec, obs: PyTree, batch_axes: int, *, acted_on: bool)
             index, count = jnp.asarray(value) - space.start, space.n if isinstance(space, Discrete) else space.nvec
             flags.append((name + _OUTSIDE, _any((index < 0) | (index >= count), batch_axes)))
     return [*flags, (masks.KEY, masks.is_stuck(spec, obs))] if acted_on and masks.present(spec) else flags
+
+
+def of_stacks(spec: Spec, obs: PyTree, next_obs: PyTree) -> dict[str, Array]:
+    """For `[B, ...]` steps, whether a `StackedBox` did not move on by one frame. Replay would give back others."""
+    flags = {}
+    parts = zip(spaces.unpack("observation", spec.observation_space, obs), jax.tree.leaves(next_obs), strict=True)
+    for (name, space, before), after in parts:
+        if (axis := spaces.stack_axis(space)) is not None:
+            old, new = jnp.moveaxis(before, axis + 1, 1)[:, 1:], jnp.moveaxis(after, axis + 1, 1)[:, :-1]
+            flags[name + _OLDER_FRAMES] = _any(old != new, 1)
+    return flags
 
 
 def of_decisions(spec: Spec, obs: PyTree, actions: PyTree) -> Flags:
@@ -68,6 +79,8 @@ def names_of_decisions(spec: Spec) -> list[str]:
 def complaint(quantity: str) -> str:
     if quantity == masks.KEY:
         return f"{masks.KEY} allowed no action"
+    if quantity.endswith(_OLDER_FRAMES):
+        return f"{quantity}, which a StackedBox must keep, changed"
     return f"{quantity} was outside its space" if quantity.endswith(_OUTSIDE) else f"{quantity} became NaN or infinite"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import hoisting
+from jaxrl.core import hoisting, value_checks
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
@@ -50,7 +50,7 @@ def collect(
             extras=decision.extras,
             info=outcome.info,
             member_rewards=outcome.reward if isinstance(outcome.reward, dict) else None,
-            _bad_flags=outcome._bad_flags,
+            _bad_flags=(outcome._bad_flags or {}) | value_checks.of_stacks(env.spec, obs, outcome.obs) or None,
         )
         scores = jnp.stack([episodes.total_reward, episodes.length.astype(jnp.float32)])
         after = Collector(episodes=restart(reset, episodes, row.ended, endings), memory=decision.memory)

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
-from jaxrl.envs import Step, from_gymnasium, from_jax
+from jaxrl.envs import StackedBox, Step, from_gymnasium, from_jax
 from tests.contract import Recorder
 from tests.helpers import KEY, Count
-from tests.host.python_envs import Counter
+from tests.host.python_envs import Counter, normalized
 
 NAMES = ("reward", "terminated", "truncated")
 
@@ -100,15 +100,31 @@ def test_a_million_rewards_sum_without_drift():
         (lambda: SyncVectorEnv([lambda: wrappers.NormalizeObservation(Counter())]), "normalize_observations=True"),
         (lambda: wrappers.vector.NormalizeReward(SyncVectorEnv([Counter])), "normalize_rewards=True"),
         (wrappers.NormalizeReward(Counter()), "normalize_rewards=True"),
+        ([Counter(), wrappers.NormalizeReward(Counter())], "normalize_rewards=True"),
+        (lambda: wrappers.vector.ClipReward(AsyncVectorEnv([normalized], context="spawn"), 0, 1), "observations=True"),
     ],
 )
-def test_a_wrapper_with_running_statistics_points_to_the_agents_own(source, advice):
-    with pytest.warns(UserWarning, match=advice):
+def test_a_wrapper_with_running_statistics_is_refused_and_points_to_the_agents_own(source, advice):
+    with pytest.raises(ValueError, match=advice):
         from_gymnasium(source)
 
 
-def test_frozen_statistics_need_no_warning(recwarn):
+def test_frozen_statistics_are_accepted(recwarn):
     env = wrappers.NormalizeObservation(Counter())
     env.update_running_mean = False
     from_gymnasium(env)
     assert not recwarn
+
+
+def test_a_jax_stack_that_does_not_slide_is_named():
+    class Shuffling(Count):
+        observation_space = StackedBox(gymnasium.spaces.Box(0, 9, (2,)))
+
+        def reset(self, key):
+            return 0, jnp.zeros(2)
+
+        def step(self, key, time, action):
+            return time + 1, Step(obs=jnp.array([time % 3, time + 1], jnp.float32), reward=0.0)
+
+    with pytest.raises(jaxrl.TrainingError, match="older frames, which a StackedBox must keep, changed at step 4"):
+        jaxrl.train(Recorder(), from_jax(Shuffling()), steps=5)

@@ -106,6 +106,10 @@ def fail_awkwardly(env, result):
     raise Awkward(3, volts=400)
 
 
+def fail_unpicklably(env, result):
+    raise ValueError(lambda: None)
+
+
 def die(env, result):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -165,3 +169,7 @@ class TalkingWalk(Walk):
 
     def observe(self):
         return super().observe() | {"mission": "walk", "radio": {"said": "go" * self.time or "wait"}}
+
+
+def normalized():
+    return gymnasium.wrappers.NormalizeObservation(Counter())

@@ -1,5 +1,8 @@
 """The contract, for the backends that need no extra."""
 
+import contextlib
+import functools
+
 import gymnasium
 import jax
 import numpy as np
@@ -9,8 +12,9 @@ from gymnasium.wrappers import FrameStackObservation
 
 import jaxrl
 from jaxrl.envs import StackedBox, from_gymnasium
+from jaxrl.envs.host import vectorized
 from tests import contract
-from tests.host.python_envs import Counter, MessyWalk, ReusingWalk, Walk
+from tests.host.python_envs import Counter, MessyWalk, ReusingWalk, Walk, fail_unpicklably
 
 pytestmark = pytest.mark.xdist_group("contract")
 
@@ -61,10 +65,40 @@ def test_vector_environments(kind, mode):
         vector.close()
 
 
-def test_a_final_observation_that_a_vector_environment_lost_is_reported():
-    vector = VectorWrapper(SyncVectorEnv([ReusingWalk] * 3, autoreset_mode=AutoresetMode.SAME_STEP))
-    with pytest.warns(UserWarning, match="reuses one array"):
-        contract.record(from_gymnasium(vector), 20)
+def test_a_wrapped_vector_environment_keeps_a_final_observation_whose_array_is_reused():
+    inner = SyncVectorEnv([ReusingWalk] * 3, autoreset_mode=AutoresetMode.SAME_STEP)
+    instances = list(inner.envs)
+    contract.check(from_gymnasium(VectorWrapper(inner)), consecutive_seeds(Walk))
+    assert inner.envs == instances
+
+
+def test_an_asynchronous_one_that_would_lose_it_is_refused():
+    vector = AsyncVectorEnv([ReusingWalk], autoreset_mode=AutoresetMode.SAME_STEP, context="spawn")
+    with contextlib.closing(vector), pytest.raises(ValueError, match="reset overwrites the observation"):
+        from_gymnasium(vector)
+
+
+def test_so_is_a_final_observation_that_is_a_view_of_the_next_batch():
+    class Overwriting(VectorWrapper):
+        def step(self, actions):
+            obs, *rest, info = self.env.step(actions)
+            return obs, *rest, info | {"final_obs": obs[:]}
+
+    with pytest.raises(ValueError, match="shares memory"):
+        contract.record(from_gymnasium(Overwriting(SyncVectorEnv([Counter], autoreset_mode="SameStep"))), 5)
+
+
+def test_an_asynchronous_ones_error_that_cannot_be_pickled_does_not_hang(monkeypatch):
+    monkeypatch.setattr(vectorized, "_SECONDS_FOR_AN_ERROR", 0.2)
+    vector = AsyncVectorEnv([functools.partial(Counter, fail_unpicklably)], context="spawn")
+    try:
+        with pytest.raises(RuntimeError, match="cannot be pickled"):
+            contract.record(from_gymnasium(vector), 5)
+    finally:
+        for process in vector.processes:
+            process.kill()
+            process.join()
+        vector.closed = True
 
 
 def test_the_reset_step_is_never_stored_or_counted():
@@ -95,7 +129,7 @@ def test_gymnasiums_frame_stacks_are_stored_once_and_replayed_as_they_were_seen(
 
 def test_a_stack_that_a_later_wrapper_may_change_is_stored_whole():
     stacked = FrameStackObservation(gymnasium.make("CartPole-v1"), 3)
-    env = from_gymnasium(gymnasium.wrappers.NormalizeObservation(stacked))
+    env = from_gymnasium(gymnasium.wrappers.TransformObservation(stacked, np.cumsum, stacked.observation_space))
     assert not isinstance(env.observation_space, StackedBox)
 
 

@@ -14,6 +14,7 @@ import jaxrl
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.storage.history import History
+from tests.contract import Recorder
 from tests.helpers import KEY, close, stop_at
 
 AGENT = jaxrl.PPO(hidden=(), rollout_length=6, epochs=1, minibatches=1)
@@ -173,3 +174,21 @@ def test_a_callbacks_metric_is_kept_also_when_it_stops_the_run(tmp_path):
 def test_a_bad_metric_is_refused(name, value, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxrl.training.Report(step=1, metrics={"step": 1}, learner=None, policy=None).record(name, value)
+
+
+class ReadsCost(Recorder):
+    def learn(self, key, state, rollout, progress):
+        cost = rollout.info["bill"]["cost"]
+        return state, {"total": cost.sum(), "second": cost[1, -1]}
+
+
+@pytest.mark.parametrize("kind", ["instances", "subprocesses", AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+def test_each_steps_info_reaches_learn(kind):
+    """Five steps cost 1, 2, 3, 2 and 4 times the price. In next-step mode the fourth only resets."""
+    factories = [Delivery, lambda: Delivery(3.0)]
+    if isinstance(kind, AutoresetMode):
+        env = from_gymnasium(lambda: gymnasium.vector.VectorWrapper(SyncVectorEnv(factories, autoreset_mode=kind)))
+    else:
+        env = from_gymnasium(factories, processes=int(kind == "subprocesses"))
+    history = jaxrl.train(ReadsCost(), env, steps=10, info_keys=["bill.cost"]).history
+    close([history["total"][0], history["second"][0]], [4 * (8 if kind == AutoresetMode.NEXT_STEP else 12), 6])

@@ -1,5 +1,7 @@
 """Stopping at a return or a time, curricula, and the warning of raw units."""
 
+import contextlib
+import functools
 import time
 import warnings
 
@@ -11,6 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_jax, wrappers
+from jaxrl.envs.host.env import opened
 from jaxrl.schedules import Linear
 from jaxrl.training import curriculum, raw_units
 from tests.helpers import assert_identical, close, compilations, stop_at
@@ -101,6 +104,51 @@ def test_schedules_set_a_python_environments_attributes(make):
     close(history["curriculum/price"], [2, 3, 4, 5])
     close(history["episode_return"][0], 6)
     assert history["episode_return"][-1] > 12
+
+
+class Tariff(Delivery):
+    """It has a class's attribute, and a property that writes into an array."""
+
+    tax = 0.5
+
+    def __init__(self):
+        super().__init__()
+        self._rates = np.array([1.0, 2.0])
+
+    @property
+    def rates(self):
+        return self._rates
+
+    @rates.setter
+    def rates(self, values):
+        self._rates[:] = values
+
+
+@pytest.mark.parametrize("form", ["instances", "factories", "vector"])
+def test_instances_get_their_values_back_even_if_the_run_fails(form):
+    def change(report):
+        if report.step > 24:
+            assert (mine[1].price, mine[1].tax, mine[1].rates.tolist()) == (24, 0, [24, 24])
+            raise KeyError("failed")
+        return {"price": report.step, "tax": 0, "rates": [report.step] * 2}
+
+    mine = [Tariff(), Tariff()]
+    factories = [lambda: mine[0], lambda: mine[1]]
+    source = {"instances": mine, "factories": factories, "vector": gymnasium.vector.SyncVectorEnv(factories)}[form]
+    with pytest.raises(KeyError, match="failed"):
+        jaxrl.train(AGENT, from_gymnasium(source), steps=48, log_every=12, curriculum=change)
+    assert [(each.price, each.tax, each.rates.tolist()) for each in mine] == [(1, 0.5, [1, 2])] * 2
+    assert "tax" not in vars(mine[0])
+
+
+def test_instances_in_gymnasiums_subprocesses_get_their_values_back():
+    vector = gymnasium.vector.AsyncVectorEnv([functools.partial(gymnasium.make, "CartPole-v1")], context="spawn")
+    with contextlib.closing(vector):
+        with opened(from_gymnasium(vector), size=1, seed=0) as episodes:
+            episodes.set_attributes({"gravity": 5})
+            episodes.set_attributes({"gravity": 20})
+            assert vector.get_attr("gravity") == (20,)
+        assert vector.get_attr("gravity") == (9.8,)
 
 
 def test_a_resumed_python_environment_has_what_the_curriculum_set(tmp_path):

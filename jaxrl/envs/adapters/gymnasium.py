@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from jaxrl.core import checks, extras, spaces
@@ -230,7 +230,17 @@ def _pool(env: Any, spec: Spec) -> Iterator[Pool]:
                 stack.enter_context(final_observations.copied(inner))
         elif isinstance(inner, AsyncVectorEnv):
             stack.enter_context(errors_awaited(inner))
+        if isinstance(inner, SyncVectorEnv | AsyncVectorEnv):  # These split actions in their batched space's order.
+            stack.callback(setattr, inner, "action_space", inner.action_space)
+            inner.action_space = _in_order_of(inner.single_action_space, inner.action_space)
         yield stack.enter_context(contextlib.closing(pool))
+
+
+def _in_order_of(single: gymnasium.Space, batched: Any) -> gymnasium.Space:
+    """Gymnasium sorts a `Dict`'s keys as it batches it."""
+    if isinstance(single, Dict):
+        return Dict([(key, _in_order_of(part, batched[key])) for key, part in single.items()])
+    return Tuple(map(_in_order_of, single, batched)) if isinstance(single, Tuple) else batched
 
 
 @contextlib.contextmanager

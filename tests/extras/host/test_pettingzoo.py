@@ -3,6 +3,7 @@
 import numpy as np
 import pettingzoo
 import pytest
+from gymnasium.spaces import Discrete
 from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from pettingzoo.utils import BaseParallelWrapper
 
@@ -125,3 +126,71 @@ class Paid(BaseParallelWrapper):
     env = jaxrl.make(f"{tmp_path}/paid.py:Paid", steps=2)
     (episode,) = jaxrl.data.record(None, env, episodes=1, info_keys=["agent_2.cost"])
     assert episode.info["agent_2.cost"].tolist() == [2, 2]
+
+
+class Relay(pettingzoo.ParallelEnv):
+    """Six steps, each worth 1 to those who take it. `change` edits a step's five dicts."""
+
+    metadata, possible_agents = {"name": "relay"}, ("west", "east")
+
+    def __init__(self, change=lambda env, outcome: None, info=lambda time: {}):
+        self.change, self.info = change, info
+
+    def observation_space(self, agent):
+        return Discrete(7)
+
+    def action_space(self, agent):
+        return Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.time = list(self.possible_agents), 0
+        return dict.fromkeys(self.agents, 0), dict.fromkeys(self.agents, self.info(0))
+
+    def step(self, actions):
+        assert list(actions) == [name for name in self.possible_agents if name in actions]
+        self.time += 1
+        outcome = [dict.fromkeys(self.agents, x) for x in (self.time, 1, False, self.time == 6, self.info(self.time))]
+        self.change(self, outcome)
+        return outcome
+
+
+def in_turn(time):
+    return {"action_mask": np.eye(3, dtype=np.int8)[time % 3]} if time < 6 else {}
+
+
+@pytest.mark.parametrize("members_leave", [False, True])
+def test_masks_in_info_are_obeyed(members_leave):
+    env = from_pettingzoo(lambda: Relay(info=in_turn), members_leave=members_leave)
+    (episode,) = jaxrl.data.record(None, env, episodes=1)
+    assert [each.tolist() for each in episode.actions.values()] == [[0, 1, 2, 0, 1, 2]] * 2
+    assert episode.obs["west"]["obs"].tolist() == list(range(7))
+
+
+@pytest.mark.parametrize(("without", "advice"), [(0, "every reset"), (2, "every step")])
+def test_a_mask_that_comes_and_goes_is_refused(without, advice):
+    env = from_pettingzoo(lambda: Relay(info=lambda time: {} if time == without else in_turn(time)))
+    with pytest.raises(ValueError, match=advice):
+        jaxrl.data.record(None, env, episodes=1)
+
+
+@pytest.mark.parametrize("back_at", [2, 4], ids=["at once", "later"])
+def test_an_agent_that_comes_back_is_refused(back_at):
+    def respawn(env, outcome):
+        outcome[2]["east"] = env.time == 2
+        env.agents = ["west"] if 2 <= env.time < back_at else ["west", "east"]
+
+    with pytest.raises(ValueError, match="east is back after it had left"):
+        jaxrl.data.record(None, from_pettingzoo(lambda: Relay(respawn), members_leave=True), episodes=1)
+
+
+def test_an_agent_that_was_never_announced_is_refused():
+    with pytest.raises(ValueError, match="north is not among the possible_agents"):
+        jaxrl.data.record(None, from_pettingzoo(lambda: Relay(lambda env, _: env.agents.append("north"))), episodes=1)
+
+
+def test_what_an_agent_is_paid_after_it_has_left_counts_toward_the_return():
+    def stay_listed(env, outcome):
+        outcome[2]["east"] = env.time >= 2
+
+    env = from_pettingzoo(lambda: Relay(stay_listed), members_leave=True)
+    assert jaxrl.data.record(None, env, episodes=1).returns.tolist() == [12]

@@ -94,3 +94,16 @@ def test_ppo_improves_on_brax():
     print(random, trained)
     assert random < 20
     assert trained > 150
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "key"), [("hopper", "brax", "reward_ctrl"), ("CartpoleBalance", "playground", "reward/upright")]
+)
+def test_each_step_has_the_tasks_metrics_as_info(name, backend, key, tmp_path):
+    env = jaxrl.make(name, backend=backend, max_episode_steps=2)
+    episodes = jaxrl.data.record(lambda obs: np.full(env.action_space.shape, 0.5), env, episodes=1, info_keys=[key])
+    jaxrl.data.save(tmp_path / "a.npz", episodes)
+    (episode,) = jaxrl.data.load(tmp_path / "a.npz")
+    # Hopper pays 0.001 for each squared action, and the pole begins upright.
+    np.testing.assert_allclose(episode.info[key], [-0.00075 if backend == "brax" else 1] * 2, rtol=0.01)
+    assert "rng" not in episode.info

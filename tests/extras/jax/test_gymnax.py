@@ -50,3 +50,9 @@ def test_a_cnn_beats_random_play_on_minatar_breakout():
 def test_gymnaxs_wrappers_are_refused_since_they_would_have_no_effect():
     with pytest.raises(TypeError, match="wrappers would be passed by"):
         jaxrl.envs.from_gymnax(FlattenObservationWrapper(gymnax.make("Breakout-MinAtar")[0]))
+
+
+def test_each_step_has_the_tasks_info():
+    env = jaxrl.make("CartPole-v1", backend="gymnax")
+    (episode,) = jaxrl.data.record(lambda obs: 1, env, episodes=1, info_keys=["discount"])
+    assert episode.info["discount"].tolist() == [1] * (len(episode) - 1) + [0]

@@ -51,3 +51,8 @@ def test_a_game_for_two_is_refused():
         jaxrl.make("tic_tac_toe", backend="pgx")
     with pytest.raises(TypeError, match="needs a game such as"):
         jaxrl.envs.from_pgx("2048")
+
+
+def test_each_step_has_its_count_as_info():
+    (episode,) = jaxrl.data.record(None, jaxrl.make("2048", backend="pgx", max_episode_steps=3), episodes=1)
+    assert {key: values.tolist() for key, values in episode.info.items()} == {"step_count": [1, 2, 3]}

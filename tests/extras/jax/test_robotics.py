@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import gymnasium
+import numpy as np
 import pytest
 
 import jaxrl
@@ -33,3 +34,12 @@ def test_the_usual_id_trains_in_a_process_that_has_imported_nothing():
     )
     assert done.returncode == 0, done.stderr
     assert "mean return" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("FetchReach-v4", {}), ("PointMaze_UMaze-v3", MAZE), ("FrankaKitchen-v1", {})]
+)
+def test_hindsight_reproduces_the_real_tasks(name, options):
+    agent = jaxrl.DDPG(hindsight=jaxrl.replay.Hindsight(), hidden=(8,), batch_size=8, warmup_steps=80, buffer_size=200)
+    history = jaxrl.train(agent, jaxrl.make(name, max_episode_steps=40, **options), steps=100).history
+    assert np.isfinite(history["critic_loss"][-1])
