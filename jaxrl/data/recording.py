@@ -34,7 +34,7 @@ def record(
         policy: An agent's; or any Python function from one observation to an action; or `None` for random actions.
         max_steps: Cuts off an episode that has not ended by then. The default is that of `evaluate`, with a warning.
         info_keys: The numbers to keep of a Python environment's `info`, beside `is_success`; NaN at a step that has
-            none. Of a JAX environment's, all is kept.
+            none. Of a JAX environment's, all is kept, with a dot for each slash in a key.
 
     Example:
         >>> import jaxrl
@@ -97,7 +97,16 @@ def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int)
 
 
 def _info(now: "HostEpisodes | _JaxEpisodes", outcome: Outcome) -> PyTree:
-    return now.info if isinstance(now, _JaxEpisodes) else info.stacked(outcome.infos, now.info_keys, now.size)
+    if isinstance(now, _JaxEpisodes):
+        return _without_slashes(now.info)
+    return info.stacked(outcome.infos, now.info_keys, now.size)
+
+
+def _without_slashes(values: PyTree) -> PyTree:
+    """No file format takes them in a name, and MuJoCo Playground's metrics have them."""
+    if not isinstance(values, dict):
+        return values
+    return {key.replace("/", ".") if isinstance(key, str) else key: _without_slashes(x) for key, x in values.items()}
 
 
 def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:

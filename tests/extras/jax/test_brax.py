@@ -105,5 +105,7 @@ def test_each_step_has_the_tasks_metrics_as_info(name, backend, key, tmp_path):
     jaxrl.data.save(tmp_path / "a.npz", episodes)
     (episode,) = jaxrl.data.load(tmp_path / "a.npz")
     # Hopper pays 0.001 for each squared action, and the pole begins upright.
-    np.testing.assert_allclose(episode.info[key], [-0.00075 if backend == "brax" else 1] * 2, rtol=0.01)
+    np.testing.assert_allclose(
+        episode.info[key.replace("/", ".")], [-0.00075 if backend == "brax" else 1] * 2, rtol=0.01
+    )
     assert "rng" not in episode.info
