@@ -1,7 +1,7 @@
 """Hindsight replay with the `compute_reward` and `compute_terminated` of a Python environment."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import jax
@@ -35,6 +35,10 @@ class _WatchedInfo(dict[str, object]):
     def __contains__(self, key: object) -> bool:
         self._on_read()
         return super().__contains__(key)
+
+    def __iter__(self) -> Iterator[str]:  # With this, copies too are made through `__getitem__`.
+        self._on_read()
+        return super().__iter__()
 
     def get(self, key: str, default: object = None) -> object:
         self._on_read()

@@ -68,7 +68,7 @@ def walk(**members):
 
 
 def tolled(self, achieved, desired, info):
-    return Walk.compute_reward(self, achieved, desired, info) - info["tolls"][0]
+    return Walk.compute_reward(self, achieved, desired, info) - info.copy()["tolls"][0]
 
 
 class Batched(Walk):
