@@ -12,6 +12,7 @@ from jaxrl import data, presets
 from jaxrl.agents.common import config_text, registry
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.core.run_options import OPTIONS
+from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.envs.registry import Env
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
 
@@ -62,7 +63,7 @@ def add_prefill(parser: Parser) -> None:
 
 
 def prefill_from(path: str | None, env: Env) -> data.Dataset | None:
-    return None if path is None else data.load(path, max_episode_steps=getattr(env, "max_episode_steps", None))
+    return None if path is None else data.load(path, max_episode_steps=time_limit(env))
 
 
 def make_cpu_devices(count: int) -> None:
