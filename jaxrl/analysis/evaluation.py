@@ -12,13 +12,13 @@ import numpy as np
 
 from jaxrl.core import checks, modes, value_checks
 from jaxrl.core.arrays import select
-from jaxrl.core.protocols import Policy
+from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs import info
+from jaxrl.envs import info, registry
 from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
-from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.envs.policy_functions import PolicyFunction, actions_of, actor, is_function
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import EpisodeState, JaxEnv
 
@@ -73,7 +73,7 @@ def info_means(score: Evaluation, keys: Sequence[str]) -> dict[str, float]:
 
 
 def evaluate(
-    policy: Policy,
+    policy: Policy | PolicyFunction,
     env: Env,
     *,
     episodes: int = 100,
@@ -86,6 +86,7 @@ def evaluate(
     They are played in rounds of one episode to each instance, so short ones are not favoured.
 
     Args:
+        policy: An agent's; or any Python function from one observation to an action, such as a heuristic.
         max_steps: Stops an episode that has not ended by then, with a warning. The default is the time limit of a
             JAX environment, or else 100,000.
         info_keys: Keys of the environment's `info` to report, each of one number. "a.b" is the key b within a.
@@ -100,7 +101,7 @@ def evaluate(
 
 @modes.on_host()
 def watched_evaluation(
-    policy: Policy,
+    policy: Policy | PolicyFunction,
     env: Env,
     *,
     episodes: int,
@@ -110,7 +111,9 @@ def watched_evaluation(
     watch: Watch,
 ) -> Evaluation:
     """`evaluate`, until `watch` asks to stop. The round that this cuts short counts only if it is the first."""
-    check_policy(policy, env)
+    registry.check(env)
+    if not is_function(policy):
+        check_policy(policy, env)
     episodes, env = checks.size("episodes", episodes), info.reporting(env, info_keys)
     cap = step_cap(env, max_steps)
     rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
@@ -145,19 +148,20 @@ class _Round(NamedTuple):
     info: dict[str, np.ndarray]
 
 
-def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: int) -> Iterator[_Round]:
+def _host_rounds(
+    key: Key, policy: Policy | PolicyFunction, env: PythonEnv, episodes: int, cap: int
+) -> Iterator[_Round]:
     # Other seeds than those that a run with this key trains on.
     seeds_key, key = jax.random.split(key)
     seeds = seeds_from(seeds_key, episodes + env.num_envs)
     with opened(env, size=min(episodes, env.num_envs), seed=seeds[0], every_info=True) as now:
         for done in range(0, episodes, now.size):
-            act_key, memory_key = jax.random.split(jax.random.fold_in(key, done))
             now.reset(seeds[done : done + now.size])
-            actor = actor_for(act_key, policy, policy.init_memory(memory_key, now.size), now)
+            act = actor(jax.random.fold_in(key, done), policy, now)
             returns, lengths, running = now.returns, now.lengths, np.arange(now.size) < episodes - done
             latest = info.stacked({}, env._info_keys, now.size)
             while running.any() and lengths.max() < cap:
-                found = info.stacked(now.step(actor.act(now, running)).infos, env._info_keys, now.size)
+                found = info.stacked(now.step(act(running)).infos, env._info_keys, now.size)
                 latest = {key: np.where(running, found[key], latest[key]) for key in found}
                 returns, lengths = np.where(running, now.returns, returns), np.where(running, now.lengths, lengths)
                 if not np.isfinite(returns).all():
@@ -166,15 +170,18 @@ def _host_rounds(key: Key, policy: Policy, env: PythonEnv, episodes: int, cap: i
                 yield _Round(returns, lengths, running, latest)
 
 
-def _compiled_rounds(key: Key, policy: Policy, env: JaxEnv, episodes: int, cap: int) -> Iterator[_Round]:
+def _compiled_rounds(
+    key: Key, policy: Policy | PolicyFunction, env: JaxEnv, episodes: int, cap: int
+) -> Iterator[_Round]:
     rounds = -(-episodes // MOST_AT_ONCE)
     width = -(-episodes // rounds)
     env = env.resized(width)
     for round_key in jax.random.split(key, rounds):
         begin_key, steps_key = jax.random.split(round_key)
-        now = Playing.begin(begin_key, policy, env)
+        now = Playing.begin(begin_key, _Given(action=None) if is_function(policy) else policy, env)
+        play: Callable[..., Playing] = _play_function if is_function(policy) else _play
         for begin in range(0, cap, _STEPS_PER_CALL):
-            now = _play(steps_key, now, policy, env, min(begin + _STEPS_PER_CALL, cap))
+            now = play(steps_key, now, policy, env, min(begin + _STEPS_PER_CALL, cap))
             now.check(env)
             returns, lengths, running, latest = jax.device_get(
                 (now.episodes.total_reward, now.episodes.length, now.running, now.info)
@@ -247,3 +254,25 @@ def _play(key: Key, now: Playing, policy: Policy, env: JaxEnv, until: int) -> Pl
         return now.step(jax.random.fold_in(key, now.episodes.length.max()), policy, env)
 
     return jax.lax.while_loop(is_unfinished, step, now)
+
+
+def _play_function(key: Key, now: Playing, function: PolicyFunction, env: JaxEnv, until: int) -> Playing:
+    """`_play` as a Python loop. The same seed gives the same episodes, so a heuristic meets what a policy does."""
+    while True:
+        obs, lengths, running, raised = jax.device_get((now.episodes.obs, now.episodes.length, now.running, now.raised))
+        if not running.any() or lengths.max() >= until or raised >= 0:
+            return now
+        given = _Given(action=actions_of(function, env.action_space, obs, running))
+        now = now.step(jax.random.fold_in(key, lengths.max()), given, env)
+
+
+class _Given(Record):
+    """A policy whose actions have been chosen already."""
+
+    action: PyTree
+
+    def init_memory(self, key: Key, num_envs: int) -> None:
+        return None
+
+    def act(self, key: Key, memory: PyTree, obs: PyTree, **context: Array | None) -> Decision:
+        return Decision(action=self.action, memory=memory, extras=None)

@@ -17,7 +17,7 @@ from jaxrl.storage.run_config import RunConfig
 _Difference: TypeAlias = tuple[tuple[str, ...], list[object]]  # A path into the settings, and each group's value there.
 
 _LUCK = ("seed", "workers")  # Of the options that change what is learned, these change only its luck.
-_OF_YOUR_OWN = ("environment", "attributes", "factory", "observation_space", "action_space")
+_OF_YOUR_OWN = ("environment", "attributes", "factory")
 _MOST_SETTINGS, _LONGEST_VALUE = 3, 40
 
 
@@ -101,6 +101,7 @@ def _environment(curve: Curve) -> Table:
     # A task's name says it all, unless its physics were replaced afterwards.
     found = env.recipe.compared() if env.recipe else {}
     found |= {name: getattr(env, name) for name in (("environment",) if env.recipe else _OF_YOUR_OWN)}
+    found |= {} if env.recipe else env.compared_spaces()
     found["arguments"] = _arguments(curve, ("factory", "environment"))
     # The rest of the data's fingerprint depends on the seed, which picks the validation share.
     return found | {"recorded_episodes": offline.get("episodes")}

@@ -9,15 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, host_arrays, modes, spaces, value_checks
+from jaxrl.core import checks, modes, spaces, value_checks
 from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
 from jaxrl.envs import evaluation_checks, info, registry
-from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome
+from jaxrl.envs.policy_functions import actor, is_function
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 
@@ -44,7 +44,7 @@ def record(
     registry.check(env)
     env = info.reporting(env, info_keys)
     policy = RandomPolicy(spec=env.spec) if policy is None else policy
-    if hasattr(policy, "act") or not callable(policy):
+    if not is_function(policy):
         evaluation_checks.check_policy(policy, env)
     count, cap = checks.size("episodes", episodes), evaluation_checks.step_cap(env, max_steps)
     seeds_key, key = jax.random.split(evaluation_checks.key_from(seed))
@@ -54,7 +54,7 @@ def record(
     with _opened(env, count, seeds[0]) as now:
         for done in range(0, count, now.size):
             now.reset(seeds[done : done + now.size])
-            played, running = _round(now, _actor(jax.random.fold_in(key, done), policy, now), count - done, cap)
+            played, running = _round(now, actor(jax.random.fold_in(key, done), policy, now), count - done, cap)
             found, capped = found + played, capped + running
     if capped and max_steps is None:
         warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=3)
@@ -107,30 +107,6 @@ def _without_slashes(values: PyTree) -> PyTree:
     if not isinstance(values, dict):
         return values
     return {key.replace("/", ".") if isinstance(key, str) else key: _without_slashes(x) for key, x in values.items()}
-
-
-def _actor(key: Key, policy: Any, now: Any) -> Callable[[np.ndarray], PyTree]:
-    """From the instances whose episodes are running, to actions for all."""
-    if hasattr(policy, "act"):
-        act_key, memory_key = jax.random.split(key)
-        actor = actor_for(act_key, policy, policy.init_memory(memory_key, now.size), now)
-        return lambda running: actor.act(now, running)
-    space = now.spec.action_space
-
-    def chosen(obs: PyTree) -> list[np.ndarray]:
-        parts = spaces.unpack("action", space, policy(obs))
-        return [
-            host_arrays.in_dtype(name, leaf, host_arrays.copied(name, part, leaf.shape, leaf))
-            for name, leaf, part in parts
-        ]
-
-    def act(running: np.ndarray) -> PyTree:
-        each = {env: chosen(rows(now.obs, env)) for env in np.flatnonzero(running).tolist()}
-        spare = next(iter(each.values()))
-        columns = zip(*(each.get(env, spare) for env in range(now.size)), strict=True)
-        return spaces.innermost(space)[1].unflatten(map(np.stack, columns))
-
-    return act
 
 
 @contextlib.contextmanager

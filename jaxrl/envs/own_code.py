@@ -24,7 +24,7 @@ _sources: dict[Path, bytes] = {}  # Of the user's modules, as they were when `im
 def imported(source: str) -> ModuleType:
     """A file, or a module that is installed or lies in the working directory. Its neighbours can be imported too.
 
-    If it, or a module of the user's that it imports, has been edited, that is run again, as it would be in a subprocess.
+    If it or a module that it imports has been edited, that is run again, as it would be in a subprocess.
     """
     importlib.invalidate_caches()
     path = Path(source).expanduser().resolve() if source.endswith(".py") else None

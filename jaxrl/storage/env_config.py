@@ -10,7 +10,7 @@ from jaxrl.envs.origin import Origin
 from jaxrl.envs.registry import Env
 from jaxrl.storage.fingerprint import Json, Table, arguments, describe, differences, is_custom
 from jaxrl.storage.fingerprint.describing import numbers_held
-from jaxrl.storage.space_json import read_space, write_space
+from jaxrl.storage.space_json import read_space, unordered, write_space
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -125,8 +125,10 @@ class EnvConfig:
             if self._is_built_in and self.environment == given.environment:  # A default may have been spelt out.
                 there |= {name: here[name] for name in ("task_settings", "max_episode_steps")}
             found += differences(there, here)
-        found = found or list(differences(self.observation_space, given.observation_space, "observation_space"))
-        return found or list(differences(self.action_space, given.action_space, "action_space"))
+        return found or list(differences(self.compared_spaces(), given.compared_spaces()))
+
+    def compared_spaces(self) -> Table:
+        return {"observation_space": unordered(self.observation_space), "action_space": unordered(self.action_space)}
 
     def differences_inside(self, given: Self) -> list[str]:
         found = list(differences(self.environment, given.environment, "environment"))

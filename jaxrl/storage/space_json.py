@@ -12,7 +12,7 @@ from jaxrl.storage.fingerprint import describe
 
 def write_space(space: Any) -> dict[str, Any]:
     if isinstance(space, Dict):
-        return {"class": "Dict", "parts": [[describe(key), write_space(part)] for key, part in sorted(space.items())]}
+        return {"class": "Dict", "parts": [[describe(key), write_space(part)] for key, part in space.items()]}
     if isinstance(space, Tuple):
         return {"class": "Tuple", "parts": [write_space(part) for part in space]}
     if isinstance(space, MultiBinary):
@@ -27,7 +27,7 @@ def write_space(space: Any) -> dict[str, Any]:
 def read_space(data: dict[str, Any]) -> Space:
     match data["class"]:
         case "Dict":
-            return Dict({_key(key): read_space(part) for key, part in data["parts"]})
+            return Dict([(_key(key), read_space(part)) for key, part in data["parts"]])
         case "Tuple":
             return Tuple(map(read_space, data["parts"]))
         case "MultiBinary":
@@ -41,6 +41,15 @@ def read_space(data: dict[str, Any]) -> Space:
     low, high = (np.broadcast_to(np.array(data[side], data["dtype"]), data["shape"]) for side in ("low", "high"))
     box = Box(low, high, dtype=data["dtype"])
     return box if data["stack_axis"] is None else StackedBox(box, axis=data["stack_axis"])
+
+
+def unordered(data: dict[str, Any]) -> dict[str, Any]:
+    """A written space for comparing. The order of a `Dict`'s keys changes nothing that an agent learns."""
+    if data["class"] == "Dict":
+        return data | {
+            "parts": sorted(([key, unordered(part)] for key, part in data["parts"]), key=lambda x: str(x[0]))
+        }
+    return data | {"parts": list(map(unordered, data["parts"]))} if data["class"] == "Tuple" else data
 
 
 def _key(stored: Any) -> Any:

@@ -178,8 +178,8 @@ class Sweep:
             horizon = resuming.horizon_for(run.agent, None, step=0, horizon=run.horizon, steps=run.plan.steps)
             if horizon != run.horizon or any(config.stretched_at for config in begun):
                 raise ValueError(
-                    f"extending the sweep in {folder} stretches its members' schedules midway, which a new member would "
-                    "not share; add the members first and the steps afterwards, or choose another folder."
+                    f"extending the sweep in {folder} stretches its members' schedules midway, which a new member "
+                    "would not share; add the members first and the steps afterwards, or choose another folder."
                 )
         for group in self._groups:
             if len({run.config.init["checksum"] for run in group if run.config.init}) > 1:

@@ -130,6 +130,6 @@ def test_the_last_evaluation_can_be_skipped(capsys, monkeypatch):
 
 
 def test_compare_refuses_agents_that_would_not_be_scored_alike(capsys):
-    for setting in ("steps=64", "task_settings=gravity=1", "max_episode_steps=5"):
+    for setting in ("steps=64", "task_settings=gravity=1", "max_episode_steps=5", "eval_episodes=1"):
         status, _, err = jaxrl(capsys, f"compare ppo b=ppo --tasks CartPole-v1 --steps 32 --set b.{setting}")
         assert (status, "b on CartPole-v1: it would not be scored as ppo is" in err) == (2, True)

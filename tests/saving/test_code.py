@@ -6,10 +6,13 @@ import json
 import linecache
 import sys
 
+import flax.linen as nn
 import pytest
 
 import jaxrl
 from jaxrl.storage.run_config import RunConfig
+from tests import contract
+from tests.helpers import stop_at
 from tests.saving.small_run import AGENT, ENV, config_of
 
 SIMULATOR = '''
@@ -19,13 +22,16 @@ import functools
 import flax.linen as nn
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxrl
 
 PRICE, COSTS, TARIFF = 2.0, {"late": 3, "early": 1}, np.arange(50.0)
 CONFIG, PASSWORD = {"fee": 7, "steps": 100}, "hunter2"
-LOG, CALLS, STATS = ["start"], 0, {"steps": 0}
+RATES, PITS, WEIGHTS = {"tip": 0.5, "steps": 1}, [1], jnp.ones(2)
+ACTIVATION, DISCOUNT = nn.gelu, functools.partial(round, ndigits=2)
+LOG, CALLS = ["start"], 0
 
 
 @dataclasses.dataclass
@@ -41,6 +47,22 @@ class Market:
 MARKET = Market()
 
 
+class Settings:
+    rent, total_steps = 30, 1000
+
+
+@np.vectorize
+def wear(x):
+    return x * 0.9
+
+
+def fine(x):
+    return x + 4
+
+
+TERMS = [(fine, 0.75)]
+
+
 @functools.cache
 def bonus(kind, rate=1.5):
     """Pay for punctuality."""
@@ -52,6 +74,8 @@ class Base(gymnasium.Env):
     made, penalty = 0, 10
 
     def reset(self, *, seed=None, options=None):
+        self.tip, self.rent, self.weights = RATES.get("tip"), Settings.rent, WEIGHTS.at[0].add(1)
+        self.extras = PITS, DISCOUNT, TERMS, wear
         return np.zeros(4, np.float32), {}
 
 
@@ -68,7 +92,6 @@ class Shop(Base):
         global CALLS
         CALLS += 1
         LOG.append(action)
-        STATS["steps"] += 1
         is_open = (action and self.size > 1) or self.made
         reward = PRICE * action - self.penalty * self.tax + bonus("late") * MARKET.spread
         return np.zeros(4, np.float32), reward, is_open, False, {}
@@ -82,7 +105,7 @@ class Shaped(gymnasium.RewardWrapper):
 class Torso(nn.Module):
     @nn.compact
     def __call__(self, obs):
-        return nn.tanh(nn.Dense(3)(obs))
+        return nn.tanh(ACTIVATION(nn.Dense(3)(obs)))
 
 
 @jax.jit
@@ -121,7 +144,16 @@ EDITS = {
     "CONFIG.fee in bonus": ('"fee": 7', '"fee": 8'),
     "TARIFF in bonus": ("arange(50.0)", "arange(1.0, 51.0)"),
     "PASSWORD": ("hunter2", "hunter3"),
-    "Base.penalty": ("0, 10", "0, 20"),
+    "RATES.tip": ('"tip": 0.5', '"tip": 0.6'),
+    "Settings.rent": ("= 30,", "= 31,"),
+    "WEIGHTS": ("jnp.ones(2)", "jnp.zeros(2)"),
+    "PITS": ("[1], jnp", "[], jnp"),
+    "ACTIVATION": ("nn.gelu", "nn.silu"),
+    "DISCOUNT": ("ndigits=2", "ndigits=3"),
+    "TERMS": ("0.75", "0.8"),
+    "fine": ("x + 4", "x + 5"),
+    "wear": ("x * 0.9", "x * 0.8"),
+    "Base.penalty": ("penalty = 0, 10", "penalty = 0, 20"),
     "Physics.drag": ("0.25", "0.5"),
     "MARKET.spread": ("MARKET = Market()", "MARKET = Market()\nMARKET.spread = 1"),
     "the default rate of bonus": ("rate=1.5", "rate=2"),
@@ -137,7 +169,7 @@ HARMLESS = {
     ),
     "an annotation": lambda text: text.replace("def bonus(kind,", "def bonus(kind: str,"),
     "code that is not used": lambda text: text.replace("never called", "still not"),
-    "a config's other entries": lambda text: text.replace('"steps": 100', '"steps": 200'),
+    "a config's other entries": lambda text: text.replace('"steps": 1', '"steps": 2').replace("30, 1000", "30, 2000"),
 }
 _cells = itertools.count()
 
@@ -163,7 +195,7 @@ def without_source(source, tmp_path):
 
 
 def stored(names):
-    agent = AGENT.replace(network=names["Torso"](), extra_loss=names["loss"])
+    agent = AGENT.replace(network=nn.remat(names["Torso"])(), extra_loss=names["loss"])
     table = config_of(agent, jaxrl.envs.from_gymnasium(names["make"]), curriculum=names["harder"]).table()
     text = json.dumps(table)
     assert "hunter" not in text
@@ -191,6 +223,74 @@ def test_counters_and_logs_do_not_count(tmp_path):
     names["make"]().step(1)
     assert (names["CALLS"], names["LOG"]) == (1, ["start", 1])
     assert saved.changes(stored(names)) == []
+
+
+def test_what_a_run_changes_through_another_name_is_state_too(tmp_path):
+    source = """
+from tests.host.python_envs import Counter
+VISITS, PAY = {"steps": 0}, 1.0
+def count(table):
+    table["steps"] += PAY
+class Visited(Counter):
+    def step(self, action):
+        count(VISITS)
+        return super().step(action)
+"""
+    names = in_a_file(source, tmp_path)
+
+    def run(steps):
+        env = jaxrl.envs.from_gymnasium(names["Visited"])
+        return jaxrl.train(contract.Recorder(), env, steps=20, out=tmp_path / "run", callbacks=[stop_at(steps)]).steps
+
+    assert (run(5), run(10), names["VISITS"]) == (5, 10, {"steps": 10})
+    names["PAY"] = 2.0
+    with pytest.raises(ValueError, match="change: PAY in count changed"):
+        run(15)
+
+
+def test_modules_count_through_packages_and_on_disk_where_workers_import_them(tmp_path, monkeypatch):
+    files = {"__init__": "", "costs/__init__": "", "costs/fees": "from mill.rates import RATE\ndef fee(): return RATE"}
+    files |= {
+        "rates": "RATE = 1",
+        "late": "from mill.late_rates import RATE",
+        "late_rates": "RATE = 1",
+        "settings": "SIZE = 1",
+    }
+    files["env"] = """
+import mill.costs.fees, mill.settings
+from tests.host.python_envs import Counter
+class Mill(Counter):
+    def step(self, action):
+        from mill import late
+        self.settings = mill.settings
+        return mill.costs.fees.fee() + late.RATE + self.settings.SIZE
+"""
+    (tmp_path / "mill/costs").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def code(**edits):
+        for name, text in edits.items():
+            (tmp_path / f"mill/{name}.py").write_text(text)
+        return config_of(AGENT, jaxrl.make("mill.env:Mill")).code
+
+    try:
+        first = code(**files)
+        sys.modules["mill.settings"].SIZE = 2
+        steps = [first, code(), code(rates="RATE = 2"), code(late_rates="RATE = 2")]
+        assert sys.modules["mill.settings"].SIZE == 2  # It has not been edited, so it is not run again.
+        in_workers = jaxrl.make("mill.env:Mill", processes=1)
+        before = config_of(AGENT, in_workers).code
+        (tmp_path / "mill/rates.py").write_text("RATE = 3")
+        assert before.changes(config_of(AGENT, in_workers).code) == ["the module mill.rates changed"]
+    finally:
+        for module in [name for name in sys.modules if name.partition(".")[0] == "mill"]:
+            del sys.modules[module]
+    found = [before.changes(after) for before, after in itertools.pairwise(steps)]
+    assert found == [
+        ["mill.settings.SIZE changed"],
+        ["mill.costs.fees.RATE, RATE in fee changed"],
+        ["the module mill.late_rates changed"],
+    ]
 
 
 def test_the_code_that_runs_counts_and_not_its_file(tmp_path):
@@ -263,6 +363,6 @@ class Plant(Counter):
     assert [before.changes(after) for (before, _), (after, _) in itertools.pairwise(runs)] == [
         [],
         ["Plant.step in plant.py changed"],
-        ["plant_prices.PRICE in Plant.step changed"],
+        ["plant_prices.PRICE changed"],
         ["the module plant_taxes changed"],
     ]

@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 import jaxrl
 from jaxrl.envs import StackedBox
 from jaxrl.storage.fingerprint import describe
-from jaxrl.storage.space_json import read_space, write_space
+from jaxrl.storage.space_json import read_space, unordered, write_space
 
 Mode = enum.Enum("Mode", "EASY HARD")
 
@@ -25,6 +25,7 @@ Mode = enum.Enum("Mode", "EASY HARD")
         jax.random.key,
         lambda n: np.arange(100) == 50 + n,
         lambda n: [np.inf, np.nan][n],
+        np.longdouble,
         lambda n: list(Mode)[n],
         lambda n: {Path(str(n))},
         lambda n: Text(n + 1),
@@ -50,3 +51,9 @@ def test_spaces_come_back_exactly():
     assert jaxrl.Spec(observation_space=rebuilt, action_space=space) == jaxrl.Spec(
         observation_space=space, action_space=space
     )
+
+
+def test_a_dict_space_keeps_the_order_of_its_keys_and_is_compared_without_it():
+    declared = write_space(Tuple([Dict([("throttle", Discrete(2)), ("brake", Discrete(3))])]))
+    assert list(read_space(declared)[0]) == ["throttle", "brake"]
+    assert unordered(declared) == write_space(Tuple([Dict([("brake", Discrete(3)), ("throttle", Discrete(2))])]))

@@ -136,6 +136,27 @@ def test_new_members_of_an_extended_sweep_follow_the_schedules_of_the_others(tmp
     close(new, old)
 
 
+def test_a_sweep_takes_no_member_that_would_not_be_trained_as_the_others_were(tmp_path):
+    annealed = AGENT.replace(learning_rate=Linear(start=0.01, end=0.0), epsilon=Linear(start=1.0, end=0.0))
+    sweep(tmp_path / "a", annealed, seeds=1)
+    with pytest.raises(ValueError, match="add the members first"):
+        sweep(tmp_path / "a", annealed, steps=80)
+    with pytest.warns(UserWarning, match="stretched"):
+        sweep(tmp_path / "a", annealed, seeds=1, steps=80)
+    with pytest.raises(ValueError, match="add the members first"):
+        sweep(tmp_path / "a", annealed, steps=80)
+
+    train(tmp_path / "source", callbacks=[stop_at(40)])
+    sweep(tmp_path / "b", init=tmp_path / "source", seeds=1)
+    train(tmp_path / "source")
+    with pytest.raises(ValueError, match="init has changed"):
+        sweep(tmp_path / "b", init=tmp_path / "source")
+
+    sweep(tmp_path / "c", seeds=1, stop_return=1, eval_every=20)
+    with pytest.raises(ValueError, match="different lengths; pass eval_every=20"):
+        sweep(tmp_path / "c", stop_return=1, eval_every=40)
+
+
 def test_a_sweep_never_mixes_evaluations_and_scores_its_finished_members_again_once_that_is_accepted(tmp_path):
     assert sweep(tmp_path, env=RICH, seeds=1).returns.tolist() == [20]
     for change in ({"eval_env": POOR}, {"env": POOR}, {"eval_episodes": 3}):

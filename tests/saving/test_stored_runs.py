@@ -90,6 +90,12 @@ def test_a_stored_run_acts_and_goes_on_as_it_did_also_under_other_defaults(name,
             assert_goes_on_as_recorded(release, name, saved, tmp_path / f"{release} under {defaults}")
 
 
+def test_accepting_changes_renews_the_best_score_of_a_run_that_has_no_record_of_its_code(tmp_path):
+    saved = jaxrl.load(shutil.copytree(RELEASES["0.2"] / "python", tmp_path / "run"), **code_of("python"))
+    jaxrl.train(saved.agent, saved.env, steps=STEPS, seed=1, eval_every=32, out=saved.folder, accept_changes=True)
+    assert sorted(path.name for path in saved.folder.glob("best*")) == ["best.npz", "best.npz.superseded"]
+
+
 def test_an_agent_within_an_agent_follows_no_default(request):
     outer = jaxrl.MAPPO(), jaxrl.DADS()
     inner = outer[0]._ppo(), outer[1]._sac()

@@ -43,3 +43,20 @@ def test_an_endless_episode_is_capped_with_a_warning():
 
 def test_a_time_limit_is_no_cap():
     assert not evaluate(from_jax(Count(), max_episode_steps=4), episodes=2).capped.any()
+
+
+@pytest.mark.parametrize("backend", ["jaxrl", "gymnasium"])
+def test_a_plain_function_meets_the_episodes_that_a_policy_does(backend):
+    class Leaning(jaxrl.Record):
+        def init_memory(self, key, num_envs):
+            return None
+
+        def act(self, key, memory, obs, **context):
+            return jaxrl.agents.Decision(action=(obs[:, 2] > 0).astype(int), memory=None, extras=None)
+
+    env = jaxrl.make("CartPole-v1", backend=backend, num_envs=2)
+    plain, compiled = (jaxrl.evaluate(policy, env, episodes=5) for policy in (lambda obs: int(obs[2] > 0), Leaning()))
+    assert plain.returns.tolist() == plain.lengths.tolist() == compiled.returns.tolist()
+    assert len(set(plain.returns)) > 1
+    with pytest.raises(ValueError, match="action"):
+        jaxrl.evaluate(lambda obs: [float("nan")], jaxrl.make("Pendulum-v1", backend=backend), episodes=1)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -144,7 +145,7 @@ def _from_objects(source: object, size: int | None, processes: int, limit: int |
             return workers.opened(factories[first : first + size], spec, limit, int(processes))
         return instances.opened(factories[first : first + size], spec, limit)
 
-    return PythonEnv(spec=spec, _opener=opener, _factories=tuple(sources), **identity)
+    return PythonEnv(spec=spec, _opener=opener, _factories=tuple(sources), _processes=int(processes), **identity)
 
 
 def make(
@@ -269,12 +270,15 @@ def _identity(env: Any, limit: int | None) -> dict[str, Any]:
 
 
 def _code(env: Any) -> Iterator[object]:
-    """The classes of an instance's layers and of the objects that they hold, and the functions that they hold."""
+    """The classes of an instance's layers, the classes and functions that they hold, and its id's entry point."""
     inner = getattr(env, "team", env)
     for layer in (*_wrappers(env), inner := getattr(inner, "unwrapped", inner)):
         yield type(layer)
         for held in getattr(layer, "__dict__", {}).values():
             yield held if inspect.isfunction(held) or isinstance(held, functools.partial) else type(held)
+    if isinstance(entry := getattr(inner, "spec", None), EnvSpec) and isinstance(entry.entry_point, str):
+        module, _, name = entry.entry_point.partition(":")
+        yield getattr(sys.modules.get(module), name, None)
     if isinstance(inner, SyncVectorEnv):
         yield from _code(inner.envs[0])
 

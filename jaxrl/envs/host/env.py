@@ -36,6 +36,7 @@ class PythonEnv(HasSpec):
     _kind: Any = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
     _code: tuple[object, ...] = ()  # The classes and functions that an instance was made of.
+    _processes: int = 0
     _origin: Origin | None = None
     _attributes: dict[str, object] | None = None  # Only plots compare these.
 

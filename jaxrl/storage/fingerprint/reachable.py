@@ -142,7 +142,7 @@ class Reachable:
             return
         bases = functions.digest([base.__name__ for base in cls.__bases__])
         file = getattr(sys.modules.get(cls.__module__), "__file__", None)
-        name, fields = self._define(cls.__qualname__, cls.__module__, file, (bases, bases)), {}
+        name, fields = self._define(cls.__qualname__, cls.__module__, file, (bases, bases)), dict[str, object]()
         for field in vars(cls).get("__dataclass_fields__", {}).values():
             self._pending.append(field.default_factory)
             fields |= {field.name: field.default} if field.name in vars(cls) else {}
