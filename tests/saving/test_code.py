@@ -75,7 +75,7 @@ class Base(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         self.tip, self.rent, self.weights = RATES.get("tip"), Settings.rent, WEIGHTS.at[0].add(1)
-        self.extras = PITS, DISCOUNT, TERMS, wear
+        self.extras = PITS, DISCOUNT, TERMS, wear, self.physics.drag
         return np.zeros(4, np.float32), {}
 
 
