@@ -9,7 +9,7 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/agents/test_network_state.py tests/agents/test_own_agent.py tests/agents/test_distributional.py \
 	tests/agents/test_offline_agents.py tests/agents/test_mappo.py tests/agents/test_probes.py \
 	tests/envs/test_restarts.py tests/host/test_acting.py tests/training/test_precision.py \
-	tests/training/test_compare.py tests/saving/test_stored_runs.py tests/saving/test_options.py \
+	tests/training/test_compare.py tests/saving/test_stored_runs.py tests/saving/test_options.py tests/agents/test_sets.py \
 	tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \

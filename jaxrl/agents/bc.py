@@ -53,6 +53,8 @@ class BC(BaseAgent[BCLearner]):
     activation: Activation = standard("tanh")
     network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)

@@ -33,6 +33,7 @@ class CrossQ(SAC):
     )
     policy_delay: int = static(default=3)
 
+    choose_from: str | None = fixed(None)
     tau: Scalar = fixed(1.0)
     target_period: int = fixed(1)
     target_critics: int | None = fixed(None)

@@ -272,6 +272,8 @@ class DADS(OffPolicyAgent[DADSLearner]):
             actor_network=None,
             critic_network=None,
             shared_encoder=False,
+            sets=(),
+            choose_from=None,
             critic_only=(),
             normalize_observations=False,
             normalize_rewards=False,

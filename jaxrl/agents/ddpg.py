@@ -111,6 +111,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
     shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)

@@ -100,6 +100,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
     activation: Activation = standard("relu")
     network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
     normalize_observations: bool = standard(False)

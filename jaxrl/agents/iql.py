@@ -91,6 +91,8 @@ class IQL(OffPolicyAgent[IQLLearner]):
     network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)

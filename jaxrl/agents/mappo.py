@@ -146,6 +146,8 @@ class MAPPO(BaseAgent[MAPPOLearner]):
             **{name: getattr(self, name) for name in shared},
             critic_only=(TEAM,) * self.centralized_critic,
             # No folder stores the rest, so they must not follow PPO's defaults.
+            sets=(),
+            choose_from=None,
             value_clip=None,
             target_kl=None,
             kl_coef=None,

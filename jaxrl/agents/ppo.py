@@ -112,6 +112,8 @@ class PPO(ActorCriticAgent):
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)

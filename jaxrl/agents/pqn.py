@@ -87,6 +87,8 @@ class PQN(OnPolicyAgent[PQNLearner]):
     layer_norm: bool = standard(True)
     network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
     normalize_observations: bool = standard(False)

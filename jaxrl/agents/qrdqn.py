@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import Spec, losses, parallel, spaces
-from jaxrl.agents import Batch, Model, checks, setting, standard
+from jaxrl.agents import Batch, Model, checks, fixed, setting, standard
 from jaxrl.agents.dqn import DQN, DQNLearner
 from jaxrl.arrays import merge_axes, pick_row, weighted
 from jaxrl.networks import heads
@@ -67,6 +67,7 @@ class IQN(QRDQN):
         8, check=checks.size(), static=True, help="Fractions drawn for each example, and as many for its target."
     )
     cosines: int = setting(64, check=checks.size(), static=True, help="The size of a fraction's cosine embedding.")
+    choose_from: str | None = fixed(None)
 
     def _quantiles(self, key: Key | None, spec: Spec, params: PyTree, inputs: PyTree) -> tuple[Array, Array]:
         q_values, features = self._model(spec).run(params, inputs)

@@ -119,6 +119,8 @@ class SAC(OffPolicyAgent[SACLearner]):
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    choose_from: str | None = standard(None)
     shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)

@@ -27,6 +27,7 @@ class TQC(SAC):
     )
     huber_delta: Scalar | None = standard(1.0)
     target_critics: int | None = fixed(None)
+    choose_from: str | None = fixed(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()

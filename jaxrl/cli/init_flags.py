@@ -18,6 +18,8 @@ _OF_THE_POLICY = (
     "hidden",
     "activation",
     "critic_only",
+    "sets",
+    "choose_from",
     "dueling",
     "memory",
     "memory_size",

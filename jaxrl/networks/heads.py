@@ -15,7 +15,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
 from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
 from jaxrl.networks.cells import GRU
-from jaxrl.networks.torsos import Features, computed, dense
+from jaxrl.networks.torsos import MLP, ROW_WIDTH, Features, RowFeatures, computed, dense, for_several_layers
 
 __all__ = [
     "Action",
@@ -54,8 +54,8 @@ class QValues(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features) -> Array:
-        features = computed(features) if self.dueling else features
-        outputs = dense(self.actions, gain=None)(features)
+        features = for_several_layers(features) if self.dueling else features
+        outputs = _q_outputs(features, self.actions, 1)
         return losses.dueling_q(values=Value()(features), advantages=outputs) if self.dueling else outputs
 
 
@@ -208,6 +208,8 @@ class ActionDistribution(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features) -> Distribution:
+        if isinstance(features, RowFeatures):
+            return Categorical(logits=_for_each_row(features, 1, _POLICY_GAIN), mask=features.allowed)
         if not isinstance(self.spec.action_space, Box | Discrete | MultiBinary):
             features = computed(features)
 
@@ -237,9 +239,28 @@ class _Scale(nn.Module):
         return jnp.exp(self.param("log_scale", nn.initializers.constant(math.log(0.5)), (self.size,)))
 
 
+def _q_outputs(features: Features, actions: int, size: int) -> Array:
+    """[B, actions * size]."""
+    if not isinstance(features, RowFeatures):
+        return dense(actions * size, gain=None)(features)
+    if features.allowed is not None:  # The warm-up and epsilon draw among the actions that the action mask allows.
+        raise ValueError("with choose_from, this agent needs the rows' flags as obs['action_mask']; rename their key.")
+    return _for_each_row(features, size, None)
+
+
+def _for_each_row(given: RowFeatures, size: int, gain: float | None) -> Array:
+    """[B, A * size], from layers that the rows share, which see one row and the whole observation's features."""
+    batch, rows, _ = given.rows.shape
+    context = jnp.broadcast_to(dense(ROW_WIDTH, gain=None)(given.features)[:, None], (batch, rows, ROW_WIDTH))
+    inputs = jnp.concatenate([given.rows, context], axis=-1).reshape(batch * rows, -1)
+    return dense(size, gain=gain)(MLP(hidden=(ROW_WIDTH,), activation="relu", orthogonal=True)(inputs)).reshape(
+        batch, -1
+    )
+
+
 def _for_each_action(features: Features, actions: int, size: int, dueling: bool) -> Array:
-    features = computed(features) if dueling else features
-    outputs = dense(actions * size, gain=None)(features).reshape(-1, actions, size)
+    features = for_several_layers(features) if dueling else features
+    outputs = _q_outputs(features, actions, size).reshape(-1, actions, size)
     if not dueling:
         return outputs
     return losses.dueling_q(values=dense(size, gain=None)(features), advantages=outputs.swapaxes(1, 2)).swapaxes(1, 2)

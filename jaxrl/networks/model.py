@@ -1,19 +1,21 @@
 """A torso and a head, joined."""
 
 import inspect
-from typing import Self
+from typing import Self, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import spaces
+from jaxrl.core import masks, spaces
 from jaxrl.core.arrays import over_one_batch_axis
+from jaxrl.core.sets import Set
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels, state
 from jaxrl.networks.encoders import Encoder, holds_amounts
-from jaxrl.networks.torsos import MLP, Features, computed, deferred, has_training_mode
+from jaxrl.networks.sets import SetEncoder
+from jaxrl.networks.torsos import MLP, Features, RowFeatures, computed, deferred, for_several_layers, has_training_mode
 
 
 class Model(nn.Module):
@@ -30,6 +32,7 @@ class Model(nn.Module):
     mlp: MLP
     network: nn.Module | None = None
     scale_bytes: bool = True
+    sets: tuple[Set, ...] = ()
     withheld: tuple[str, ...] = ()
     sees_actions: bool = False
     encoder_layer_norm: bool = False
@@ -44,6 +47,11 @@ class Model(nn.Module):
     def __call__(self, obs: PyTree, actions: Array | None = None, *, train: bool = False) -> PyTree:
         if self.sees_actions and actions is not None:
             return self.apply_head(self._features(obs, actions, train=train))
+        if self.network is None and (chosen := next((each for each in self.sets if each.is_chosen_from), None)):
+            features, rows = self._set_encoder()(obs)
+            allowed = None if masks.KEY in obs or chosen.mask_key is None else chosen.exists(obs, 1)
+            features = computed(deferred(self.mlp, features, train=train))
+            return self._head(RowFeatures(features, cast(Array, rows), allowed))
         return self.apply_head(self._features(obs, train=train), actions, train=train)
 
     def apply_head(self, x: Array, actions: Array | None = None, *, train: bool = False) -> PyTree:
@@ -102,11 +110,17 @@ class Model(nn.Module):
     def _head(self, features: Features) -> PyTree:
         if not isinstance(self.head, tuple):
             return self.head(features)
-        x = computed(features)
+        x = for_several_layers(features)
         return tuple(head(x) for head in self.head)
 
     @nn.nowrap
+    def _set_encoder(self) -> SetEncoder:
+        return SetEncoder(self.spec, self.sets, self.encoder_layer_norm, name="encoder")
+
+    @nn.nowrap
     def _features(self, obs: PyTree, *actions: Array, train: bool) -> Array:
+        if self.network is None and self.sets:
+            return self._set_encoder()(obs)[0]
         if self.network is None:
             return Encoder(spec=self.spec, layer_norm=self.encoder_layer_norm, name="encoder")(obs)
         mode = {"train": train} if has_training_mode(self.network) else {}

@@ -30,14 +30,36 @@ class Deferred:
     activation: str
 
 
-Features: TypeAlias = Array | Deferred
+@dataclasses.dataclass(frozen=True)
+class RowFeatures:
+    """The features of an observation, with the embeddings of the rows that its actions stand for.
+
+    Attributes:
+        rows: [B, A, E].
+        allowed: [B, A] the rows that exist, if the observation has no action mask to say so.
+    """
+
+    features: Array
+    rows: Array
+    allowed: Array | None
+
+
+Features: TypeAlias = Array | Deferred | RowFeatures
+ROW_WIDTH = 32  # Of the ReLU layers that a set's rows share.
 
 
 def computed(features: Features) -> Array:
     """A head with several layers calls this first, or each of them would compute the features again."""
+    if isinstance(features, RowFeatures):
+        return features.features
     if not isinstance(features, Deferred):
         return features
     return kernels.mlp(features.inputs, features.parameters, features.activation, has_head=False)
+
+
+def for_several_layers(features: Features) -> Features:
+    """`computed`, but for a head that may have an output for each row."""
+    return features if isinstance(features, RowFeatures) else computed(features)
 
 
 class Dense(nn.Dense):

@@ -56,10 +56,12 @@ _FED = {"feed_action": True, "feed_reward": True, "sequence_length": 2}
 _PRIORITIZED = {"sampler": jaxrl.replay.Prioritized()}
 _KL = {"kl_coef": 0.2, "kl_penalty_target": 0.01}
 
+JOBS = Dict(jobs=Box(-1.0, 2.0, (3, 2)), action_mask=MultiBinary(3), clock=BOX)
 RUNS = {
     "ppo": (small(jaxrl.PPO, **_KL, value_clip=0.2, target_kl=0.1), still(MIXED, NESTED)),
     "ppo-lstm": (small(jaxrl.PPO, memory="lstm", **_FED, shared_network=True), still(MASKED, Discrete(3))),
     "ppo-joint": (small(jaxrl.PPO, **_KL, memory="gru", feed_action=True), still(JOINT, MultiDiscrete([2, 3]))),
+    "ppo-sets": (small(jaxrl.PPO, sets=("jobs",), choose_from="jobs"), still(JOBS, Discrete(3))),
     "appo": (small(jaxrl.APPO, **_KL), still(MASKED, Discrete(3, start=1))),
     "appo-gru": (small(jaxrl.APPO, memory="gru", feed_action=True), still(BOX, NESTED)),
     "dqn": (small(jaxrl.DQN, **_PRIORITIZED, n_step=3, dueling=True), still(MASKED, Discrete(3))),

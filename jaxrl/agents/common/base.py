@@ -22,6 +22,7 @@ from jaxrl.core.network_state import weights_of
 from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.sets import Set, sets_in
 from jaxrl.core.spaces import Spec
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.model import Model
@@ -44,6 +45,8 @@ class Defaults:
     actor_network: Module | None = None
     critic_network: Module | None = None
     scale_bytes: bool = True
+    sets: tuple[str, ...] = ()
+    choose_from: str | None = None
     critic_only: tuple[str, ...] = ()
     optimizer: OptimizerFactory = staticmethod(optax.adam)
     max_grad_norm: Scalar | None = None
@@ -87,6 +90,14 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             checks.size("sequence_length", self.sequence_length)
         elif self.feed_action or self.feed_reward:
             raise ValueError("feed_action and feed_reward are inputs of the memory; set memory, such as 'gru'.")
+        if self.sets and self.network is not None:
+            raise ValueError("sets shapes the default encoder, which network takes the place of; choose one.")
+        if self.choose_from is not None:
+            if self.choose_from not in self.sets:
+                raise ValueError(f"choose_from is {self.choose_from!r}, so sets must name it too, but is {self.sets}.")
+            for name in ("memory", "actor_network", "critic_network", "shared_encoder"):
+                if getattr(self, name, None):
+                    raise ValueError(f"choose_from scores each row from the default encoder, so it rules out {name}.")
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -126,7 +137,11 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         has_own_network = any(each is not None for each in (self.network, self.actor_network, self.critic_network))
         integers = self.normalize_integers and not has_own_network
         return Normalizers.init(
-            spec, observations=self.normalize_observations, rewards=self.normalize_rewards, integers=integers
+            spec,
+            observations=self.normalize_observations,
+            rewards=self.normalize_rewards,
+            integers=integers,
+            sets=sets_in(spec, self.sets, self.choose_from),
         )
 
     def make_optimizer(self, learning_rate: LearningRate | None = None) -> Optimizer:
@@ -152,6 +167,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             mlp=mlp,
             network=self.network if own is None else own,
             scale_bytes=self.scale_bytes,
+            sets=_seen(sets_in(spec, self.sets, self.choose_from), withheld),
             withheld=withheld,
             sees_actions=part == "critic" and own is not None,
         )
@@ -214,6 +230,13 @@ def _without(spec: Spec, keys: tuple[str, ...]) -> Spec:
     if not spaces.innermost(seen)[0] or any(masks.is_touched(spec, key) for key in keys):
         raise ValueError(f"critic_only is {keys}, but the actor needs some keys, and any {masks.KEY}.")
     return Spec(observation_space=seen, action_space=spec.action_space, num_envs=spec.num_envs)
+
+
+def _seen(sets: tuple[Set, ...], withheld: tuple[str, ...]) -> tuple[Set, ...]:
+    for each in sets:
+        if (each.key in withheld and each.is_chosen_from) or (each.key not in withheld and each.mask_key in withheld):
+            raise ValueError(f"critic_only is {withheld}, but the actor needs the set {each.key!r} with its mask.")
+    return tuple(each for each in sets if each.key not in withheld)
 
 
 def _with_suggestions(init: Callable[..., None]) -> Callable[..., None]:

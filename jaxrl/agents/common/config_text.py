@@ -33,8 +33,10 @@ def read(name: str, value: Any) -> Any:
     checks.nesting(name, value)
     if name == "task_settings":
         return read_table(name, value)
-    if name in ("critic_only", "drop_keys") and isinstance(value, str):
+    if name in ("critic_only", "drop_keys", "sets") and isinstance(value, str):
         return tuple(key for key in re.split(r"[\s,\[\]]+", value) if key not in ("", "none"))
+    if name == "choose_from" and isinstance(value, str):
+        return None if value == "none" else value
     if isinstance(value, str):
         value = _parse(name, value)
     if (name in PYTHON_ONLY and isinstance(value, str | dict)) or (isinstance(value, dict) and "custom" in value):

@@ -135,6 +135,11 @@ STANDARD = {
     "activation": _static(_activation, f"One of {', '.join(ACTIVATIONS)}."),
     "network": _static(_network, "Your own linen module from observations to features."),
     "scale_bytes": _static(flag(), "Within your own network, networks.CNN and networks.MLP divide bytes by 255."),
+    "sets": _static(_keys, "Keys of a Dict observation whose rows have no order; KEY_mask marks the rows that exist."),
+    "choose_from": _static(
+        optional(such_that(lambda x: isinstance(x, str), "one of the keys in sets")),
+        "The one of the sets whose rows a Discrete action chooses among.",
+    ),
     "optimizer": _static(_optimizer, "A function from a learning rate to an optax transformation."),
     "max_grad_norm": Setting(optional(_positive), "Scale gradients down to this norm."),
     "normalize_observations": _static(flag(), "Standardise observations by their running moments."),

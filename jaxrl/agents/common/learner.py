@@ -6,24 +6,31 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import normalize
-from jaxrl.core import freezing, masks, spaces
+from jaxrl.core import freezing, masks, shards, spaces
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
+from jaxrl.core.sets import Set
 from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.networks.encoders import holds_amounts
 
 
 class Normalizers(Record):
-    """Running statistics. Each part is `None` while its setting is off. `frozen` is as in `TrainState`."""
+    """Running statistics. Each part is `None` while its setting is off. `frozen` is as in `TrainState`.
+
+    The rows of each of the `sets` have the same moments, which are those of the rows that exist.
+    """
 
     obs_stats: normalize.Stats | None
     return_stats: normalize.Stats | None
     running_returns: Array | None
     frozen: tuple[int, ...] = static(default=())
+    sets: tuple[Set, ...] = static(default=())
 
     @classmethod
-    def init(cls, spec: Spec, *, observations: bool, rewards: bool, integers: bool = False) -> Self:
+    def init(
+        cls, spec: Spec, *, observations: bool, rewards: bool, integers: bool = False, sets: tuple[Set, ...] = ()
+    ) -> Self:
         """With `integers`, integer boxes other than bytes are standardised too."""
         space = spec.observation_space
         example = spaces.map_leaves(
@@ -31,7 +38,10 @@ class Normalizers(Record):
         )
         # Only floating-point leaves are standardised, and a mask must not be.
         example = masks.replaced(spec, example, example, lambda mask: jax.tree.map(lambda flags: flags != 0, mask))
+        for key in (each.mask_key for each in sets if each.mask_key):
+            example[key] = example[key] != 0
         return cls(
+            sets=sets,
             obs_stats=normalize.init(example) if observations else None,
             return_stats=normalize.init(0.0) if rewards else None,
             running_returns=jnp.zeros(spec.num_envs, jnp.float32) if rewards else None,
@@ -75,7 +85,14 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
     """
     state = learner.normalizers
     if state.obs_stats is not None:
-        state = state.replace(obs_stats=normalize.update(state.obs_stats, rollout.obs, mask=rollout.valid))
+        stats = normalize.update(state.obs_stats, rollout.obs, mask=rollout.valid)
+        for each in (each for each in state.sets if stats.mean[each.key] is not None):
+            rows = _row_stats(state.obs_stats, each, rollout)
+            mean, variance = (
+                {each.key: jnp.broadcast_to(x, stats.mean[each.key].shape)} for x in (rows.mean, rows.variance)
+            )
+            stats = stats.replace(mean=stats.mean | mean, variance=stats.variance | variance)
+        state = state.replace(obs_stats=stats)
     if state.return_stats is not None and state.running_returns is not None:
 
         def step(running: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -88,3 +105,13 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
         stats = normalize.update(state.return_stats, totals, mask=valid)
         state = state.replace(return_stats=stats, running_returns=running)
     return learner.replace(normalizers=freezing.restored(state, learner.normalizers, state.frozen))
+
+
+def _row_stats(stats: normalize.Stats, each: Set, rollout: Rollout) -> normalize.Stats:
+    """One row's moments, with a rollout's rows taken in. They weigh as much as its observations do."""
+    valid = jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
+    exists = each.exists(rollout.obs, valid.ndim) & valid[..., None]
+    rows, observations = (shards.total(flags.sum(dtype=jnp.float32)) for flags in (exists, valid))
+    count = stats.count * rows / jnp.maximum(observations, 1.0)
+    before = normalize.Stats(count=count, mean=stats.mean[each.key][0], variance=stats.variance[each.key][0])
+    return normalize.update(before, rollout.obs[each.key], mask=exists)
