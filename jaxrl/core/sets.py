@@ -28,7 +28,7 @@ class Set:
         """[..., N] true for the rows that are not padding."""
         if self.mask_key is None:
             return jnp.ones(obs[self.key].shape[: batch_axes + 1], bool)
-        return obs[self.mask_key] != 0
+        return obs[self.mask_key].astype(bool)
 
 
 def sets_in(spec: Spec, keys: tuple[str, ...], choose_from: str | None) -> tuple[Set, ...]:

@@ -54,5 +54,5 @@ class SetEncoder(nn.Module):
         is_bytes = pixels.is_bytes(self._parts()[each.key])
         rows = (pixels.to_unit(table) if is_bytes else table.astype(jnp.float32)).reshape(*table.shape[:2], -1)
         if each.is_chosen_from and masks.KEY in obs and each.mask_key != masks.KEY:
-            return jnp.concatenate([rows, (obs[masks.KEY] != 0).astype(rows.dtype)[..., None]], axis=-1)
+            return jnp.concatenate([rows, obs[masks.KEY].astype(bool).astype(rows.dtype)[..., None]], axis=-1)
         return rows

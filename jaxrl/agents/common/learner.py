@@ -39,7 +39,7 @@ class Normalizers(Record):
         # Only floating-point leaves are standardised, and a mask must not be.
         example = masks.replaced(spec, example, example, lambda mask: jax.tree.map(lambda flags: flags != 0, mask))
         for key in (each.mask_key for each in sets if each.mask_key):
-            example[key] = example[key] != 0
+            example[key] = example[key].astype(bool)
         return cls(
             sets=sets,
             obs_stats=normalize.init(example) if observations else None,
