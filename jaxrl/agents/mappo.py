@@ -80,6 +80,15 @@ class MAPPO(BaseAgent[MAPPOLearner]):
     def supports(cls, action_space: Space) -> bool:
         return isinstance(action_space, Dict | Tuple)
 
+    def check_spec(self, spec: Spec) -> None:
+        """Nested actions are a team's only if the observations are nested alike."""
+        super().check_spec(spec)
+        try:
+            spaces.member_specs(spec)
+        except ValueError as error:
+            refusal = f"{type(self).__name__} cannot act in {spec.action_space}, since {str(error).rstrip('.')}"
+            raise ValueError(f"{refusal}; use PPO for a single agent.") from None
+
     def init_learner(self, key: Key, spec: Spec) -> MAPPOLearner:
         """PPO's learner for each group of members that share weights."""
         self.check_spec(spec)

@@ -121,10 +121,6 @@ def chosen_settings(
     if file is not None:
         table = files.read(file)
         try:
-            if (
-                isinstance(table.get("format"), int) and "record" in table
-            ):  # A run's, which today's defaults must not fill.
-                table = migrations.upgrade_settings(table, table["format"])
             horizon = table["record"].get("horizon") if isinstance(table.get("record"), dict) else None
             if isinstance(horizon, int) and horizon != table.get("steps"):
                 warnings.warn(
@@ -132,6 +128,9 @@ def chosen_settings(
                 )
             if str(meant := table.get("algorithm", algorithm)).lower() != algorithm:
                 raise ValueError(f"these settings are for {meant}, not {algorithm}.")
+            if "format" in table and "record" in table:  # A run's, whose gaps today's defaults must not fill.
+                version = checks.count("format", config_text.read("format", table["format"]))
+                table = migrations.upgrade_settings(table | {"algorithm": algorithm}, version)
             chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None

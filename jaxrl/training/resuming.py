@@ -25,6 +25,8 @@ def check_same(folder: RunFolder, saved: RunConfig, given: RunConfig, agent: obj
     there, here = _learning_options(saved), _learning_options(given)
     if saved.options["curriculum"] and given.options["curriculum"]:  # It moves on at each row.
         there["log_every"], here["log_every"] = saved.options["log_every"], given.options["log_every"]
+    if is_custom(there["curriculum"]) and is_custom(here["curriculum"]):  # Code, which may be mended: see `changes`.
+        del there["curriculum"]
     of_options = {name: texts for name in there if (texts := list(differences(there[name], here[name], name)))}
     of_data = list(differences(saved.offline, given.offline, "the data less its validation share"))
     if found := [text for texts in (*of_agent.values(), of_env, *of_options.values(), of_data) for text in texts]:
@@ -42,6 +44,7 @@ def changes(folder: RunFolder, saved: RunConfig, given: RunConfig, *, is_member:
     if not folder.checkpoint_steps() and not folder.has_best and not saved.diverged:
         return []
     found = saved.env.differences_inside(given.env) or saved.code.changes(given.code)
+    found = found or list(differences(saved.options["curriculum"], given.options["curriculum"], "curriculum"))
     if not found and is_accepted and saved.code.python is None:
         return ["the code may have changed, of which the folder has no record"]
     if not found and folder.has_best and saved.evaluation and given.evaluation:

@@ -154,8 +154,8 @@ def test_instances_in_gymnasiums_subprocesses_get_their_values_back():
 def test_a_resumed_python_environment_has_what_the_curriculum_set(tmp_path):
     env, options = from_gymnasium(Delivery, num_envs=2), {"steps": 48, "log_every": 12, "out": tmp_path}
     jaxrl.train(AGENT, env, curriculum=raise_the_price, callbacks=[stop_at(24)], **options)
-    history = jaxrl.train(AGENT, env, eval_every=48, **options).history
-    close(history["episode_return"], [3, 6, 9, 9])
+    history = jaxrl.train(AGENT, env, curriculum=raise_the_price, eval_every=48, **options).history
+    close(history["episode_return"], [3, 6, 9, 12])
     close(history["eval_return"][-1], 3)
 
 
@@ -163,7 +163,8 @@ def test_a_curriculums_mistake_is_named_and_is_not_saved(tmp_path):
     env, options = from_gymnasium(Delivery, num_envs=2), {"steps": 24, "log_every": 12, "out": tmp_path}
     with pytest.raises(ValueError, match=r"no attribute 'prize'.*did you mean 'price'"):
         jaxrl.train(AGENT, env, curriculum=lambda report: {"prize": 2}, **options)
-    close(jaxrl.train(AGENT, env, curriculum=raise_the_price, **options).history["episode_return"], [3, 6])
+    mended = jaxrl.train(AGENT, env, curriculum=raise_the_price, accept_changes=True, **options)
+    close(mended.history["episode_return"], [3, 6])
 
 
 def test_a_jax_tasks_parameters_are_found_within_wrappers():
