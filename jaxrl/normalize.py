@@ -6,6 +6,10 @@ Example:
     Array([-1.,  0.], dtype=float32)
 """
 
+import math
+from collections.abc import Callable
+from typing import Self, TypeVar, cast
+
 import jax
 import jax.numpy as jnp
 
@@ -16,19 +20,39 @@ from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 
 __all__ = ["Stats", "init", "scale", "standardize", "update"]
 
+T = TypeVar("T")
+
 _EPSILON = 1e-8
+_TINY = 1e-36
+_ROUNDING = 2.0**-22  # A deviation below this share of the mean is float32's noise.
 
 
 class Stats(Record):
-    """The moments of the `count` items seen so far. Leaves that are not floating-point have `None` for moments."""
+    """The moments of the `count` items seen so far. Leaves that are not floating-point have `None` for moments.
+
+    Attributes:
+        count_varying: For each feature, the items since it first varied; `None` unless the statistics are scale-free.
+    """
 
     count: Array
     mean: PyTree
     variance: PyTree
+    count_varying: PyTree = None
+
+    def map(self, function: Callable[[PyTree], PyTree]) -> Self:
+        """With a function applied to each of the trees, such as one that picks a key."""
+        varying = None if self.count_varying is None else function(self.count_varying)
+        return self.replace(mean=function(self.mean), variance=function(self.variance), count_varying=varying)
 
 
-def init(example: PyTree) -> Stats:
-    """Statistics for items like `example`, starting at mean 0 and variance 1."""
+def init(example: PyTree, *, scale_free: bool = False) -> Stats:
+    """Statistics for items like `example`, starting at mean 0 and variance 1.
+
+    Args:
+        scale_free: Add no epsilon to the variances, so that any units give the same result. Values pass unchanged until
+            the first `update`. A constant feature becomes 0. One that begins to vary later fades in, by the share of
+            the items that have come since, because a network has learned nothing about it yet.
+    """
 
     def zeros(leaf: ArrayLike) -> Array | None:
         array = jnp.asarray(leaf)
@@ -36,7 +60,12 @@ def init(example: PyTree) -> Stats:
         return jnp.zeros(array.shape, jnp.promote_types(array.dtype, jnp.float32)) if is_float else None
 
     mean = jax.tree.map(zeros, example)
-    return Stats(count=jnp.zeros((), jnp.float32), mean=mean, variance=jax.tree.map(jnp.ones_like, mean))
+    return Stats(
+        count=jnp.zeros((), jnp.float32),
+        mean=mean,
+        variance=jax.tree.map(jnp.ones_like, mean),
+        count_varying=jax.tree.map(jnp.zeros_like, mean) if scale_free else None,
+    )
 
 
 @modes.numpy_promotion()
@@ -51,26 +80,45 @@ def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Sta
     added = shards.total(keep.sum().astype(jnp.float32))
     count = stats.count + added
     # A share, not a sum: once float32 can no longer count, this goes on as a very slow moving average.
-    share = added / jnp.maximum(count, 1.0)
+    share = jnp.where(stats.count > 0, added / jnp.maximum(count, 1.0), added > 0)
 
     def average(values: Array) -> Array:
         total = select(keep, values, jnp.zeros_like(values)).sum(tuple(range(len(shape))))
         return shards.total(total) / jnp.maximum(added, 1.0)
 
-    def merge_mean(mean: Array, values: Array) -> Array:
-        return mean + share * (average(values.astype(mean.dtype)) - mean)
+    def batch_mean(mean: Array, values: Array) -> Array:
+        # The second pass takes out the sum's rounding, so that a constant feature has no variance.
+        rough = average(values.astype(mean.dtype))
+        return rough + average(values - rough) if math.prod(shape) * shards.count() > 1 else rough
 
-    def merge_variance(mean: Array, values: Array, variance: Array) -> Array:
-        centre = average(values.astype(mean.dtype))
+    def merge_variance(mean: Array, variance: Array, centre: Array, values: Array) -> Array:
         batch_variance = average(jnp.square(values - centre))
         return (1 - share) * variance + share * batch_variance + share * (1 - share) * jnp.square(centre - mean)
 
     measured = _measured(stats, batch)
-    return Stats(
-        count=count,
-        mean=jax.tree.map(merge_mean, stats.mean, measured),
-        variance=jax.tree.map(merge_variance, stats.mean, measured, stats.variance),
-    )
+    centres = jax.tree.map(batch_mean, stats.mean, measured)
+    mean = jax.tree.map(lambda mean, centre: mean + share * (centre - mean), stats.mean, centres)
+    variance = jax.tree.map(merge_variance, stats.mean, stats.variance, centres, measured)
+    if (varying := stats.count_varying) is not None:
+        varying = jax.tree.map(lambda *moments: count_varying(*moments, added=added), varying, mean, variance)
+    return Stats(count=count, mean=mean, variance=variance, count_varying=varying)
+
+
+def fade_in(tree: T) -> T:
+    """Bring each feature that has varied to full strength, in all `Stats` of a tree. For data in no telling order."""
+
+    def full(node: object) -> object:
+        if not isinstance(node, Stats):
+            return node
+        varying = jax.tree.map(lambda n: jnp.where(n > 0, node.count.astype(n.dtype), 0.0), node.count_varying)
+        return node.replace(count_varying=varying)
+
+    return cast(T, jax.tree.map(full, tree, is_leaf=lambda node: isinstance(node, Stats)))
+
+
+def count_varying(before: Array, mean: Array, variance: Array, *, added: Array) -> Array:
+    """`Stats.count_varying`, once `added` more items have led to these moments."""
+    return jnp.where((before > 0) | (variance > jnp.square(_ROUNDING * mean)), before + added, 0.0)
 
 
 @modes.numpy_promotion()
@@ -86,13 +134,18 @@ def scale(stats: Stats, values: PyTree, *, clip: Scalar | None = 10.0) -> PyTree
     """As `standardize`, but without the shift, which would change the task if the values are rewards."""
     _batch_shape(stats, values)
 
-    def divide(x: Array, variance: Array | None) -> Array:
+    def divide(x: Array, variance: Array | None, count_varying: Array | None = None) -> Array:
         if variance is None:
             return x
-        scaled = x * jax.lax.rsqrt(variance + _EPSILON)
-        return scaled if clip is None else jnp.clip(scaled, -clip, clip)
+        scaled = x * jax.lax.rsqrt(variance + _EPSILON if count_varying is None else jnp.maximum(variance, _TINY))
+        scaled = scaled if clip is None else jnp.clip(scaled, -clip, clip)
+        if count_varying is None:
+            return scaled
+        return jnp.where(stats.count > 0, scaled * (count_varying / jnp.maximum(stats.count, 1.0)), x)
 
-    return jax.tree.map(divide, values, stats.variance)
+    if stats.count_varying is None:
+        return jax.tree.map(divide, values, stats.variance)
+    return jax.tree.map(divide, values, stats.variance, stats.count_varying)
 
 
 def _measured(stats: Stats, values: PyTree) -> PyTree:

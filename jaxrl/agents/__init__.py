@@ -8,7 +8,7 @@ from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearne
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.hyperparameters import fixed, setting, standard
-from jaxrl.agents.common.learner import AgentState, Learner, Normalizers, update_normalizers
+from jaxrl.agents.common.learner import AgentState, Learner, Normalizers, prime_normalizers, update_normalizers
 from jaxrl.agents.common.noisy_policy import NoisyPolicy
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
 from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
@@ -125,6 +125,7 @@ __all__ = [
     "l2_penalty",
     "mask_padding",
     "merge_metrics",
+    "prime_normalizers",
     "register",
     "rules",
     "setting",

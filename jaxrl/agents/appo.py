@@ -16,6 +16,7 @@ from jaxrl.agents import (
     checks,
     mask_padding,
     merge_metrics,
+    prime_normalizers,
     setting,
     standard,
     standardize,
@@ -86,9 +87,10 @@ class APPO(ActorCriticAgent):
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     allows_policy_lag: ClassVar[bool] = True
@@ -115,7 +117,9 @@ class APPO(ActorCriticAgent):
         def epoch(learner: ActorCriticLearner, key: Key) -> tuple[ActorCriticLearner, Metrics]:
             return jax.lax.scan(step, learner, replay.minibatches(parallel.own_key(key), data, size, axis=1))
 
-        learner, each = jax.lax.scan(epoch, state.learner, jax.random.split(key, self.epochs))
+        learner = prime_normalizers(self, state.learner, rollout)
+        learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, self.epochs))
+        learner = learner.replace(normalizers=state.learner.normalizers)
         if self.kl_coef is not None and self.kl_penalty_target is not None:
             learner = self.adapt_kl(learner, each["kl"][-1].mean(), self.kl_penalty_target)
         return state.replace(learner=self.update_statistics(key, learner, rollout)), jax.tree.map(jnp.mean, each)
@@ -130,7 +134,8 @@ class APPO(ActorCriticAgent):
         obs, inputs = self.model_inputs(learner, batch)
         taken, behaviour = batch.extras["sample"], batch.extras["log_prob"]
         lagged, _ = self.forward(learner.spec, learner.networks.params | {"actor": learner.target}, obs, inputs)
-        log_ratios, next_values = lagged.log_prob(taken) - behaviour, self.next_values(learner, batch)
+        log_ratios = lagged.log_prob(taken) - behaviour
+        next_values = learner.normalizers.to_loss_units(self.next_values(learner, batch))
         ratios = jnp.exp(jnp.minimum(log_ratios, 20.0))
 
         def loss(params: PyTree) -> tuple[Array, Metrics]:

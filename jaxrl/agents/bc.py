@@ -60,6 +60,7 @@ class BC(BaseAgent[BCLearner]):
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def init_learner(self, key: Key, spec: Spec) -> BCLearner:

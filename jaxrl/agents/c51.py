@@ -11,52 +11,68 @@ from jaxrl.networks import heads
 from jaxrl.replay import Prioritized
 from jaxrl.types import Array, Key, PyTree, Sampler, Scalar, Scheduled
 
+_OUTERMOST_ATOM = 10.0  # Twice the largest normalised return so far, which leaves room to improve.
+
 
 class C51(DQN):
     """DQN that learns each action's distribution of returns, as probabilities of evenly spaced atoms.
 
-    `v_min` and `v_max` should span the discounted returns.
+    By default the atoms follow the scale of the returns. `v_min` and `v_max` fix them, and must then span the
+    discounted returns.
 
     References:
         Bellemare et al., A Distributional Perspective on Reinforcement Learning, 2017. https://arxiv.org/abs/1707.06887
     """
 
     atoms: int = setting(51, check=checks.size(minimum=2), static=True, help="How many values a return can take.")
-    v_min: Scalar = setting(-10.0, help="The lowest atom.")
-    v_max: Scalar = setting(10.0, help="The highest atom.")
+    v_min: Scalar | None = setting(
+        None, check=checks.optional(checks.number()), help="The lowest atom; none is -10 in normalised units."
+    )
+    v_max: Scalar | None = setting(
+        None, check=checks.optional(checks.number()), help="The highest atom; none is 10 in normalised units."
+    )
     huber_delta: Scalar | None = fixed(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        checks.positive()("v_max - v_min", self.v_max - self.v_min)
+        if self.v_min is not None and self.v_max is not None:
+            checks.positive()("v_max - v_min", self.v_max - self.v_min)
+        elif self.v_min is not None:  # The other end moves, and must not cross this one.
+            checks.number(high=0.0)("without v_max, v_min", self.v_min)
+        elif self.v_max is not None:
+            checks.non_negative()("without v_min, v_max", self.v_max)
 
     def return_distribution(self, learner: DQNLearner, obs: PyTree) -> tuple[Array, Array]:
         """The values that each action's return can take, and their probabilities: both [..., A, atoms]."""
         _, logits = self._model(learner.spec).run(learner.critic.params, self.model_inputs(learner, obs)[1])
-        return jnp.broadcast_to(self._atoms(), logits.shape), jax.nn.softmax(logits)
+        return jnp.broadcast_to(learner.normalizers.to_task_units(self._atoms(learner)), logits.shape), jax.nn.softmax(
+            logits
+        )
 
     def _td_loss(
-        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target: PyTree, next_q: Array
     ) -> tuple[losses.TDLoss, Array]:
-        means, logits = self._model(spec).run(params, batch.inputs)
-        _, next_logits = self._model(spec).run(target, batch.next_inputs)
+        means, logits = self._model(learner.spec).run(params, batch.inputs)
+        _, next_logits = self._model(learner.spec).run(target, batch.next_inputs)
         target_probs = losses.categorical_projection(
             probs=jax.nn.softmax(pick_row(next_logits, next_q.argmax(-1))),
-            atoms=self._atoms(),
+            atoms=self._atoms(learner),
             rewards=batch.rewards,
             discounts=batch.discounts,
         )
         loss = losses.categorical_cross_entropy(logits=pick_row(logits, batch.actions), target_probs=target_probs)
-        return losses.TDLoss(loss=loss, td_error=loss), self._returns(means)
+        return losses.TDLoss(loss=loss, td_error=loss), self._returns(learner, means)
 
-    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
-        return self._returns(self._model(spec).run(params, inputs)[0])
+    def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
+        return self._returns(learner, self._model(learner.spec).run(params, inputs)[0])
 
-    def _atoms(self) -> Array:
-        return self._returns(jnp.linspace(0, 1, self.atoms, dtype=jnp.float32))
+    def _atoms(self, learner: DQNLearner) -> Array:
+        return self._returns(learner, jnp.linspace(0, 1, self.atoms, dtype=jnp.float32))
 
-    def _returns(self, from_0_to_1: Array) -> Array:
-        return self.v_min + (self.v_max - self.v_min) * from_0_to_1
+    def _returns(self, learner: DQNLearner, from_0_to_1: Array) -> Array:
+        low, high = map(learner.normalizers.to_loss_units, (self.v_min, self.v_max))
+        low, high = -_OUTERMOST_ATOM if low is None else low, _OUTERMOST_ATOM if high is None else high
+        return low + (high - low) * from_0_to_1
 
     def _model(self, spec: Spec) -> Model:
         head = heads.CategoricalQ(actions=spaces.action_size(spec), atoms=self.atoms, dueling=self.dueling)

@@ -117,8 +117,9 @@ class DADS(OffPolicyAgent[DADSLearner]):
     scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     maximizes_reward: ClassVar[bool] = False
@@ -151,7 +152,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
             spec=spec,
             sac=self._sac().init_learner(sac_key, self._skills(spec).joined_spec()),
             dynamics=TrainState.init(self._model(spec).init_params(model_key), self.make_optimizer()),
-            dynamics_stats=normalize.init(self._observed(spec, example, example)),
+            dynamics_stats=normalize.init(self._observed(spec, example, example), scale_free=self.scale_free),
             normalizers=self.make_normalizers(spec),
         )
 
@@ -159,7 +160,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
         """It draws a skill for each episode. `with_skill(skill)` gives the policy of one."""
         skills, stats = self._skills(learner.spec), learner.normalizers.obs_stats
         if stats is not None:
-            stats = stats.replace(mean=skills.joined(stats.mean, None), variance=skills.joined(stats.variance, None))
+            stats = stats.map(lambda tree: skills.joined(tree, None))
         return SkillPolicy(
             skills=skills, actor=self._sac().policy(learner.sac, explore=explore).replace(obs_stats=stats)
         )

@@ -116,9 +116,10 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def __post_init__(self) -> None:
@@ -165,7 +166,8 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         """The minimum over critics of the value of the actor's action. With memory, pass a `Rollout`."""
         _, inputs = self.model_inputs(learner, obs)
         action = self._actor(learner.spec).run(learner.actor.params, inputs)
-        return self._critic(learner.spec).run_ensemble(learner.critics.params, inputs, action).min(0)
+        q_values = self._critic(learner.spec).run_ensemble(learner.critics.params, inputs, action)
+        return learner.normalizers.to_task_units(q_values.min(0))
 
     def update(
         self, key: Key, learner: DDPGLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
@@ -207,7 +209,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
                 rewards=batch.rewards,
                 discounts=batch.discounts,
                 next_target_q_values=next_q,
-                huber_delta=self.huber_delta,
+                huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             total = batch.weighted_mean(td.loss) + l2_penalty(params, self.l2_coef) + term
@@ -215,7 +217,11 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
 
         critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
-        metrics = {"critic_loss": step.loss, "q_value": batch.mean(q_values), "critic_grad_norm": step.grad_norm}
+        metrics = {
+            "critic_loss": step.loss,
+            "q_value": learner.normalizers.to_task_units(batch.mean(q_values)),
+            "critic_grad_norm": step.grad_norm,
+        }
         actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
         return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
 

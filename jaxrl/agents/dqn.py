@@ -104,9 +104,10 @@ class DQN(OffPolicyAgent[DQNLearner]):
     choose_from: str | None = standard(None)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def __post_init__(self) -> None:
@@ -149,7 +150,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
     def q_values(self, learner: DQNLearner, obs: PyTree) -> Array:
         """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
         obs, inputs = self.model_inputs(learner, obs)
-        return spaces.masked(learner.spec, obs, self._q_values(learner.spec, learner.critic.params, inputs))
+        q_values = self._q_values(learner, learner.critic.params, inputs)
+        return spaces.masked(learner.spec, obs, learner.normalizers.to_task_units(q_values))
 
     def value(self, learner: DQNLearner, obs: PyTree) -> Array:
         """The value of the greedy action."""
@@ -163,10 +165,10 @@ class DQN(OffPolicyAgent[DQNLearner]):
         online_key, choosing_key, target_key, loss_key = jax.random.split(jax.random.fold_in(key, 1), 4)
         lagged = noisy.sample(target_key, learner.target)
         choosing = noisy.sample(choosing_key, learner.critic.params) if self.double else lagged
-        next_q = spaces.masked(spec, batch.next_obs, self._q_values(spec, choosing, batch.next_inputs))
+        next_q = spaces.masked(spec, batch.next_obs, self._q_values(learner, choosing, batch.next_inputs))
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
-            td, q_values = self._td_loss(loss_key, spec, batch, noisy.sample(online_key, params), lagged, next_q)
+            td, q_values = self._td_loss(loss_key, learner, batch, noisy.sample(online_key, params), lagged, next_q)
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
@@ -179,30 +181,34 @@ class DQN(OffPolicyAgent[DQNLearner]):
         )
         learner, metrics = self._adapt_noise(key, learner, batch, q_values, progress)
         learner = learner.replace(critic=critic, target=target, target_phase=phase, progress=jnp.float32(progress))
-        metrics |= {"loss": step.loss, "q_value": batch.mean(q_values.mean(-1)), "grad_norm": step.grad_norm}
+        metrics |= {
+            "loss": step.loss,
+            "q_value": learner.normalizers.to_task_units(batch.mean(q_values.mean(-1))),
+            "grad_norm": step.grad_norm,
+        }
         metrics |= {"epsilon": jnp.float32(value_at(self.epsilon, progress))}
         return learner, UpdateOutput(
             metrics=merge_metrics(metrics, critic=extra), priorities=batch.priorities(td_error)
         )
 
     def _td_loss(
-        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target: PyTree, next_q: Array
     ) -> tuple[losses.TDLoss, Array]:
         """Each example's loss, and the Q-values. `next_q` chooses the next action."""
-        q_values = self._q_values(spec, params, batch.inputs)
+        q_values = self._q_values(learner, params, batch.inputs)
         td = losses.double_dqn(
             q_values=q_values,
             actions=batch.actions,
             rewards=batch.rewards,
             discounts=batch.discounts,
-            next_target_q_values=self._q_values(spec, target, batch.next_inputs),
+            next_target_q_values=self._q_values(learner, target, batch.next_inputs),
             next_q_values=next_q,
-            huber_delta=self.huber_delta,
+            huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
         )
         return td, q_values
 
-    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
-        return self._model(spec).run(params, inputs)
+    def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
+        return self._model(learner.spec).run(params, inputs)
 
     def _adapt_noise(
         self, key: Key, learner: DQNLearner, batch: Batch, q_values: Array, progress: Scalar
@@ -213,7 +219,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
         allowed = spaces.allowed(learner.spec, batch.obs)
 
         def distance_to(params: PyTree) -> Array:
-            perturbed = Categorical(logits=self._q_values(learner.spec, params, batch.inputs), mask=allowed)
+            perturbed = Categorical(logits=self._q_values(learner, params, batch.inputs), mask=allowed)
             return parallel.mean(batch.mean(Categorical(logits=q_values, mask=allowed).kl(perturbed)))
 
         choices = jnp.full(batch.rewards.shape, q_values.shape[-1]) if allowed is None else allowed.sum(-1)

@@ -6,7 +6,7 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from jaxrl import Spec, losses, spaces, targets
+from jaxrl import Spec, losses, parallel, spaces, targets
 from jaxrl.agents import (
     Batch,
     ExtraLoss,
@@ -64,7 +64,11 @@ class IQL(OffPolicyAgent[IQLLearner]):
     expectile: Scalar = setting(
         0.7, check=checks.number(low=0.0, high=1.0), help="At 0.5 V is the data's own value, and toward 1 the best."
     )
-    beta: Scalar = setting(3.0, check=checks.non_negative(), help="How much advantages count; 0 is behaviour cloning.")
+    beta: Scalar | None = setting(
+        None,
+        check=checks.optional(checks.non_negative()),
+        help="How much advantages count; 0 is behaviour cloning, and none is 3 over their root mean square.",
+    )
     max_weight: Scalar = setting(100.0, check=checks.positive(), help="The most that one action counts.")
 
     rollout_length: int = standard(1)
@@ -98,7 +102,8 @@ class IQL(OffPolicyAgent[IQLLearner]):
     max_grad_norm: Scalar | None = standard(None)
     normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     maximizes_reward = False
@@ -134,7 +139,8 @@ class IQL(OffPolicyAgent[IQLLearner]):
 
     def value(self, learner: IQLLearner, obs: PyTree) -> Array:
         """V. With memory, pass a `Rollout`."""
-        return self._values(learner.spec, learner.value.params, self.model_inputs(learner, obs)[1])
+        values = self._values(learner.spec, learner.value.params, self.model_inputs(learner, obs)[1])
+        return learner.normalizers.to_task_units(values)
 
     def update(
         self, key: Key, learner: IQLLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
@@ -151,7 +157,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
 
         value, of_value = learner.value.minimize(value_loss, self.make_optimizer(), progress=progress, key=keys[0])
         advantages = target_q - self._values(spec, value.params, batch.inputs)
-        weights = jnp.exp(jnp.minimum(self.beta * advantages, jnp.log(self.max_weight)))
+        weights = jnp.exp(jnp.minimum(self._log_weights(learner, batch, advantages), jnp.log(self.max_weight)))
 
         def actor_loss(params: PyTree) -> tuple[Array, Metrics]:
             distribution = spaces.masked(spec, batch.obs, self._actor(spec).run(params, batch.inputs))
@@ -165,7 +171,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
                 rewards=batch.rewards,
                 discounts=batch.discounts,
                 next_target_q_values=self._values(spec, value.params, batch.next_inputs)[None],
-                huber_delta=self.huber_delta,
+                huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, extra)
@@ -177,7 +183,10 @@ class IQL(OffPolicyAgent[IQLLearner]):
         )
         target = targets.sync(online=critics.params, target=learner.target, tau=self.tau)
 
-        metrics = {"q_value": batch.mean(target_q), "advantage": batch.mean(advantages)}
+        metrics = {
+            "q_value": learner.normalizers.to_task_units(batch.mean(target_q)),
+            "advantage": learner.normalizers.to_task_units(batch.mean(advantages)),
+        }
         metrics |= {"value_loss": of_value.loss, "actor_loss": of_actor.loss, "critic_loss": of_critics.loss}
         metrics |= {"actor_grad_norm": of_actor.grad_norm, "critic_grad_norm": of_critics.grad_norm}
         td_error, critic_extra = of_critics.aux
@@ -185,6 +194,11 @@ class IQL(OffPolicyAgent[IQLLearner]):
             metrics=merge_metrics(metrics, actor=of_actor.aux, critic=critic_extra),
             priorities=batch.priorities(td_error),
         )
+
+    def _log_weights(self, learner: IQLLearner, batch: Batch, advantages: Array) -> Array:
+        if self.beta is not None:
+            return self.beta * learner.normalizers.to_task_units(advantages)
+        return 3.0 * advantages * jax.lax.rsqrt(parallel.mean(batch.mean(jnp.square(advantages))) + 1e-30)
 
     def _q_values(self, spec: Spec, params: PyTree, batch: Batch) -> Array:
         """[N, B] of the recorded actions."""

@@ -87,9 +87,10 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def replay_examples(self, learner: MADDPGLearner) -> dict[str, PyTree]:
@@ -137,7 +138,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
 
         def own(name: str | int, model: Model) -> NetworkPolicy:
             greedy, exploring = (rules.Mode(), rules.Sample()) if _is_discrete(model) else (rules.Direct(), noisy)
-            seen = stats and stats.replace(mean=stats.mean[name], variance=stats.variance[name])
+            seen = stats and stats.map(lambda tree: tree[name])
             params = learner.actors.params[name]
             return NetworkPolicy(model=model, params=params, obs_stats=seen, rule=exploring if explore else greedy)
 
@@ -149,7 +150,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         chosen = spaces.features(learner.spec.action_space, self.policy(learner, explore=False)(obs))
         seen = learner.normalizers.obs(obs)
         values = self._critic(learner.spec).run_ensemble(learner.critics.params, seen, chosen)
-        return dict(zip(spaces.member_specs(learner.spec), values, strict=True))
+        return dict(zip(spaces.member_specs(learner.spec), learner.normalizers.to_task_units(values), strict=True))
 
     def update(
         self, key: Key, learner: MADDPGLearner, batch: Transitions, *, progress: Scalar = 0.0
@@ -184,14 +185,18 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
                 rewards=rewards,
                 discounts=jnp.broadcast_to(batch.discounts, rewards.shape),
                 next_target_q_values=next_q[None],
-                huber_delta=self.huber_delta,
+                huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
 
         critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
-        metrics = {"critic_loss": step.loss, "q_value": batch.mean(q_values), "critic_grad_norm": step.grad_norm}
+        metrics = {
+            "critic_loss": step.loss,
+            "q_value": learner.normalizers.to_task_units(batch.mean(q_values)),
+            "critic_grad_norm": step.grad_norm,
+        }
         return learner.replace(critics=critics), td_error, metrics, extra
 
     def _update_actors(

@@ -80,7 +80,7 @@ class MAML(BaseAgent[MAMLLearner]):
         help="Policy-gradient steps on each task; 0 trains on all tasks at once.",
     )
     inner_learning_rate: Scalar = setting(0.1, check=checks.non_negative(), help="The size of those steps.")
-    normalize_advantages: bool = standard(False)
+    normalize_advantages: bool = standard(True)
     rollout_length: int = standard(100)
     epochs: int = standard(2)
     clip: Scheduled | None = standard(0.2)
@@ -92,8 +92,9 @@ class MAML(BaseAgent[MAMLLearner]):
     scale_bytes: bool = standard(True)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     @property

@@ -38,7 +38,7 @@ class MARWIL(BC):
         check=checks.number(low=0.0, high=1.0, above=True),
         help="How far the advantages' mean square moves to each batch's.",
     )
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
 
     def init_learner(self, key: Key, spec: Spec) -> MARWILLearner:
         """The weights, the optimisers and the normalisers."""
@@ -49,7 +49,8 @@ class MARWIL(BC):
 
     def value(self, learner: MARWILLearner, obs: PyTree) -> Array:
         """The critic's prediction of the recorded behaviour's return."""
-        return self._critic(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
+        values = self._critic(learner.spec).run(learner.critic.params, learner.normalizers.obs(obs))
+        return learner.normalizers.to_task_units(values)
 
     def make_batch(self, steps: Steps) -> Transitions:
         """A transition from each step of `dataset.flatten()` to its episode's end. Take any rows as a minibatch."""
@@ -72,7 +73,7 @@ class MARWIL(BC):
     ) -> tuple[MARWILLearner, UpdateOutput]:
         """One gradient step each of the critic and the actor."""
         critic, given, batch = self._critic(learner.spec), batch, Batch.of(learner, batch)
-        if (stats := learner.normalizers.return_stats) is not None:
+        if (stats := learner.normalizers.return_stats) is not None and not self.scale_free:
             # The usual clip suits one reward, but would level whole returns.
             batch = batch.replace(rewards=normalize.scale(stats, jnp.asarray(given.rewards), clip=None))
         actor_key, critic_key = jax.random.split(key)
@@ -109,7 +110,7 @@ class MARWIL(BC):
         metrics |= {
             "critic_loss": critic_step.loss,
             "critic_grad_norm": critic_step.grad_norm,
-            "advantage_scale": scale,
+            "advantage_scale": learner.normalizers.to_task_units(scale),
         }
         learner = learner.replace(actor=actor, critic=trained, mean_square=square, batches_seen=seen)
         return learner, UpdateOutput(metrics=merge_metrics(metrics, actor=step.aux[1], critic=critic_extra))

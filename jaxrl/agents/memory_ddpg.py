@@ -133,9 +133,10 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     @classmethod
@@ -174,7 +175,8 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         if not isinstance(obs, Rollout):
             raise TypeError("with memory, an observation has no value alone; pass a Rollout of the exploring policy.")
         memory = self.for_replay(obs).obs["memory"]
-        return self._greedy_value(learner, learner.weights, learner.normalizers.obs(obs.obs), memory)
+        values = self._greedy_value(learner, learner.weights, learner.normalizers.obs(obs.obs), memory)
+        return learner.normalizers.to_task_units(values)
 
     def update(
         self, key: Key, learner: MemoryDDPGLearner, batch: Sequences, *, progress: Scalar = 0.0
@@ -241,11 +243,15 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
             rewards=steps.rewards,
             discounts=steps.discounts,
             next_target_q_values=next_q,
-            huber_delta=self.huber_delta,
+            huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
         )
         term, extra = self.extra_term("critic", params, steps, q_values=q_values)
         loss = steps.weighted_mean(td.loss) + l2_penalty(params, self.l2_coef) + term
-        return loss, (td.td_error, {"critic_loss": loss, "q_value": steps.mean(q_values)}, extra)
+        return loss, (
+            td.td_error,
+            {"critic_loss": loss, "q_value": learner.normalizers.to_task_units(steps.mean(q_values))},
+            extra,
+        )
 
     def _policy_losses(
         self, weights: PyTree, nudges: Array, learner: MemoryDDPGLearner, steps: Batch

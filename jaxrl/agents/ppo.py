@@ -14,6 +14,7 @@ from jaxrl.agents import (
     checks,
     mask_padding,
     merge_metrics,
+    prime_normalizers,
     setting,
     standard,
     standardize,
@@ -45,7 +46,7 @@ class PPOBatch(Record):
         obs: As the environment gave them.
         actions: As the policy's distribution drew them, before scaling and clipping: its `extras["sample"]`.
         log_probs: Of those actions, under the policy that acted.
-        values: The critic's predictions at that time.
+        values: The critic's predictions at that time. These and the next two are in the task's units.
         advantages: Before normalisation.
         targets: For the critic.
         distribution: The policy that acted. Only the KL penalty needs it.
@@ -117,16 +118,18 @@ class PPO(ActorCriticAgent):
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def learn(
         self, key: Key, state: AgentState[ActorCriticLearner], rollout: Rollout, progress: Scalar
     ) -> tuple[AgentState[ActorCriticLearner], Metrics]:
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
-        data = self.make_batch(state.learner, rollout)
+        learner = prime_normalizers(self, state.learner, rollout)
+        data = self.make_batch(learner, rollout)
         size, axis = self.minibatch_size(data.targets.shape), data.targets.ndim - 1
 
         def step(carry: _Carry, batch: PPOBatch) -> tuple[_Carry, PyTree]:
@@ -142,16 +145,17 @@ class PPO(ActorCriticAgent):
         def epoch(carry: _Carry, key: Key) -> tuple[_Carry, PyTree]:
             return jax.lax.scan(step, carry, replay.minibatches(parallel.own_key(key), data, size, axis=axis))
 
-        begin = (state.learner, jnp.bool(True))
+        begin = (learner, jnp.bool(True))
         (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
         metrics = {name: masked_mean(values, seen) for name, values in each.items()}
         own = {"updates": jnp.float32(applied.sum()), "explained_variance": _explained_variance(data)}
 
         if self.kl_coef is not None and self.kl_penalty_target is not None and data.distribution is not None:
             obs = learner.normalizers.obs(data.obs)
-            now, _ = self.forward(learner.spec, learner.networks.params, obs, self.sequence_inputs(obs, data.memory))
+            inputs = self.sequence_inputs(learner, obs, data.memory)
+            now, _ = self.forward(learner.spec, learner.networks.params, obs, inputs)
             learner = self.adapt_kl(learner, masked_mean(data.distribution.kl(now), data.valid), self.kl_penalty_target)
-        learner = self.update_statistics(key, learner, rollout)
+        learner = self.update_statistics(key, learner.replace(normalizers=state.learner.normalizers), rollout)
         return state.replace(learner=learner), merge_metrics(own, update=metrics)
 
     def make_batch(self, learner: ActorCriticLearner, rollout: Rollout) -> PPOBatch:
@@ -162,7 +166,7 @@ class PPO(ActorCriticAgent):
         rollout = mask_padding(rollout)
         values = self.value(learner, rollout)
         advantages = returns.gae(
-            rewards=learner.normalizers.rewards(rollout.rewards),
+            rewards=learner.normalizers.to_task_units(learner.normalizers.rewards(rollout.rewards)),
             values=values,
             next_values=self.next_values(learner, rollout),
             terminated=rollout.terminated,
@@ -195,10 +199,16 @@ class PPO(ActorCriticAgent):
             raise ValueError("kl_coef needs batch.distribution, the policy that acted.")
         if (self.memory is None) != (batch.memory is None):
             raise ValueError("batch.memory is for agents with memory, and they need it; use make_batch.")
-        batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
+        scale = learner.normalizers.to_loss_units
+        batch = batch.replace(
+            obs=learner.normalizers.obs(batch.obs),
+            values=scale(batch.values),
+            advantages=scale(batch.advantages),
+            targets=scale(batch.targets),
+        )
         if self.normalize_advantages:
             batch = batch.replace(advantages=standardize(batch.advantages, batch.valid))
-        inputs = self.sequence_inputs(batch.obs, batch.memory)
+        inputs = self.sequence_inputs(learner, batch.obs, batch.memory)
         clip, value_clip = (None if c is None else value_at(c, progress) for c in (self.clip, self.value_clip))
 
         def loss(params: PyTree) -> tuple[Array, Metrics]:
@@ -208,7 +218,7 @@ class PPO(ActorCriticAgent):
             is_clipped = jnp.abs(jnp.expm1(log_probs - batch.log_probs)) > (jnp.inf if clip is None else clip)
             each = {
                 "value_loss": losses.ppo_value(
-                    values=values, targets=batch.targets, old_values=batch.values, clip=value_clip
+                    values=values, targets=batch.targets, old_values=batch.values, clip=scale(value_clip)
                 ),
                 "entropy": distribution.entropy(),
                 "approx_kl": losses.approx_kl(**ratio),
@@ -242,4 +252,5 @@ def _explained_variance(data: PPOBatch) -> Array:
         return parallel.mean(masked_mean(values, data.valid))
 
     unexplained, total = (mean(jnp.square(x - mean(x))) for x in (data.advantages, data.targets))
-    return jnp.where(total > 1e-12, 1.0 - unexplained / jnp.maximum(total, 1e-12), 0.0)
+    floor = 1e-12 * mean(jnp.square(data.targets)) + 1e-30  # Below this, they differ only by rounding.
+    return jnp.where(total > floor, 1.0 - unexplained / jnp.maximum(total, floor), 0.0)

@@ -19,6 +19,7 @@ from jaxrl.agents import (
     checks,
     fill_padding,
     merge_metrics,
+    prime_normalizers,
     rules,
     setting,
     standard,
@@ -91,9 +92,10 @@ class PQN(OnPolicyAgent[PQNLearner]):
     choose_from: str | None = standard(None)
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(10.0)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     @classmethod
@@ -115,7 +117,8 @@ class PQN(OnPolicyAgent[PQNLearner]):
     def q_values(self, learner: PQNLearner, obs: PyTree) -> Array:
         """[..., A] the value of each action; -inf for one that is not allowed. With memory, pass a `Rollout`."""
         obs, inputs = self.model_inputs(learner, obs)
-        return spaces.masked(learner.spec, obs, self._model(learner.spec).run(learner.critic.params, inputs))
+        q_values = self._model(learner.spec).run(learner.critic.params, inputs)
+        return spaces.masked(learner.spec, obs, learner.normalizers.to_task_units(q_values))
 
     def value(self, learner: PQNLearner, obs: PyTree) -> Array:
         """The value of the greedy action."""
@@ -125,7 +128,8 @@ class PQN(OnPolicyAgent[PQNLearner]):
         self, key: Key, state: AgentState[PQNLearner], rollout: Rollout, progress: Scalar
     ) -> tuple[AgentState[PQNLearner], Metrics]:
         """Several epochs of minibatch updates toward targets that are computed once. The metrics are their means."""
-        data = self.make_batch(state.learner, rollout)
+        learner = prime_normalizers(self, state.learner, rollout)
+        data = self.make_batch(learner, rollout)
         size = self.minibatch_size(data.targets.shape)
 
         def step(learner: PQNLearner, given: tuple[Key, PQNBatch]) -> tuple[PQNLearner, Metrics]:
@@ -138,7 +142,8 @@ class PQN(OnPolicyAgent[PQNLearner]):
             batches = replay.minibatches(parallel.own_key(keys[0]), data, size, axis=data.targets.ndim - 1)
             return jax.lax.scan(step, learner, (keys[1:], batches))
 
-        learner, each = jax.lax.scan(epoch, state.learner, jax.random.split(key, (self.epochs, 1 + self.minibatches)))
+        learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, (self.epochs, 1 + self.minibatches)))
+        learner = learner.replace(normalizers=state.learner.normalizers)
         return state.replace(learner=update_normalizers(self, learner, rollout)), jax.tree.map(jnp.mean, each)
 
     def make_batch(self, learner: PQNLearner, rollout: Rollout) -> PQNBatch:
@@ -154,6 +159,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
             td_lambda=self.q_lambda,
         )
         actions = spaces.from_env(learner.spec.action_space, rollout.actions)
+        targets = learner.normalizers.to_task_units(targets)
         batch = PQNBatch(obs=rollout.obs, actions=actions, targets=targets, valid=rollout.valid)
         if self.memory is None:
             return merge_axes(batch, 2)
@@ -166,16 +172,17 @@ class PQN(OnPolicyAgent[PQNLearner]):
         """One gradient step on one minibatch."""
         if not isinstance(batch, PQNBatch):
             raise TypeError(f"batch must come from PQN.make_batch, but is a {type(batch).__name__}.")
-        batch = batch.replace(obs=learner.normalizers.obs(batch.obs))
+        normalizers = learner.normalizers
+        batch = batch.replace(obs=normalizers.obs(batch.obs), targets=normalizers.to_loss_units(batch.targets))
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
-            q_values = self._model(learner.spec).run(params, self.sequence_inputs(batch.obs, batch.memory))
+            q_values = self._model(learner.spec).run(params, self.sequence_inputs(learner, batch.obs, batch.memory))
             each = 0.5 * jnp.square(batch.targets - pick(q_values, batch.actions))
             term, extra = self.extra_term("critic", params, batch, q_values=q_values)
             return masked_mean(each, batch.valid) + term, (masked_mean(q_values.mean(-1), batch.valid), extra)
 
         critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress, key=key)
-        metrics = {"loss": step.loss, "q_value": step.aux[0], "grad_norm": step.grad_norm}
+        metrics = {"loss": step.loss, "q_value": normalizers.to_task_units(step.aux[0]), "grad_norm": step.grad_norm}
         metrics |= {"epsilon": jnp.float32(value_at(self.epsilon, progress))}
         learner = learner.replace(critic=critic, progress=jnp.float32(progress))
         return learner, UpdateOutput(metrics=merge_metrics(metrics, critic=step.aux[1]))

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import Spec, losses, parallel, spaces
-from jaxrl.agents import Batch, Model, checks, fixed, setting, standard
+from jaxrl.agents import Batch, Model, checks, fixed, setting
 from jaxrl.agents.dqn import DQN, DQNLearner
 from jaxrl.arrays import merge_axes, pick_row, weighted
 from jaxrl.networks import heads
-from jaxrl.types import Array, Key, PyTree, Scalar
+from jaxrl.types import Array, Key, PyTree
 
 
 class QRDQN(DQN):
@@ -19,25 +19,24 @@ class QRDQN(DQN):
     """
 
     quantiles: int = setting(32, check=checks.size(), static=True, help="How many quantiles a Q-value is the mean of.")
-    huber_delta: Scalar | None = standard(1.0)
 
     def return_distribution(self, learner: DQNLearner, obs: PyTree) -> tuple[Array, Array]:
         """Evenly spaced quantiles of each action's return, and their equal probabilities: both [..., A, quantiles]."""
         inputs = self.model_inputs(learner, obs)[1]
         quantiles, _ = self._quantiles(None, learner.spec, learner.critic.params, inputs)
-        return quantiles, jnp.full_like(quantiles, 1 / self.quantiles)
+        return learner.normalizers.to_task_units(quantiles), jnp.full_like(quantiles, 1 / self.quantiles)
 
     def _td_loss(
-        self, key: Key, spec: Spec, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target: PyTree, next_q: Array
     ) -> tuple[losses.TDLoss, Array]:
-        online_key, target_key = jax.random.split(key)
+        (online_key, target_key), spec = jax.random.split(key), learner.spec
         quantiles, fractions = self._quantiles(online_key, spec, params, batch.inputs)
         following = pick_row(self._quantiles(target_key, spec, target, batch.next_inputs)[0], next_q.argmax(-1))
         loss = losses.quantile_regression(
             quantiles=pick_row(quantiles, batch.actions),
             fractions=fractions,
             targets=batch.rewards[..., None] + weighted(batch.discounts[..., None], following),
-            huber_delta=self.huber_delta,
+            huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
         )
         return losses.TDLoss(loss=loss, td_error=loss), quantiles.mean(-1)
 
@@ -46,8 +45,8 @@ class QRDQN(DQN):
         _, quantiles = self._model(spec).run(params, inputs)
         return quantiles, jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles[..., 0, :].shape)
 
-    def _q_values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
-        return self._model(spec).run(params, inputs)[0]
+    def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
+        return self._model(learner.spec).run(params, inputs)[0]
 
     def _model(self, spec: Spec) -> Model:
         head = heads.QuantileQ(actions=spaces.action_size(spec), quantiles=self.quantiles, dueling=self.dueling)

@@ -125,9 +125,10 @@ class SAC(OffPolicyAgent[SACLearner]):
     critic_only: tuple[str, ...] = standard(())
     optimizer: OptimizerFactory = standard(optax.adam)
     max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(False)
+    normalize_observations: bool = standard(True)
     normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(False)
+    normalize_rewards: bool = standard(True)
+    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
 
     def __post_init__(self) -> None:
@@ -175,8 +176,10 @@ class SAC(OffPolicyAgent[SACLearner]):
         obs, inputs = self.model_inputs(learner, obs)
         action = self._distribution(learner.spec, learner.actor.params, obs, inputs).mode()
         if _is_discrete(learner.spec):
-            return pick(self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, None)), action)
-        return self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, action))
+            values = pick(self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, None)), action)
+        else:
+            values = self._pooled(self._q_values(learner.spec, learner.critics.params, inputs, action))
+        return learner.normalizers.to_task_units(values)
 
     def update(
         self, key: Key, learner: SACLearner, batch: Transitions | Sequences, *, progress: Scalar = 0.0
@@ -206,7 +209,11 @@ class SAC(OffPolicyAgent[SACLearner]):
         critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         td_error, q_values, extra = step.aux
         q_value = batch.mean(q_values.mean(-1) if _is_discrete(learner.spec) else q_values)
-        metrics = {"critic_loss": step.loss, "q_value": q_value, "critic_grad_norm": step.grad_norm}
+        metrics = {
+            "critic_loss": step.loss,
+            "q_value": learner.normalizers.to_task_units(q_value),
+            "critic_grad_norm": step.grad_norm,
+        }
         actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
         return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
 
@@ -222,7 +229,7 @@ class SAC(OffPolicyAgent[SACLearner]):
             "next_target_q_values": next_q,
             "next_log_probs": following["log_probs"],
             "alpha": self._alpha(learner),
-            "huber_delta": self.huber_delta,
+            "huber_delta": learner.normalizers.to_loss_units(self.huber_delta),
         }
         if _is_discrete(learner.spec):
             return losses.sac_discrete_critic(actions=batch.actions, **backup), q_values
@@ -281,7 +288,11 @@ class SAC(OffPolicyAgent[SACLearner]):
             phase = targets.tick(learner.actor_phase, self.policy_delay)
             actor, log_alpha, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
             learner = learner.replace(actor_phase=phase, actor_metrics=parallel.mean(metrics))
-        return learner.replace(actor=actor, log_alpha=log_alpha), metrics | {"alpha": alpha}, extra
+        return (
+            learner.replace(actor=actor, log_alpha=log_alpha),
+            metrics | {"alpha": learner.normalizers.to_task_units(alpha)},
+            extra,
+        )
 
     def _sync_target(self, learner: SACLearner) -> SACLearner:
         phase = targets.tick(learner.target_phase, self.target_period)
@@ -318,7 +329,8 @@ class SAC(OffPolicyAgent[SACLearner]):
         return q_values.mean(0) if self.target_critics or self.dropout else q_values.min(0)
 
     def _alpha(self, learner: SACLearner) -> Array:
-        return jnp.exp(learner.log_alpha.params) if self.learn_alpha else jnp.float32(self.alpha)
+        fixed = learner.normalizers.to_loss_units(jnp.float32(self.alpha))
+        return jnp.exp(learner.log_alpha.params) if self.learn_alpha else fixed
 
     def _alpha_optimizer(self) -> Optimizer:
         """Always Adam: the user's optimiser might decay the temperature as if it were a weight."""

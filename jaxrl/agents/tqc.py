@@ -4,11 +4,11 @@ import jax.numpy as jnp
 from gymnasium import Space
 
 from jaxrl import Spec, losses, spaces
-from jaxrl.agents import Batch, checks, fixed, setting, standard
+from jaxrl.agents import Batch, checks, fixed, setting
 from jaxrl.agents.sac import SAC, SACLearner
 from jaxrl.arrays import weighted
 from jaxrl.networks import heads
-from jaxrl.types import Array, Key, Module, PyTree, Scalar
+from jaxrl.types import Array, Key, Module, PyTree
 
 
 class TQC(SAC):
@@ -25,7 +25,6 @@ class TQC(SAC):
     dropped_quantiles: int = setting(
         2, check=checks.size(minimum=0), static=True, help="The pooled targets lose this many for each critic."
     )
-    huber_delta: Scalar | None = standard(1.0)
     target_critics: int | None = fixed(None)
     choose_from: str | None = fixed(None)
 
@@ -50,7 +49,7 @@ class TQC(SAC):
             quantiles=quantiles,
             fractions=jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles.shape),
             targets=jnp.broadcast_to(targets, (self.critics, *targets.shape)),
-            huber_delta=self.huber_delta,
+            huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
         )
         return losses.TDLoss(loss=summed / self.quantiles, td_error=summed / self.quantiles), quantiles.mean(-1)
 

@@ -26,6 +26,7 @@ _OF_THE_POLICY = (
     "feed_action",
     "feed_reward",
     "normalize_observations",
+    "scale_free",
 )
 _OF_THE_LEARNER = ("critics", "shared_network", "shared_encoder", "normalize_rewards")
 

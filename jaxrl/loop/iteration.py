@@ -6,6 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
+from jaxrl import normalize
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import checks, shards, value_checks
 from jaxrl.core.arrays import strongly_typed
@@ -80,7 +81,8 @@ def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState
     if rollouts is None:
         return state
     store = agent.store_recorded if capabilities(agent).recorded_share else agent.store
-    return state.replace(agent=jax.lax.scan(lambda now, rollout: (store(now, rollout), None), state.agent, rollouts)[0])
+    stored, _ = jax.lax.scan(lambda now, rollout: (store(now, rollout), None), state.agent, rollouts)
+    return state.replace(agent=normalize.fade_in(stored))
 
 
 def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: bool) -> Policy:

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl import normalize
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.learner import update_normalizers
 from jaxrl.core import memory_limits, spaces
@@ -130,7 +131,7 @@ def _with_data(agent: Any, state: RunState, rollouts: Rollout) -> RunState:
     learner, _ = jax.lax.scan(
         lambda now, rollout: (update_normalizers(agent, now, rollout), None), state.learner, rollouts
     )
-    return state.replace(agent=state.agent.replace(learner=learner))
+    return state.replace(agent=state.agent.replace(learner=normalize.fade_in(learner)))
 
 
 @jax.jit

@@ -69,7 +69,7 @@ def _encode(space: Any, x: Array, *, layer_norm: bool) -> Array:
         hot = jnp.concatenate([jax.nn.one_hot(index[:, i], int(n)) for i, n in enumerate(sizes)], axis=-1)
         return nan_unless(((index >= 0) & (index < sizes[None])).all(-1, keepdims=True), hot)
 
-    height = _height_axis(space)
+    height = height_axis(space)
     x = pixels.to_unit(x) if pixels.is_bytes(space) else x.astype(jnp.float32)
     if height is None:
         return x.reshape(len(x), -1)
@@ -81,7 +81,7 @@ def _encode(space: Any, x: Array, *, layer_norm: bool) -> Array:
     return network(x)
 
 
-def _height_axis(space: Box | MultiBinary) -> int | None:
+def height_axis(space: Box | MultiBinary) -> int | None:
     """The first of an image's two spatial axes, which are the neighbours that hold the largest square."""
     sides = [sorted(pair) for pair in zip(space.shape, space.shape[1:], strict=False)]
     if not 1 <= len(sides) <= 3:

@@ -10,7 +10,6 @@ from typing import TypeAlias
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import precision
 from jaxrl.loop.divergence import TrainingError
-from jaxrl.training import raw_units
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
@@ -70,8 +69,7 @@ class _ChunkLoop:
         first = next(iter(self._cohort.values()))
         plan = first.plan
         warm = first.rounded(min(capabilities(first.agent).warmup_steps, plan.steps))
-        is_new = first.step == 0
-        if is_new and warm == first.total:
+        if first.step == 0 and warm == first.total:
             warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=6)
         for run in self._cohort.values():
             run.step = max(run.step, warm)
@@ -105,9 +103,6 @@ class _ChunkLoop:
                 due_checkpoint = plan.next_checkpoint(first.step)
             due = min(first.next_pause(), due_checkpoint, until)
             self._advance(first.rounded(due - first.step) // first.stride)
-            if is_new:
-                is_new = False
-                self._warn_of_raw_units()
 
     def save(self, runs: dict[int, Run] | None = None) -> None:
         began, self.is_saving = time.monotonic(), True
@@ -151,14 +146,6 @@ class _ChunkLoop:
         for slot, run in self._cohort.items():
             if run.step > run.history.last["step"]:
                 run.close_row(functools.partial(self._driver.learner, slot), None)
-
-    def _warn_of_raw_units(self) -> None:
-        for slot, run in list(self._cohort.items())[:1]:
-            sample = self._driver.latest_steps(slot)
-            if sample and (
-                text := raw_units.advice(run.config.agent.settings, run.plan.env.observation_space, *sample)
-            ):
-                warnings.warn(text, stacklevel=8)
 
     def _advance(self, most: int) -> None:
         iterations, began = min(most, self._pace), time.monotonic()

@@ -67,7 +67,8 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
 
     def value(self, learner: ActorCriticLearner, obs: PyTree) -> Array:
         """The critic's prediction. With memory, pass a `Rollout`."""
-        return self.forward(learner.spec, learner.networks.params, *self.model_inputs(learner, obs))[1]
+        _, values = self.forward(learner.spec, learner.networks.params, *self.model_inputs(learner, obs))
+        return learner.normalizers.to_task_units(values)
 
     def forward(self, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
         """The policy's distribution and the values, for what `model_inputs` or `sequence_inputs` gave."""
@@ -79,7 +80,7 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
         """The values of `next_obs`, each with the hidden state that its own step left, also where an episode ended."""
         part = "actor" if self.shared_network else "critic"
         outputs = self.next_outputs(learner, self._models(learner.spec)[part], learner.networks.params[part], rollout)
-        return outputs[1] if self.shared_network else outputs
+        return learner.normalizers.to_task_units(outputs[1] if self.shared_network else outputs)
 
     def extra_terms(
         self, params: PyTree, batch: PyTree, distribution: Distribution, log_probs: Array, values: Array

@@ -53,6 +53,7 @@ class Defaults:
     normalize_observations: bool = False
     normalize_integers: bool = True
     normalize_rewards: bool = False
+    scale_free: bool = False
     extra_loss: ExtraLoss | None = None
     memory: Cell | None = None
     memory_size: int = 64
@@ -141,6 +142,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             observations=self.normalize_observations,
             rewards=self.normalize_rewards,
             integers=integers,
+            scale_free=self.scale_free,
             sets=sets_in(spec, self.sets, self.choose_from),
         )
 
@@ -191,7 +193,14 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             return NetworkPolicy(model=model, params=params, obs_stats=stats, rule=rule)
         critic, each = critics or (None, ())
         return recurrent.RecurrentPolicy(
-            model=model, params=params, obs_stats=stats, rule=rule, feed=self._feed, critic=critic, critic_params=each
+            model=model,
+            params=params,
+            obs_stats=stats,
+            rule=rule,
+            feed=self._feed,
+            return_stats=self._feed.return_stats(learner),
+            critic=critic,
+            critic_params=each,
         )
 
     def model_inputs(self, learner: LearnerT, obs: PyTree) -> tuple[PyTree, PyTree]:
@@ -201,7 +210,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             return seen, seen
         if not isinstance(obs, Rollout):
             raise TypeError("with memory, an observation has no value alone; pass a Rollout of the exploring policy.")
-        return seen, recurrent.resumed(seen, self._feed.starts_of(obs) | {"first": jnp.asarray(obs.first)})
+        return seen, self._feed.resumed(learner, seen, self._feed.starts_of(obs) | {"first": jnp.asarray(obs.first)})
 
     def extra_term(self, part: str, params: PyTree, batch: PyTree, /, **outputs: PyTree) -> tuple[Scalar, Metrics]:
         """`extra_loss`'s term for one part's loss, and its metrics."""

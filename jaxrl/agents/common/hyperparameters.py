@@ -145,6 +145,11 @@ STANDARD = {
     "normalize_observations": _static(flag(), "Standardise observations by their running moments."),
     "normalize_integers": _static(flag(), "With normalize_observations, standardise integer boxes too, but for bytes."),
     "normalize_rewards": _static(flag(), "Divide rewards by the running standard deviation of the discounted return."),
+    "scale_free": _static(
+        flag(),
+        "Normalise alike in any units. Off, as in SB3: 1e-8 is added to variances, rewards are clipped, and values and "
+        "thresholds are in normalised units.",
+    ),
     "extra_loss": _static(optional(such_that(callable, "a function")), "Your own term to add to the loss."),
     # Memory.
     "memory": _static(optional(_cell), f"A recurrent cell for each network: {' or '.join(CELLS)}."),
@@ -207,7 +212,7 @@ STANDARD = {
     ),
     "noise": Setting(_noise, "Exploration noise, in units where actions run from -1 to 1."),
     "l2_coef": Setting(optional(_not_negative), "Adds half this times the squared weight matrices to both losses."),
-    "alpha": Setting(_positive, "The temperature, or its first value if it is learned."),
+    "alpha": Setting(_positive, "The temperature; or, if it is learned, its first value, beside normalised rewards."),
     "learn_alpha": _static(flag(), "Adapt the temperature to meet the target entropy."),
     "target_entropy": Setting(optional(number()), "None is -(action size), or half the most for discrete actions."),
 }

@@ -28,7 +28,9 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
         if not isinstance(model, RecurrentModel):
             return model.run(params, inputs)
         _, states = model.unroll(params, self.model_inputs(learner, rollout)[1])
-        steps = (inputs, self._feed.after_steps(learner.spec, rollout), jnp.zeros(rollout.rewards.shape, bool))
+        previous = self._feed.after_steps(learner.spec, rollout)
+        previous = recurrent.normalize_previous(previous, self._feed.return_stats(learner))
+        steps = (inputs, previous, jnp.zeros(rollout.rewards.shape, bool))
         obs, previous, first = jax.tree.map(lambda x: x[None], merge_axes(steps, 2))
         history = History(obs=obs, previous=previous, first=first, states={model.part: (merge_axes(states, 2),)})
         return jax.tree.map(lambda x: x.reshape(*rollout.rewards.shape, *x.shape[2:]), model.run(params, history))
@@ -54,9 +56,9 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
         tree, memory = jax.tree.map(cut, (tree, self._feed.starts_of(rollout) | {"first": rollout.first}))
         return tree, memory | {"states": jax.tree.map(lambda x: x[:1], memory["states"])}
 
-    def sequence_inputs(self, obs: PyTree, memory: PyTree) -> PyTree:
+    def sequence_inputs(self, learner: LearnerT, obs: PyTree, memory: PyTree) -> PyTree:
         """What models take for normalised observations, given `to_sequences`'s memory or `None`."""
-        return recurrent.resumed(obs, memory)
+        return self._feed.resumed(learner, obs, memory)
 
 
 def fill_padding(rollout: Rollout) -> Rollout:

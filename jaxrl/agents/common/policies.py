@@ -114,5 +114,4 @@ def seen_by(model: Model, stats: normalize.Stats | None, obs: PyTree) -> PyTree:
     """The part of the observations that a model takes, standardised."""
     if stats is None:
         return model.conform(obs)[0]
-    mean, variance = (spaces.without(moment, model.withheld) for moment in (stats.mean, stats.variance))
-    return normalize.standardize(stats.replace(mean=mean, variance=variance), model.conform(obs)[0])
+    return normalize.standardize(stats.map(lambda tree: spaces.without(tree, model.withheld)), model.conform(obs)[0])

@@ -5,8 +5,9 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
+from jaxrl import normalize
 from jaxrl.agents.common import parameter_noise
-from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.learner import Learner, reward_scale
 from jaxrl.agents.common.policies import NetworkPolicy, seen_by
 from jaxrl.core import actions
 from jaxrl.core.arrays import merge_axes
@@ -18,6 +19,9 @@ from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import History, RecurrentModel
 from jaxrl.replay import Sequences
+from jaxrl.transforms import symexp, symlog
+
+_REWARD_GAIN = 10.0  # One step's reward is small beside the return that it is normalised by.
 
 
 class Memory(Record):
@@ -49,9 +53,20 @@ class Feed(Record):
         if self.reward:
             if reward is None:
                 raise TypeError("this policy was trained with feed_reward, so act needs last_reward=.")
-            # Squashed, since rewards come in any scale.
-            action = jnp.concatenate([action, (jnp.sign(reward) * jnp.log1p(jnp.abs(reward)))[..., None]], axis=-1)
+            action = jnp.concatenate([action, symlog(reward)[..., None]], axis=-1)
         return jnp.where(first[..., None], 0.0, action).astype(jnp.float32)
+
+    def return_stats(self, learner: Learner) -> normalize.Stats | None:
+        """Those that the fed reward is normalised by, if it is."""
+        return learner.normalizers.return_stats if self.reward and learner.normalizers.scale_free else None
+
+    def resumed(self, learner: Learner, obs: PyTree, memory: dict[str, PyTree] | None) -> PyTree:
+        """What the networks take for these observations."""
+        if memory is None:
+            return obs
+        states = jax.tree.map(lambda x: x[0], memory["states"])
+        previous = normalize_previous(memory["previous"], self.return_stats(learner))
+        return History(obs=obs, previous=previous, first=memory["first"], states=states)
 
     def starts_of(self, rollout: Rollout) -> dict[str, PyTree]:
         """For each step, what a `History` that begins there needs of the time before."""
@@ -78,9 +93,10 @@ class Feed(Record):
             raise TypeError("batch.memory must come from rollouts that have been through agent.for_replay.")
         mask, after = jnp.asarray(batch.mask, bool), self.after_steps(learner.spec, batch)
         follows = jnp.concatenate([jnp.zeros_like(mask[:1]), mask])
+        previous = jnp.where(follows[..., None], jnp.concatenate([after[:1], after]), start["previous"])
         return History(
             obs=learner.normalizers.obs(batch.obs),
-            previous=jnp.where(follows[..., None], jnp.concatenate([after[:1], after]), start["previous"]),
+            previous=normalize_previous(previous, self.return_stats(learner)),
             first=jnp.concatenate([jnp.asarray(batch.first, bool), jnp.zeros_like(mask[:1])]),
             states=start["states"],
             skipped=~mask[: batch.burn_in],
@@ -94,6 +110,7 @@ class RecurrentPolicy(NetworkPolicy):
     feed: Feed
     critic: Model | None = static()
     critic_params: tuple[PyTree, ...]
+    return_stats: normalize.Stats | None = None
     is_random: bool = static(default=False)
 
     def init_memory(self, key: Key, num_envs: int) -> Memory:
@@ -111,7 +128,7 @@ class RecurrentPolicy(NetworkPolicy):
         if batch_shape != memory.last_action.shape[:1]:
             raise ValueError(f"obs has the batch shape {batch_shape}, but memory is for {len(memory.last_action)}.")
         starts = jnp.zeros(batch_shape, bool) if first is None else jnp.asarray(first, bool)
-        previous = self.feed.joined(memory.last_action, last_reward, starts)
+        previous = normalize_previous(self.feed.joined(memory.last_action, last_reward, starts), self.return_stats)
 
         unrolled = {}
         for model, each in self._networks():
@@ -137,9 +154,9 @@ class RecurrentPolicy(NetworkPolicy):
         return [(model, each) for model, each in both if isinstance(model, RecurrentModel)]
 
 
-def resumed(obs: PyTree, memory: dict[str, PyTree] | None) -> PyTree:
-    """What the networks take for these observations."""
-    if memory is None:
-        return obs
-    states = jax.tree.map(lambda x: x[0], memory["states"])
-    return History(obs=obs, previous=memory["previous"], first=memory["first"], states=states)
+def normalize_previous(previous: Array, return_stats: normalize.Stats | None) -> Array:
+    """`Feed.joined`'s result, with its reward normalised. Replay keeps it in the task's units, which do not drift."""
+    if return_stats is None:
+        return previous
+    reward = _REWARD_GAIN * symexp(previous[..., -1:]) / reward_scale(return_stats)
+    return jnp.concatenate([previous[..., :-1], symlog(reward).astype(previous.dtype)], axis=-1)

@@ -4,7 +4,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from jaxrl.core.types import ArrayLike, PyTree
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.training.curriculum import TaskSettings
@@ -34,9 +33,6 @@ class Driver(Protocol):
 
     def change_task(self, settings: TaskSettings) -> None:
         """Give the environments new parameters."""
-
-    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike] | None:
-        """A batch of recent observations, and of as many rewards; `None` offline."""
 
     def state(self, slot: int) -> RunState: ...
 

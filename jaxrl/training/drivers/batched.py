@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, ArrayLike, Key, PyTree
+from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
@@ -80,10 +80,6 @@ class _Batched:
 
     def change_task(self, settings: curriculum.TaskSettings) -> None:
         self._env = strongly_typed(curriculum.applied(self._env, settings))
-
-    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike]:
-        episodes = self._states.collector.episodes
-        return jax.tree.map(lambda x: np.array(x)[slot], (episodes.obs, episodes.last_reward))
 
     def learner(self, slot: int) -> Any:
         if self._learners is None:  # All at once, since each transfer costs far more than its bytes.

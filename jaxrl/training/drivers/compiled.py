@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.core import memory_limits
 from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.types import ArrayLike, PyTree
+from jaxrl.core.types import PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online
 from jaxrl.loop.divergence import TrainingError
@@ -64,11 +63,6 @@ class Compiled(SingleDriver):
 
     def change_task(self, settings: curriculum.TaskSettings) -> None:
         self._source = strongly_typed(curriculum.applied(self._source, settings))
-
-    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike] | None:
-        if (episodes := self._state.collector.episodes) is None:
-            return None
-        return jax.tree.map(lambda x: np.array(x.addressable_data(0)), (episodes.obs, episodes.last_reward))
 
     def errors(self) -> dict[int, TrainingError]:
         return self._errors

@@ -15,7 +15,7 @@ from jaxrl.core.counter import Counter
 from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.spaces import Spec
-from jaxrl.core.types import Array, ArrayLike, Key, PyTree
+from jaxrl.core.types import Array, Key
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
@@ -107,9 +107,6 @@ class _Host(SingleDriver):
         cast(Local, self._source).set_attributes(settings)  # A run with workers has no curriculum.
         self._bound.set_attributes(settings)
 
-    def latest_steps(self, slot: int) -> tuple[PyTree, ArrayLike]:
-        return self._latest
-
     def take_metrics(self) -> dict[str, Any]:
         rows, self._rows = self._rows, []
         if not rows:
@@ -135,7 +132,6 @@ class _Host(SingleDriver):
             infos = got.rollout.info.pop(info.WHOLE)
             got.rollout = got.rollout.replace(info=got.rollout.info or None)
             python_goals.check(got.rollout, infos)
-        self._latest = got.rollout.next_obs, got.rollout.rewards
         self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
             state = jit_donated(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)

@@ -18,7 +18,8 @@ from jaxrl.training.warm_start.source import Arrays, Source
 # These change what a policy computes from the same arrays.
 _OF_THE_INPUTS = ("critic_only", "feed_action", "feed_reward", "scale_bytes", "sets", "choose_from")
 # These explain why arrays differ.
-_OF_THE_SHAPES = ("hidden", "memory", "memory_size", "dueling", "network", "actor_network", "normalize_observations")
+_OF_THE_SHAPES = ("hidden", "memory", "memory_size", "dueling", "network", "actor_network")
+_OF_THE_SHAPES += ("normalize_observations", "scale_free")
 _OF_THE_CRITICS = ("critics", "critic_network", "shared_network", "shared_encoder")
 _NEEDED = (Kind.WEIGHTS, Kind.OBSERVATIONS)
 
@@ -27,7 +28,7 @@ def taken(
     source: Source, leaves: Sequence[Leaf], spec: Spec, settings: Table, skip: Sequence[str], others: Sequence[str]
 ) -> dict[int, np.ndarray]:
     """By the index of the learner's leaf. `settings` are the new agent's, and `others` its parts beside the learner."""
-    is_whole = bool(source.learner) and _layout(source.learner) == _layout([leaf.name for leaf in leaves])
+    is_whole = takes_learner(source, leaves)
     squash, old_spec = crossing.squash_of(list(source.policy), source.settings), source.spec or spec
     offered = source.learner
     if not is_whole:
@@ -63,6 +64,11 @@ def taken(
     if (is_whole or squash != "clip") and _has_head(leaves, wanted):
         _warn_of_bounds(old_spec.action_space, spec.action_space)
     return {index: _converted(offered[name], leaves[index]) for index, name in sorted(chosen.items())}
+
+
+def takes_learner(source: Source, leaves: Sequence[Leaf]) -> bool:
+    """Whether the source has a learner of this algorithm, and not just a policy for it."""
+    return bool(source.learner) and _layout(source.learner) == _layout([leaf.name for leaf in leaves])
 
 
 def is_head(leaf: Leaf) -> bool:

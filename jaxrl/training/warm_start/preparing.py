@@ -41,7 +41,7 @@ def prepared(
         return agent, WarmStart(transfer=resumed(record, agent, spec), record=record)
 
     old = source.read(init.source, with_replay=init.replay)
-    scaling = _adopted_scaling(old, agent)
+    scaling = _adopted_scaling(old, agent, spec, init.skip)
     leaves, shown = parts.traced(agent := _with(agent, scaling), spec)
     settings = scaling | _adopted_squash(old, agent, leaves, init.skip)
     own_parts = own_state.parts_of(agent, spec)
@@ -104,10 +104,18 @@ def _asked(init: Init) -> Table:
     return {"path": path, "replay": init.replay, "skip": list(init.skip), "freeze": list(init.freeze)}
 
 
-def _adopted_scaling(old: source.Source, agent: object) -> dict[str, str | bool]:
-    """Weights that were trained on raw inputs go on getting them."""
-    names = ("scale_bytes", "normalize_integers")
-    return {name: False for name in names if old.settings.get(name) is False and fields_of(agent).get(name)}
+def _adopted_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
+    """Weights that were trained on raw inputs or rewards go on getting them, and statistics keep their kind."""
+    off = [name for name in ("scale_bytes", "normalize_integers") if old.settings.get(name) is False]
+    is_whole = matching.takes_learner(old, parts.traced(agent, spec)[0])
+    words = {word for name in (old.learner if is_whole else old.policy) for word in name.split("/")}
+    if not parts.matches(parts.OBSERVATIONS, skip):
+        off += ["normalize_observations"] * ("obs_stats" not in words)
+        off += ["scale_free"] * ("obs_stats" in words and "count_varying" not in words)
+    if not parts.matches(parts.REWARDS, skip) and (is_whole or old.settings.get("feed_reward")):
+        off += ["normalize_rewards"] * ("return_stats" not in words)
+        off += ["scale_free"] * ("return_stats" in words and old.settings.get("scale_free") is False)
+    return {name: False for name in off if fields_of(agent).get(name)}
 
 
 def _adopted_squash(old: source.Source, agent: PyTree, leaves: Sequence[Leaf], skip: Sequence[str]) -> dict[str, str]:
