@@ -51,6 +51,7 @@ class APPO(ActorCriticAgent):
     """
 
     learning_rate: LearningRate = standard(1e-3)
+    critic_rate_factor: Scalar = standard(5.0)
     gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.95)
     rollout_length: int = standard(32)
@@ -105,7 +106,7 @@ class APPO(ActorCriticAgent):
         self, key: Key, state: AgentState[ActorCriticLearner], rollout: Rollout, progress: Scalar
     ) -> tuple[AgentState[ActorCriticLearner], Metrics]:
         """Several epochs of updates, each on the whole rollouts of some environments. The metrics are their means."""
-        size, remainder = divmod(rollout.rewards.shape[1], self.minibatches)
+        size, remainder = divmod(rollout.rewards.shape[1], self.minibatches or 1)
         if remainder:
             raise ValueError(f"minibatches ({self.minibatches}) must divide num_envs ({rollout.rewards.shape[1]}).")
         data = mask_padding(rollout).replace(info=None)
@@ -178,7 +179,7 @@ class APPO(ActorCriticAgent):
                 mean, **extra
             )
 
-        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
+        networks, step = self.minimize(learner, loss, progress)
         phase, online = targets.tick(jnp.asarray(learner.target_phase), self.target_period), networks.params["actor"]
         target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import Spec, losses, schedules, spaces, static
-from jaxrl.agents import Batch, Model, checks, fixed, setting, standard
+from jaxrl.agents import Batch, checks, fixed, setting, standard
 from jaxrl.agents.dqn import DQN, DQNLearner
 from jaxrl.arrays import pick_row
 from jaxrl.networks import heads
 from jaxrl.replay import Prioritized
-from jaxrl.types import Array, Key, PyTree, Sampler, Scalar, Scheduled
+from jaxrl.types import Array, Key, Module, PyTree, Sampler, Scalar, Scheduled
 
 _OUTERMOST_ATOM = 10.0  # Twice the largest normalised return so far, which leaves room to improve.
 
@@ -74,9 +74,8 @@ class C51(DQN):
         low, high = -_OUTERMOST_ATOM if low is None else low, _OUTERMOST_ATOM if high is None else high
         return low + (high - low) * from_0_to_1
 
-    def _model(self, spec: Spec) -> Model:
-        head = heads.CategoricalQ(actions=spaces.action_size(spec), atoms=self.atoms, dueling=self.dueling)
-        return self.make_model(spec, head, part="critic")
+    def _head(self, spec: Spec) -> Module:
+        return heads.CategoricalQ(actions=spaces.action_size(spec), atoms=self.atoms, dueling=self.dueling)
 
 
 class Rainbow(C51):
@@ -87,7 +86,6 @@ class Rainbow(C51):
     """
 
     dueling: bool = static(default=True)
-    n_step: int = standard(3)
     sampler: Sampler = standard(Prioritized(alpha=0.5, beta=schedules.Linear(start=0.4, end=1.0)))
     noisy_layers: Scalar | None = 0.5
     epsilon: Scheduled = standard(0.0)

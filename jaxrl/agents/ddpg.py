@@ -68,7 +68,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.99)
-    noise: exploration.Noise = standard(exploration.Gaussian(scale=0.1))
+    noise: exploration.Noise = standard(exploration.Gaussian(scale=0.2))
     parameter_noise: Scalar | None = standard(None)
     critics: int = standard(1)
     policy_delay: int = setting(
@@ -90,7 +90,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     batch_size: int = standard(256)
     buffer_size: int = standard(1_000_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(1)
+    n_step: int = standard(3)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)

@@ -25,7 +25,7 @@ from jaxrl.agents import (
     standard,
 )
 from jaxrl.distributions import Categorical
-from jaxrl.networks import heads, noisy
+from jaxrl.networks import MLP, heads, noisy
 from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
 from jaxrl.types import (
@@ -64,7 +64,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
         Wang et al., Dueling Network Architectures for Deep RL, 2016. https://arxiv.org/abs/1511.06581
     """
 
-    learning_rate: LearningRate = standard(1e-3)
+    learning_rate: LearningRate = standard(schedules.Linear(start=1e-3, end=1e-4))
     gamma: Scalar = standard(0.99)
     double: bool = setting(True, static=True, help="Let the online network choose the next action.")
     dueling: bool = setting(False, static=True, help="Split Q into a value and advantages.")
@@ -81,7 +81,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
     batch_size: int = standard(128)
     buffer_size: int = standard(100_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(1)
+    n_step: int = standard(3)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)
@@ -98,6 +98,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
 
     hidden: tuple[int, ...] = standard((64, 64))
     activation: Activation = standard("relu")
+    layer_norm: bool = standard(True)
     network: Module | None = standard(None)
     scale_bytes: bool = standard(True)
     sets: tuple[str, ...] = standard(())
@@ -228,5 +229,8 @@ class DQN(OffPolicyAgent[DQNLearner]):
         return learner.replace(noise_scale=scale), metrics
 
     def _model(self, spec: Spec) -> Model:
-        head = heads.QValues(actions=spaces.action_size(spec), dueling=self.dueling)
-        return self.make_model(spec, head, part="critic")
+        mlp = MLP(hidden=self.hidden, activation=self.activation, layer_norm=self.layer_norm)
+        return self.make_model(spec, self._head(spec), part="critic").clone(mlp=mlp)
+
+    def _head(self, spec: Spec) -> Module:
+        return heads.QValues(actions=spaces.action_size(spec), dueling=self.dueling)

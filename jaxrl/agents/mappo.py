@@ -8,7 +8,7 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from jaxrl import Rollout, Spec, spaces, static
+from jaxrl import Rollout, Spec, schedules, spaces, static
 from jaxrl.agents import ActorCriticLearner, AgentState, BaseAgent, ExtraLoss, Learner, Normalizers, setting, standard
 from jaxrl.agents.member_views import TEAM, ExploringTeam, MemberPolicy, MemberView
 from jaxrl.agents.ppo import PPO
@@ -47,14 +47,15 @@ class MAPPO(BaseAgent[MAPPOLearner]):
         True, static=True, help="Members with equal spaces share their networks, which are told the member's index."
     )
 
-    learning_rate: LearningRate = standard(1e-3)
+    learning_rate: LearningRate = standard(schedules.Linear(start=5e-4, end=5e-5))
+    critic_rate_factor: Scalar = standard(5.0)
     gamma: Scalar = standard(0.99)
-    gae_lambda: Scalar = standard(0.95)
+    gae_lambda: Scalar = standard(0.9)
     rollout_length: int = standard(128)
     epochs: int = standard(10)
-    minibatches: int = standard(4)
+    minibatches: int | None = standard(None)
     clip: Scheduled | None = standard(0.2)
-    entropy_coef: Scheduled = standard(0.0)
+    entropy_coef: Scheduled = standard(schedules.Linear(start=0.02, end=0.0))
     value_coef: Scalar = standard(0.5)
     normalize_advantages: bool = standard(True)
 

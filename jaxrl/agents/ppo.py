@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl import Record, Rollout, losses, parallel, replay, returns
+from jaxrl import Record, Rollout, losses, parallel, replay, returns, schedules
 from jaxrl.agents import (
     ActorCriticAgent,
     ActorCriticLearner,
@@ -76,12 +76,13 @@ class PPO(ActorCriticAgent):
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
 
-    learning_rate: LearningRate = standard(1e-3)
+    learning_rate: LearningRate = standard(schedules.Linear(start=5e-4, end=5e-5))
+    critic_rate_factor: Scalar = standard(5.0)
     gamma: Scalar = standard(0.99)
-    gae_lambda: Scalar = standard(0.95)
-    rollout_length: int = standard(128)
+    gae_lambda: Scalar = standard(0.9)
+    rollout_length: int = standard(256)
     epochs: int = standard(10)
-    minibatches: int = standard(4)
+    minibatches: int | None = standard(None)
 
     clip: Scheduled | None = standard(0.2)
     value_clip: Scheduled | None = setting(
@@ -96,7 +97,7 @@ class PPO(ActorCriticAgent):
     )
     kl_coef: Scalar | None = standard(None)
     kl_penalty_target: Scalar | None = standard(0.01)
-    entropy_coef: Scheduled = standard(0.0)
+    entropy_coef: Scheduled = standard(schedules.Linear(start=0.02, end=0.0))
     value_coef: Scalar = standard(0.5)
     normalize_advantages: bool = standard(True)
 
@@ -240,7 +241,7 @@ class PPO(ActorCriticAgent):
                 mean, **extra
             )
 
-        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
+        networks, step = self.minimize(learner, loss, progress)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
         return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 

@@ -67,7 +67,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
         Gallici et al., Simplifying Deep Temporal Difference Learning, 2025. https://arxiv.org/abs/2407.04811
     """
 
-    learning_rate: LearningRate = standard(1e-3)
+    learning_rate: LearningRate = standard(schedules.Linear(start=1e-3, end=1e-4))
     gamma: Scalar = standard(0.99)
     q_lambda: Scalar = setting(
         0.65, check=checks.number(low=0.0, high=1.0), help="The trace decay: 0 is one-step Q-learning."
@@ -131,6 +131,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
         learner = prime_normalizers(self, state.learner, rollout)
         data = self.make_batch(learner, rollout)
         size = self.minibatch_size(data.targets.shape)
+        count = data.targets.shape[-1] // size
 
         def step(learner: PQNLearner, given: tuple[Key, PQNBatch]) -> tuple[PQNLearner, Metrics]:
             updated, out = self.update(given[0], learner, batch := given[1], progress=progress)
@@ -142,7 +143,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
             batches = replay.minibatches(parallel.own_key(keys[0]), data, size, axis=data.targets.ndim - 1)
             return jax.lax.scan(step, learner, (keys[1:], batches))
 
-        learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, (self.epochs, 1 + self.minibatches)))
+        learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, (self.epochs, 1 + count)))
         learner = learner.replace(normalizers=state.learner.normalizers)
         return state.replace(learner=update_normalizers(self, learner, rollout)), jax.tree.map(jnp.mean, each)
 

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import Spec, losses, parallel, spaces
-from jaxrl.agents import Batch, Model, checks, fixed, setting
+from jaxrl.agents import Batch, checks, fixed, setting
 from jaxrl.agents.dqn import DQN, DQNLearner
 from jaxrl.arrays import merge_axes, pick_row, weighted
 from jaxrl.networks import heads
-from jaxrl.types import Array, Key, PyTree
+from jaxrl.types import Array, Key, Module, PyTree
 
 
 class QRDQN(DQN):
@@ -48,9 +48,8 @@ class QRDQN(DQN):
     def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
         return self._model(learner.spec).run(params, inputs)[0]
 
-    def _model(self, spec: Spec) -> Model:
-        head = heads.QuantileQ(actions=spaces.action_size(spec), quantiles=self.quantiles, dueling=self.dueling)
-        return self.make_model(spec, head, part="critic")
+    def _head(self, spec: Spec) -> Module:
+        return heads.QuantileQ(actions=spaces.action_size(spec), quantiles=self.quantiles, dueling=self.dueling)
 
 
 class IQN(QRDQN):
@@ -85,6 +84,3 @@ class IQN(QRDQN):
         return heads.ImplicitQuantileQ(
             actions=spaces.action_size(spec), quantiles=self.quantiles, cosines=self.cosines, dueling=self.dueling
         )
-
-    def _model(self, spec: Spec) -> Model:
-        return self.make_model(spec, self._head(spec), part="critic")

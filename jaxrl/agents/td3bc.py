@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import losses, parallel
-from jaxrl.agents import Batch, checks, setting
+from jaxrl.agents import Batch, checks, setting, standard
 from jaxrl.agents.ddpg import TD3
 from jaxrl.types import Array, Scalar
 
@@ -19,6 +19,7 @@ class TD3BC(TD3):
     q_coef: Scalar = setting(
         2.5, check=checks.non_negative(), help="The weight of Q over its mean size; 0 is behaviour cloning."
     )
+    n_step: int = standard(1)  # Longer returns would value the recorded behaviour, and not the actor.
 
     maximizes_reward = False
 

@@ -25,6 +25,7 @@ from jaxrl.storage.space_json import read_space
 
 # The settings that are newer than format 1, each with the value that does what runs did before.
 _ADDED: Table = {"scale_bytes": True, "normalize_integers": True, "sets": [], "choose_from": None, "scale_free": False}
+_ADDED |= {"critic_rate_factor": 1.0, "layer_norm": False}
 # Likewise the fields of our classes that users put into an agent's settings, by the class's stored name.
 _ADDED_FIELDS: dict[str, Table] = {
     "CNN": {"layer_norm": False},
@@ -55,7 +56,7 @@ def inherited_settings(kind: type) -> Table:
     """For the library's settings that this class has, the values that they had in a run which does not list them."""
     built_in = next((registry.name_of(base) for base in kind.__mro__ if base in BUILT_IN), None)
     fields = settings_of(kind) if hasattr(kind, "__dataclass_fields__") else {}
-    return {name: value for name, value in (_format_1_defaults().get(built_in, {}) | _ADDED).items() if name in fields}
+    return {name: value for name, value in (_ADDED | _format_1_defaults().get(built_in, {})).items() if name in fields}
 
 
 def for_class(described: Table, kind: type) -> Table:

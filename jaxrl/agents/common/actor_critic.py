@@ -1,5 +1,7 @@
 """The base of PPO and APPO: an actor and a critic under one optimiser, and the preparation of a rollout."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -8,7 +10,7 @@ from jaxrl.agents import rules
 from jaxrl.agents.common.learner import Learner, update_normalizers
 from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
 from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.common.train_state import Minimized, TrainState
 from jaxrl.core import shards
 from jaxrl.core.arrays import masked_mean
 from jaxrl.core.rollout import Rollout
@@ -38,6 +40,7 @@ class ActorCriticDefaults:
     """As `base.Defaults`."""
 
     shared_network: bool = False
+    critic_rate_factor: Scalar = 1.0
 
 
 class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
@@ -89,6 +92,19 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
         actor = self.extra_term("actor", params["actor"], batch, distribution=distribution, log_probs=log_probs)
         critic = self.extra_term("critic", params.get("critic", params["actor"]), batch, values=values)
         return actor[0] + critic[0], {"actor": actor[1], "critic": critic[1]}
+
+    def minimize(
+        self, learner: ActorCriticLearner, loss: Callable[[PyTree], tuple[Array, Metrics]], progress: Scalar
+    ) -> tuple[TrainState, Minimized[Metrics]]:
+        """One step of the optimiser on both networks, of which the critic's is `critic_rate_factor` times as long."""
+        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
+        if self.shared_network:
+            return networks, step
+        old, new = learner.networks.weights, networks.weights
+        critic = jax.tree.map(
+            lambda x, y: y + (jnp.asarray(self.critic_rate_factor, y.dtype) - 1) * (y - x), old["critic"], new["critic"]
+        )
+        return networks.with_weights(new | {"critic": critic}), step
 
     def update_statistics(self, key: Key, learner: ActorCriticLearner, rollout: Rollout) -> ActorCriticLearner:
         """With a rollout taken into the normalisers, and into the networks' own statistics, such as BatchNorm's.

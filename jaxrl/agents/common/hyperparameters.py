@@ -166,12 +166,15 @@ STANDARD = {
     "critic_network": _static(_network, "The critic's own module; for continuous Q-values it takes (obs, actions)."),
     # On-policy agents.
     "epochs": _static(size(), "Passes over each rollout."),
-    "minibatches": _static(size(), "Gradient steps per epoch."),
+    "minibatches": _static(optional(size()), "Gradient steps per epoch; none is up to 16, of at least 128 steps each."),
     "gae_lambda": Setting(_share, "GAE's trace decay: 0 is one-step TD, and 1 is Monte Carlo."),
     "clip": Setting(optional(scheduled()), "How far the probability ratio may move from 1, or a schedule of it."),
     "kl_coef": Setting(optional(_not_negative), "The first weight of a penalty on the exact KL."),
     "kl_penalty_target": Setting(optional(_positive), "The KL that the penalty's weight adapts to; none fixes it."),
     "entropy_coef": Setting(scheduled(), "The weight of the entropy bonus, or a schedule of it."),
+    "critic_rate_factor": Setting(
+        _positive, "The critic's learning rate over the actor's, if the networks are separate."
+    ),
     "value_coef": Setting(_not_negative, "The weight of the value loss."),
     "normalize_advantages": _static(
         flag(), "Standardise the advantages within each minibatch, or each of MAML's inner steps."

@@ -1,22 +1,27 @@
 """The base of agents that learn from each rollout once: its padding, its successors and its minibatches."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
 from jaxrl.agents.common import recurrent
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.learner import LearnerT
+from jaxrl.core import shards
 from jaxrl.core.arrays import merge_axes, select
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import History, RecurrentModel
 
+_LEAST_MINIBATCH, _MOST_MINIBATCHES = 128, 16  # Advantages that are standardised within fewer steps are mostly noise.
+
 
 class OnPolicyDefaults:
     """As `base.Defaults`."""
 
-    minibatches: int = 1
+    minibatches: int | None = 1
 
 
 class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
@@ -38,6 +43,9 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
     def minibatch_size(self, shape: tuple[int, ...]) -> int:
         """The examples or sequences in each of the `minibatches` of a batch whose shape is [B] or [T, B]."""
         *time, count = shape
+        if self.minibatches is None:
+            most = min(math.prod(shape) * shards.count() // _LEAST_MINIBATCH, _MOST_MINIBATCHES)
+            return count // max(parts for parts in range(1, max(most, 1) + 1) if count % parts == 0)
         if count % self.minibatches:
             whole = "num_envs * rollout_length / sequence_length" if time else "num_envs * rollout_length"
             raise ValueError(f"minibatches ({self.minibatches}) must divide {whole} ({count}).")

@@ -105,9 +105,10 @@ def _asked(init: Init) -> Table:
 
 
 def _adopted_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
-    """Weights that were trained on raw inputs or rewards go on getting them, and statistics keep their kind."""
+    """What the source's weights were trained without stays off, such as normalised inputs."""
     off = [name for name in ("scale_bytes", "normalize_integers") if old.settings.get(name) is False]
-    is_whole = matching.takes_learner(old, parts.traced(agent, spec)[0])
+    leaves = parts.traced(agent, spec)[0]
+    is_whole = matching.takes_learner(old, leaves)
     words = {word for name in (old.learner if is_whole else old.policy) for word in name.split("/")}
     if not parts.matches(parts.OBSERVATIONS, skip):
         off += ["normalize_observations"] * ("obs_stats" not in words)
@@ -115,6 +116,9 @@ def _adopted_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequen
     if not parts.matches(parts.REWARDS, skip) and (is_whole or old.settings.get("feed_reward")):
         off += ["normalize_rewards"] * ("return_stats" not in words)
         off += ["scale_free"] * ("return_stats" in words and old.settings.get("scale_free") is False)
+    norms = [leaf for leaf in leaves if leaf.in_policy and "mlp/LayerNorm" in leaf.name]
+    if not any("mlp/LayerNorm" in name for name in old.policy):
+        off += ["layer_norm" for leaf in norms if not parts.matches(leaf.label, skip)]
     return {name: False for name in off if fields_of(agent).get(name)}
 
 
