@@ -43,6 +43,15 @@ def shop(agent):
     return inventory.FlatInventory() if agent == "dqn" else inventory.Inventory()
 
 
+def base_stock(agent, obs):
+    orders = inventory.heuristic(obs)
+    return int(orders @ [11, 1]) if agent == "dqn" else orders
+
+
+def thermostat(agent, obs):
+    return hvac.heuristic(obs)
+
+
 def continuous(ppo, others):
     return {"ppo": ppo} | dict.fromkeys(CONTINUOUS, others)
 
@@ -52,12 +61,12 @@ TASKS = {
     "CartPole-v1": Task(None, {"ppo": 150_000, "dqn": 40_000}, 500),
     "Pendulum-v1": Task(None, continuous(150_000, 8_000), -151),
     "PointMass-v0": Task(None, continuous(150_000, 10_000), -1),
-    "HVAC": Task(lambda agent: hvac.HVAC(), continuous(500_000, 50_000), heuristic=hvac.heuristic, episodes=400),
-    "Inventory": Task(shop, {"ppo": 500_000, "dqn": 100_000}, heuristic=inventory.heuristic, episodes=400),
+    "HVAC": Task(lambda agent: hvac.HVAC(), continuous(500_000, 50_000), heuristic=thermostat, episodes=400),
+    "Inventory": Task(shop, {"ppo": 500_000, "dqn": 100_000}, heuristic=base_stock, episodes=400),
     "Scheduling": Task(
         lambda agent: scheduling.Scheduling(),
         {"ppo": 500_000, "dqn": 100_000},
-        heuristic=scheduling.heuristic,
+        heuristic=lambda agent, obs: scheduling.heuristic(obs),
         settings={"sets": ("jobs",), "choose_from": "jobs"},
         episodes=400,
     ),
