@@ -120,6 +120,16 @@ class RunConfig:
         record |= {name: value for name, value in optional.items() if value is not None}
         return self.agent.table() | of_env | self.options | {"record": record}
 
+    def without_state(
+        self, before: tuple[Fingerprint, EvaluationConfig | None], after: tuple[Fingerprint, EvaluationConfig | None]
+    ) -> Self:
+        """Less the values that changed during a run, given the code of training and evaluation on either side of it."""
+        evaluation = self.evaluation
+        if evaluation and before[1] and after[1]:
+            kept = evaluation.code.without_state(before[1].code, after[1].code)
+            evaluation = dataclasses.replace(evaluation, code=kept)
+        return dataclasses.replace(self, code=self.code.without_state(before[0], after[0]), evaluation=evaluation)
+
     @property
     def seed(self) -> int:
         return int(self.options["seed"])

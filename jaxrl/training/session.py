@@ -254,11 +254,7 @@ class Run:
 
     def forget_state(self, code: Fingerprint, evaluation: EvaluationConfig | None) -> None:
         """Given the code as the run has left it, no longer compare the values that the run itself has changed."""
-        before, evaluation_before = self.plan.code_at_start
-        config = dataclasses.replace(self.config, code=self.config.code.without_state(before, code))
-        if config.evaluation and evaluation and evaluation_before:
-            kept = config.evaluation.code.without_state(evaluation_before.code, evaluation.code)
-            config = dataclasses.replace(config, evaluation=dataclasses.replace(config.evaluation, code=kept))
+        config = self.config.without_state(self.plan.code_at_start, (code, evaluation))
         if self.folder is not None and config != self.config:
             self.config = config
             self.folder.write_config(config)
