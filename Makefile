@@ -140,7 +140,7 @@ bench-overheads: .venv-learning/installed
 bench-learning: .venv-learning/installed
 	.venv-learning/bin/python benchmarks/learning.py $(ARGS)
 
-.venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,video,wandb]'
+.venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,tune,video,wandb]'
 .venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
 
 .venv-host/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[test,atari,box2d,data,envpool,highway,minatar,minigrid,mujoco,pettingzoo,ray]' -r tests/extras/host/peers.txt

@@ -83,6 +83,7 @@ if TYPE_CHECKING:
         sweep,
         train,
         train_offline,
+        tune,
     )
 
 __version__ = "0.2.0"
@@ -157,6 +158,7 @@ __all__ = [
     "train_offline",
     "training",
     "transforms",
+    "tune",
     "types",
 ]
 
@@ -190,6 +192,7 @@ _HOMES = {
         "start",
         "sweep",
         "train",
+        "tune",
     ),
 }
 

@@ -19,6 +19,7 @@ _COMMANDS = {
     "train": "Train an agent on a task: jaxrl train ppo CartPole-v1",
     "train-offline": "Train on recorded episodes: jaxrl train-offline bc episodes.npz",
     "sweep": "Train seeds x settings: jaxrl sweep ppo CartPole-v1 --grid gamma=0.9,0.99",
+    "tune": "Search for better settings: jaxrl tune ppo CartPole-v1 --max-seconds 60 --out runs/tuned",
     "compare": "Train agents x tasks x seeds: jaxrl compare ppo dqn --tasks CartPole-v1 --steps 1e5",
     "eval": "Evaluate or record a saved run's policy: jaxrl eval runs/a",
     "plot": "Draw the learning curves of saved runs: jaxrl plot runs",

@@ -42,10 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     kind = registry.look_up(given["algorithm"].lower()).cls
     grid = {
         name: [read_setting(kind, name, item) for item in config_text.split_list(text)]
-        for name, text in _entries(parser, "--grid", "VALUES", given.pop("grid")).items()
+        for name, text in entries(parser, "--grid", "VALUES", given.pop("grid")).items()
     }
     points = [
-        {name: read_setting(kind, name, text) for name, text in _entries(parser, "--point", "VALUE", words).items()}
+        {name: read_setting(kind, name, text) for name, text in entries(parser, "--point", "VALUE", words).items()}
         for words in given.pop("point")
     ]
     config = config_from(given, out)
@@ -67,11 +67,11 @@ def member_loggers(parser: Parser, given: dict[str, Any]) -> MemberLoggers | Non
     return lambda name: loggers_for(parser, flags | {"out": out and os.path.join(out, name)})
 
 
-def _entries(parser: Parser, flag: str, form: str, words: list[str]) -> dict[str, str]:
-    entries: dict[str, str] = {}
+def entries(parser: Parser, flag: str, form: str, words: list[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
     for word in words:
         name, has_value, text = word.partition("=")
-        if not has_value or (name := name.replace("-", "_")) in entries:
+        if not has_value or (name := name.replace("-", "_")) in found:
             parser.error(f"{flag} takes each setting once, as NAME={form}, but got {word!r}")
-        entries[name] = text
-    return entries
+        found[name] = text
+    return found

@@ -1,7 +1,7 @@
 """The options of a run, beside its agent and its environment.
 
-`train`, `train_offline`, `sweep` and `compare` take them as keywords. Their flags, their keys in a run's settings.json
-and what a resume compares all follow from the declarations here.
+`train`, `train_offline`, `sweep`, `compare` and `tune` take them as keywords. Their flags, their keys in a run's
+settings.json and what a resume compares all follow from the declarations here.
 """
 
 # ruff: noqa: RUF009
@@ -18,6 +18,7 @@ from jaxrl.core import precision as precisions
 _T = TypeVar("_T")
 
 _ALL = ("train", "train_offline", "sweep", "compare")
+_TUNE = ("tune",)
 _ONLINE, _SINGLE, _TRAIN = ("train", "sweep", "compare"), ("train", "train_offline"), ("train",)
 
 
@@ -73,15 +74,21 @@ _zero_or_more = partial(checks.count, minimum=0)
 class RunOptions:
     """`train` documents them. Those of type `object` are checked by `training.plan.Plan`, which knows their types."""
 
-    steps: int = _option(1, check=checks.count, help="Environment steps, over all environments.")
-    seed: int = _option(0, Effect.LEARNING, _SINGLE, check=checks.seed, help="The seed of the whole run.")
+    steps: int = _option(
+        1, functions=_ALL + _TUNE, check=checks.count, help="Environment steps, over all environments."
+    )
+    seed: int = _option(0, Effect.LEARNING, _SINGLE + _TUNE, check=checks.seed, help="The seed of the whole run.")
     init: object = _option(None, Effect.LEARNING)
     prefill: object = _option(None, Effect.LEARNING, _ONLINE)
     curriculum: object = _option(
         None, Effect.LEARNING, _ONLINE, help="The task's parameters over the run: 'gravity=linear(start=5, end=10)'."
     )
     precision: precisions.Precision | None = _option(
-        None, Effect.LEARNING, check=precisions.check, help="Of matrix products: float32, or bfloat16 in networks."
+        None,
+        Effect.LEARNING,
+        _ALL + _TUNE,
+        check=precisions.check,
+        help="Of matrix products: float32, or bfloat16 in networks.",
     )
     devices: int | None = _option(
         None, Effect.LEARNING, _TRAIN, check=checks.size, help="Devices to share the environments and replay among."
@@ -93,9 +100,13 @@ class RunOptions:
         None, Effect.LEARNING, _TRAIN, check=_zero_or_more, help="Iterations that workers may run ahead."
     )
 
-    eval_env: object = _option(None, Effect.SCORES, _ONLINE)
+    eval_env: object = _option(None, Effect.SCORES, _ONLINE + _TUNE)
     eval_episodes: int = _option(
-        10, Effect.SCORES, check=partial(checks.size, minimum=0), help="Episodes in each evaluation; 0 skips the last."
+        10,
+        Effect.SCORES,
+        _ALL + _TUNE,
+        check=partial(checks.size, minimum=0),
+        help="Episodes in each evaluation; 0 skips the last.",
     )
 
     eval_every: int | None = _option(None, check=checks.count, help="Steps between evaluations of the greedy policy.")
@@ -107,13 +118,14 @@ class RunOptions:
     stop_return: float | None = _option(None, check=checks.number, help="Stop once the mean return reaches this.")
     max_seconds: float | None = _option(
         None,
+        functions=_ALL + _TUNE,
         check=partial(checks.number, low=0.0, above=True),
         help="Stop after this much wall-clock time.",
         is_stored=False,
     )
-    out: str | os.PathLike[str] | None = _option(None)
-    accept_changes: bool = _option(False, check=_flag)
-    progress: bool = _option(True)
+    out: str | os.PathLike[str] | None = _option(None, functions=_ALL + _TUNE)
+    accept_changes: bool = _option(False, functions=_ALL + _TUNE, check=_flag)
+    progress: bool = _option(True, functions=_ALL + _TUNE)
     callbacks: object = _option(None)
     loggers: object = _option(None)
 

@@ -18,6 +18,8 @@ from jaxrl.training.plotting import plot
 from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.sweep_results import SweepResult
 from jaxrl.training.sweeps import sweep
+from jaxrl.training.tune_results import TuneResult
+from jaxrl.training.tuning import tune
 from jaxrl.training.warm_start.options import Init
 from jaxrl.training.warm_start.report import InitReport
 
@@ -35,6 +37,7 @@ __all__ = [
     "SweepResult",
     "TensorBoard",
     "TrainingError",
+    "TuneResult",
     "WeightsAndBiases",
     "adapt",
     "evaluate",
@@ -50,4 +53,5 @@ __all__ = [
     "sweep",
     "train",
     "train_offline",
+    "tune",
 ]

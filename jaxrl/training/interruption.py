@@ -2,17 +2,21 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from jaxrl.training.comparison_results import Comparison
 from jaxrl.training.results import Result
 from jaxrl.training.sweep_results import SweepResult
+from jaxrl.training.tune_results import TuneResult
+
+_Kept: TypeAlias = Result | SweepResult | Comparison | TuneResult[object]
 
 _HOW_TO_GET_IT = "jaxrl.last_interrupted() returns the result so far, until the next run begins."
-_kept: list[Result | SweepResult | Comparison] = []
+_kept: list[_Kept] = []
 
 
-def last_interrupted() -> Result | SweepResult | Comparison:
-    """The result so far of the `train`, `train_offline`, `sweep` or `compare` without `out` that Ctrl-C just ended.
+def last_interrupted() -> Result | SweepResult | Comparison | TuneResult[object]:
+    """The result so far of the `train`, `train_offline`, `sweep`, `compare` or `tune` without `out` that Ctrl-C ended.
 
     It is kept until the next run begins, which needs its memory.
     """
@@ -22,7 +26,7 @@ def last_interrupted() -> Result | SweepResult | Comparison:
 
 
 @contextlib.contextmanager
-def keeping(result_so_far: Callable[[], Result | SweepResult | Comparison | None]) -> Iterator[None]:
+def keeping(result_so_far: Callable[[], _Kept | None]) -> Iterator[None]:
     _kept.clear()
     try:
         yield

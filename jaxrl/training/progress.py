@@ -15,7 +15,9 @@ _SECONDS_PER_FRAME = 0.2
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int, *, enabled: bool) -> Iterator[Callable[[int, float], None]]:
+def progress_bar(
+    title: str, total: int, *, enabled: bool, counts_steps: bool = True
+) -> Iterator[Callable[[int, float], None]]:
     """Gives `show(step, mean_return)`. It draws in a terminal or a notebook, and prints nothing into a pipe."""
     console = Console()
     if not enabled or not (console.is_jupyter or (sys.stdout is not None and sys.stdout.isatty())):
@@ -39,8 +41,9 @@ def progress_bar(title: str, total: int, *, enabled: bool) -> Iterator[Callable[
         first = first or (now, step)
         score = "-" if math.isnan(mean_return) else f"{mean_return:.4g}"
         speed = f"{(step - first[1]) / (now - first[0]):,.0f}" if now > first[0] else "-"
-        bar.update(task, completed=step, status=f"return {score}  {speed} steps/s")
-        curve.add(step, mean_return)
+        bar.update(task, completed=step, status=f"return {score}" + f"  {speed} steps/s" * counts_steps)
+        if counts_steps:
+            curve.add(step, mean_return)
         if now - drawn > _SECONDS_PER_FRAME or step >= total:
             draw()
             drawn = now

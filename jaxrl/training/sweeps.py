@@ -139,7 +139,7 @@ class Sweep:
                 envs[task] = sweep_axes.env_with(env, of_task)
                 online.checked_steps(agent, envs[task], steps)
             member, folder, name = sweep_axes.agent_with(agent, of_agent), self.folder and path, place + path.name
-            program = task, _program(member)
+            program = task, program_of(member)
             # Members that are under way do not read the source of `init` again.
             if (shared := (program, json.dumps(recorded(init, folder)))) not in plans:
                 start: WarmStart | None = prepared(init, member, envs[task].spec, folder)[1]
@@ -241,7 +241,7 @@ def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
         run.state = None  # All the buffers together might not fit.
 
 
-def _program(agent: Any) -> Any:
+def program_of(agent: Any) -> Any:
     """Equal for agents that can go under one `vmap`."""
     leaves, structure = jax.tree.flatten(strongly_typed(agent))
     return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

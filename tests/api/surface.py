@@ -32,6 +32,7 @@ OPAQUE = {
     "SkillPolicy": (*_POLICY, "with_skill"),
     "SweepResult": ("axes", "returns", "diverged", "iqm", "interval", "history", "member", "policy", "plot"),
     "TeamPolicy": (*_POLICY, "members"),
+    "TuneResult": ("agent", "outcome", "gain", "trials"),
 }
 _OF_FLAX = ("name", "parent", "scope")
 

@@ -39,7 +39,7 @@ def sweep(out, agent=AGENT, env=ENV, **options):
     return jaxrl.sweep(agent, env, out=out, **{"steps": 40, "seeds": 2, "log_every": 20} | options)
 
 
-@pytest.mark.parametrize("function", ["train", "train_offline", "sweep", "compare"])
+@pytest.mark.parametrize("function", ["train", "train_offline", "sweep", "compare", "tune"])
 def test_each_function_takes_the_options_that_are_declared_for_it(function):
     taken = inspect.signature(getattr(jaxrl, function)).parameters.keys() & OPTIONS.keys()
     assert taken == {name for name, declared in OPTIONS.items() if function in declared.functions}
