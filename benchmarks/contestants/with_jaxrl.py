@@ -32,16 +32,20 @@ def prepare(library, w):
 
 
 def agent_for(w):
+    """The peers have neither normalisers nor n-step returns here, and nor do these."""
     shared = pick(w, "learning_rate", "gamma", "hidden", "activation")
+    shared |= {"normalize_observations": False, "normalize_rewards": False}
     if w["algorithm"] == "ppo":
         own = pick(w, "rollout_length", "epochs", "minibatches", "gae_lambda", "clip", "entropy_coef", "value_coef")
         own["shared_network"] = w["task"].startswith("ALE/")
+        own |= {} if IS_RELEASE else {"critic_rate_factor": 1.0}
         return jaxrl.PPO(**shared, **own, value_clip=w["clip"], max_grad_norm=w["max_grad_norm"])
-    shared |= pick(w, "batch_size", "buffer_size", "warmup_steps") | {"rollout_length": 1, "updates": 1}
+    shared |= pick(w, "batch_size", "buffer_size", "warmup_steps") | {"rollout_length": 1, "updates": 1, "n_step": 1}
     if w["algorithm"] == "sac":
         return jaxrl.SAC(**shared, tau=w["tau"], critics=2, alpha=1.0)
     epsilon = jaxrl.schedules.Linear(start=1.0, end=w["final_epsilon"], until=w["exploration_share"])
     double = "sb3" not in w["peers"]  # Its DQN has no such option.
+    shared |= {} if IS_RELEASE else {"layer_norm": False}
     return jaxrl.DQN(**shared, **pick(w, "target_period", "max_grad_norm"), epsilon=epsilon, double=double, tau=1.0)
 
 
