@@ -10,6 +10,7 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/agents/test_offline_agents.py tests/agents/test_mappo.py tests/agents/test_probes.py \
 	tests/envs/test_restarts.py tests/host/test_acting.py tests/training/test_precision.py \
 	tests/training/test_compare.py tests/saving/test_stored_runs.py tests/saving/test_options.py tests/agents/test_sets.py \
+	tests/agents/test_units.py \
 	tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
@@ -41,7 +42,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo notebook docs lint test test-slow test-kills test-scale test-extras test-package test-newest test-sanitize \
 	test-nnx test-oldest test-clang test-cuda test-deploy test-loggers \
-	bench bench-newest bench-growth bench-overheads bench-learning
+	bench bench-newest bench-growth bench-overheads bench-learning bench-defaults
 
 demo: .venv/installed
 	$(BIN)/jaxrl train ppo CartPole-v1
@@ -140,6 +141,10 @@ bench-overheads: .venv-learning/installed
 bench-learning: .venv-learning/installed
 	.venv-learning/bin/python benchmarks/learning.py $(ARGS)
 
+bench-defaults: .venv-defaults/installed
+	.venv-defaults/bin/python benchmarks/units.py
+	.venv-defaults/bin/python benchmarks/defaults.py $(ARGS)
+
 .venv/installed: PACKAGES = -c constraints.txt -c tests/loggers/constraints.txt -e '.[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,tune,video,wandb]'
 .venv/installed: pyproject.toml constraints.txt tests/loggers/constraints.txt $(KERNELS)
 
@@ -163,6 +168,9 @@ bench-learning: .venv-learning/installed
 
 .venv-learning/installed: PACKAGES = '$(JAX)' -c tests/extras/jax/constraints.txt -e '.[box2d,craftax,gymnax,jumanji,minigrid,mujoco,playground,plot,robotics]'
 .venv-learning/installed: pyproject.toml tests/extras/jax/constraints.txt $(KERNELS)
+
+.venv-defaults/installed: PACKAGES = -c constraints.txt -c tests/extras/host/constraints.txt -e '.[box2d,minatar,mujoco]' -r benchmarks/defaults-peers.txt
+.venv-defaults/installed: pyproject.toml constraints.txt benchmarks/defaults-peers.txt $(KERNELS)
 
 .venv-bench/installed: PACKAGES = '$(JAX)' -e '.[atari,gymnax,mujoco]'
 .venv-newest/installed: PACKAGES = 'jax$(ACCELERATOR)' -e .

@@ -92,8 +92,6 @@ def tune(
         show = stack.enter_context(progress_bar(title, total, enabled=progress, counts_steps=False))
         tuner.on_progress = lambda: show(min(int(time.monotonic() - began), total), tuner.best_return)
         tuner.compile()
-        stack.enter_context(warnings.catch_warnings())
-        warnings.filterwarnings("ignore", ".*raw units")  # Said once, while compiling.
         tuner.search(limit)
         tuner.select(limit)
         tuner.test(limit)

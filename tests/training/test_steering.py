@@ -3,19 +3,17 @@
 import contextlib
 import functools
 import time
-import warnings
 
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict
 from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
 from jaxrl.envs import from_gymnasium, from_jax, wrappers
 from jaxrl.envs.host.env import opened
 from jaxrl.schedules import Linear
-from jaxrl.training import curriculum, raw_units
+from jaxrl.training import curriculum
 from tests.helpers import assert_identical, close, compilations, stop_at
 from tests.training.test_info import AGENT, Coin, Delivery
 
@@ -193,34 +191,3 @@ def test_a_jax_tasks_parameters_are_found_within_wrappers():
 def test_a_bad_argument_is_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         jaxrl.train(AGENT, from_gymnasium(Delivery, num_envs=2), steps=24, **options)
-
-
-@pytest.mark.parametrize(
-    "env",
-    [from_gymnasium(lambda: Delivery(5000.0), num_envs=2), from_jax(Coin(price=1e6), num_envs=2)],
-    ids=["Python", "JAX"],
-)
-def test_raw_units_draw_one_warning_at_the_callers_line_before_the_first_row(env):
-    env = wrappers.transform_observation(env, lambda obs: obs + 300) if isinstance(env, jaxrl.envs.JaxEnv) else env
-    with pytest.warns(UserWarning, match="set normalize_observations=True and normalize_rewards=True") as caught:
-        jaxrl.train(AGENT, env, steps=48, callbacks=[stop_at(0)])
-    assert [each.filename for each in caught] == [__file__]
-
-
-def test_ordinary_units_draw_no_warning():
-    with warnings.catch_warnings(action="error"):
-        jaxrl.train(AGENT, from_gymnasium(Delivery, num_envs=2), steps=24)
-
-
-def test_the_warning_names_the_large_part_and_only_the_settings_that_are_off():
-    space = Dict(charge=Box(0, 1e4, (2,)), pixels=Box(0, 255, (1,), np.uint8))
-    obs = {"charge": np.array([[0, 8000.0], [0, 6000.0]]), "pixels": np.full((2, 1), 255)}
-
-    def advice(observations, rewards, obs=obs):
-        settings = {"normalize_observations": observations, "normalize_rewards": rewards}
-        return raw_units.advice(settings, space, obs, np.ones(2))
-
-    assert advice(False, True).startswith("obs['charge'] has values of about 7,000.")
-    assert advice(False, True).endswith("set normalize_observations=True (--normalize-observations).")
-    assert advice(True, False) is None
-    assert advice(False, False, obs | {"charge": np.ones((2, 2))}) is None
