@@ -1,25 +1,25 @@
 """`load` and `save`: telling the formats apart."""
 
-import glob
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl.core import checks, names
 from jaxrl.data.episodes import Dataset, Episode, as_dataset, concatenate
-from jaxrl.data.formats import hdf5, minari, minari_ids, npz, pickles, rllib
-from jaxrl.data.formats.reading import DataError, Options, blamed
+from jaxrl.data.formats import arrow, hdf5, imitation, lerobot, minari, minari_ids, npz, pickles, rllib, rllib_parquet
+from jaxrl.data.formats.reading import MAX_BYTES, USE_FROM_TABLE, DataError, Options, blamed
+from jaxrl.data.paths import find_files
 
-MAX_BYTES = 16 * 2**30
 _WRITERS = {"minari": minari.write, "npz": npz.write, "rllib": rllib.write}
 _SUFFIXES = {".npz": "npz", ".json": "rllib", ".jsonl": "rllib", "": "minari"}
 _UNREAD = {
     b"\x1f\x8b": "compressed with gzip; unpack it first",
     pickles.MAGIC: "a pickle, which could run code, so it is not read",
 }
+_FOLDER_FORMATS = (minari, imitation)
 _IN_A_FOLDER = (".json", ".jsonl", ".npz", ".h5", ".hdf5")
-_RLLIB_PARQUET = ("[!.]*.parquet", "run-*/[!.]*.parquet", "*/run-*/[!.]*.parquet")  # OUTPUT/ENVIRONMENT/run-.../
+# RLlib's are OUTPUT/ENVIRONMENT/run-.../
+_PARQUET = ("[!.]*.parquet", "run-*/[!.]*.parquet", "*/run-*/[!.]*.parquet", lerobot.FILES)
 
 
 def load(
@@ -29,7 +29,7 @@ def load(
     policy_id: str | None = None,
     max_bytes: int = MAX_BYTES,
 ) -> Dataset:
-    """The episodes in a Minari data set, RLlib's JSON or Parquet, D4RL-style HDF5 or `.npz`. No code in them is run.
+    """The episodes in files of Minari, RLlib, D4RL, d3rlpy, imitation or LeRobot, or in `.npz`. No code in them is run.
 
     Args:
         path: A file, a folder or a glob.
@@ -42,22 +42,28 @@ def load(
     """
     limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
     options = Options(limit=limit, policy_id=policy_id, max_bytes=checks.count("max_bytes", max_bytes))
-    parts, batch_files = [], []
-    for source in _sources(minari_ids.located(Path(os.path.expanduser(path)))):
+    parts, batch_files, robot_files = [], [], []
+    for source in find_files(minari_ids.located(Path(os.path.expanduser(path))), _data_in):
         with blamed(source):
-            if minari.holds(source):
-                parts.append(minari.read(source, options))
+            if reader := next((reader for reader in _FOLDER_FORMATS if reader.holds(source)), None):
+                parts.append(reader.read(source, options))
                 continue
             with open(source, "rb") as file:
                 start = file.read(4)
             if start == b"\x89HDF":
-                parts.append(hdf5.read_flat(source, options))
+                parts.append(hdf5.read(source, options))
             elif start == b"PK\x03\x04":
                 parts.append(npz.read(source, options))
+            elif start == arrow.PARQUET_MAGIC and not rllib_parquet.holds(columns := arrow.parquet_names(source)):
+                if not lerobot.holds(columns):
+                    raise ValueError(f"it is a table of {columns[:20]}; {USE_FROM_TABLE}.")
+                robot_files.append(source)
             elif kind := next((kind for magic, kind in _UNREAD.items() if start.startswith(magic)), None):
                 raise ValueError(f"it is {kind}.")
             else:
                 batch_files.append(source)
+    if robot_files:
+        parts.append(lerobot.read(robot_files, options))
     if batch_files:  # Together, since an episode may go on in the next file.
         parts.append(rllib.read(batch_files, options))
     with blamed(path):
@@ -88,23 +94,9 @@ def save(
     write(path, data)
 
 
-def _matches(pattern: Path) -> list[Path]:
-    """The part of a glob that names a folder as it stands is no pattern, whatever brackets it has."""
-    root = next((parent for parent in pattern.parents if parent.is_dir()), Path(pattern.anchor))
-    return [root / match for match in glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)]
-
-
-def _sources(path: Path) -> list[Path]:
-    matches = [path] if path.exists() else _matches(path)
-    found: set[Path] = set()
-    for match in matches:
-        if match.is_dir() and not minari.holds(match):
-            inner = (entry for entry in match.iterdir() if not entry.name.startswith("."))
-            own = {entry for entry in inner if entry.suffix.lower() in _IN_A_FOLDER and entry.is_file()}
-            found |= own or {entry for pattern in _RLLIB_PARQUET for entry in match.glob(pattern)}
-        else:
-            found.add(match)
-    if not found:
-        raise DataError(f"{path}: " + ("it holds no data files." if matches else "there is no such file or folder."))
-    # So that file 10 follows file 9.
-    return sorted(found, key=lambda source: re.sub(r"\d+", lambda number: number[0].zfill(20), str(source)))
+def _data_in(folder: Path) -> list[Path]:
+    if any(reader.holds(folder) for reader in _FOLDER_FORMATS):
+        return [folder]
+    inner = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    own = [each for each in inner if each.suffix.lower() in _IN_A_FOLDER and (each.is_file() or imitation.holds(each))]
+    return own or [entry for pattern in _PARQUET for entry in folder.glob(pattern)] or [*folder.glob("*.csv")]

@@ -430,6 +430,6 @@ def test_parquet_is_read_without_ray_and_runs_no_code(tmp_path, shape):
     with pytest.raises(DataError, match=r"a\.parquet, column 'actions': it holds a pickle that calls"):
         data.load(saved([touch] * 2))
     assert not (tmp_path / "ran").exists()
-    pq.write_table(pa.table({"obs": np.zeros(2**20)}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"new_obs": np.zeros(2**20)}), tmp_path / "a.parquet")
     with pytest.raises(DataError, match="beyond max_bytes"):
         data.load(tmp_path, max_bytes=2**19)

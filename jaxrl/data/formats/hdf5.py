@@ -1,13 +1,22 @@
-"""HDF5 groups as pytrees, and D4RL's flat files."""
+"""HDF5 groups as pytrees, and the files of D4RL and d3rlpy."""
 
+import itertools
 import math
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from jaxrl.core import extras
 from jaxrl.core.types import PyTree
-from jaxrl.data.episodes import Dataset
-from jaxrl.data.formats.reading import STEP_COLUMNS, Options, flat_episodes, from_groups
+from jaxrl.data.episodes import Dataset, joined
+from jaxrl.data.formats import arrays
+from jaxrl.data.formats.columns import find_names, read_episodes
+from jaxrl.data.formats.reading import Options, from_groups
+
+if TYPE_CHECKING:
+    import h5py
 
 _DEEPEST = 16
 _MOST_MEMBERS = 10_000
@@ -17,11 +26,32 @@ def opened(path: Path, mode: str = "r") -> Any:
     return extras.load("h5py", extra="data").File(path, mode)
 
 
-def read_flat(path: Path, options: Options) -> Dataset:
+def read(path: Path, options: Options) -> Dataset:
     with opened(path) as file:
-        table = read_members(file, options, {"infos", *STEP_COLUMNS})
+        if "num_episodes" in file and "columns" in file:
+            return _read_d3rlpy(file, options, path)
+        table = read_members(file, options, [*arrays.EXTRA_COLUMNS, *find_names(file).values()])
         table |= {name: None for name in file if name not in table}
-    return Dataset(flat_episodes(table, table.get("infos"), options, path))
+    return Dataset(arrays.read(table, options, path))
+
+
+def _read_d3rlpy(file: "h5py.File", options: Options, path: Path) -> Dataset:
+    """Since version 2, episode 0 has "observations_0", or for a tuple "observations_0_0" and so on."""
+
+    def column(name: str) -> PyTree:
+        names = (
+            [name] if name in file else [*itertools.takewhile(file.__contains__, (f"{name}_{i}" for i in range(99)))]
+        )
+        parts = read_members(file, options, names)
+        return tuple(parts.values()) if names and name not in parts else parts[name]
+
+    episodes = []
+    for index in range(int(column("num_episodes"))):
+        table = {name: column(f"{name}_{index}") for name in ("observations", "actions", "rewards")}
+        ends = np.arange(len(table["rewards"]), 0, -1) == 1
+        is_ended = bool(column(f"terminated_{index}"))
+        episodes.append(table | {"terminated": ends & is_ended, "truncated": ends & (not is_ended)})
+    return Dataset(read_episodes(joined(episodes), options, path) if episodes else [])
 
 
 def member(group: Any, name: str) -> Any:
@@ -33,7 +63,7 @@ def member(group: Any, name: str) -> Any:
     return group[name]
 
 
-def read_members(group: Any, options: Options, wanted: set[str]) -> dict[str, PyTree]:
+def read_members(group: Any, options: Options, wanted: Collection[str]) -> dict[str, PyTree]:
     """Those of these members that are there. Their sizes are checked before any is read."""
     members = iter(range(_MOST_MEMBERS))
 
@@ -55,7 +85,7 @@ def read_members(group: Any, options: Options, wanted: set[str]) -> dict[str, Py
         except OSError as error:
             raise ValueError(f"column {node.name!r} cannot be read: {error}") from None
 
-    return from_groups(read({name: outline(member(group, name), 0) for name in group if name in wanted}))
+    return from_groups(read({name: outline(member(group, name), 0) for name in wanted if name in group}))
 
 
 def write_members(group: Any, groups: dict[str, PyTree]) -> None:

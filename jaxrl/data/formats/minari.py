@@ -23,7 +23,7 @@ from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.data.conforming import shaped_parts, spec_of
 from jaxrl.data.episodes import Dataset, Episode, rows
-from jaxrl.data.formats import hdf5, minari_ids, space_text
+from jaxrl.data.formats import arrow, hdf5, minari_ids, space_text
 from jaxrl.data.formats.reading import Options, as_groups, blamed, fitting
 
 _METADATA, _MAIN = "metadata.json", "main_data.hdf5"
@@ -168,37 +168,28 @@ def _from_hdf5(folder: Path, indices: Iterable[int], options: Options) -> _Table
         for index in indices:
             with blamed(*(place := (folder / _MAIN, f"episode {index}"))):
                 group = hdf5.member(file, f"episode_{index}")
-                columns = hdf5.read_members(group, options, {"infos", *_COLUMNS.values()})
+                columns = hdf5.read_members(group, options, ["infos", *_COLUMNS.values()])
             yield place, columns
 
 
 def _from_arrow(folder: Path, kind: str, indices: Iterable[int], stored: dict[str, Space], options: Options) -> _Tables:
     """Each column has T + 1 rows."""
-    arrow = extras.load("pyarrow.dataset", extra="data")
+    datasets = extras.load("pyarrow.dataset", extra="data")
     if not stored:
         raise ValueError(f"{_METADATA} lacks the spaces, which {kind} data need.")
     row_bytes = sum(math.prod(leaf.shape or ()) for _, leaf in spaces.innermost(stored["observation_space"])[0])
     for index in indices:
         with blamed(folder / str(index)):
-            parts = arrow.dataset(folder / str(index), format=kind, ignore_prefixes=["_", ".", _METADATA])
+            parts = datasets.dataset(folder / str(index), format=kind, ignore_prefixes=["_", ".", _METADATA])
             options.spend(parts.count_rows() * row_bytes)
             table = parts.to_table()
             options.spend(max(table.nbytes - len(table) * row_bytes, 0))
-            columns = {name: _arrays(table[name].combine_chunks(), None) for name in table.column_names}
+            columns = {name: arrow.to_numpy(table[name]) for name in table.column_names}
             for name, space in stored.items():
                 columns[_SPACE_COLUMNS[name]] = _nested(columns[_SPACE_COLUMNS[name]], space)
             for name in _COLUMNS.values():
                 columns[name] = columns[name] if name == "observations" else rows(columns[name], slice(-1))
         yield (folder / str(index),), columns
-
-
-def _arrays(column: Any, metadata: dict[bytes, bytes] | None) -> PyTree:
-    if hasattr(column, "field"):
-        return {field.name: _arrays(column.field(field.name), field.metadata) for field in column.type}
-    if not hasattr(column.type, "list_size"):
-        return column.to_numpy(zero_copy_only=False)
-    shape = [int(size) for size in (metadata or {b"shape": b"-1"})[b"shape"].split(b",") if size]
-    return column.flatten().to_numpy(zero_copy_only=False).reshape(len(column), *shape)
 
 
 def _nested(column: PyTree, space: Any) -> PyTree:

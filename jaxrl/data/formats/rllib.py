@@ -19,20 +19,10 @@ from jaxrl.core import files
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, concatenate, episode_of, follows, form_of, rows, runs_in
-from jaxrl.data.formats import packed, rllib_parquet
-from jaxrl.data.formats.reading import (
-    STEP_COLUMNS,
-    DataError,
-    Options,
-    as_truncated,
-    blamed,
-    check_endings,
-    check_limit,
-    columns_of,
-    fitting,
-    from_rows,
-    settle_flags,
-)
+from jaxrl.data.formats import arrow, packed, rllib_parquet
+from jaxrl.data.formats.columns import STEP_COLUMNS, columns_of, settle_flags
+from jaxrl.data.formats.reading import USE_FROM_TABLE, DataError, Options, blamed, fitting, from_rows
+from jaxrl.data.formats.time_limits import time_limit
 
 _NESTED = {"obs", "new_obs", "actions"}
 _PLACES = ("eps_id", "agent_index", "t")
@@ -90,8 +80,10 @@ def read(paths: list[Path], options: Options) -> Dataset:
     if options.policy_id is not None and policies - {None} and options.policy_id not in policies:
         raise DataError(f"{paths[0]}: there is no policy {options.policy_id!r}, only {sorted(policies - {None})}.")
     with blamed(paths[0]):
-        episodes = [_episode(chain, options) for chain in chains]
-    check_endings([e for e, chain in zip(episodes, chains, strict=True) if chain.is_vague], options, paths[0])
+        vague = [chain for chain in chains if chain.is_vague]
+        is_flagged = np.array([chain.pieces[-1].terminated[-1] for chain in vague], bool)
+        limit = time_limit(np.array([chain.length for chain in vague], int), is_flagged, options)
+        episodes = [_episode(chain, limit) for chain in chains]
     return Dataset(_without_repeats(episodes, chains))
 
 
@@ -143,7 +135,7 @@ def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, .
     """For each policy's batch in each line or row: its place, the policy and its columns."""
     for path in paths:
         with blamed(path), open(path, "rb") as file:
-            is_parquet = file.read(len(rllib_parquet.MAGIC)) == rllib_parquet.MAGIC
+            is_parquet = file.read(4) == arrow.PARQUET_MAGIC
         for place, line in rllib_parquet.batches(path, options) if is_parquet else _json_batches(path, options):
             with blamed(*place):
                 if isinstance(line, dict) and list(line) == ["value"]:  # From older versions of Ray Data.
@@ -199,6 +191,8 @@ def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]
                         )
                         return
                     problem = f"it is not a line of JSON ({getattr(error, 'msg', error)})"
+                    if not stripped.startswith(("{", "[")):
+                        problem += f" but {stripped[:200]!r}; if this is a table, {USE_FROM_TABLE}"
                     raise DataError(f"{path}, line {number}: {problem}.") from None
                 yield (path, f"line {number}"), line
 
@@ -281,9 +275,7 @@ def _infos(infos: Any) -> dict[str, PyTree]:
     return {key: _infos(values) or _column(values) for key, values in columns.items()}
 
 
-def _episode(chain: _Chain, options: Options) -> Episode:
-    run = chain.pieces[0] if len(chain.pieces) == 1 else concatenate(chain.pieces)
+def _episode(chain: _Chain, limit: int | None) -> Episode:
+    episode = episode_of(chain.pieces[0] if len(chain.pieces) == 1 else concatenate(chain.pieces))
     chain.pieces.clear()
-    if chain.is_vague:
-        check_limit(chain.length, options)
-    return episode_of(as_truncated(run) if chain.is_vague and options.limit and chain.length >= options.limit else run)
+    return dataclasses.replace(episode, terminated=False) if chain.is_vague and chain.length == limit else episode

@@ -13,12 +13,16 @@ import numpy as np
 
 from jaxrl.core import extras
 from jaxrl.core.types import PyTree
-from jaxrl.data.formats import pickles
-from jaxrl.data.formats.reading import STEP_COLUMNS, Options, blamed
+from jaxrl.data.formats import arrow, pickles
+from jaxrl.data.formats.columns import STEP_COLUMNS
+from jaxrl.data.formats.reading import Options, blamed
 
-MAGIC = b"PAR1"
 _TENSORS = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _PICKLED = "ray.data.arrow_pickled_object"
+
+
+def holds(names: list[str]) -> bool:
+    return names == ["item"] or "new_obs" in names or "policy_batches" in names
 
 
 def batches(path: Path, options: Options) -> Iterator[tuple[tuple[object, ...], dict[str, PyTree]]]:
@@ -38,12 +42,7 @@ def batches(path: Path, options: Options) -> Iterator[tuple[tuple[object, ...], 
 
 
 def _columns(path: Path, options: Options) -> dict[str, list[PyTree]]:
-    with extras.load("pyarrow.parquet", extra="data").ParquetFile(path) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-        options.spend(declared := sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks))
-        table = file.read()
-    options.spend(max(table.nbytes - declared, 0))
+    table = arrow.read_parquet(path, options)
     columns = {}
     for field in table.schema:
         with blamed(path, f"column {field.name!r}"):
