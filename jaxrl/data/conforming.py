@@ -1,8 +1,10 @@
 """Between a data set and the spaces that an agent works in."""
 
+import dataclasses
 import hashlib
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import jax
 import numpy as np
@@ -13,8 +15,28 @@ from jaxrl.core import host_arrays, spaces
 from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
-from jaxrl.data.episodes import Dataset, joined, rows
-from jaxrl.data.unflattening import unflattened
+from jaxrl.data.episodes import Dataset, Episode, as_dataset, joined, rows
+from jaxrl.data.unflattening import KeyOrder, unflattened
+
+
+def unflatten(data: Sequence[Episode], spec: Spec, *, key_order: KeyOrder) -> Dataset:
+    """Episodes whose flattened observations and actions have the structure of their spaces again.
+
+    Training does this by itself, unless the values could be in either key order.
+
+    Args:
+        spec: The spaces, such as `env.spec`.
+        key_order: How a `Dict` was flattened: "sorted" as by RLlib, or "declared" as by Gymnasium.
+    """
+    if key_order not in get_args(KeyOrder):
+        raise ValueError(f'key_order must be "sorted" or "declared", but is {key_order!r}.')
+
+    def restore(episode: Episode) -> Episode:
+        obs = unflattened("obs", spec.observation_space, episode.obs, allow_one_hot=True, key_order=key_order)
+        actions = unflattened("actions", spec.action_space, episode.actions, allow_one_hot=False, key_order=key_order)
+        return dataclasses.replace(episode, obs=obs, actions=actions)
+
+    return Dataset(map(restore, as_dataset("data", data)), spec=spec)
 
 
 def conformed(steps: Steps, spec: Spec) -> Steps:

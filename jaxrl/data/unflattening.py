@@ -2,8 +2,8 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Iterator
+from typing import Literal, TypeAlias
 
 import numpy as np
 from gymnasium import Space
@@ -12,14 +12,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatdim
 from jaxrl.core import spaces
 from jaxrl.core.types import PyTree
 
+KeyOrder: TypeAlias = Literal["sorted", "declared"]
 
-def unflattened(name: str, space: Space, value: PyTree, *, allow_one_hot: bool) -> PyTree:
+
+def unflattened(
+    name: str, space: Space, value: PyTree, *, allow_one_hot: bool, key_order: KeyOrder | None = None
+) -> PyTree:
     """`value` with the structure of its space. Whatever is not an array of flat rows is left as it is.
 
-    RLlib joins the parts of a Dict in sorted key order, and Gymnasium in declared order. Where those differ, the
-    sorted order is taken unless the values fit only the other.
+    RLlib joins the parts of a Dict in sorted key order, and Gymnasium in declared order. Where those differ,
+    `key_order` is needed unless the values fit only one.
     """
-    restore = functools.partial(unflattened, name, allow_one_hot=allow_one_hot)
+    restore = functools.partial(unflattened, name, allow_one_hot=allow_one_hot, key_order=key_order)
     if isinstance(space, Dict) and isinstance(value, dict) and set(value) == set(space.spaces):
         return {key: restore(space[key], part) for key, part in value.items()}
     if isinstance(space, Tuple) and isinstance(value, tuple) and len(value) == len(space):
@@ -36,19 +40,20 @@ def unflattened(name: str, space: Space, value: PyTree, *, allow_one_hot: bool) 
 
     rows, in_sorted_order = value.reshape(len(value), -1), list(range(len(leaves)))
     declared = list(_declared_order(space, structure.unflatten(in_sorted_order)))
-    orders = {"sorted": in_sorted_order} | ({} if declared == in_sorted_order else {"declared": declared})
+    orders = {"sorted": in_sorted_order, "declared": declared}
+    if key_order or declared == in_sorted_order:
+        orders = {"only": orders[key_order or "sorted"]}
     splits = {key: split for key, order in orders.items() if (split := _split(rows, leaves, order, is_one_hot))}
     if not splits:
         raise ValueError(f"{name} has as many columns as {space} when flattened, but its categories are not one-hot.")
-    taken = max(splits, key=lambda key: all(map(_fits, leaves, splits[key])))
-    if len(splits) > 1:
-        warnings.warn(
-            f"the data are flattened, and {space} does not declare its keys in sorted order. RLlib flattens in sorted "
-            f"order and Gymnasium in declared order; {name} are read in {taken} order. If that is wrong, unflatten "
-            "them first.",
-            stacklevel=4,
+    fitting = [split for split in splits.values() if len(splits) == 1 or all(map(_fits, leaves, split))]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"{name} are flattened, and {space} does not declare its keys in sorted order. Say which order they have, "
+            'with jaxrl.data.unflatten(episodes, env.spec, key_order=...) or --key-order: "sorted" if RLlib flattened '
+            'them, or "declared" if Gymnasium did.'
         )
-    return structure.unflatten(splits[taken])
+    return structure.unflatten(fitting[0])
 
 
 def _declared_order(space: Space, indices: PyTree) -> Iterator[int]:

@@ -18,14 +18,18 @@ def restored(space, row):
     return jax.tree.map(lambda leaf: leaf[0].tolist(), found.obs)
 
 
-def test_a_flattened_dict_is_read_in_sorted_order_at_every_depth_with_a_warning():
-    space = Dict(speed=UNIT, arm=Tuple([Dict(y=UNIT, x=UNIT)]))
-    with pytest.warns(UserWarning, match="are read in sorted order"):
-        assert restored(space, [0.25, 0.5, 1.0]) == {"arm": ({"x": [0.25], "y": [0.5]},), "speed": [1.0]}
+def test_a_key_order_that_the_values_do_not_show_is_asked_for():
+    space, row = Dict(speed=UNIT, arm=Tuple([Dict(y=UNIT, x=UNIT)])), [0.25, 0.5, 1.0]
+    with pytest.raises(ValueError, match="Say which order they have"):
+        restored(space, row)
+    spec = jaxrl.Spec(observation_space=space, action_space=Discrete(2))
+    for order, (x, y, speed) in {"sorted": (0.25, 0.5, 1.0), "declared": (1.0, 0.5, 0.25)}.items():
+        steps = jaxrl.data.unflatten([Episode(obs=[row] * 2, actions=[0])], spec, key_order=order).flatten()
+        found = jax.tree.map(np.ndarray.item, conformed(steps, spec).obs)
+        assert found == {"arm": ({"x": x, "y": y},), "speed": speed}
 
 
-@pytest.mark.filterwarnings("error")
-def test_there_is_no_warning_where_the_order_is_certain():
+def test_nothing_is_asked_where_the_order_is_certain():
     assert restored(Dict(angle=UNIT, speed=UNIT), [0.25, 0.5]) == {"angle": [0.25], "speed": [0.5]}
     space, value = Dict(speed=UNIT, gear=MultiDiscrete([2, 3], start=[1, 0])), {"speed": [0.5], "gear": [2, 0]}
     assert restored(space, flatten(space, value)) == restored(space, [0, 1, 1, 0, 0, 0.5]) == value
@@ -34,16 +38,14 @@ def test_there_is_no_warning_where_the_order_is_certain():
 
 
 def test_the_declared_order_is_taken_if_only_that_keeps_to_the_bounds():
-    with pytest.warns(UserWarning, match="are read in declared order"):
-        assert restored(Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), [30, 0.5]) == {"angle": [0.5], "speed": [30]}
+    assert restored(Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), [30, 0.5]) == {"angle": [0.5], "speed": [30]}
 
 
 def test_a_saved_file_keeps_the_declared_order_of_its_flattened_values(tmp_path):
     spec = jaxrl.Spec(observation_space=Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), action_space=Discrete(2))
     jaxrl.data.save(tmp_path / "a.npz", Dataset([Episode(obs=[[30, 0.5]] * 2, actions=[0])], spec=spec))
     loaded = jaxrl.data.load(tmp_path / "a.npz")
-    with pytest.warns(UserWarning, match="are read in declared order"):
-        assert conformed(loaded.flatten(), loaded.spec).obs["speed"].tolist() == [[30]]
+    assert conformed(loaded.flatten(), loaded.spec).obs["speed"].tolist() == [[30]]
 
 
 @pytest.mark.parametrize(
