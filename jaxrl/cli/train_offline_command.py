@@ -1,10 +1,11 @@
 """`jaxrl train-offline`."""
 
+import argparse
 from collections.abc import Sequence
 
-from jaxrl import data, training
-from jaxrl.agents.common import config_text, registry
-from jaxrl.cli import evaluating
+from jaxrl import training
+from jaxrl.agents.common import registry
+from jaxrl.cli import data_flags, evaluating
 from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import folder_options, overrides_in, parser_for, refuse_lacking
@@ -19,20 +20,17 @@ _SUMMARY = "Train bc, marwil or an off-policy agent on recorded episodes. --step
 
 def main(arguments: Sequence[str]) -> int:
     parser = parser_for(
-        "train-offline", _SUMMARY, arguments, source=("data", "A file, a folder or a glob of episodes.")
+        "train-offline", _SUMMARY, arguments, source=("data", "A file, a folder or a glob, of episodes or of tables.")
     )
     parser.add_argument("--task", help="An environment for the spaces, and to evaluate in.")
     parser.add_argument("--validation", default="0.1", metavar="X", help="A share to hold out, or other data. [0.1]")
-    parser.add_argument("--policy-id", metavar="NAME", help="Of multi-agent RLlib batches, the one policy to read.")
-    parser.add_argument(
-        "--max-bytes", default=str(data.files.MAX_BYTES), metavar="N", help="The most that files may expand to."
-    )
+    data_flags.add_data_flags(parser)
     add_init(parser, has_replay=False)
     add_logging(parser)
     given = parser.parse(arguments)
     loggers, init = loggers_for(parser, given), init_from(parser, given)
-    own = ("algorithm", "config", "data", "task", "validation", "policy_id", "max_bytes")
-    algorithm, file, path, task, held, policy_id, max_bytes = (given.pop(name) for name in own)
+    algorithm, file, path, task, held = map(given.pop, ("algorithm", "config", "data", "task", "validation"))
+    of_data = argparse.Namespace(**{name: given.pop(name) for name in data_flags.NAMES})
     out, of_folder = given["out"], folder_options(given)
 
     # With no task's name there is no preset: those are tuned for learning online.
@@ -43,17 +41,13 @@ def main(arguments: Sequence[str]) -> int:
     path, held_path = fixed_path(path), fixed_path(held)
     env = task and make_with(task, of_env.pop("task_settings") or {}, **of_env)
     limit = of_env["max_episode_steps"] or (env and time_limit(env))
-    reading = {
-        "max_episode_steps": limit,
-        "policy_id": policy_id,
-        "max_bytes": config_text.read("max_bytes", max_bytes),
-    }
+    read = data_flags.data_reader(parser, of_data, env, limit)
     try:
         validation = None if held.lower() == "none" else float(held)
     except ValueError:
-        validation = data.load(held_path, **reading)  # type: ignore[assignment]
+        validation = read(held_path)  # type: ignore[assignment]
 
-    agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), data.load(path, **reading)
+    agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), read(path)
     options |= of_folder | {"callbacks": [print_evaluation], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, init=init, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]

@@ -9,6 +9,7 @@ import minari
 import msgpack
 import msgpack_numpy
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
@@ -235,8 +236,18 @@ def test_what_rllib_flattened_is_restored_in_its_key_order(tmp_path):
         batch[name] = np.stack([preprocessor.transform(rows(batch[name], t)) for t in range(9)])
     batch["actions"] = np.stack([flatten_to_single_ndarray(rows(batch["actions"], t)) for t in range(9)])
     write_lines(tmp_path, [batch])
-    with pytest.warns(UserWarning, match="are read in sorted order"):
-        assert_same_steps(data.load(tmp_path), episodes)
+    assert_same_steps(data.unflatten(data.load(tmp_path), episodes.spec, key_order="sorted"), episodes)
+
+
+def test_a_pandas_frame_is_read_with_its_index_and_categories():
+    index = pd.date_range("2026-03-29 01:00", periods=4, freq="30min", tz="Europe/Berlin", name="time")
+    columns = {"temp": [18.0, 19, 20, 21], "mode": pd.Categorical(["heat", "idle", "idle", "heat"]), "note": object()}
+    frame = pd.DataFrame(columns, index)[::-1]
+    named = {"obs": "temp", "actions": "mode", "time": "time", "choices": {"mode": ["idle", "heat"]}}
+    (episode,) = data.from_table(frame, **named)
+    assert (episode.obs.ravel().tolist(), episode.actions.tolist()) == ([18, 19, 20, 21], [1, 0, 0])
+    with pytest.raises(data.DataError, match="row 1, column 'temp': 'Bad' is not"):
+        data.from_table(frame.assign(temp=[1.0, "Bad", 2, 3]), **named)
 
 
 def write_parquet(path, items):

@@ -1,0 +1,1 @@
+"""Logs as tables, with a row for each step and columns that the caller names."""
