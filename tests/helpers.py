@@ -17,6 +17,9 @@ RELEASED_ALGORITHMS = ("appo", "dads", "ddpg", "dqn", "maddpg", "maml", "memoryd
 KEY = jax.random.key(0)
 
 
+RAW = {"normalize_observations": False, "normalize_rewards": False}
+
+
 def close(actual, expected, tolerance=1e-5):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)

@@ -86,6 +86,7 @@ class Rainbow(C51):
     """
 
     dueling: bool = static(default=True)
+    n_step: int | None = standard(3)
     sampler: Sampler = standard(Prioritized(alpha=0.5, beta=schedules.Linear(start=0.4, end=1.0)))
     noisy_layers: Scalar | None = 0.5
     epsilon: Scheduled = standard(0.0)

@@ -90,7 +90,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     batch_size: int = standard(256)
     buffer_size: int = standard(1_000_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(3)
+    n_step: int | None = standard(None)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)

@@ -81,7 +81,7 @@ class DQN(OffPolicyAgent[DQNLearner]):
     batch_size: int = standard(128)
     buffer_size: int = standard(100_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(3)
+    n_step: int | None = standard(None)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)

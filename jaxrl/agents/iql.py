@@ -76,7 +76,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
     batch_size: int = standard(256)
     buffer_size: int = standard(1_000_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(1)
+    n_step: int | None = standard(1)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)

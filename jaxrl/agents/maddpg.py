@@ -75,7 +75,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     batch_size: int = standard(256)
     buffer_size: int = standard(200_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(1)
+    n_step: int | None = standard(1)
     sampler: Sampler = standard(Uniform())
     tau: Scalar = standard(0.01)
     target_period: int = standard(1)

@@ -252,6 +252,6 @@ def _explained_variance(data: PPOBatch) -> Array:
     def mean(values: Array) -> Array:
         return parallel.mean(masked_mean(values, data.valid))
 
-    unexplained, total = (mean(jnp.square(x - mean(x))) for x in (data.advantages, data.targets))
+    unexplained, total = (mean(jnp.square(x - mean(x))) for x in (data.targets - data.values, data.targets))
     floor = 1e-12 * mean(jnp.square(data.targets)) + 1e-30  # Below this, they differ only by rounding.
     return jnp.where(total > floor, 1.0 - unexplained / jnp.maximum(total, floor), 0.0)

@@ -91,7 +91,7 @@ class SAC(OffPolicyAgent[SACLearner]):
     batch_size: int = standard(256)
     buffer_size: int = standard(1_000_000)
     warmup_steps: int = standard(1_000)
-    n_step: int = standard(3)
+    n_step: int | None = standard(None)
     sampler: Sampler = standard(Uniform())
     hindsight: Hindsight | None = standard(None)
     recorded_share: float | None = standard(None)

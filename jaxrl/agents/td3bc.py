@@ -19,7 +19,7 @@ class TD3BC(TD3):
     q_coef: Scalar = setting(
         2.5, check=checks.non_negative(), help="The weight of Q over its mean size; 0 is behaviour cloning."
     )
-    n_step: int = standard(1)  # Longer returns would value the recorded behaviour, and not the actor.
+    n_step: int | None = standard(1)
 
     maximizes_reward = False
 

@@ -58,6 +58,8 @@ def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
     frames = spaces.stack_depth(spec.observation_space)
     spare = (1 + frames) * _ROLLOUT_LENGTH + capabilities(agent).window
     size = int(data.lengths.sum()) + frames * len(data) + spare
+    if getattr(agent, "n_step", 1) is None:  # Longer returns would value the recorded behaviour, and not the policy.
+        agent = agent.replace(n_step=1)
     return agent.replace(buffer_size=size, warmup_steps=0, rollout_length=_ROLLOUT_LENGTH)
 
 

@@ -9,6 +9,7 @@ from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import config_text, registry
 from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
 from jaxrl.core import names
+from jaxrl.core.record import Record
 from jaxrl.storage import migrations
 from jaxrl.storage.fingerprint import Json, Table, describe, differences, is_custom
 from jaxrl.storage.fingerprint.describing import stored_name
@@ -88,6 +89,7 @@ class AgentConfig:
                 raise ValueError(f"{folder} was trained with code of your own, which is not stored; pass {needed}.")
             plain = [name for name in fields if not is_custom(stored[name]) and name not in custom]
             agent = entry.make(**{name: fields[name].read(name, stored[name]) for name in plain}, **custom)
+        agent = self._with_earlier_defaults(agent)
         if found := {name: texts for name, texts in self.differences(agent).items() if name not in ignored}:
             texts = "; ".join(text for each in found.values() for text in each)
             keywords = [f"{k}={config_text.expression(x)}" for k, x in self.stored_values(agent, list(found)).items()]
@@ -105,6 +107,17 @@ class AgentConfig:
             return {name: fields[name].check(name, fields[name].read(name, stored[name])) for name in chosen}
         except (KeyError, TypeError, ValueError):
             return {}
+
+    def _with_earlier_defaults(self, agent: object) -> object:
+        """The agent as the same call made it when the run was saved: a default that has changed is put back."""
+        if not isinstance(agent, Record):
+            return agent
+        kind, earlier = type(agent), migrations.inherited_settings(type(agent))
+        fields, today = settings_of(kind), {field.name: field.default for field in dataclasses.fields(kind)}
+        differing = self.differences(agent).keys() & earlier.keys()
+        stored = self.stored_values(agent, [name for name in differing if getattr(agent, name) == today[name]])
+        put_back = {name: value for name, value in stored.items() if value == fields[name].read(name, earlier[name])}
+        return agent.replace(**put_back) if put_back else agent
 
     def _described_for(self, agent: object) -> Table:
         fields, inherited = settings_of(type(agent)), migrations.inherited_settings(type(agent))

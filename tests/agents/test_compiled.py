@@ -10,7 +10,7 @@ import pytest
 import jaxrl
 from jaxrl import replay
 from tests.agents.cases import CASES, OFF_POLICY, over
-from tests.helpers import KEY, compilations, large_copies
+from tests.helpers import KEY, RAW, compilations, large_copies
 
 CALLBACK = r"@\w*callback|stablehlo\.(send|recv|infeed|outfeed)"
 
@@ -24,7 +24,7 @@ def test_seeds_and_learning_rates_run_as_one_program(case):
     env = case.env(base=1.0)
 
     def learned(key, rate):
-        agent = case.agent.replace(learning_rate=rate)
+        agent = case.agent.replace(learning_rate=rate, **RAW)  # Or values would move at a rate of 0.
         state = jaxrl.start(key, agent, env, steps=1000)
         after, _ = jaxrl.run(agent, env, state, iterations=30)
         return jnp.stack([agent.value(s.learner, jnp.array([1.0, 0.0])) for s in (state, after)])

@@ -14,6 +14,7 @@ from tests.helpers import KEY, close
 
 SPEC = jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2))
 SETTINGS = {"hidden": (32,), "gamma": 0.5, "learning_rate": jaxrl.schedules.Linear(start=5e-3, end=0.0), "epsilon": 1.0}
+SETTINGS |= {"n_step": 1}  # Longer returns would be those of random play.
 
 
 class Gamble(jaxrl.Record):

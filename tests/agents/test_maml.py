@@ -13,7 +13,7 @@ from jaxrl.envs.families import Family
 from tests.helpers import KEY, close, finite_differences
 
 TINY = jaxrl.MAML(hidden=(), tasks=2, rollout_length=3, gamma=0.5, inner_learning_rate=0.05, clip=0.1, epochs=1)
-TINY = TINY.replace(optimizer=optax.sgd, learning_rate=1.0, max_grad_norm=None)
+TINY = TINY.replace(optimizer=optax.sgd, learning_rate=1.0, max_grad_norm=None, normalize_advantages=False)
 ENV = jaxrl.make("PointGoal-v0", num_envs=8, speed=1.0)
 
 

@@ -16,7 +16,7 @@ from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect
 from jaxrl.networks.cells import GRU, LSTM
 from tests.agents.cases import init_learner
-from tests.helpers import KEY, assert_identical, close, compilations, differ, large_copies, stop_at
+from tests.helpers import KEY, RAW, assert_identical, close, compilations, differ, large_copies, stop_at
 
 FED = {"hidden": (8,), "memory_size": 8, "feed_action": True, "feed_reward": True, "sequence_length": 4}
 REPLAY = FED | {"memory": "gru", "burn_in": 2, "buffer_size": 512, "batch_size": 64, "warmup_steps": 0}
@@ -265,7 +265,7 @@ def test_the_loop_traces_in_64_bit_mode(agent):
 
 
 def test_nothing_is_learned_before_the_first_window_is_whole():
-    agent, env = jaxrl.TD3(**REPLAY, l2_coef=1.0), drift(end_chance=0.0)
+    agent, env = jaxrl.TD3(**REPLAY | RAW, l2_coef=1.0), drift(end_chance=0.0)
     state = jaxrl.start(KEY, agent, env, steps=100)
     waited, metrics = jaxrl.run(agent, env, state, iterations=3)
     assert not differ(waited.learner, state.learner)

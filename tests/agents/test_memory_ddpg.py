@@ -11,7 +11,7 @@ import pytest
 import jaxrl
 from jaxrl import losses, replay
 from tests.agents.test_memory import drift, played, ready
-from tests.helpers import KEY, close, differ, large_copies
+from tests.helpers import KEY, RAW, close, differ, large_copies
 
 pytestmark = pytest.mark.xdist_group("memory-ddpg")
 ENV = drift(end_chance=0.0, limit=6.0)
@@ -171,7 +171,7 @@ def stored(agent, iterations):
     ids=["neither", "write-back", "refresh"],
 )
 def test_stored_memories_are_the_writes_until_the_clean_policy_renews_them(settings, renews, saves):
-    agent = AGENT.replace(actor_learning_rate=0.0, writer_learning_rate=0.0, **settings)
+    agent = AGENT.replace(actor_learning_rate=0.0, writer_learning_rate=0.0, **RAW, **settings)
     rollout, found = stored(agent, iterations=300)
     clean = played(agent.replace(write_noise=0.0), case()[0], ENV)[0]
     assert differ(clean.extras, rollout.extras)

@@ -17,7 +17,7 @@ from jaxrl.networks import heads
 from jaxrl.storage import array_names
 from tests.agents.cases import CASES, over, rollout_of
 from tests.agents.test_updates import ready
-from tests.helpers import KEY, Probe, assert_identical, close, differ, stop_at
+from tests.helpers import KEY, RAW, Probe, assert_identical, close, differ, stop_at
 
 SPEC = jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2))
 OBS = np.float32([[1, 2], [3, 2], [1, 6], [3, 6]])  # Means 2 and 4, variances 1 and 4.
@@ -165,7 +165,7 @@ def test_batch_renormalisation_corrects_toward_the_running_statistics(settings, 
 @over({name: CASES[name] for name in ("dqn", "td3", "sac")})
 def test_an_off_policy_update_trains_each_network_on_its_batch_once(case):
     settings = {"policy_delay": 1} if isinstance(case.agent, jaxrl.DDPG) else {}
-    agent, learner, batch = ready(case, network=Linen(0.1), **settings)
+    agent, learner, batch = ready(case, network=Linen(0.1), **RAW, **settings)
     after, _ = jax.jit(agent.update)(KEY, learner, batch.replace(obs=np.tile(OBS, (2, 1))))
     online = {name: part for name, part in array_names.flatten(after).items() if name.endswith("mean")}
     assert len(online) == {jaxrl.DQN: 2, jaxrl.TD3: 6, jaxrl.SAC: 5}[type(agent)]
@@ -175,7 +175,7 @@ def test_an_off_policy_update_trains_each_network_on_its_batch_once(case):
 
 @over({name: CASES[name] for name in ("ppo", "appo")})
 def test_on_policy_ratios_start_at_one_and_statistics_move_after_the_epochs(case):
-    agent, env = case.agent.replace(network=Linen(0.5), learning_rate=0.0, epochs=2), case.env(length=9.0)
+    agent, env = case.agent.replace(network=Linen(0.5), learning_rate=0.0, epochs=2, **RAW), case.env(length=9.0)
     state = jax.jit(agent.init, static_argnums=1)(KEY, env.spec)
     rollout = rollout_of(agent.policy(state.learner, explore=True), env)
     after, metrics = jax.jit(agent.learn)(KEY, state, rollout, 0.0)

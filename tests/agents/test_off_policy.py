@@ -18,6 +18,7 @@ from tests.helpers import KEY, close, differ, finite_differences
 @pytest.mark.parametrize("double", [False, True])
 def test_one_sgd_update_of_dqn_is_the_rate_times_the_finite_difference_gradient(double):
     agent = jaxrl.DQN(hidden=(3,), activation="tanh", optimizer=optax.sgd, learning_rate=0.1, double=double)
+    agent = agent.replace(layer_norm=False)
     learner = init_learner(agent, jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2)))
     learner = learner.replace(target=jax.tree.map(lambda x: x[..., ::-1], learner.target))
     weights, unravel = ravel_pytree(learner.critic.params)

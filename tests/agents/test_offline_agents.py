@@ -50,7 +50,7 @@ def test_recorded_steps_keep_their_share_of_each_batch(share):
 
 
 def test_each_buffer_gets_the_priorities_of_its_own_items():
-    state = mixed(recorded_share=0.25, sampler=jaxrl.replay.Prioritized(alpha=1.0)).state.agent
+    state = mixed(recorded_share=0.25, normalize_rewards=False, sampler=jaxrl.replay.Prioritized(alpha=1.0)).state.agent
     fresh, recorded = (array_names.flatten(x)["sampler/masses"] for x in (state.replay, state.recorded))
     close(np.array([np.median(x[(x > 0) & (x < 1)]) for x in jax.device_get((fresh, recorded))]), [0.25, 0.75], 0.1)
 

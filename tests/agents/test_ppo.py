@@ -20,6 +20,8 @@ init = jax.jit(lambda agent: agent.init(KEY, ENV.spec))
 def ready(**settings):
     agent = AGENT.replace(**settings)
     state = init(agent)
+    first = rollout_of(agent.policy(state.learner, explore=True), ENV)
+    state = state.replace(learner=jax.jit(jaxrl.agents.update_normalizers)(agent, state.learner, first))
     return agent, state, rollout_of(agent.policy(state.learner, explore=True), ENV)
 
 

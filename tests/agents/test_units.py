@@ -177,3 +177,22 @@ def test_a_memory_is_fed_rewards_alike_in_any_units():
         states.append(jax.tree.leaves(decision.memory.states)[0])
     close(states[0], states[1], 1e-4)
     assert np.abs(states[0] - states[2]).max() > 0.01
+
+
+def test_offline_the_default_returns_value_the_greedy_policy_and_not_the_recorded_one():
+    """Random play earns half of the reward that the second step offers."""
+    agent = jaxrl.DQN(**SMALL, gamma=1.0)
+    data = jaxrl.data.record(None, from_jax(Later(), num_envs=64), episodes=256)
+    for each, expected in [(agent, 1.0), (agent.replace(n_step=3), 0.5)]:
+        learner = jaxrl.train_offline(each, data, steps=1500, progress=False).state.learner
+        close(each.q_values(learner, [0.0]), [expected] * 2, 0.1)
+
+
+class Later(jaxrl.Record):
+    observation_space, action_space = Box(0.0, 2.0, (1,)), Discrete(2)
+
+    def reset(self, key):
+        return 0, jnp.zeros(1)
+
+    def step(self, key, time, action):
+        return time + 1, Step(obs=jnp.ones(1) + time, reward=1.0 * time * action, terminated=time == 1)

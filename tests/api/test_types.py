@@ -17,7 +17,7 @@ def test_the_overloads_of_make_name_every_task_and_backend():
 
 
 def test_states_and_policies_print_as_a_short_summary():
-    agent, env = jaxrl.DQN(hidden=(8,)), jaxrl.make("CartPole-v1")
+    agent, env = jaxrl.DQN(hidden=(8,), layer_norm=False), jaxrl.make("CartPole-v1")
     state, policy = state_shapes.state(agent, env), state_shapes.policy(agent, env.spec)
     assert "params=<dict of 58 numbers>" in repr(policy)  # 4 x 8 + 8 + 8 x 2 + 2.
     for each in (state, state.agent, state.learner, state.agent.replay, policy):

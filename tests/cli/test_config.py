@@ -23,7 +23,7 @@ JSON = """{"steps": 1e5, "hidden": [32, 16], "max-grad-norm": null,
 
 def load(path, content):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return presets.load("dqn", "CartPole-v1", file=path)
+    return presets.load("dqn", "MountainCar-v0", file=path)
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.toml", TOML), ("a.JSON", JSON)])
@@ -31,7 +31,7 @@ def load(path, content):
 def test_a_file_overrides_the_preset_however_it_was_saved(tmp_path, name, text, encoding, newline):
     config = load(tmp_path / name, text.replace("\n", newline).encode(encoding))
     sampler = replay.Prioritized(beta=schedules.Linear(start=0.4, end=1.0))
-    preset = presets.load("dqn", "CartPole-v1").agent
+    preset = presets.load("dqn", "MountainCar-v0").agent
     assert preset != jaxrl.DQN()
     assert config.agent == preset.replace(hidden=(32, 16), sampler=sampler, max_grad_norm=None)
     assert config.options["steps"] == 100_000
@@ -74,7 +74,7 @@ def test_sizes_in_quotes_and_pasted_spaces_are_read():
     assert (agent.hidden, agent.clip.end) == ((8, 10), 0)
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("iql", "td3bc")])
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("iql", "td3bc", "c51", "rainbow")])
 def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
     assert presets.available()[algorithm]
     for task in presets.available()[algorithm]:

@@ -49,6 +49,7 @@ def learner_of(agent):
     [
         ({}, 1),
         ({"dueling": True}, 1),
+        ({"layer_norm": True}, 0),
         ({"hidden": (512, 512)}, 0),
         ({"hidden": ()}, 0),
         ({"activation": jnp.sin}, 0),
@@ -56,7 +57,7 @@ def learner_of(agent):
     ],
 )
 def test_small_built_in_networks_take_one_call_and_others_none(settings, calls):
-    agent = jaxrl.DQN(**settings)
+    agent = jaxrl.DQN(**{"layer_norm": False} | settings)
     text = jax.jit(agent.q_values).lower(learner_of(agent), jnp.zeros((3, 4))).as_text()
     assert text.count("@jaxrl_mlp_forward") == calls
 

@@ -11,7 +11,7 @@ import pytest
 import jaxrl
 from jaxrl.core.run_options import OPTIONS
 from jaxrl.schedules import Linear
-from tests.helpers import Count, assert_identical, close, contents, differ, stop_at
+from tests.helpers import RAW, Count, assert_identical, close, contents, differ, stop_at
 from tests.saving.small_run import AGENT, ENV, shared, train
 
 pytestmark = shared
@@ -216,7 +216,7 @@ def test_members_start_from_init_and_go_on_once_it_has_gone(tmp_path):
     sweep(tmp_path / "sweep", **options, callbacks=[stop_at(20)])
     (tmp_path / "source").rename(tmp_path / "moved")
     for member in (sweep(tmp_path / "sweep", **options).member(gamma=gamma) for gamma in (0.5, 0.9)):
-        assert (member.steps, member.init_report.frozen) == (40, ("normalizers", "critic"))
+        assert (member.steps, member.init_report.frozen) == (40, ("normalizers/observations", "critic"))
         assert_identical(member.policy.params, source.policy.params)
 
 
@@ -233,7 +233,7 @@ def test_members_get_the_prefill_and_report_info_keys():
             state, step = super().step(key, state, action)
             return state, step.replace(info={"cost": 7.0})
 
-    env, agent = jaxrl.envs.from_jax(Costly(ends_at=5)), AGENT.replace(normalize_observations=False)
+    env, agent = jaxrl.envs.from_jax(Costly(ends_at=5)), AGENT.replace(**RAW)
     prefill = jaxrl.data.record(
         None, jaxrl.envs.wrappers.transform_reward(env, lambda reward: 1e3 * reward), episodes=2
     )

@@ -31,9 +31,8 @@ class Shelf(jaxrl.Record):
 
 
 FOLDER = Path(__file__).with_name("raw_counts")
-AGENT = jaxrl.PPO(
-    hidden=(4,), rollout_length=8, epochs=1, minibatches=1, learning_rate=0.02, normalize_observations=True
-)
+AGENT = jaxrl.PPO(hidden=(4,), rollout_length=8, epochs=1, minibatches=1, learning_rate=0.02, normalize_rewards=False)
+AGENT = AGENT.replace(critic_rate_factor=1.0, gae_lambda=0.95, entropy_coef=0.0, scale_free=False)
 ENV = jaxrl.envs.from_jax(Shelf(), num_envs=8)
 OBS = np.array([[4990], [5010]], np.int32)
 AFTER_64, AFTER_128 = [[-0.10243]] * 2, [[-0.08464]] * 2

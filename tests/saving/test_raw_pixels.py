@@ -12,12 +12,13 @@ import pytest
 from gymnasium.spaces import Box
 
 import jaxrl
-from tests.helpers import close
+from tests.helpers import RAW, close
 from tests.modes.cases import BOX, still
 
 FOLDER = Path(__file__).with_name("raw_pixels")
 NETWORK = nn.Sequential([jaxrl.networks.CNN(layers=((6, 3, 1),), features=8), nn.tanh])
 AGENT = jaxrl.PPO(network=NETWORK, shared_network=True, rollout_length=4, epochs=1, minibatches=1, learning_rate=0.02)
+AGENT = AGENT.replace(critic_rate_factor=1.0, gae_lambda=0.95, entropy_coef=0.0, scale_free=False, **RAW)
 ENV = still(Box(0, 255, (4, 4, 1), np.uint8), BOX)
 OBS = np.arange(16, dtype=np.uint8).reshape(4, 4, 1)
 AFTER_8, AFTER_16 = [0.36124, 0.65905], [0.37831, 0.6222]

@@ -308,7 +308,7 @@ def test_a_pickle_in_place_of_a_policy_is_not_read(tmp_path):
 
 def test_stored_names_do_not_depend_on_optaxs_nesting_or_on_the_sum_tree():
     def names(optimizer):
-        agent = AGENT.replace(optimizer=optimizer, sampler=replay.Prioritized())
+        agent = AGENT.replace(optimizer=optimizer, layer_norm=False, sampler=replay.Prioritized())
         return jax.eval_shape(array_names.flatten, jax.eval_shape(lambda: agent.init(KEY, ENV.spec)))
 
     plain = names(optax.adam)

@@ -48,7 +48,10 @@ def at_random(shapes, seed):
 
 
 def policy_of(agent, spec=ENV.spec):
-    return at_random(state_shapes.policy(agent, spec), 0)
+    policy = at_random(state_shapes.policy(agent, spec), 0)
+    if (stats := policy.obs_stats) and stats.count_varying is not None:  # Every feature has varied all along.
+        policy = policy.replace(obs_stats=stats.replace(count=np.float32(9), count_varying=0 * stats.mean + 9))
+    return policy
 
 
 def started(agent, init, spec=ENV.spec):
@@ -186,7 +189,7 @@ def test_a_clipped_head_reaches_its_bound_and_has_a_gradient_beyond_it(head):
 
 def test_the_warm_up_acts_by_the_source_in_jax_and_in_python_and_replay_moves_to_more_environments():
     """The source always chooses 1, where random actions would be 0 half of the time."""
-    agent = small_run.AGENT.replace(epsilon=0.0, warmup_steps=20)
+    agent = small_run.AGENT.replace(epsilon=0.0, warmup_steps=20, n_step=1)
 
     def warmed(env, init=None, **options):
         policy = jax.tree.map(np.zeros_like, policy_of(agent, env.spec))

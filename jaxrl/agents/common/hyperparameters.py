@@ -185,7 +185,9 @@ STANDARD = {
     "batch_size": _static(size(), "Transitions per gradient step; with memory, rounded up to whole sequences."),
     "warmup_steps": _static(partial(count, minimum=0), "Environment steps of random actions before learning."),
     "updates": _static(size(), "Gradient steps per iteration."),
-    "n_step": _static(size(), "Rewards summed before bootstrapping."),
+    "n_step": _static(
+        optional(size()), "Rewards summed before bootstrapping; none is 3, or 1 offline or with hindsight."
+    ),
     "sampler": Setting(samplers.check, "How replay is drawn: uniform, without_replacement or prioritized."),
     "hindsight": Setting(
         optional(such_that(lambda x: isinstance(x, Hindsight), "replay.Hindsight(...)")),

@@ -36,6 +36,7 @@ class Normalizers(Record):
     frozen: tuple[int, ...] = static(default=())
     sets: tuple[Set, ...] = static(default=())
     scale_free: bool = static(default=False)
+    spec: Spec = static()
 
     @classmethod
     def init(
@@ -58,6 +59,7 @@ class Normalizers(Record):
         for key in (each.mask_key for each in sets if each.mask_key):
             example[key] = example[key].astype(bool)
         return cls(
+            spec=spec.resized(1),
             sets=sets,
             scale_free=scale_free,
             obs_stats=normalize.init(example, scale_free=scale_free) if observations else None,
@@ -67,7 +69,10 @@ class Normalizers(Record):
 
     def obs(self, obs: PyTree) -> PyTree:
         """Observations as the networks see them."""
-        return obs if self.obs_stats is None else normalize.standardize(self.obs_stats, obs)
+        if self.obs_stats is None:
+            return obs
+        arrays, _ = spaces.conform("obs", self.spec.observation_space, obs, may_be_floats=holds_amounts)
+        return normalize.standardize(self.obs_stats, arrays)
 
     def rewards(self, rewards: Array) -> Array:
         """Rewards as the losses see them."""
@@ -127,7 +132,7 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
     state, valid = learner.normalizers, jnp.ones_like(rollout.ended) if rollout.valid is None else rollout.valid
     if state.obs_stats is not None:
         stats = normalize.update(state.obs_stats, rollout.obs, mask=rollout.valid)
-        stats = _shared_by_pixels(stats, state.obs_stats, learner.spec.observation_space) if state.scale_free else stats
+        stats = _shared_by_pixels(stats, state.obs_stats, state.spec.observation_space) if state.scale_free else stats
         for each in (each for each in state.sets if stats.mean[each.key] is not None):
             stats = _shared_by_rows(stats, state.obs_stats, each, rollout.obs, valid)
         state = state.replace(obs_stats=stats)
@@ -135,7 +140,7 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
 
         def step(running: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             reward, ended, valid = inputs
-            total = agent.gamma * running + reward
+            total = (agent.gamma * running + reward).astype(running.dtype)
             return jnp.where(valid, jnp.where(ended, 0.0, total), running), total
 
         # Values bootstrap past a time limit, so they can be far larger than an episode's own return.

@@ -44,7 +44,7 @@ class ReplayDefaults:
     batch_size: int = 256
     buffer_size: int = 100_000
     warmup_steps: int = 1_000
-    n_step: int = 1
+    n_step: int | None = 1
     sampler: Sampler = Uniform()
     hindsight: Hindsight | None = None
     recorded_share: float | None = None
@@ -65,7 +65,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         super().__post_init__()
         if self.memory is not None:
             checks.size("burn_in", self.burn_in, minimum=0)
-            if self.n_step > (length := self.sequence_length):
+            if (self.n_step or 1) > (length := self.sequence_length):
                 raise ValueError(f"n_step is {self.n_step}, but returns stop at sequence_length, {length}.")
             if self.hindsight is not None:
                 raise ValueError("hindsight relabels single transitions, so it rules out memory.")
@@ -133,7 +133,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             return Batch.of(learner, batch)
         if not isinstance(batch, Sequences):
             raise TypeError(f"batch must be a jaxrl.replay.Sequences, but is a {type(batch).__name__}.")
-        steps, successors = Batch.of_sequences(learner, batch, gamma=self.gamma, n_step=self.n_step)
+        steps, successors = Batch.of_sequences(learner, batch, gamma=self.gamma, n_step=self._n_step())
         start = self._blank_start(learner, steps.rewards.shape[1]) if batch.memory is None else batch.memory
         history = self._feed.history(learner, batch, start)
         obs, previous, first = jax.tree.map(lambda x: x[:-1], (history.obs, history.previous, history.first))
@@ -170,10 +170,10 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         size, length = self.buffer_size, self.sequence_length
         if (hindsight := self.hindsight) is not None:
             return HindsightBuffer(
-                capacity=size, sampler=self.sampler, n_step=self.n_step, gamma=self.gamma, hindsight=hindsight
+                capacity=size, sampler=self.sampler, n_step=self._n_step(), gamma=self.gamma, hindsight=hindsight
             )
         if self.memory is None:
-            return TransitionBuffer(capacity=size, sampler=self.sampler, n_step=self.n_step, gamma=self.gamma)
+            return TransitionBuffer(capacity=size, sampler=self.sampler, n_step=self._n_step(), gamma=self.gamma)
         # Windows that do not overlap replay every step equally often, an episode's last as well.
         return SequenceBuffer(capacity=size, sampler=self.sampler, length=length, stride=length, burn_in=self.burn_in)
 
@@ -240,6 +240,10 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             replay=self.update_replay(state.replay, jnp.where(is_fresh, ids, -1), output),
             recorded=self.update_replay(state.recorded, jnp.where(is_fresh, -1, ids), output),
         )
+
+    def _n_step(self) -> int:
+        """Longer returns follow the behaviour, which must be near the policy. Toward a relabelled goal it is not."""
+        return self.n_step or (3 if self.hindsight is None else 1)
 
     def _window(self) -> int:
         return self.sequence_length if isinstance(self.make_buffer(), SequenceBuffer) else 1

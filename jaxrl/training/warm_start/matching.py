@@ -18,8 +18,16 @@ from jaxrl.training.warm_start.source import Arrays, Source
 # These change what a policy computes from the same arrays.
 _OF_THE_INPUTS = ("critic_only", "feed_action", "feed_reward", "scale_bytes", "sets", "choose_from")
 # These explain why arrays differ.
-_OF_THE_SHAPES = ("hidden", "memory", "memory_size", "dueling", "network", "actor_network")
-_OF_THE_SHAPES += ("normalize_observations", "scale_free")
+_OF_THE_SHAPES = (
+    "hidden",
+    "memory",
+    "memory_size",
+    "dueling",
+    "network",
+    "actor_network",
+    "normalize_observations",
+    "scale_free",
+)
 _OF_THE_CRITICS = ("critics", "critic_network", "shared_network", "shared_encoder")
 _NEEDED = (Kind.WEIGHTS, Kind.OBSERVATIONS)
 
