@@ -84,6 +84,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     )
     l2_coef: Scalar | None = standard(None)
     squash: str = standard("tanh")
+    unsaturate: bool = standard(True)
 
     rollout_length: int = standard(1)
     updates: int = standard(1)
@@ -229,7 +230,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar
     ) -> tuple[DDPGLearner, Metrics]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
-            chosen = self._actor(learner.spec).run(params, batch.inputs)
+            chosen = self._actor(learner.spec, recovers=self.unsaturate).run(params, batch.inputs)
             q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, chosen)
             term, extra = self.extra_term("actor", params, batch, actions=chosen, q_values=q_values)
             total = (
@@ -273,8 +274,9 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         scale, metrics = policy.adapt_scale(key, distance_to, value_at(noise.scale, progress))
         return learner.replace(noise_scale=scale), metrics
 
-    def _actor(self, spec: Spec) -> Model:
-        return self.make_model(spec, heads.Action(size=spaces.action_size(spec), squash=self.squash), part="actor")
+    def _actor(self, spec: Spec, *, recovers: bool = False) -> Model:
+        head = heads.Action(size=spaces.action_size(spec), squash=self.squash, recovers=recovers)
+        return self.make_model(spec, head, part="actor")
 
     def _critic(self, spec: Spec) -> Model:
         return self.make_model(spec, heads.Value(), part="critic")

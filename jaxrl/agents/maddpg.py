@@ -63,6 +63,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     actor_learning_rate: LearningRate | None = standard(None)
     gamma: Scalar = standard(0.95)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.2))
+    unsaturate: bool = standard(True)
     gumbel_temperature: Scalar = setting(
         1.0, check=checks.positive(), help="Of the softmax that discrete actions take their gradient from."
     )
@@ -225,7 +226,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     ) -> tuple[dict[str | int, Array], Scalar]:
         """Each member's action as the critics take it, and the discrete members' mean squared logits, summed."""
         chosen, squared_logits = {}, jnp.float32(0)
-        for index, (name, model) in enumerate(self._actors(spec).items()):
+        for index, (name, model) in enumerate(self._actors(spec, recovers=self.unsaturate).items()):
             chosen[name] = output = model.run(params[name], obs[name])
             if _is_discrete(model):
                 squared_logits += jnp.square(output.logits).mean(-1)
@@ -237,11 +238,11 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
                 )
         return chosen, squared_logits
 
-    def _actors(self, spec: Spec) -> dict[str | int, Model]:
+    def _actors(self, spec: Spec, *, recovers: bool = False) -> dict[str | int, Model]:
         def build(own: Spec) -> Model:
-            discrete = isinstance(own.action_space, Discrete)
-            head = heads.ActionDistribution(spec=own) if discrete else heads.Action(size=spaces.action_size(own))
-            return self.make_model(own, head, part="actor")
+            if isinstance(own.action_space, Discrete):
+                return self.make_model(own, heads.ActionDistribution(spec=own), part="actor")
+            return self.make_model(own, heads.Action(size=spaces.action_size(own), recovers=recovers), part="actor")
 
         return {name: build(own) for name, own in spaces.member_specs(spec).items()}
 

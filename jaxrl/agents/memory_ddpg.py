@@ -116,6 +116,8 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         True, static=True, help="Unroll from a window's stored memory, and not from zeros."
     )
 
+    unsaturate: bool = standard(True)
+
     rollout_length: int = standard(1)
     updates: int = standard(1)
     batch_size: int = standard(256)
@@ -258,6 +260,7 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     ) -> tuple[Array, PyTree]:
         """(J, B + G). The critic's weights are not among those that they are differentiated for."""
         policy, critic, mask = self._policy(learner, weights), learner.critic.params, jnp.asarray(steps.mask)
+        policy = policy.replace(model=self._models(learner.spec, recovers=self.unsaturate)["actor"])
 
         def unroll(memory: Array, given: PyTree) -> tuple[Array, PyTree]:
             memory += given[1]
@@ -330,8 +333,11 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
             size=self.memory_size,
         )
 
-    def _models(self, spec: Spec) -> dict[str, Model]:
-        action, write = heads.Action(size=spaces.action_size(spec)), heads.Write(size=self.memory_size)
+    def _models(self, spec: Spec, *, recovers: bool = False) -> dict[str, Model]:
+        action, write = (
+            heads.Action(size=spaces.action_size(spec), recovers=recovers),
+            heads.Write(size=self.memory_size),
+        )
         return {
             "actor": self.make_model(spec, action, part="actor"),
             "writer": self.make_model(spec, write, part="actor").clone(mlp=MLP(hidden=())),

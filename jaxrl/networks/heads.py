@@ -127,15 +127,17 @@ class Action(nn.Module):
     Attributes:
         squash: "tanh", or "clip" to act as the mean of `ActionDistribution` does. Both have tanh's gradient,
             since a clipped output would have none beyond its bounds.
+        recovers: A gradient that leads away from a bound passes in full, however saturated the output is.
     """
 
     size: int
     squash: str = "tanh"
+    recovers: bool = False
 
     @nn.compact
     def __call__(self, features: Features) -> Array:
         outputs = dense(self.size, gain=None)(features)
-        action = jnp.tanh(outputs)
+        action = _recovering_tanh(outputs) if self.recovers else jnp.tanh(outputs)
         return _straight_through(jnp.clip(outputs, -1.0, 1.0), action) if self.squash == "clip" else action
 
 
@@ -264,6 +266,17 @@ def _for_each_action(features: Features, actions: int, size: int, dueling: bool)
     if not dueling:
         return outputs
     return losses.dueling_q(values=dense(size, gain=None)(features), advantages=outputs.swapaxes(1, 2)).swapaxes(1, 2)
+
+
+@jax.custom_vjp
+def _recovering_tanh(x: Array) -> Array:
+    """After the inverting gradients of Hausknecht and Stone, 2016. https://arxiv.org/abs/1511.04143"""
+    return jnp.tanh(x)
+
+
+_recovering_tanh.defvjp(
+    lambda x: (y := jnp.tanh(x), y), lambda y, grad: (jnp.where(grad * y > 0, grad, grad * (1 - jnp.square(y))),)
+)
 
 
 def _straight_through(value: Array, surrogate: Array) -> Array:

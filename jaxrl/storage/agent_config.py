@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import config_text, registry
@@ -113,7 +113,7 @@ class AgentConfig:
         if not isinstance(agent, Record):
             return agent
         kind, earlier = type(agent), migrations.inherited_settings(type(agent))
-        fields, today = settings_of(kind), {field.name: field.default for field in dataclasses.fields(kind)}
+        fields, today = settings_of(kind), {field.name: field.default for field in dataclasses.fields(cast(type, kind))}
         differing = self.differences(agent).keys() & earlier.keys()
         stored = self.stored_values(agent, [name for name in differing if getattr(agent, name) == today[name]])
         put_back = {name: value for name, value in stored.items() if value == fields[name].read(name, earlier[name])}

@@ -25,7 +25,7 @@ from jaxrl.storage.space_json import read_space
 
 # The settings that are newer than format 1, each with the value that does what runs did before.
 _ADDED: Table = {"scale_bytes": True, "normalize_integers": True, "sets": [], "choose_from": None, "scale_free": False}
-_ADDED |= {"critic_rate_factor": 1.0, "layer_norm": False}
+_ADDED |= {"critic_rate_factor": 1.0, "layer_norm": False, "unsaturate": False}
 # Likewise the fields of our classes that users put into an agent's settings, by the class's stored name.
 _ADDED_FIELDS: dict[str, Table] = {
     "CNN": {"layer_norm": False},

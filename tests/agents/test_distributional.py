@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl.envs import Step
 from jaxrl.networks import noisy
 from tests.agents.cases import init_learner
-from tests.helpers import KEY, close
+from tests.helpers import KEY, RAW, close
 
 SPEC = jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2))
 SETTINGS = {"hidden": (32,), "gamma": 0.5, "learning_rate": jaxrl.schedules.Linear(start=5e-3, end=0.0), "epsilon": 1.0}
@@ -47,7 +47,7 @@ def test_c51_learns_the_probability_of_each_return():
 
 @pytest.mark.parametrize("kind", [jaxrl.QRDQN, jaxrl.IQN])
 def test_the_quantiles_of_a_return_are_learned(kind):
-    values, _ = learned(kind(**SETTINGS, quantiles=4, huber_delta=None))
+    values, _ = learned(kind(**SETTINGS, **RAW, quantiles=4, layer_norm=False))
     close(values, [[[-0.5, 0.5, 0.5, 0.5]] * 2, [[0, 0, 0, 0], [-1, 1, 1, 1]]], 0.1)
 
 

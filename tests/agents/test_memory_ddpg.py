@@ -30,6 +30,8 @@ AGENT = jaxrl.MemoryDDPG(
     writer_learning_rate=0.5,
     write_noise=0.3,
     validation_share=0.0,
+    unsaturate=False,  # So that the updates follow true gradients.
+    **RAW,
 )
 
 
@@ -171,7 +173,7 @@ def stored(agent, iterations):
     ids=["neither", "write-back", "refresh"],
 )
 def test_stored_memories_are_the_writes_until_the_clean_policy_renews_them(settings, renews, saves):
-    agent = AGENT.replace(actor_learning_rate=0.0, writer_learning_rate=0.0, **RAW, **settings)
+    agent = AGENT.replace(actor_learning_rate=0.0, writer_learning_rate=0.0, **settings)
     rollout, found = stored(agent, iterations=300)
     clean = played(agent.replace(write_noise=0.0), case()[0], ENV)[0]
     assert differ(clean.extras, rollout.extras)

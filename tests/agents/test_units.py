@@ -80,6 +80,11 @@ def test_an_agent_learns_in_any_units_and_its_values_are_in_them(name):
             assert 1.3 < result.history["q_value"][-1] / task.pay < 2.1
 
 
+def test_without_unsaturate_a_deterministic_actor_stays_on_the_wrong_bound():
+    task = Sign(discrete=False)
+    assert not is_right(trained(ONLINE["td3"][0].replace(unsaturate=False), task).policy, task)
+
+
 @pytest.mark.parametrize("off", [{"normalize_observations": False}, {"normalize_rewards": False}])
 def test_without_a_normaliser_it_does_not(off):
     agent = ONLINE["dqn"][0].replace(**off)

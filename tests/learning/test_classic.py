@@ -5,7 +5,7 @@ import pytest
 
 import jaxrl
 from jaxrl import replay, schedules
-from tests.helpers import close
+from tests.helpers import RAW, close
 
 
 def train_and_score(agent, name, *, steps, num_envs=1):
@@ -16,6 +16,7 @@ def train_and_score(agent, name, *, steps, num_envs=1):
 
 def test_dqn_solves_the_smallest_grid_and_finds_its_optimal_values():
     agent = jaxrl.DQN(gamma=1.0, dueling=True, n_step=1, learning_rate=schedules.Linear(start=1e-3, end=0.0))
+    agent = agent.replace(layer_norm=False, **RAW)
     result, score = train_and_score(agent, "GridWorld-2x2-v0", steps=4000)
     close(score, 0.9)
     close(agent.q_values(result.state.learner, np.arange(2)), [[0.8, -5, 0.9, 0.8], [0.8, 1, 0.9, 0.9]], 0.01)

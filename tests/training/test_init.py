@@ -41,17 +41,16 @@ def at_random(shapes, seed):
     rng = np.random.default_rng(seed)
 
     def draw(path, leaf):
-        low = 0.5 if jax.tree_util.keystr(path).endswith(("variance", "count", "['var']")) else -0.7
+        if ".count" in (name := jax.tree_util.keystr(path)) and "stats" in name:  # Every feature has always varied.
+            return np.full(leaf.shape, 9, leaf.dtype)
+        low = 0.5 if name.endswith(("variance", "count", "['var']")) else -0.7
         return rng.uniform(low, 0.7, leaf.shape).astype(leaf.dtype)
 
     return jax.tree.map_with_path(draw, shapes)
 
 
 def policy_of(agent, spec=ENV.spec):
-    policy = at_random(state_shapes.policy(agent, spec), 0)
-    if (stats := policy.obs_stats) and stats.count_varying is not None:  # Every feature has varied all along.
-        policy = policy.replace(obs_stats=stats.replace(count=np.float32(9), count_varying=0 * stats.mean + 9))
-    return policy
+    return at_random(state_shapes.policy(agent, spec), 0)
 
 
 def started(agent, init, spec=ENV.spec):

@@ -215,6 +215,9 @@ STANDARD = {
     "squash": _static(
         checks.one_of("tanh", "clip"), "What bounds the actor's mean action: tanh, or clip. With init, the source's."
     ),
+    "unsaturate": _static(
+        flag(), "Pass the actor's gradient through its tanh in full when it leads away from a bound."
+    ),
     "noise": Setting(_noise, "Exploration noise, in units where actions run from -1 to 1."),
     "l2_coef": Setting(optional(_not_negative), "Adds half this times the squared weight matrices to both losses."),
     "alpha": Setting(_positive, "The temperature; or, if it is learned, its first value, beside normalised rewards."),
