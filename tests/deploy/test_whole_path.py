@@ -47,13 +47,13 @@ def test_from_a_simulator_in_raw_units_to_a_controller_without_jax(tmp_path, mon
     out, err = run(train)
     assert err == ""
     assert float(re.search(r"success rate (\d+)%", out)[1]) >= 90
-    first = jaxrl.load("runs/new", env=jaxrl.make("battery.py:Battery", num_envs=8)).history
+    first = jaxrl.load("runs/new", env=jaxrl.make("battery.py:Battery", num_envs=4)).history
     assert first["success_rate"][0] < 0.1 < 0.9 < first["success_rate"][-1]
     np.testing.assert_allclose(first["info/profit"], first["episode_return"], rtol=1e-4, atol=0.01)
 
     assert float(re.search(r"mean return (\S+)", run(evaluate).out)[1]) < 0
     run(fine_tune)
-    second = jaxrl.load("runs/aged", env=jaxrl.make("battery.py:Battery", num_envs=8, **AGED))
+    second = jaxrl.load("runs/aged", env=jaxrl.make("battery.py:Battery", num_envs=4, **AGED))
     assert second.policy.obs_stats.count == first["step"][-1] + second.steps
     assert score("runs/aged", "")["mean_return"] > 100
 
