@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import gymnasium
+import numpy as np
 from simulators import hvac, inventory, scheduling
 
 CONTINUOUS = ("sac", "td3")
@@ -52,6 +53,11 @@ def thermostat(agent, obs):
     return hvac.heuristic(obs)
 
 
+def spring(agent, obs):
+    position, velocity, goal = obs
+    return np.clip([2 * (goal - position) - 3 * velocity], -1, 1)
+
+
 def continuous(ppo, others):
     return {"ppo": ppo} | dict.fromkeys(CONTINUOUS, others)
 
@@ -60,7 +66,7 @@ def continuous(ppo, others):
 TASKS = {
     "CartPole-v1": Task(None, {"ppo": 150_000, "dqn": 40_000}, 500),
     "Pendulum-v1": Task(None, continuous(150_000, 8_000), -151),
-    "PointMass-v0": Task(None, continuous(150_000, 10_000), -1),
+    "PointMass-v0": Task(None, continuous(150_000, 10_000), heuristic=spring),
     "HVAC": Task(lambda agent: hvac.HVAC(), continuous(500_000, 50_000), heuristic=thermostat, episodes=400),
     "Inventory": Task(shop, {"ppo": 500_000, "dqn": 100_000}, heuristic=base_stock, episodes=400),
     "Scheduling": Task(

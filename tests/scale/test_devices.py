@@ -222,7 +222,7 @@ def test_python_environments_and_prefill_are_shared_out_and_resume(tmp_path):
     assert result.history["episodes"].tolist() == [4, 4, 4]
     for device in range(2):
         state = jax.tree.map(lambda x, i=device: np.asarray(x)[i], result.state.agent.replay)
-        found = jax.jit(DQN.make_buffer().sample, static_argnums=2)(KEY, state, 500).data
+        found = jax.jit(DQN.replace(n_step=1).make_buffer().sample, static_argnums=2)(KEY, state, 500).data
         assert set(zip(found.obs.ravel().tolist(), found.next_obs.ravel().tolist(), strict=True)) == {
             (7, 8),
             (0, 1),

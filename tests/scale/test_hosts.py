@@ -44,7 +44,9 @@ def test_ppo_learns_on_two_processes_of_which_one_writes_and_its_policy_loads_on
 
 
 def test_a_signal_to_either_process_saves_and_the_resumed_run_is_that_of_two_local_devices(launch, tmp_path):
-    line = "train dqn CartPole-v1 --steps 3200 --hidden 8 --batch-size 8 --warmup-steps 100 --buffer-size 500"
+    line = (
+        "train dqn CartPole-v1 --num-envs 4 --steps 3200 --hidden 8 --batch-size 8 --warmup-steps 100 --buffer-size 500"
+    )
     line += " --sampler prioritized --normalize-rewards --log-every 400 --eval-episodes 2"
     split = f"{line} --checkpoint-every 400 --out {tmp_path / 'split'}"
     leader, follower = launch(split, split)
@@ -57,7 +59,7 @@ def test_a_signal_to_either_process_saves_and_the_resumed_run_is_that_of_two_loc
     for process in launch(split, f"{split} --seed 1"):
         assert "need the same agent, environment, seed" in finish(process, 2)[1]
     leader, follower = launch(f"{split} --gamma 0.5", f"{split} --gamma 0.5")
-    assert "gamma is 0.995 there" in finish(leader, 2)[1]
+    assert "gamma is 0.99 there" in finish(leader, 2)[1]
     assert "another process of this run has failed" in finish(follower, 1)[1]
 
     for process in launch(split, split):

@@ -119,7 +119,8 @@ class TestOnAClusterThatIsRunning:
         agent = jaxrl.PPO(memory="gru", hidden=(8,), memory_size=4, rollout_length=16, epochs=1, minibatches=1)
         env = jaxrl.make("CartPole-v1", num_envs=4)
         history = jaxrl.train(agent.replace(learning_rate=0.1), env, steps=640, workers=2, devices=2).history
-        np.testing.assert_allclose(history["approx_kl"], 0, atol=1e-7)
+        # The first update has the first rollout's statistics, which the policy that acted had not.
+        np.testing.assert_allclose(history["approx_kl"][1:], 0, atol=1e-7)
         assert history["episodes"].sum() > 10
 
     def test_ctrl_c_saves_while_a_worker_hangs(self, tmp_path):
