@@ -14,7 +14,8 @@ SLOW := tests/learning tests/agents/test_compiled.py tests/agents/test_contract.
 	tests/modes $(wildcard tests/saving/test_raw_*.py)
 # The tests that also run on the newest Python and JAX.
 CORE := $(addprefix tests/,test_core.py test_distributions.py test_losses.py test_returns.py test_schedules.py \
-	api kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
+	api/test_help.py api/test_public_parts.py api/test_surface.py api/test_types.py \
+	kernels replay/test_sum_tree.py replay/test_transitions.py agents/test_ppo.py agents/test_off_policy.py \
 	training/test_loop.py training/test_train.py saving/test_formats.py \
 	extras/jax/test_pgx.py::test_minatar_trains_from_the_command_line)
 # Those that also run on the lowest versions that are allowed.

@@ -137,4 +137,6 @@ def _scaled(old: object, new: object) -> object:
         return new
     peak, parts = _peak(old), {name: getattr(old, name) for name in _SCALED_FIELDS[type(old)]}
     shares = {name: (_peak(part) or 0.0) / peak if peak else 1.0 for name, part in parts.items()}
-    return cast(Record, old).replace(**{name: _scaled(parts[name], shares[name] * cast(float, new)) for name in parts})
+    return cast(Record, old).replace(
+        **{name: _scaled(parts[name], float(f"{shares[name] * cast(float, new):.12g}")) for name in parts}
+    )
