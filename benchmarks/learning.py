@@ -23,8 +23,6 @@ PRESETS = [
     ("CartPole-v1", "ppo", 500, 495),
     ("CartPole-v1", "dqn", 500, 475),
     ("CartPole-v1", "pqn", 495, 490),
-    ("CartPole-v1", "c51", 481, 480),
-    ("CartPole-v1", "rainbow", "", 480),
     ("Acrobot-v1", "ppo", -73.5, -85),
     ("Acrobot-v1", "dqn", -76.6, -85),
     ("Acrobot-v1", "pqn", -96, -95),
@@ -60,9 +58,8 @@ FIRST_SEED = {
 }
 # With no preset: the task, the agent, the environments, the steps and the least median.
 DEFAULTS = [
-    ("CartPole-v1", "ppo", 8, 100_000, 475),
-    ("CartPole-v1", "dqn", 1, 50_000, 150),
-    ("Pendulum-v1", "sac", 1, 6_000, -250),
+    ("CartPole-v1", "c51", 1, 40_000, 480),
+    ("CartPole-v1", "rainbow", 1, 40_000, 480),
 ]
 # A task each of Jumanji, Craftax and MiniGrid.
 SUITES = ["Knapsack-v1", "Craftax-Classic-Symbolic-v1", "MiniGrid-Empty-Random-6x6-v0"]
@@ -87,7 +84,7 @@ def with_preset(task, algorithm, seed):
 
 
 def with_defaults(task, algorithm, num_envs, steps, seed):
-    agent, env = getattr(jaxrl, algorithm.upper())(), jaxrl.make(task, num_envs=num_envs)
+    agent, env = jaxrl.presets.load(algorithm, task).agent, jaxrl.make(task, num_envs=num_envs)
     return scored(jaxrl.train(agent, env, steps=steps, seed=seed, progress=False), task)
 
 
@@ -137,7 +134,9 @@ def draw(curves, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices={*(task for task, *_ in PRESETS), *SUITES}, metavar="TASK")
-    parser.add_argument("--agents", nargs="+", choices={algorithm for _, algorithm, *_ in PRESETS}, metavar="AGENT")
+    parser.add_argument(
+        "--agents", nargs="+", choices={algorithm for _, algorithm, *_ in PRESETS + DEFAULTS}, metavar="AGENT"
+    )
     parser.add_argument("--curves", default="curves.png", metavar="FILE")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count(), 8))
     given, began = parser.parse_args(), time.perf_counter()

@@ -15,6 +15,7 @@ from jaxrl.envs.collecting import Collector, collect
 
 KEY = jax.random.key(0)
 SMALL = {"hidden": (64, 64)}
+RAW = SMALL | {"normalize_observations": False}
 
 
 def microseconds(call):
@@ -36,10 +37,10 @@ def calls_of(agent, task, folder):
 def latency():
     row("Policy", "Call", "µs")
     for name, agent, task in [
-        ("PPO", jaxrl.PPO(**SMALL), "CartPole-v1"),
-        ("SAC, normalised", jaxrl.SAC(**SMALL, normalize_observations=True), "Pendulum-v1"),
-        ("PPO, GRU", jaxrl.PPO(**SMALL, memory="gru", memory_size=64), "CartPole-v1"),
-        ("PPO, LSTM", jaxrl.PPO(**SMALL, memory="lstm", memory_size=64), "CartPole-v1"),
+        ("PPO", jaxrl.PPO(**RAW), "CartPole-v1"),
+        ("SAC, normalised", jaxrl.SAC(**SMALL), "Pendulum-v1"),
+        ("PPO, GRU", jaxrl.PPO(**RAW, memory="gru", memory_size=64), "CartPole-v1"),
+        ("PPO, LSTM", jaxrl.PPO(**RAW, memory="lstm", memory_size=64), "CartPole-v1"),
     ]:
         with tempfile.TemporaryDirectory() as folder:
             for label, call in calls_of(agent, task, folder):

@@ -13,12 +13,7 @@ from tests.helpers import assert_identical, stop_at
 from tests.host.python_envs import Counter
 from tests.saving.small_run import AGENT, ENV, shared, train
 
-
-@pytest.fixture(autouse=True)
-def _as_in_a_terminal():
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, usual)
+pytestmark = pytest.mark.usefixtures("as_in_a_terminal")
 
 
 def press(times=1):

@@ -115,6 +115,7 @@ def test_time_is_kept_for_the_reruns(monkeypatch):
     assert 8 <= len(tuned.trials) <= 14
 
 
+@pytest.mark.usefixtures("as_in_a_terminal")
 def test_a_second_call_goes_on_and_ctrl_c_loses_no_trial(tmp_path, monkeypatch):
     write = Journal.write
 
@@ -134,6 +135,7 @@ def test_a_second_call_goes_on_and_ctrl_c_loses_no_trial(tmp_path, monkeypatch):
     assert runs_in(tmp_path) == after
 
 
+@pytest.mark.usefixtures("as_in_a_terminal")
 def test_without_a_folder_ctrl_c_keeps_the_trials_and_the_environments_errors_are_not_swallowed(monkeypatch):
     steps, step = itertools.count(), Bandit.step
 
