@@ -18,7 +18,7 @@ import jaxrl
 from jaxrl import presets
 from jaxrl.envs import from_gymnasium, from_jax
 from jaxrl.training.drivers import ray_cluster, ray_pool
-from tests.helpers import KEY, close, stop_at
+from tests.helpers import KEY, RAW, close, stop_at
 from tests.host.python_envs import Closing, Counter, Offset, fail_late, hang_late
 from tests.training.test_info import AGENT, Coin, Delivery
 
@@ -117,10 +117,10 @@ class TestOnAClusterThatIsRunning:
 
     def test_synchronous_workers_act_with_the_learners_own_policy_and_memory_on_two_devices(self):
         agent = jaxrl.PPO(memory="gru", hidden=(8,), memory_size=4, rollout_length=16, epochs=1, minibatches=1)
+        agent = agent.replace(**RAW, gae_lambda=0.95, entropy_coef=0.0, critic_rate_factor=1.0)
         env = jaxrl.make("CartPole-v1", num_envs=4)
         history = jaxrl.train(agent.replace(learning_rate=0.1), env, steps=640, workers=2, devices=2).history
-        # The first update has the first rollout's statistics, which the policy that acted had not.
-        np.testing.assert_allclose(history["approx_kl"][1:], 0, atol=1e-7)
+        np.testing.assert_allclose(history["approx_kl"], 0, atol=1e-7)
         assert history["episodes"].sum() > 10
 
     def test_ctrl_c_saves_while_a_worker_hangs(self, tmp_path):
