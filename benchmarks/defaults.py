@@ -14,6 +14,7 @@ from scoring import row, summary
 from tasks import TASKS
 
 import jaxrl
+from jaxrl.analysis.stats import interquartile_mean
 
 AGENTS = ("ppo", "dqn", "sac", "td3")
 PPO_ENVS = 8  # The others have one, and so an update for each step.
@@ -82,7 +83,7 @@ def report(runs):
                 held_out[library] += [np.median(scores)] * task.is_held_out
     for library, scores in held_out.items():
         if scores:
-            iqm = jaxrl.stats.interquartile_mean(np.array(scores))
+            iqm = interquartile_mean(np.array(scores))
             print(f"{library}: the interquartile mean of {len(scores)} held-out medians is {iqm:.3f}.")
 
 
