@@ -50,8 +50,14 @@ def other_defaults(monkeypatch):
     assert jaxrl.SAC().squash == "clip"
 
 
+def own_code(name):
+    """A whole agent was made before `other_defaults`, so it states what it would otherwise leave to them."""
+    code = code_of(name)
+    return {"agent": code["agent"].replace(scale_free=False)} if name == "subclass" else code
+
+
 def assert_acts_as_recorded(release, name):
-    folder, expected, code = RELEASES[release] / name, expectations(RELEASES[release])[name], code_of(name)
+    folder, expected, code = RELEASES[release] / name, expectations(RELEASES[release])[name], own_code(name)
     result = jaxrl.load(folder, **code)
     assert (result.steps, result.history["step"].tolist()) == (STEPS, [32, STEPS])
     for policy in (result.policy, jaxrl.load_policy(folder, **{key: code[key] for key in code.keys() - {"env"}})):
@@ -65,11 +71,11 @@ def assert_acts_as_recorded(release, name):
 
 
 def assert_goes_on_as_recorded(release, name, saved, scratch):
-    longer = extended(RELEASES[release] / name, scratch, **code_of(name))
+    longer = extended(RELEASES[release] / name, scratch, **own_code(name))
     assert (longer.steps, longer.new_steps) == (EXTENDED, EXTENDED - STEPS)
     assert differ(longer.policy, saved.policy)
     assert json.loads((scratch / "settings.json").read_text())["format"] == 2
-    assert jaxrl.load(scratch, **code_of(name)).agent == saved.agent
+    assert jaxrl.load(scratch, **own_code(name)).agent == saved.agent
     if (release, name) == ("0.1", "ppo"):  # Its learning rate had reached 0, so the release trained nothing more.
         return
     found, expected = observed(longer), EXPECTED[f"{name} of {release}, extended"]
@@ -88,6 +94,14 @@ def test_a_stored_run_acts_and_goes_on_as_it_did_also_under_other_defaults(name,
         for release in releases:
             saved = assert_acts_as_recorded(release, name)
             assert_goes_on_as_recorded(release, name, saved, tmp_path / f"{release} under {defaults}")
+
+
+def test_an_agent_that_is_passed_to_load_gets_back_a_default_that_has_changed_but_no_other_setting():
+    folder, agent = RELEASES["0.2"] / "subclass", code_of("subclass")["agent"]
+    assert agent.scale_free
+    assert jaxrl.load(folder, agent=agent).agent == agent.replace(scale_free=False)
+    with pytest.raises(ValueError, match=r"gamma is 0\.99 there, but 0\.5 here"):
+        jaxrl.load(folder, agent=agent.replace(gamma=0.5))
 
 
 def test_accepting_changes_renews_the_best_score_of_a_run_that_has_no_record_of_its_code(tmp_path):
