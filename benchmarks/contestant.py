@@ -28,6 +28,8 @@ def main(library, name, *flags):
     workload = WORKLOADS[name]
     if "--configure-cpu" in flags:
         configure_cpu(library)
+    if library == "jaxrl" and "seeds" in workload:  # As `jaxrl sweep` does.
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(os.cpu_count())
     run, score = importlib.import_module(f"contestants.with_{library.replace('sbx', 'sb3')}").prepare(library, workload)
     for line in sys.stdin:
         began = time.perf_counter()

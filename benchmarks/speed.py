@@ -143,7 +143,7 @@ def main():
     pythons |= dict.fromkeys(("sb3", "sbx"), given.python_peers)
 
     kind, description = machine()
-    names = given.only or [name for name in WORKLOADS if name != "ppo-huge" or kind != "cpu"]
+    names = given.only or list(WORKLOADS)
     left_out = {name: f"{name} needs {' and '.join(needs)}" for name in names if (needs := lacking(name, pythons))}
     if left_out and given.only:
         parser.error("; ".join(left_out.values()))

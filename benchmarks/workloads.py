@@ -126,5 +126,17 @@ WORKLOADS["minatar"] = _PPO | {
     "num_envs": 32,
     "rollout_length": 64,
 }
-# For accelerators only.
-WORKLOADS["ppo-huge"] = WORKLOADS["ppo-wide"] | {"over_release": None, "num_envs": 4096, "steps": 4096 * 128 * 100}
+
+# For accelerator.py, and its sizes for a CPU.
+ACCELERATOR = {
+    "ppo": WORKLOADS["ppo-wide"] | {"num_envs": 4096, "steps": 4096 * 128 * 50},
+    "sweep": WORKLOADS["ppo-sweep"] | {"seeds": 1024, "steps": 4 * 128 * 100},
+    "sac": WORKLOADS["sac"] | {"steps": 6_000},
+    "replay": WORKLOADS["replay"] | {"steps": 10_000},
+}
+SMALL = {
+    "ppo": {"num_envs": 16, "steps": 16 * 128 * 4},
+    "sweep": {"seeds": 2, "steps": 4 * 128 * 4},
+    "sac": {"steps": 200, "hidden": (16, 16)},
+    "replay": {"steps": 100, "capacity": 2**13},
+}

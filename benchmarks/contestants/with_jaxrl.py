@@ -1,7 +1,5 @@
 """jaxrl, through its public interface, with its usual checks and metrics."""
 
-import os
-
 import jax
 import numpy as np
 
@@ -14,8 +12,6 @@ IS_RELEASE = not hasattr(jaxrl, "configure_cpu")  # Its workers wait at each ste
 def prepare(library, w):
     if w["algorithm"] == "replay":
         return prepare_replay(w)
-    if "seeds" in w:  # As `jaxrl sweep` does.
-        jax.config.update("jax_num_cpu_devices", os.cpu_count())
     processes = pick(w, "processes") if "processes" in w and not IS_RELEASE else {}
     agent, env = agent_for(w), jaxrl.make(w["task"], num_envs=w["num_envs"], backend=w.get("backend"), **processes)
 
