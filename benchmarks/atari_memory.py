@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from jaxrl.core import memory_limits
+from jaxrl.accel import memory_limits
 
 OVERRIDES = {
     "dqn": {"buffer_size": 1_010_000, "warmup_steps": 1_020_000, "steps": 1_030_000},

@@ -14,7 +14,7 @@ from scoring import row, summary
 from tasks import TASKS
 
 import jaxrl
-from jaxrl.analysis.stats import interquartile_mean
+from jaxrl.evaluation.stats import interquartile_mean
 
 AGENTS = ("ppo", "dqn", "sac", "td3")
 PPO_ENVS = 8  # The others have one, and so an update for each step.

@@ -7,7 +7,7 @@ import numpy as np
 from scoring import main, row, summary
 
 import jaxrl
-from jaxrl.core.memory_limits import size_of
+from jaxrl.accel.memory_limits import size_of
 from jaxrl.envs.collecting import Collector, collect
 
 jax.config.update("jax_num_cpu_devices", 2)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from scoring import EPISODES, preset_results, row, score, summary
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 
 # The task, the agent, a published score, and the least median. docs/benchmarks.md says whose the scores are.
 PRESETS = [

@@ -10,8 +10,8 @@ import numpy as np
 from scoring import main, row, summary
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 
 KEY = jax.random.key(0)
 SMALL = {"hidden": (64, 64)}

@@ -6,7 +6,7 @@ Names load on first use, so importing jaxrl is quick, changes no JAX setting and
 import importlib
 from typing import TYPE_CHECKING
 
-from jaxrl.core import clock as _clock  # noqa: F401
+from jaxrl.system import clock as _clock  # noqa: F401
 
 if TYPE_CHECKING:
     from jaxrl import (
@@ -59,12 +59,11 @@ if TYPE_CHECKING:
         MemoryDDPG,
         Rainbow,
     )
-    from jaxrl.comparing import compare
-    from jaxrl.core.cpu import configure_cpu
     from jaxrl.core.record import Record, static
     from jaxrl.core.rollout import Rollout
-    from jaxrl.core.spaces import Spec
     from jaxrl.envs import make
+    from jaxrl.spaces import Spec
+    from jaxrl.system.cpu import configure_cpu
     from jaxrl.training import (
         Init,
         StopTraining,
@@ -85,6 +84,7 @@ if TYPE_CHECKING:
         train_offline,
         tune,
     )
+    from jaxrl.training.experiments.compare import compare
 
 __version__ = "0.2.0"
 
@@ -168,11 +168,11 @@ _HOMES = {
         *("APPO", "BC", "C51", "CrossQ", "DADS", "DDPG", "DQN", "DroQ", "IPPO", "IQL", "IQN", "MADDPG", "MAML"),
         *("MAPPO", "MARWIL", "MemoryDDPG", "PPO", "PQN", "QRDQN", "REDQ", "Rainbow", "SAC", "TD3", "TD3BC", "TQC"),
     ),
-    "comparing": ("compare",),
-    "core.cpu": ("configure_cpu",),
+    "training.experiments.compare": ("compare",),
+    "system.cpu": ("configure_cpu",),
     "core.record": ("Record", "static"),
     "core.rollout": ("Rollout",),
-    "core.spaces": ("Spec",),
+    "spaces": ("Spec",),
     "envs": ("make",),
     "training": (
         "Init",

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxrl import schedules
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, select
+from jaxrl.arrays import floats, select
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
 from jaxrl.schedules import Scheduled
@@ -38,13 +38,13 @@ def epsilon_greedy(key: Key, *, q_values: ArrayLike, epsilon: Scalar, mask: Arra
         >>> int(epsilon_greedy(jax.random.key(0), q_values=[1.0, 3.0, 2.0], epsilon=0.0))
         1
     """
-    checks.scalars(epsilon=epsilon)
-    checks.number("epsilon", epsilon, low=0.0, high=1.0)
+    validate.scalars(epsilon=epsilon)
+    validate.number("epsilon", epsilon, low=0.0, high=1.0)
     q = floats(q_values)
     coin, position = jax.random.uniform(key, (2, *q.shape[:-1]))
     if mask is None:
         return jnp.where(coin < epsilon, (position * q.shape[-1]).astype(int), q.argmax(-1))
-    allowed = checks.same_shape(q_values=q, mask=mask)[1].astype(bool)
+    allowed = validate.same_shape(q_values=q, mask=mask)[1].astype(bool)
     ranks = allowed.cumsum(-1)
     random = (ranks > (position * ranks[..., -1])[..., None]).argmax(-1)
     best = jnp.where(allowed, jnp.maximum(q, jnp.finfo(q.dtype).min), -jnp.inf).argmax(-1)
@@ -89,9 +89,9 @@ class OrnsteinUhlenbeck(Record):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", schedules.check("scale", self.scale, low=0.0))
-        object.__setattr__(self, "theta", checks.number("theta", self.theta, low=0.0))
-        object.__setattr__(self, "dt", checks.number("dt", self.dt, low=0.0, above=True))
-        checks.number("theta * dt", self.theta * self.dt, high=2.0)
+        object.__setattr__(self, "theta", validate.number("theta", self.theta, low=0.0))
+        object.__setattr__(self, "dt", validate.number("dt", self.dt, low=0.0, above=True))
+        validate.number("theta * dt", self.theta * self.dt, high=2.0)
 
     def init(self, shape: tuple[int, ...]) -> Array:
         return jnp.zeros(shape)
@@ -99,7 +99,7 @@ class OrnsteinUhlenbeck(Record):
     def perturb(
         self, key: Key, state: Array, actions: Array, *, first: Array | None = None, progress: Scalar = 0.0
     ) -> tuple[Array, Array]:
-        state, actions = checks.same_shape(state=state, actions=actions)
+        state, actions = validate.same_shape(state=state, actions=actions)
         if first is not None:
             state = select(first, jnp.zeros_like(state), state)
         kick = schedules.value_at(self.scale, progress) * jnp.sqrt(self.dt) * jax.random.normal(key, state.shape)
@@ -112,7 +112,7 @@ def perturb_weights(key: Key, params: PyTree, *, scale: Scalar) -> PyTree:
 
     Layer norms are left alone. They are known by having no weights but "scale" and "bias".
     """
-    checks.scalars(scale=scale)
+    validate.scalars(scale=scale)
 
     def is_norm(part: PyTree) -> bool:
         return isinstance(part, Mapping) and set(part) <= {"scale", "bias"}
@@ -130,14 +130,14 @@ def parameter_noise_scale(scale: ArrayLike, *, distance: ArrayLike, threshold: S
         >>> float(parameter_noise_scale(1.0, distance=0.3, threshold=0.2, factor=2.0))
         0.5
     """
-    checks.scalars(threshold=threshold, factor=factor)
-    now, moved = checks.same_shape(scale=scale, distance=distance)
+    validate.scalars(threshold=threshold, factor=factor)
+    now, moved = validate.same_shape(scale=scale, distance=distance)
     return jnp.where(moved <= threshold, now * factor, now / factor)
 
 
 def epsilon_greedy_kl(*, epsilon: Scalar, num_actions: ArrayLike) -> Array:
     """-log(1 - epsilon + epsilon / num_actions): the KL from a greedy policy to its epsilon-greedy one."""
-    checks.scalars(epsilon=epsilon)
+    validate.scalars(epsilon=epsilon)
     return -jnp.log1p(epsilon / floats(num_actions) - epsilon)
 
 
@@ -156,5 +156,5 @@ def skill_reward(*, log_probs: ArrayLike, other_log_probs: ArrayLike) -> Array:
         0.0
     """
     own = floats(log_probs)
-    others = checks.extra_axes("other_log_probs", other_log_probs, first="L", log_probs=own)
+    others = validate.extra_axes("other_log_probs", other_log_probs, first="L", log_probs=own)
     return jnp.log(len(others) + 1.0) - jax.nn.logsumexp(jnp.concatenate([own[None], others]) - own[None], axis=0)

@@ -13,8 +13,9 @@ from typing import Self, TypeVar, cast
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes, shards
-from jaxrl.core.arrays import select
+from jaxrl import parallel
+from jaxrl.arrays import select
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 
@@ -77,19 +78,19 @@ def update(stats: Stats, batch: PyTree, *, mask: ArrayLike | None = None) -> Sta
     keep = jnp.ones(shape, bool) if mask is None else jnp.asarray(mask, bool)
     if keep.shape != shape:
         raise ValueError(f"mask has shape {keep.shape} but the batch has the leading axes {shape}.")
-    added = shards.total(keep.sum().astype(jnp.float32))
+    added = parallel.total(keep.sum().astype(jnp.float32))
     count = stats.count + added
     # A share, not a sum: once float32 can no longer count, this goes on as a very slow moving average.
     share = jnp.where(stats.count > 0, added / jnp.maximum(count, 1.0), added > 0)
 
     def average(values: Array) -> Array:
         total = select(keep, values, jnp.zeros_like(values)).sum(tuple(range(len(shape))))
-        return shards.total(total) / jnp.maximum(added, 1.0)
+        return parallel.total(total) / jnp.maximum(added, 1.0)
 
     def batch_mean(mean: Array, values: Array) -> Array:
         # The second pass takes out the sum's rounding, so that a constant feature has no variance.
         rough = average(values.astype(mean.dtype))
-        return rough + average(values - rough) if math.prod(shape) * shards.count() > 1 else rough
+        return rough + average(values - rough) if math.prod(shape) * parallel.count() > 1 else rough
 
     def merge_variance(mean: Array, variance: Array, centre: Array, values: Array) -> Array:
         batch_variance = average(jnp.square(values - centre))
@@ -160,6 +161,6 @@ def _batch_shape(stats: Stats, values: PyTree) -> tuple[int, ...] | None:
         if shape is None:
             shape = leaf.shape[: max(leaf.ndim - mean.ndim, 0)]
         if leaf.shape != (*shape, *mean.shape):
-            name = checks.leaf_name("values", path)
+            name = validate.leaf_name("values", path)
             raise ValueError(f"{name} has shape {leaf.shape}, but the statistics need {(*shape, *mean.shape)}.")
     return shape

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, nan_unless, pick
+from jaxrl.arrays import floats, nan_unless, pick
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
@@ -115,9 +115,9 @@ def q_lambda(
     """
     _check_rates(gamma=gamma, td_lambda=td_lambda)
     terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
-    _, a = checks.same_shape(rewards=r, actions=checks.integers("actions", actions))
-    q, next_q = checks.same_shape(
-        q_values=checks.extra_axes("q_values", floats(q_values), last="A", rewards=r), next_q_values=next_q_values
+    _, a = validate.same_shape(rewards=r, actions=validate.integers("actions", actions))
+    q, next_q = validate.same_shape(
+        q_values=validate.extra_axes("q_values", floats(q_values), last="A", rewards=r), next_q_values=next_q_values
     )
     taken = pick(q, a)
     trace = jnp.where(jnp.roll(taken >= q.max(-1), -1, axis=0), td_lambda, 0.0)
@@ -192,7 +192,9 @@ def n_step(*, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, g
     _check_rates(gamma=gamma)
     terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
     length = len(r)
-    windows = jnp.minimum(jnp.arange(min(checks.count("n", n), length))[:, None] + jnp.arange(length)[None], length - 1)
+    windows = jnp.minimum(
+        jnp.arange(min(validate.count("n", n), length))[:, None] + jnp.arange(length)[None], length - 1
+    )
     return sum_window(r[windows], terminal[windows], ended.at[-1].set(True)[windows], gamma)
 
 
@@ -239,7 +241,7 @@ def vtrace(
         2018. https://arxiv.org/abs/1802.01561
     """
     _check_rates(gamma=gamma, gae_lambda=gae_lambda)
-    checks.scalars(max_rho=max_rho, max_c=max_c)
+    validate.scalars(max_rho=max_rho, max_c=max_c)
     terminal, ended, r, v, next_v, log_w = _over_time(
         terminated, truncated, rewards=rewards, values=values, next_values=next_values, log_ratios=log_ratios
     )
@@ -253,17 +255,17 @@ def vtrace(
 
 
 def _check_rates(**rates: Scalar) -> None:
-    checks.scalars(**rates)
+    validate.scalars(**rates)
     for name, rate in rates.items():
-        checks.number(name, rate, low=0.0, high=1.0)
+        validate.number(name, rate, low=0.0, high=1.0)
 
 
 def _per_step(rewards: Array, **rates: ArrayLike) -> list[Scalar]:
     """Rates that are one number each, or have the rewards' shape."""
     for name, rate in rates.items():
         if np.ndim(rate):
-            rates[name] = rate = floats(checks.same_shape(rewards=rewards, **{name: rate})[1])
-        checks.number(name, rate, low=0.0, high=1.0)
+            rates[name] = rate = floats(validate.same_shape(rewards=rewards, **{name: rate})[1])
+        validate.number(name, rate, low=0.0, high=1.0)
     return cast(list[Scalar], list(rates.values()))
 
 
@@ -274,7 +276,7 @@ def _lambda_return(r: Array, next_v: Array, terminal: Array, ended: Array, gamma
 
 def _over_time(terminated: ArrayLike, truncated: ArrayLike, **numbers: ArrayLike) -> list[Array]:
     """Where episodes terminate, where they end for either reason, and then the numbers as floats."""
-    *arrays, terminal, cut = checks.same_shape(**numbers, terminated=terminated, truncated=truncated)
+    *arrays, terminal, cut = validate.same_shape(**numbers, terminated=terminated, truncated=truncated)
     if terminal.ndim == 0 or len(terminal) == 0:
         raise ValueError(f"rewards has shape {terminal.shape}, but needs a first axis of at least one time step.")
     return [terminal.astype(bool), jnp.logical_or(terminal, cut), *map(floats, arrays)]

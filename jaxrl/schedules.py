@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
@@ -27,7 +27,7 @@ class Schedule(Record):
 
     def over(self, steps: int) -> Callable[[ArrayLike], Array]:
         """This schedule stretched over a number of optimiser steps, as optax expects it."""
-        horizon = float(checks.count("steps", steps))
+        horizon = float(validate.count("steps", steps))
         return lambda count: self(jnp.asarray(count, float) / horizon)
 
 
@@ -37,7 +37,7 @@ class Constant(Schedule):
     value: Scalar
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "value", checks.number("value", self.value))
+        object.__setattr__(self, "value", validate.number("value", self.value))
 
     def __call__(self, progress: ArrayLike) -> Array:
         return jnp.full(np.shape(progress), self.value, float)
@@ -51,7 +51,7 @@ class _Windowed(Schedule):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            object.__setattr__(self, name, checks.number(name, value, **_LIMITS.get(name, {})))
+            object.__setattr__(self, name, validate.number(name, value, **_LIMITS.get(name, {})))
         concrete = not any(isinstance(edge, jax.core.Tracer) for edge in (self.begin, self.until))
         if concrete and np.any(np.asarray(self.until) < np.asarray(self.begin)):
             raise ValueError(f"until ({self.until}) must not come before begin ({self.begin}).")
@@ -137,12 +137,12 @@ def value_at(setting: Scheduled, progress: Scalar) -> Scalar:
 
 
 def check(name: str, setting: Any, **limits: Any) -> Any:
-    """`checks.number` for a setting that may be a schedule, whose values at both ends must then be in range."""
+    """`validate.number` for a setting that may be a schedule, whose values at both ends must then be in range."""
     if not isinstance(setting, Schedule):
         if callable(setting):
             raise TypeError(f"{name} must be a number or a jaxrl.schedules.Schedule, but is the function {setting!r}.")
-        return checks.number(name, setting, **limits)
+        return validate.number(name, setting, **limits)
     for field in ("value", "start", "end"):
         if hasattr(setting, field):
-            checks.number(f"{name}.{field}", getattr(setting, field), **limits)
+            validate.number(f"{name}.{field}", getattr(setting, field), **limits)
     return setting

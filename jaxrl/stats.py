@@ -3,9 +3,9 @@
 Scores are `[runs, tasks]` arrays, or `[runs]` for one task. A NaN is a run that diverged, and ranks lowest.
 """
 
-from jaxrl.analysis.stats import Estimate, bootstrap, iqm, normalize, performance_profile, probability_of_improvement
-from jaxrl.analysis.stats_figures import plot_improvement, plot_iqm, plot_profiles
-from jaxrl.analysis.stats_table import table
+from jaxrl.evaluation.stats import Estimate, bootstrap, iqm, normalize, performance_profile, probability_of_improvement
+from jaxrl.evaluation.stats_table import table
+from jaxrl.plots.stats_figures import plot_improvement, plot_iqm, plot_profiles
 
 __all__ = [
     "Estimate",

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
-from jaxrl.core.network_state import is_float, is_state
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
+from jaxrl.network_state import is_float, is_state
 
 __all__ = ["init", "sync", "tick"]
 
@@ -30,10 +30,10 @@ def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike =
         >>> float(sync(online=4.0, target=0.0, tau=0.25))
         1.0
     """
-    checks.scalars(tau=tau, step=step, period=period)
-    checks.number("tau", tau, low=0.0, high=1.0)
-    checks.number("period", period, low=1)
-    checks.same_leaves(online=online, target=target)
+    validate.scalars(tau=tau, step=step, period=period)
+    validate.number("tau", tau, low=0.0, high=1.0)
+    validate.number("period", period, low=1)
+    validate.same_leaves(online=online, target=target)
     due = jnp.asarray(step) % period == 0
 
     def move(new: ArrayLike, old: ArrayLike) -> jax.Array:

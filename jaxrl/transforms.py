@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
-from jaxrl.core import checks, modes, shards
-from jaxrl.core.arrays import floats
+from jaxrl import parallel
+from jaxrl.arrays import floats
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
@@ -42,14 +43,14 @@ def rescale(x: ArrayLike, *, epsilon: Scalar = 1e-3) -> Array:
     References:
         Pohlen et al., Observe and Look Further, 2018. https://arxiv.org/abs/1805.11593
     """
-    checks.scalars(epsilon=epsilon)
+    validate.scalars(epsilon=epsilon)
     sign, size = _sign_and_size(x)
     return sign * size * (1 / (jnp.sqrt(size + 1) + 1) + epsilon)
 
 
 def inverse_rescale(x: ArrayLike, *, epsilon: Scalar = 1e-3) -> Array:
     """The inverse of `rescale`."""
-    checks.scalars(epsilon=epsilon)
+    validate.scalars(epsilon=epsilon)
     sign, size = _sign_and_size(x)
     # sqrt(|value| + 1) - 1. The usual form of this root subtracts nearly equal numbers, and loses half of the digits.
     root = 2 * size / (1 + 2 * epsilon + jnp.sqrt(jnp.square(1 + 2 * epsilon) + 4 * epsilon * size))
@@ -86,8 +87,8 @@ def hl_gauss(*, values: ArrayLike, edges: ArrayLike, scale: Scalar) -> Array:
     References:
         Farebrother et al., Stop Regressing, 2024. https://arxiv.org/abs/2403.03950
     """
-    checks.scalars(scale=scale)
-    checks.number("scale", scale, low=0.0, above=True)
+    validate.scalars(scale=scale)
+    validate.number("scale", scale, low=0.0, above=True)
     z = _increasing("edges", edges)
     below = ndtr((z - jnp.clip(floats(values), z[0], z[-1])[..., None]) / scale)
     return jnp.diff(below) / (below[..., -1:] - below[..., :1])
@@ -135,12 +136,12 @@ class PopArt(Record):
             kernel: [D, K], with K = 1 for one output.
             bias: [K]
         """
-        checks.scalars(step_size=step_size)
-        checks.number("step_size", step_size, low=0.0, high=1.0)
-        y = checks.extra_axes("targets", floats(targets), first="B", mean=self.mean)
-        checks.extra_axes("kernel", kernel, first="D", bias=checks.same_shape(mean=self.mean.ravel(), bias=bias)[1])
-        batch_mean = shards.mean(y.mean(0))
-        shift, batch_variance = batch_mean - self.mean, shards.mean(jnp.square(y - batch_mean).mean(0))
+        validate.scalars(step_size=step_size)
+        validate.number("step_size", step_size, low=0.0, high=1.0)
+        y = validate.extra_axes("targets", floats(targets), first="B", mean=self.mean)
+        validate.extra_axes("kernel", kernel, first="D", bias=validate.same_shape(mean=self.mean.ravel(), bias=bias)[1])
+        batch_mean = parallel.mean(y.mean(0))
+        shift, batch_variance = batch_mean - self.mean, parallel.mean(jnp.square(y - batch_mean).mean(0))
         # Not the second moment less the squared mean, which cancels in float32.
         variance = (1 - step_size) * (self.variance + step_size * jnp.square(shift)) + step_size * batch_variance
         new = self.replace(mean=self.mean + step_size * shift, variance=variance)

@@ -11,8 +11,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.host.env import seeds_from
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.helpers import KEY
 
 

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import jaxrl
-from jaxrl.core import actions
 from jaxrl.core.counter import Counter
 from jaxrl.networks.encoders import Encoder
 from jaxrl.networks.matmul import matmul
+from jaxrl.spaces import actions
 from tests.helpers import KEY, close
 
 

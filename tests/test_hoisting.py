@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxrl.core import hoisting
+from jaxrl.accel import hoisting
 from tests.helpers import KEY, assert_identical
 
 

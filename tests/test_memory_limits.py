@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jaxrl.core import cgroups, cpu, memory_limits
+from jaxrl.accel import memory_limits
+from jaxrl.system import cgroups, cpu
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import jaxrl
-from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
+from jaxrl.agents.settings import config_text
+from jaxrl.agents.settings.hyperparameters import STANDARD, settings_of
 from tests.agents.abilities import ABILITIES, AXES
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -1,13 +1,15 @@
 """The algorithms, and the parts that they are made of. Each is an immutable pytree of hyperparameters.
 
-An algorithm's file imports only public names, so a copy of it works outside the package.
+An algorithm's file uses only public objects, so a copy of it works outside the package.
 """
 
 from jaxrl.agents import checks, rules
+from jaxrl.agents.appo import APPO
+from jaxrl.agents.bc import BC
+from jaxrl.agents.c51 import C51, Rainbow
 from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.batches import Batch
-from jaxrl.agents.common.hyperparameters import fixed, setting, standard
 from jaxrl.agents.common.learner import AgentState, Learner, Normalizers, prime_normalizers, update_normalizers
 from jaxrl.agents.common.noisy_policy import NoisyPolicy
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
@@ -17,8 +19,27 @@ from jaxrl.agents.common.parameter_noise import PerturbedPolicy
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.registry import register
 from jaxrl.agents.common.train_state import Minimized, Optimizer, TrainState, l2_penalty
-from jaxrl.core.network_state import in_training
-from jaxrl.core.protocols import (
+from jaxrl.agents.crossq import CrossQ
+from jaxrl.agents.ddpg import DDPG, TD3
+from jaxrl.agents.dqn import DQN
+from jaxrl.agents.iql import IQL
+from jaxrl.agents.maml import MAML
+from jaxrl.agents.marwil import MARWIL
+from jaxrl.agents.memory_ddpg.agent import MemoryDDPG
+from jaxrl.agents.memory_ddpg.memory_states import MemoryDDPGOutput
+from jaxrl.agents.multi_agent.maddpg import MADDPG
+from jaxrl.agents.multi_agent.mappo import IPPO, MAPPO
+from jaxrl.agents.multi_agent.team_policy import TeamPolicy
+from jaxrl.agents.ppo import PPO, PPOBatch
+from jaxrl.agents.pqn import PQN
+from jaxrl.agents.qrdqn import IQN, QRDQN
+from jaxrl.agents.sac import REDQ, SAC, DroQ
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
+from jaxrl.agents.skills.dads import DADS
+from jaxrl.agents.skills.policy import SkillPolicy
+from jaxrl.agents.td3bc import TD3BC
+from jaxrl.agents.tqc import TQC
+from jaxrl.interfaces.protocols import (
     Agent,
     DataParallel,
     Decision,
@@ -31,31 +52,8 @@ from jaxrl.core.protocols import (
     TrainsOffline,
     Updatable,
 )
+from jaxrl.network_state import in_training
 from jaxrl.networks.model import Model
-
-# isort: split
-from jaxrl.agents.appo import APPO
-from jaxrl.agents.bc import BC
-from jaxrl.agents.c51 import C51, Rainbow
-from jaxrl.agents.crossq import CrossQ
-from jaxrl.agents.dads import DADS
-from jaxrl.agents.ddpg import DDPG, TD3
-from jaxrl.agents.dqn import DQN
-from jaxrl.agents.iql import IQL
-from jaxrl.agents.maddpg import MADDPG
-from jaxrl.agents.maml import MAML
-from jaxrl.agents.mappo import IPPO, MAPPO
-from jaxrl.agents.marwil import MARWIL
-from jaxrl.agents.memory_ddpg import MemoryDDPG
-from jaxrl.agents.memory_states import MemoryDDPGOutput
-from jaxrl.agents.ppo import PPO, PPOBatch
-from jaxrl.agents.pqn import PQN
-from jaxrl.agents.qrdqn import IQN, QRDQN
-from jaxrl.agents.sac import REDQ, SAC, DroQ
-from jaxrl.agents.skills import SkillPolicy
-from jaxrl.agents.td3bc import TD3BC
-from jaxrl.agents.team_policy import TeamPolicy
-from jaxrl.agents.tqc import TQC
 
 __all__ = [
     "APPO",

@@ -6,23 +6,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl import Rollout, Spec, losses, parallel, replay, returns, targets
-from jaxrl.agents import (
-    ActorCriticAgent,
-    ActorCriticLearner,
-    AgentState,
-    ExtraLoss,
-    UpdateOutput,
-    checks,
-    mask_padding,
-    merge_metrics,
-    prime_normalizers,
-    setting,
-    standard,
-    standardize,
-)
+from jaxrl import losses, parallel, replay, returns, targets
+from jaxrl.agents import checks
+from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
+from jaxrl.agents.common.learner import AgentState, prime_normalizers
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import masked_mean
+from jaxrl.core.rollout import Rollout
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

@@ -3,23 +3,20 @@
 import jax.numpy as jnp
 import optax
 
-from jaxrl import Spec, spaces
-from jaxrl.agents import (
-    BaseAgent,
-    Batch,
-    ExtraLoss,
-    Learner,
-    Model,
-    NetworkPolicy,
-    TrainState,
-    UpdateOutput,
-    merge_metrics,
-    rules,
-    standard,
-)
+from jaxrl import spaces
+from jaxrl.agents import rules
+from jaxrl.agents.common.base import BaseAgent
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import standard
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
+from jaxrl.networks.model import Model
 from jaxrl.replay import Transitions
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

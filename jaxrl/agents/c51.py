@@ -3,12 +3,16 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl import Spec, losses, schedules, spaces, static
-from jaxrl.agents import Batch, checks, fixed, setting, standard
+from jaxrl import losses, schedules, spaces
+from jaxrl.agents import checks
+from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.dqn import DQN, DQNLearner
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.arrays import pick_row
+from jaxrl.core.record import static
 from jaxrl.networks import heads
 from jaxrl.replay import Prioritized
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, Key, Module, PyTree, Sampler, Scalar, Scheduled
 
 _OUTERMOST_ATOM = 10.0  # Twice the largest normalised return so far, which leaves room to improve.

@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxrl import schedules
-from jaxrl.core import checks, names
+from jaxrl.core import validate
 from jaxrl.core.types import PyTree
+from jaxrl.messages import names
 
 __all__ = [
     "flag",
@@ -46,7 +47,7 @@ def flag() -> Check:
 
 def number(*, low: float = -np.inf, high: float = np.inf, above: bool = False) -> Check:
     """A finite number in [low, high], or in (low, high] with `above`. It may be an array."""
-    return lambda name, value: checks.number(name, value, low=low, high=high, above=above)
+    return lambda name, value: validate.number(name, value, low=low, high=high, above=above)
 
 
 def positive() -> Check:
@@ -83,7 +84,7 @@ def learning_rate() -> Check:
 
 def size(*, minimum: int = 1) -> Check:
     """A whole number, for a static setting."""
-    return lambda name, value: checks.size(name, value, minimum=minimum)
+    return lambda name, value: validate.size(name, value, minimum=minimum)
 
 
 def sizes(*, minimum: int = 1) -> Check:
@@ -97,8 +98,8 @@ def period() -> Check:
 
     def check(name: str, value: object) -> object:
         if isinstance(value, jax.Array | np.ndarray):
-            return checks.number(name, checks.integers(name, value), low=1)
-        return checks.size(name, value)
+            return validate.number(name, validate.integers(name, value), low=1)
+        return validate.size(name, value)
 
     return check
 

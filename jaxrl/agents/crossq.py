@@ -6,10 +6,16 @@ import jax
 import jax.numpy as jnp
 from gymnasium import Space
 
-from jaxrl import Spec, spaces, static
-from jaxrl.agents import Batch, Model, Optimizer, checks, fixed, setting
+from jaxrl import spaces
+from jaxrl.agents import checks
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.train_state import Optimizer
 from jaxrl.agents.sac import SAC, SACLearner
+from jaxrl.agents.settings.hyperparameters import fixed, setting
+from jaxrl.core.record import static
 from jaxrl.networks import MLP
+from jaxrl.networks.model import Model
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, Cell, Key, LearningRate, PyTree, Scalar
 
 

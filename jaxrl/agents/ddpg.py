@@ -7,28 +7,23 @@ import jax.numpy as jnp
 import optax
 from gymnasium import Space
 
-from jaxrl import Spec, exploration, losses, parallel, spaces, static, targets
-from jaxrl.agents import (
-    Batch,
-    ExtraLoss,
-    Learner,
-    Model,
-    NetworkPolicy,
-    OffPolicyAgent,
-    PerturbedPolicy,
-    TrainState,
-    UpdateOutput,
-    checks,
-    l2_penalty,
-    merge_metrics,
-    rules,
-    setting,
-    standard,
-)
+from jaxrl import exploration, losses, parallel, spaces, targets
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.off_policy import OffPolicyAgent
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.parameter_noise import PerturbedPolicy
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState, l2_penalty
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import select
+from jaxrl.core.record import static
 from jaxrl.networks import heads
+from jaxrl.networks.model import Model
 from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

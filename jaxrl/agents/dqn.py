@@ -6,28 +6,23 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from jaxrl import Spec, exploration, losses, parallel, schedules, spaces, targets
-from jaxrl.agents import (
-    Batch,
-    ExtraLoss,
-    Learner,
-    Model,
-    NetworkPolicy,
-    NoisyPolicy,
-    OffPolicyAgent,
-    PerturbedPolicy,
-    TrainState,
-    UpdateOutput,
-    checks,
-    merge_metrics,
-    rules,
-    setting,
-    standard,
-)
+from jaxrl import exploration, losses, parallel, schedules, spaces, targets
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.noisy_policy import NoisyPolicy
+from jaxrl.agents.common.off_policy import OffPolicyAgent
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.parameter_noise import PerturbedPolicy
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.distributions import Categorical
 from jaxrl.networks import MLP, heads, noisy
+from jaxrl.networks.model import Model
 from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

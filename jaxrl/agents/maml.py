@@ -7,37 +7,23 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxrl import (
-    Rollout,
-    Spec,
-    losses,
-    parallel,
-    returns,
-    spaces,
-)
-from jaxrl.agents import (
-    AgentState,
-    BaseAgent,
-    ExtraLoss,
-    IterateOutput,
-    Learner,
-    Model,
-    NetworkPolicy,
-    TaskFamily,
-    TrainState,
-    UpdateOutput,
-    checks,
-    mask_padding,
-    merge_metrics,
-    rules,
-    setting,
-    standard,
-    update_normalizers,
-)
+from jaxrl import losses, parallel, returns, spaces
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.actor_critic import mask_padding
+from jaxrl.agents.common.base import BaseAgent
+from jaxrl.agents.common.learner import AgentState, Learner, update_normalizers
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import merge_axes
+from jaxrl.core.rollout import Rollout
 from jaxrl.distributions import Distribution
+from jaxrl.interfaces.protocols import IterateOutput, TaskFamily
 from jaxrl.networks import heads
+from jaxrl.networks.model import Model
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

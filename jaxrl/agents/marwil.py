@@ -3,12 +3,18 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl import Spec, losses, normalize, returns
-from jaxrl.agents import Batch, Model, TrainState, UpdateOutput, checks, merge_metrics, setting, standard
+from jaxrl import losses, normalize, returns
+from jaxrl.agents import checks
 from jaxrl.agents.bc import BC, BCLearner
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.outputs import UpdateOutput, merge_metrics
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.networks import heads
+from jaxrl.networks.model import Model
 from jaxrl.replay import Transitions
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, Key, Metrics, PyTree, Scalar, Scheduled, Steps
 
 

@@ -6,28 +6,21 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from jaxrl import Record, Rollout, Spec, parallel, replay, returns, schedules, spaces
-from jaxrl.agents import (
-    AgentState,
-    ExtraLoss,
-    Learner,
-    Model,
-    NetworkPolicy,
-    OnPolicyAgent,
-    TrainState,
-    UpdateOutput,
-    checks,
-    fill_padding,
-    merge_metrics,
-    prime_normalizers,
-    rules,
-    setting,
-    standard,
-    update_normalizers,
-)
+from jaxrl import parallel, replay, returns, schedules, spaces
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.learner import AgentState, Learner, prime_normalizers, update_normalizers
+from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import masked_mean, merge_axes, pick, select
+from jaxrl.core.record import Record
+from jaxrl.core.rollout import Rollout
 from jaxrl.networks import MLP, heads
+from jaxrl.networks.model import Model
 from jaxrl.schedules import value_at
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

@@ -3,11 +3,14 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl import Spec, losses, parallel, spaces
-from jaxrl.agents import Batch, checks, fixed, setting
+from jaxrl import losses, parallel, spaces
+from jaxrl.agents import checks
+from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.dqn import DQN, DQNLearner
+from jaxrl.agents.settings.hyperparameters import fixed, setting
 from jaxrl.arrays import merge_axes, pick_row, weighted
 from jaxrl.networks import heads
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, Key, Module, PyTree
 
 

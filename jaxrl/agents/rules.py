@@ -3,12 +3,11 @@
 import jax.numpy as jnp
 
 from jaxrl import exploration, spaces
-from jaxrl.core import masks
-from jaxrl.core.protocols import Decision
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.distributions import Distribution
+from jaxrl.interfaces.protocols import Decision
+from jaxrl.spaces import Spec, masks
 
 __all__ = ["Argmax", "Direct", "EpsilonGreedy", "Mode", "Noisy", "Rule", "Sample"]
 

@@ -8,27 +8,22 @@ import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
-from jaxrl import Spec, losses, parallel, spaces, static, targets
-from jaxrl.agents import (
-    Batch,
-    ExtraLoss,
-    Learner,
-    Model,
-    NetworkPolicy,
-    OffPolicyAgent,
-    Optimizer,
-    TrainState,
-    UpdateOutput,
-    checks,
-    in_training,
-    merge_metrics,
-    rules,
-    setting,
-    standard,
-)
+from jaxrl import losses, parallel, spaces, targets
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.off_policy import OffPolicyAgent
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.common.train_state import Optimizer, TrainState
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import pick
+from jaxrl.core.record import static
+from jaxrl.network_state import in_training
 from jaxrl.networks import MLP, heads
+from jaxrl.networks.model import Model
 from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
+from jaxrl.spaces import Spec
 from jaxrl.types import (
     Activation,
     Array,

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import losses, parallel
-from jaxrl.agents import Batch, checks, setting, standard
+from jaxrl.agents import checks
+from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.ddpg import TD3
+from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.types import Array, Scalar
 
 

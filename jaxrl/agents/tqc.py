@@ -3,11 +3,14 @@
 import jax.numpy as jnp
 from gymnasium import Space
 
-from jaxrl import Spec, losses, spaces
-from jaxrl.agents import Batch, checks, fixed, setting
+from jaxrl import losses, spaces
+from jaxrl.agents import checks
+from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.sac import SAC, SACLearner
+from jaxrl.agents.settings.hyperparameters import fixed, setting
 from jaxrl.arrays import weighted
 from jaxrl.networks import heads
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, Key, Module, PyTree
 
 

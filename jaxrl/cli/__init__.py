@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from jaxrl import __version__
 from jaxrl.cli import caching
 from jaxrl.cli.parsing import UsageError
-from jaxrl.core import names
+from jaxrl.messages import names
 
 _COMMANDS = {
     "train": "Train an agent on a task: jaxrl train ppo CartPole-v1",

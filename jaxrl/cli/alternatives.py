@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxrl.analysis.evaluation import Evaluation
-from jaxrl.core.protocols import Policy
 from jaxrl.core.types import PyTree
+from jaxrl.evaluation.episodes import Evaluation
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.training.results import Result
 
 _STANDARD_ERRORS = 3.0

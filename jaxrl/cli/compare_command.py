@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxrl import presets
-from jaxrl.agents.common import config_text
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.init_flags import add_init, source_from
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.cli.settings_flags import add_folder_flags, add_prefill, make_cpu_devices, prefill_from, refuse_lacking
 from jaxrl.cli.sweep_command import member_loggers
 from jaxrl.cli.train_command import add_logging
-from jaxrl.core import checks, cpu, extras, files, names
-from jaxrl.training.comparison_results import Baselines, checked_baselines
-from jaxrl.training.comparisons import Cell, blaming, run_comparison
+from jaxrl.core import validate
+from jaxrl.messages import names
+from jaxrl.system import cpu, extras, files
+from jaxrl.training.experiments.comparison_results import Baselines, checked_baselines
+from jaxrl.training.experiments.comparisons import Cell, blaming, run_comparison
 
 _DESCRIPTION = """Train agents x tasks x seeds, each agent with its preset for the task, and print the interquartile
 means of the final policies' returns with their 95 percent intervals."""
@@ -38,7 +40,7 @@ def main(arguments: Sequence[str]) -> int:
         figure = extras.load("matplotlib.figure", extra="plot").Figure()
         figure_format = Path(given["figure"]).suffix.lower().removeprefix(".")
         names.look_up("figure format", figure_format, figure.canvas.get_supported_filetypes())
-    smooth = checks.count("smooth", config_text.read("smooth", given["smooth"]))
+    smooth = validate.count("smooth", config_text.read("smooth", given["smooth"]))
 
     shared = {name: given[name] for name in _SHARED if given[name] is not None}
     own, cells = _overrides(parser, given["set"], list(agents)), {}
@@ -54,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
             }
             cells[name, task] = Cell(agent=config.agent, env=config.env, options=options | {"init": init})
     first, count = (config_text.read(name, given[name]) for name in ("seed", "seeds"))
-    seeds = range(first := checks.seed("seed", first), first + checks.count("seeds", count))
+    seeds = range(first := validate.seed("seed", first), first + validate.count("seeds", count))
     study = run_comparison(cells, seeds=seeds, out=given["out"], progress=given["progress"], loggers=loggers)
 
     print(study.table(baselines=baselines))

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 
 from jaxrl import data
-from jaxrl.agents.common import config_text
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser
 from jaxrl.data.formats.reading import MAX_BYTES
 from jaxrl.envs.registry import Env

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 
 from jaxrl import training
-from jaxrl.agents.common import config_text
+from jaxrl.agents.settings import config_text
 from jaxrl.cli import evaluating
 from jaxrl.cli.parsing import Parser, fixed_path
 from jaxrl.envs.registry import Env, make_with

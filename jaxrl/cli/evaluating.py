@@ -7,14 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxrl.analysis.evaluation import Evaluation, info_means, watched_evaluation
 from jaxrl.cli.alternatives import better_policies
-from jaxrl.core.names import printable
-from jaxrl.core.protocols import Policy
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import has_time_limit
 from jaxrl.envs.registry import Env
+from jaxrl.evaluation.episodes import Evaluation, info_means, watched_evaluation
+from jaxrl.interfaces.protocols import Policy
+from jaxrl.messages.names import printable
 from jaxrl.training.results import Result
 
 _SECONDS_BETWEEN_REPORTS = 5.0

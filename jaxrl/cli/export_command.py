@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.cli.parsing import Parser
-from jaxrl.core.names import printable
+from jaxrl.messages.names import printable
 
 
 def main(arguments: Sequence[str]) -> int:

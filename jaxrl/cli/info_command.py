@@ -10,8 +10,8 @@ import jax
 
 from jaxrl import __version__
 from jaxrl.cli.parsing import Parser
-from jaxrl.core import cpu
 from jaxrl.kernels import library
+from jaxrl.system import cpu
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "gymnasium", "orbax-checkpoint")
 

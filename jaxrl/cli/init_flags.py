@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from jaxrl.agents.common import config_text
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.core.files import absolute
 from jaxrl.presets import files
 from jaxrl.presets.config import settings_of
 from jaxrl.storage import sweep_folder
 from jaxrl.storage.fingerprint import is_custom
 from jaxrl.storage.run_folder import RunFolder
+from jaxrl.system.files import absolute
 from jaxrl.training import Init
 from jaxrl.training.warm_start.source import folder_of
 

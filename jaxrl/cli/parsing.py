@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jaxrl.core import names
-from jaxrl.core.files import absolute
+from jaxrl.messages import names
+from jaxrl.system.files import absolute
 
 
 class UsageError(Exception):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from jaxrl import training
 from jaxrl.cli.parsing import Parser
-from jaxrl.core import extras
-from jaxrl.core.files import absolute
-from jaxrl.core.names import printable
+from jaxrl.messages.names import printable
+from jaxrl.system import extras
+from jaxrl.system.files import absolute
 
 _DESCRIPTION = """Draw learning curves. Runs that differ only in their seeds make one line, their interquartile mean,
 in a band of its 95 percent interval."""

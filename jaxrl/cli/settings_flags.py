@@ -9,11 +9,12 @@ from typing import Any
 import jax
 
 from jaxrl import data, presets
-from jaxrl.agents.common import config_text, registry
+from jaxrl.agents.common import registry
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.core.run_options import OPTIONS
 from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
 
 _DESCRIPTION = """Settings start from the preset for the algorithm and task, if there is one; --config overrides those,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxrl import training
-from jaxrl.agents.common import config_text, registry
+from jaxrl.agents.common import registry
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.settings_flags import (
@@ -18,9 +19,10 @@ from jaxrl.cli.settings_flags import (
     refuse_lacking,
 )
 from jaxrl.cli.train_command import add_logging, loggers_for
-from jaxrl.core import checks, cpu
+from jaxrl.core import validate
 from jaxrl.storage.sweep_folder import read_setting
-from jaxrl.training.sweeps import MemberLoggers
+from jaxrl.system import cpu
+from jaxrl.training.experiments.sweeps import MemberLoggers
 
 _GRID = "Values to try, such as learning_rate=1e-4,1e-3 or 'hidden=[64,64],[256]', or a task's: task.gravity=9.8,12."
 _POINT = "One combination to try, such as gamma=0.9 n_step=3. Give the flag once for each."
@@ -51,7 +53,7 @@ def main(arguments: Sequence[str]) -> int:
     config = config_from(given, out)
     refuse_lacking(parser, config.options)
     first = config.options.pop("seed")
-    seeds = range(first, first + checks.count("seeds", config_text.read("seeds", seeds)))
+    seeds = range(first, first + validate.count("seeds", config_text.read("seeds", seeds)))
     options |= {"grid": grid, "points": points or None, "init": init, "loggers": loggers}
     options["prefill"] = prefill_from(prefill, config.env)
     result = training.sweep(config.agent, config.env, **config.options, seeds=seeds, **options)

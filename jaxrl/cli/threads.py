@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from jaxrl import envs
 from jaxrl.agents.common import registry
-from jaxrl.core import cpu
 from jaxrl.kernels import library
 from jaxrl.presets.config import chosen_settings
+from jaxrl.system import cpu
 
 # Nearly all of their arithmetic is in MLPs that the kernels serve. A built-in task is a few small operations.
 _ALGORITHMS = ("appo", "ddpg", "dqn", "ppo", "sac", "td3")

@@ -22,7 +22,7 @@ from jaxrl.cli.settings_flags import (
     parser_for,
     prefill_from,
 )
-from jaxrl.core.names import printable
+from jaxrl.messages.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.storage.files import TENSORBOARD
 

@@ -10,9 +10,9 @@ from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import folder_options, overrides_in, parser_for, refuse_lacking
 from jaxrl.cli.train_command import EARLIER, add_logging, loggers_for, print_evaluation
-from jaxrl.core.names import printable
 from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.envs.registry import make_with
+from jaxrl.messages.names import printable
 from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
 
 _SUMMARY = "Train bc, marwil or an off-policy agent on recorded episodes. --steps counts gradient steps."

@@ -5,12 +5,14 @@ import shlex
 from collections.abc import Sequence
 
 from jaxrl import training
-from jaxrl.agents.common import config_text, registry
+from jaxrl.agents.common import registry
+from jaxrl.agents.settings import config_text
 from jaxrl.cli.settings_flags import config_from, folder_options, make_cpu_devices, parser_for, refuse_lacking
 from jaxrl.cli.sweep_command import entries
-from jaxrl.core import cpu, names
+from jaxrl.messages import names
 from jaxrl.storage.sweep_folder import read_setting
 from jaxrl.storage.tune_folder import CONFIG
+from jaxrl.system import cpu
 
 _SPACE = "In place of the built-in ranges: a range, as in learning_rate=1e-4:1e-2, or values, as in n_step=1,3,5."
 

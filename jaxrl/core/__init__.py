@@ -1,1 +1,1 @@
-"""What every other part builds on: records, protocols, argument checks and space descriptions."""
+"""What every other part builds on: records, rollouts, type aliases and argument checks."""

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, PyTree
 
@@ -54,11 +54,11 @@ class Rollout(Record):
 
     def _checked_shape(self) -> tuple[int, ...]:
         """`(T, B)`, provided that all fields agree on it."""
-        shape = checks.leading_axes("rollout", self, axes=2)
+        shape = validate.leading_axes("rollout", self, axes=2)
         flags = {"terminated": self.terminated, "truncated": self.truncated}
         if self.valid is not None:
             flags["valid"] = self.valid
-        rewards, *_ = checks.same_shape(rewards=self.rewards, **flags)
+        rewards, *_ = validate.same_shape(rewards=self.rewards, **flags)
         if rewards.shape != shape:
             raise ValueError(f"rollout.rewards has shape {rewards.shape}, but should be [T, B] = {shape}.")
         return shape

@@ -5,7 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import PyTree
 
@@ -36,8 +36,8 @@ class Steps(Record):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             object.__setattr__(self, name, as_arrays(name, value))
-        (size,) = checks.leading_axes("steps", self)
-        checks.same_structure(obs=self.obs, next_obs=self.next_obs)
+        (size,) = validate.leading_axes("steps", self)
+        validate.same_structure(obs=self.obs, next_obs=self.next_obs)
         for now, after in zip(jax.tree.leaves(self.obs), jax.tree.leaves(self.next_obs), strict=True):
             if now.shape != after.shape:
                 raise ValueError(f"next_obs has shape {after.shape} but obs has {now.shape}.")
@@ -56,7 +56,7 @@ class Steps(Record):
         return jax.tree.map(lambda leaf: leaf[index], self)
 
     def shuffled(self, *, seed: int = 0) -> Self:
-        return self[np.random.default_rng(checks.seed("seed", seed)).permutation(len(self))]
+        return self[np.random.default_rng(validate.seed("seed", seed)).permutation(len(self))]
 
 
 def as_arrays(name: str, value: Any) -> PyTree:

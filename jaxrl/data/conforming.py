@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
-from jaxrl.core import host_arrays, spaces
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, as_dataset, joined, rows
 from jaxrl.data.unflattening import KeyOrder, unflattened
+from jaxrl.spaces import Spec, host_arrays
 
 
 def unflatten(data: Sequence[Episode], spec: Spec, *, key_order: KeyOrder) -> Dataset:

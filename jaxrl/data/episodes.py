@@ -8,10 +8,11 @@ from typing import Any, Self, overload
 import jax
 import numpy as np
 
-from jaxrl.core import checks, spaces
-from jaxrl.core.spaces import Spec, check_spec
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.core.steps import Steps, as_arrays, as_flags
 from jaxrl.core.types import PyTree
+from jaxrl.spaces import Spec, check_spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,7 +41,7 @@ class Episode:
 
     def __post_init__(self) -> None:
         fields = {name: jax.tree.map(np.asarray, as_arrays(name, value)) for name, value in vars(self).items()}
-        (length,), (seen,) = (checks.leading_axes(name, fields[name]) for name in ("actions", "obs"))
+        (length,), (seen,) = (validate.leading_axes(name, fields[name]) for name in ("actions", "obs"))
         if length == 0 or seen != length + 1:
             raise ValueError(f"an episode has T >= 1 actions and T + 1 observations, but has {length} and {seen}.")
         for name in ("terminated", "truncated"):
@@ -59,7 +60,7 @@ class Episode:
         for path, leaf in jax.tree.leaves_with_path(fields["info"]):
             if leaf.shape[:1] not in ((length,), (length + 1,)):
                 raise ValueError(
-                    f"{checks.leaf_name('info', path)} has shape {leaf.shape}, but there are {length} actions."
+                    f"{validate.leaf_name('info', path)} has shape {leaf.shape}, but there are {length} actions."
                 )
         vars(self).update(fields)
 
@@ -150,11 +151,11 @@ class Dataset(Sequence[Episode]):
         )
 
     def shuffled(self, *, seed: int = 0) -> "Dataset":
-        return self[np.random.default_rng(checks.seed("seed", seed)).permutation(len(self))]
+        return self[np.random.default_rng(validate.seed("seed", seed)).permutation(len(self))]
 
     def split(self, validation: float = 0.2, *, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Random episodes for training, and this share of them for validation. Each side gets at least one."""
-        if not 0 < checks.number("validation", validation) < 1 or len(self) < 2:
+        if not 0 < validate.number("validation", validation) < 1 or len(self) < 2:
             raise ValueError(
                 f"a split needs a share between 0 and 1 and two episodes, but has {validation} and {len(self)}."
             )
@@ -195,7 +196,7 @@ def check_finite(name: str, tree: PyTree) -> None:
     for path, leaf in jax.tree.leaves_with_path(tree):
         if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
             row = np.argwhere(~np.isfinite(leaf))[0, 0]
-            raise ValueError(f"{checks.leaf_name(name, path)} is NaN or infinite in row {row}.")
+            raise ValueError(f"{validate.leaf_name(name, path)} is NaN or infinite in row {row}.")
 
 
 def form_of(obs: PyTree, actions: PyTree, rewards: Any) -> dict[str, Any]:

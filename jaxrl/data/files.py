@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from jaxrl.core import checks, names
+from jaxrl.core import validate
 from jaxrl.data.episodes import Dataset, Episode, as_dataset, concatenate
 from jaxrl.data.formats import arrow, hdf5, imitation, lerobot, minari, minari_ids, npz, pickles, rllib, rllib_parquet
 from jaxrl.data.formats.reading import MAX_BYTES, USE_FROM_TABLE, DataError, Options, blamed
 from jaxrl.data.paths import find_files
+from jaxrl.messages import names
 
 _WRITERS = {"minari": minari.write, "npz": npz.write, "rllib": rllib.write}
 _SUFFIXES = {".npz": "npz", ".json": "rllib", ".jsonl": "rllib", "": "minari"}
@@ -40,8 +41,8 @@ def load(
     Raises:
         DataError: With the file's name, and the line or episode and the column where there is one.
     """
-    limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
-    options = Options(limit=limit, policy_id=policy_id, max_bytes=checks.count("max_bytes", max_bytes))
+    limit = None if max_episode_steps is None else validate.count("max_episode_steps", max_episode_steps)
+    options = Options(limit=limit, policy_id=policy_id, max_bytes=validate.count("max_bytes", max_bytes))
     parts, batch_files, robot_files = [], [], []
     for source in find_files(minari_ids.located(Path(os.path.expanduser(path))), _data_in):
         with blamed(source):

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, modes, spaces, value_checks
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl import spaces
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Dataset, Episode, rows
 from jaxrl.envs import evaluation_checks, info, registry
@@ -20,6 +20,8 @@ from jaxrl.envs.host.pool import Outcome
 from jaxrl.envs.policy_functions import actor, is_function
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.random_policy import RandomPolicy
 
 
 @modes.on_host()
@@ -46,7 +48,7 @@ def record(
     policy = RandomPolicy(spec=env.spec) if policy is None else policy
     if not is_function(policy):
         evaluation_checks.check_policy(policy, env)
-    count, cap = checks.size("episodes", episodes), evaluation_checks.step_cap(env, max_steps)
+    count, cap = validate.size("episodes", episodes), evaluation_checks.step_cap(env, max_steps)
     seeds_key, key = jax.random.split(evaluation_checks.key_from(seed))
     seeds = seeds_from(seeds_key, count + max(env.num_envs, evaluation_checks.MOST_AT_ONCE))
     found: list[Episode] = []

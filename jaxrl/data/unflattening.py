@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatdim
 
-from jaxrl.core import spaces
+from jaxrl import spaces
 from jaxrl.core.types import PyTree
 
 KeyOrder: TypeAlias = Literal["sorted", "declared"]

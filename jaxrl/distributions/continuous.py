@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, nan_unless
+from jaxrl.arrays import floats, nan_unless
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, ArrayLike, Key
 from jaxrl.distributions.base import Distribution
 
@@ -20,12 +20,12 @@ class _LocationScale(Distribution):
     scale: Array
 
     def __post_init__(self) -> None:
-        loc, scale = checks.same_shape(loc=self.loc, scale=self.scale)
+        loc, scale = validate.same_shape(loc=self.loc, scale=self.scale)
         object.__setattr__(self, "loc", floats(loc))
         object.__setattr__(self, "scale", floats(scale))
 
     def kl(self, other: Self) -> Array:
-        checks.same_shape(loc=self.loc, other_loc=other.loc)
+        validate.same_shape(loc=self.loc, other_loc=other.loc)
         ratio, shift = self.scale / other.scale, (self.loc - other.loc) / other.scale
         return (0.5 * (jnp.square(ratio) + jnp.square(shift) - 1.0) - jnp.log(ratio)).sum(-1)
 
@@ -48,7 +48,7 @@ class Normal(_LocationScale):
         return self.loc
 
     def log_prob(self, value: ArrayLike) -> Array:
-        loc, x = checks.same_shape(loc=self.loc, value=value)
+        loc, x = validate.same_shape(loc=self.loc, value=value)
         return self._log_density((x - loc) / self.scale)
 
     def entropy(self) -> Array:
@@ -81,7 +81,7 @@ class TanhNormal(_LocationScale):
 
     def log_prob_before_tanh(self, value: ArrayLike) -> Array:
         """The log-density of the action tanh(`value`)."""
-        loc, raw = checks.same_shape(loc=self.loc, value=value)
+        loc, raw = validate.same_shape(loc=self.loc, value=value)
         return self._log_density((raw - loc) / self.scale) - _log_slope(floats(raw)).sum(-1)
 
     @modes.numpy_promotion()

@@ -6,8 +6,8 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats, nan_unless, pick, unravel, weighted
+from jaxrl.arrays import floats, nan_unless, pick, unravel, weighted
+from jaxrl.core import validate
 from jaxrl.core.record import static
 from jaxrl.core.types import Array, ArrayLike, Key, Scalar
 from jaxrl.distributions.base import Distribution
@@ -31,7 +31,7 @@ class Categorical(Distribution):
     def __post_init__(self) -> None:
         object.__setattr__(self, "logits", floats(self.logits))
         if self.mask is not None:
-            object.__setattr__(self, "mask", checks.same_shape(logits=self.logits, mask=self.mask)[1].astype(bool))
+            object.__setattr__(self, "mask", validate.same_shape(logits=self.logits, mask=self.mask)[1].astype(bool))
 
     def log_probs(self) -> Array:
         """[..., A] the log-probability of every action."""
@@ -54,8 +54,8 @@ class Categorical(Distribution):
         return self._flagged(self._masked_logits().argmax(-1))
 
     def log_prob(self, value: ArrayLike) -> Array:
-        index = checks.integers("value", value)
-        checks.extra_axes("logits", self.logits, last="A", value=index)
+        index = validate.integers("value", value)
+        validate.extra_axes("logits", self.logits, last="A", value=index)
         return pick(self.log_probs(), index)
 
     def entropy(self) -> Array:
@@ -63,7 +63,7 @@ class Categorical(Distribution):
         return -weighted(jnp.exp(log_probs), log_probs).sum(-1)
 
     def kl(self, other: Self) -> Array:
-        ours, theirs = checks.same_shape(logits=self.log_probs(), other_logits=other.log_probs())
+        ours, theirs = validate.same_shape(logits=self.log_probs(), other_logits=other.log_probs())
         return weighted(jnp.exp(ours), ours - theirs).sum(-1)
 
     def _masked_logits(self) -> Array:
@@ -101,7 +101,7 @@ class JointCategorical(Distribution):
         return unravel(self.combinations.mode(), self.sizes)
 
     def log_prob(self, value: Sequence[ArrayLike]) -> Array:
-        indices = [checks.integers("value", part).astype(jnp.int32) for part in value]
+        indices = [validate.integers("value", part).astype(jnp.int32) for part in value]
         flat, inside = jnp.zeros_like(indices[0]), jnp.ones(indices[0].shape, bool)
         for index, size in zip(indices, self.sizes, strict=True):
             flat, inside = flat * size + index, inside & (index >= 0) & (index < size)
@@ -129,7 +129,7 @@ class Bernoulli(Distribution):
         return (self.logits > 0).astype(jnp.int32)
 
     def log_prob(self, value: ArrayLike) -> Array:
-        logits, bits = checks.same_shape(logits=self.logits, value=value)
+        logits, bits = validate.same_shape(logits=self.logits, value=value)
         each = jax.nn.log_sigmoid(jnp.where(bits == 1, logits, -logits))
         return nan_unless((bits == 0) | (bits == 1), each).sum(-1)
 
@@ -137,7 +137,7 @@ class Bernoulli(Distribution):
         return self._pairs().entropy().sum(-1)
 
     def kl(self, other: Self) -> Array:
-        checks.same_shape(logits=self.logits, other_logits=other.logits)
+        validate.same_shape(logits=self.logits, other_logits=other.logits)
         return self._pairs().kl(other._pairs()).sum(-1)
 
     def _pairs(self) -> Categorical:

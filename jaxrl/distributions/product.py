@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.distributions.base import Distribution
 
@@ -55,8 +55,8 @@ class Product(Distribution):
 
     def _total(self, terms: Iterable[Array]) -> Array:
         paths = jax.tree.leaves_with_path(self.parts, is_leaf=_is_distribution)
-        names = [f"the batch of {checks.leaf_name('parts', path)}" for path, _ in paths]
-        first, *rest = checks.same_shape(**dict(zip(names, terms, strict=True)))
+        names = [f"the batch of {validate.leaf_name('parts', path)}" for path, _ in paths]
+        first, *rest = validate.same_shape(**dict(zip(names, terms, strict=True)))
         return sum(rest, start=first)
 
 

@@ -1,7 +1,5 @@
 """Environments: the built-in tasks, and the way in for your own."""
 
-from jaxrl.core.protocols import Environment, Step
-from jaxrl.core.spaces import StackedBox
 from jaxrl.envs import wrappers
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
@@ -24,6 +22,8 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.masking import ObserveActionMask
 from jaxrl.envs.registry import make, tasks
 from jaxrl.envs.vector import EpisodeState, JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Environment, Step
+from jaxrl.spaces import StackedBox
 
 __all__ = [
     "Acrobot",

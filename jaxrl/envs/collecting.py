@@ -5,13 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import hoisting, value_checks
-from jaxrl.core.protocols import Policy
+from jaxrl.accel import hoisting
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics, PyTree
 from jaxrl.envs import info, restarts
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Policy
 
 
 class Collector(Record):

@@ -5,11 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, spaces, value_checks
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.core.types import Key
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces import value_checks
 
 MOST_AT_ONCE = 128
 _STEP_CAP = 100_000
@@ -27,7 +29,7 @@ def check_policy(policy: Any, env: Env) -> None:
 
 
 def key_from(seed: int) -> Key:
-    return jax.random.key(np.uint32(checks.seed("seed", seed)))
+    return jax.random.key(np.uint32(validate.seed("seed", seed)))
 
 
 def time_limit(env: Env) -> int | None:
@@ -47,4 +49,4 @@ def has_time_limit(env: Env) -> bool:
 def step_cap(env: Env, max_steps: int | None) -> int:
     """By default the time limit of a JAX environment."""
     default = getattr(env, "max_episode_steps", None) or _STEP_CAP
-    return checks.count("max_steps", default if max_steps is None else max_steps)
+    return validate.count("max_steps", default if max_steps is None else max_steps)

@@ -2,12 +2,12 @@
 
 import jax
 
-from jaxrl.core.protocols import Policy
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Key, Metrics, PyTree
 from jaxrl.envs.collecting import Collector, collect, with_gaps
 from jaxrl.envs.vector import JaxEnv, sample_task
+from jaxrl.interfaces.protocols import Policy
 
 
 class Family(Record):

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import names
 from jaxrl.core.types import Array, Metrics, PyTree
+from jaxrl.messages import names
 
 Values: TypeAlias = dict[str, float]
 EnvT = TypeVar("EnvT")

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core import masks
+from jaxrl.spaces import masks
 
 
 class ObserveActionMask(gymnasium.Wrapper):

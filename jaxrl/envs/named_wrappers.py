@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import gymnasium
 
-from jaxrl.core import names
 from jaxrl.core.types import PyTree
 from jaxrl.envs import own_code, wrappers
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.messages import names
 
 Named: TypeAlias = tuple[dict[str, PyTree], ...]
 Wrap: TypeAlias = Callable[[Callable[[], PyTree]], PyTree]  # From a factory to a wrapped instance.

@@ -13,10 +13,11 @@ from types import ModuleType
 
 import cloudpickle
 
-from jaxrl.core import clock, names
 from jaxrl.core.types import PyTree
-from jaxrl.core.user_code import import_graph
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+from jaxrl.messages import names
+from jaxrl.system import clock
+from jaxrl.system.user_code import import_graph
 
 _sources: dict[Path, bytes] = {}  # Of the user's modules, as they were when `imported` last saw them loaded.
 

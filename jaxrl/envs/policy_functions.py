@@ -7,11 +7,13 @@ import jax
 import numpy as np
 from gymnasium import Space
 
-from jaxrl.core import host_arrays, spaces, value_checks
-from jaxrl.core.protocols import Policy
+from jaxrl import spaces
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Policy
+from jaxrl.spaces import host_arrays
 
 PolicyFunction: TypeAlias = Callable[[PyTree], object]
 

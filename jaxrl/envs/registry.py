@@ -7,9 +7,8 @@ from typing import Any, Literal, TypeAlias, get_args, overload
 
 from gymnasium import registry
 
-from jaxrl.core import checks, names
-from jaxrl.envs import named_wrappers
-from jaxrl.envs import wrappers as jax_wrappers
+from jaxrl.core import validate
+from jaxrl.envs import named_wrappers, wrappers as jax_wrappers
 from jaxrl.envs.adapters import (
     brax,
     craftax,
@@ -38,6 +37,7 @@ from jaxrl.envs.host import empty_masks
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Origin, checked_flag, checked_keys
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.messages import names
 
 Env: TypeAlias = JaxEnv | PythonEnv
 
@@ -164,10 +164,10 @@ def make_with(
             raise suites.unknown(name, [*registry, *_TASKS])
         backend = "jaxrl" if name in _TASKS else "gymnasium"
     maker = names.look_up("backend", backend, BACKENDS)
-    processes = checks.count("processes", processes, minimum=0)
+    processes = validate.count("processes", processes, minimum=0)
     if processes and backend not in ("gymnasium", "pettingzoo"):
         raise ValueError(f"processes is for the backends 'gymnasium' and 'pettingzoo', but {name} is from {backend!r}.")
-    limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
+    limit = None if max_episode_steps is None else validate.count("max_episode_steps", max_episode_steps)
     keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
     origin = Origin(
         name=name,
@@ -187,7 +187,7 @@ def make_with(
     else:
         maker = functools.partial(maker, task, wrap) if wrap else functools.partial(maker, task)
     settings = {**settings, "processes": processes} if processes else settings
-    make_task = functools.partial(maker, num_envs=checks.size("num_envs", num_envs), max_episode_steps=limit)
+    make_task = functools.partial(maker, num_envs=validate.size("num_envs", num_envs), max_episode_steps=limit)
     if backend in get_args(PythonBackend):  # Their spaces may be ones that only `drop_keys` makes usable.
         env = make_task(drop_keys=keys, **settings)
         env = empty_masks.allowing(env) if refills else env
@@ -213,7 +213,7 @@ def _built_in(name: str, /, *, num_envs: int, max_episode_steps: int | None, **s
     fields = {field.name: field for field in dataclasses.fields(task)}
     for setting, value in settings.items():
         if not names.look_up(f"{name} setting", setting, fields).metadata.get("static"):
-            settings[setting] = checks.number(setting, value)
+            settings[setting] = validate.number(setting, value)
     limit = limit if max_episode_steps is None else max_episode_steps
     return from_jax(task.replace(**settings), num_envs=num_envs, max_episode_steps=limit)
 

@@ -7,8 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium import Space
 
-from jaxrl.core import extras, spaces
+from jaxrl import spaces
 from jaxrl.core.types import PyTree
+from jaxrl.system import extras
 
 
 def draw(task: Any, state: PyTree) -> np.ndarray:

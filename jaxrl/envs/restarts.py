@@ -10,8 +10,9 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import jaxprs, spaces
-from jaxrl.core.arrays import select
+from jaxrl import spaces
+from jaxrl.accel import jaxprs
+from jaxrl.arrays import select
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.vector import EpisodeState, JaxEnv
 

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, spaces, teams, value_checks
-from jaxrl.core.arrays import select, strongly_typed
-from jaxrl.core.protocols import Environment, Step
+from jaxrl import spaces
+from jaxrl.arrays import select, strongly_typed
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.origin import Origin
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Environment, Step
+from jaxrl.spaces import HasSpec, Spec, teams
 
 
 class EpisodeState(Record):
@@ -81,7 +83,7 @@ class JaxEnv(HasSpec, Record):
 
     def restart(self, key: Key, episodes: EpisodeState, *, where: Array) -> EpisodeState:
         """Begin new episodes where these [B] flags are true, usually `step.terminated | step.truncated`."""
-        checks.same_shape(where=where, **{"episodes.length": episodes.length})
+        validate.same_shape(where=where, **{"episodes.length": episodes.length})
         return select(where, self.reset(key), episodes)
 
     def _step_one(self, key: Key, episode: EpisodeState, action: PyTree) -> tuple[EpisodeState, Step]:
@@ -135,7 +137,7 @@ def sample_task(task: Any, key: Key) -> Environment:
             "with other leaves, as PointGoal has."
         )
     drawn = task.sample_task(key)
-    checks.same_leaves(**{"sample_task's result": drawn, "the task": task})
+    validate.same_leaves(**{"sample_task's result": drawn, "the task": task})
     return drawn
 
 
@@ -148,10 +150,10 @@ def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | N
     for path, leaf in jax.tree.leaves_with_path(task):
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float):
             fix = "mark the field with jaxrl.static()" if path else "subclass jaxrl.Record"
-            name = checks.leaf_name(type(task).__name__, path)
+            name = validate.leaf_name(type(task).__name__, path)
             raise TypeError(f"an environment must be a pytree of numbers, but {name} is not one; {fix}.")
     if max_episode_steps is not None:
-        max_episode_steps = checks.size("max_episode_steps", max_episode_steps)
+        max_episode_steps = validate.size("max_episode_steps", max_episode_steps)
     spec = Spec(observation_space=task.observation_space, action_space=task.action_space, num_envs=num_envs)
     return JaxEnv(task=task, spec=spec, max_episode_steps=max_episode_steps)
 
@@ -188,13 +190,13 @@ def _single(name: str, value: Any, dtype: Any) -> Array:
 
 def _like(old: PyTree, new: PyTree) -> PyTree:
     """The state after a step, which must have the form of the one from `reset`."""
-    checks.same_leaves(**{"step's state": new, "reset's state": old})
+    validate.same_leaves(**{"step's state": new, "reset's state": old})
 
     def convert(path: tuple[Any, ...], before: Array, after: Array) -> Array:
         if jnp.issubdtype(before.dtype, jax.dtypes.prng_key):
             return after
         if jnp.result_type(before, after) != before.dtype:
-            name = checks.leaf_name("state", path)
+            name = validate.leaf_name("state", path)
             raise TypeError(f"{name} is {before.dtype} after reset but {jnp.result_type(after)} after step.")
         return jax.lax.convert_element_type(after, before.dtype)
 

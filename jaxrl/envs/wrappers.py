@@ -18,15 +18,16 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core import checks, masks, spaces, teams
-from jaxrl.core.arrays import select, strongly_typed
-from jaxrl.core.protocols import Environment, Step
+from jaxrl import spaces
+from jaxrl.arrays import select, strongly_typed
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec, StackedBox
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import rendering, vector
 from jaxrl.envs.origin import Keys, checked_keys
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces.protocols import Environment, Step
+from jaxrl.spaces import HasSpec, Spec, StackedBox, masks, teams
 
 __all__ = [
     "action_repeat",
@@ -46,7 +47,7 @@ def frame_stack(env: JaxEnv, frames: int) -> JaxEnv:
 
     An episode begins with its first observation repeated. An action mask is not stacked.
     """
-    frames, space = checks.size("frames", frames), _checked(env).observation_space
+    frames, space = validate.size("frames", frames), _checked(env).observation_space
     stacked = masks.replaced(env.spec, _stacked_space(space, frames), space)
     return wrapped(env, _FrameStack, stacked, frames=frames)
 
@@ -69,7 +70,7 @@ def action_repeat(env: JaxEnv, repeats: int) -> JaxEnv:
 
     The time limit still counts the inner steps.
     """
-    repeats, limit = checks.size("repeats", repeats), _checked(env).max_episode_steps
+    repeats, limit = validate.size("repeats", repeats), _checked(env).max_episode_steps
     # A stack now moves on by several frames a step.
     space = _map_space(lambda leaf: leaf if spaces.stack_axis(leaf) is None else _box(leaf), env.observation_space)
     repeating = wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)

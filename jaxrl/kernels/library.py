@@ -8,9 +8,10 @@ import os
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import cpu, names
 from jaxrl.core.types import Array
 from jaxrl.kernels import build
+from jaxrl.messages import names
+from jaxrl.system import cpu
 
 _HANDLERS = ("jaxrl_mlp_forward", "jaxrl_mlp_backward", "jaxrl_adam", "jaxrl_threefry")
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.interpreters import ad
 
-from jaxrl.core import precision
+from jaxrl.accel import precision
 from jaxrl.core.types import Array
 from jaxrl.kernels import library
 from jaxrl.kernels.primitive import Arrays, Kernel, Tangents

@@ -15,21 +15,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxrl import parallel
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import checks, shards
-from jaxrl.core.protocols import AnyAgent, HasReplay
+from jaxrl.core import validate
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Device, Key, Metrics, PyTree
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces.protocols import AnyAgent, HasReplay
 from jaxrl.loop import iteration, online, state_shapes
 from jaxrl.loop.divergence import DRIFTED
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
+from jaxrl.spaces import Spec
 
-_SPLIT, _WHOLE = PartitionSpec(shards.AXIS), PartitionSpec()
+_SPLIT, _WHOLE = PartitionSpec(parallel.AXIS), PartitionSpec()
 _ROUNDING = 1e-6  # Equal arrays may be summed in another order on another device.
 
 
@@ -38,7 +39,7 @@ def mesh_of(devices: int | Sequence[Device] | None) -> Mesh | None:
     if devices is None:
         return None
     if not isinstance(devices, Sequence) or isinstance(devices, str):
-        if checks.count("devices", devices) > jax.device_count():
+        if validate.count("devices", devices) > jax.device_count():
             advice = f"; before JAX's first operation, call jax.config.update('jax_num_cpu_devices', {devices})"
             raise ValueError(
                 f"devices is {devices}, but JAX has {jax.device_count()}{advice * (jax.default_backend() == 'cpu')}."
@@ -50,12 +51,12 @@ def mesh_of(devices: int | Sequence[Device] | None) -> Mesh | None:
         )
     if len({sum(each.process_index == index for each in devices) for index in range(jax.process_count())}) > 1:
         raise ValueError(f"each of the {jax.process_count()} processes needs as many of the devices as the others.")
-    return None if list(devices) == jax.devices()[:1] else Mesh(np.array(devices), (shards.AXIS,))
+    return None if list(devices) == jax.devices()[:1] else Mesh(np.array(devices), (parallel.AXIS,))
 
 
 def at_home(mesh: Mesh | None) -> contextlib.AbstractContextManager[object]:
     """Within this, what takes one device, such as acting, takes the first of this process's in the mesh."""
-    if mesh is None or mesh.local_devices[0] == shards.home_device():
+    if mesh is None or mesh.local_devices[0] == parallel.home_device():
         return contextlib.nullcontext()
     context: contextlib.AbstractContextManager[object] = jax.default_device(mesh.local_devices[0])
     return context
@@ -97,7 +98,7 @@ def placed(state: RunState, mesh: Mesh) -> RunState:
 
 def local_learner(state: RunState) -> PyTree:
     """For acting and evaluating on one device."""
-    return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), shards.home_device()), state.learner)
+    return jax.tree.map(lambda leaf: jax.device_put(leaf.addressable_data(0), parallel.home_device()), state.learner)
 
 
 @functools.partial(jax.jit, static_argnames=("warmup", "mesh"))
@@ -118,7 +119,7 @@ def start(
     def local(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: float, *further: PyTree) -> RunState:
         return _outward(online.init_run(key, agent, env.resized(own_spec.num_envs), horizon, warmup, *further), spec)
 
-    given = (_WHOLE,) * 4 + (PartitionSpec(None, None, shards.AXIS), _WHOLE)
+    given = (_WHOLE,) * 4 + (PartitionSpec(None, None, parallel.AXIS), _WHOLE)
     whole = shapes(agent, env, mesh.size)
     layouts = _layouts(transfer.marked(whole) if transfer else whole)
     return _mapped(local, mesh, given, layouts)(key, own_agent, env, horizon, prefill, transfer)
@@ -153,7 +154,7 @@ def learn_from(
         share = episodes | {"episodes": episodes["episodes"] / mesh.size}
         return iteration.learn_from(agent, own_spec, state, rollout, share, learns=learns)
 
-    return _stepped(local, mesh, state, (_WHOLE, PartitionSpec(None, shards.AXIS), _WHOLE))(
+    return _stepped(local, mesh, state, (_WHOLE, PartitionSpec(None, parallel.AXIS), _WHOLE))(
         own_agent, rollout, episode_metrics
     )
 
@@ -182,7 +183,7 @@ def _checked(state: RunState) -> RunState:
     if not shared:
         return state
     sums, sizes = (jnp.stack([f(x).sum() for x in shared.values()]) for f in (jnp.positive, jnp.abs))
-    highest, minus_lowest, size = jax.lax.pmax(jnp.stack([sums, -sums, sizes]), shards.AXIS)
+    highest, minus_lowest, size = jax.lax.pmax(jnp.stack([sums, -sums, sizes]), parallel.AXIS)
     differs = highest + minus_lowest > _ROUNDING * size
     return state.replace(fault=state.fault.note(list(shared), differs.argmax(), state.count, found=differs.any()))
 

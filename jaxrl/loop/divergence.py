@@ -6,14 +6,14 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import masks, value_checks
-from jaxrl.core.arrays import concatenate, select
+from jaxrl.arrays import concatenate, select
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
+from jaxrl.interfaces import value_checks
 from jaxrl.loop import goal_checks
+from jaxrl.spaces import Spec, masks
 
 _NAME_BYTES = 128
 DRIFTED = "the devices' learner"  # What a quantity begins with if it differs between devices.

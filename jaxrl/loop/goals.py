@@ -8,8 +8,9 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 
+from jaxrl import spaces
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import modes, spaces
+from jaxrl.core import modes
 from jaxrl.core.record import static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, ArrayLike, PyTree

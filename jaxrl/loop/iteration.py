@@ -6,24 +6,25 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from jaxrl import normalize
+from jaxrl import normalize, parallel
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import checks, shards, value_checks
-from jaxrl.core.arrays import strongly_typed
+from jaxrl.arrays import strongly_typed
+from jaxrl.core import validate
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import AnyAgent, MetaAgent, Policy
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.envs import info
 from jaxrl.envs.collecting import Collector
 from jaxrl.envs.families import Family
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import AnyAgent, MetaAgent, Policy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.loop import divergence, goals
 from jaxrl.loop.divergence import Fault
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
 
 EPISODE_METRICS = ("episodes", "episode_return", "episode_length")
 _RESERVED = ("step", "eval_return", *EPISODE_METRICS)
@@ -47,7 +48,7 @@ class Row(Record):
         """From the agent's metrics and the loop's."""
         if taken := sorted(metrics.keys() & _RESERVED):
             raise ValueError(f"the agent reports {taken[0]!r}, which is one of the loop's own metrics; rename it.")
-        checks.scalars(**metrics)
+        validate.scalars(**metrics)
         # Losses first: of the metrics that turn NaN together, they are the cause.
         metrics = (
             dict(sorted(metrics.items(), key=lambda item: ("loss" not in item[0], "actor" in item[0], item[0]))) | own
@@ -65,11 +66,11 @@ def initial(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: Scalar) -> R
     spec, reset = (env, lambda key: None) if isinstance(env, Spec) else (env.spec, env.reset)
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
     agent_state = strongly_typed(agent.init(agent_key, spec))
-    memory = agent.policy(agent_state.learner, explore=True).init_memory(shards.own_key(memory_key), spec.num_envs)
+    memory = agent.policy(agent_state.learner, explore=True).init_memory(parallel.own_key(memory_key), spec.num_envs)
     return RunState(
         key=key,
         agent=agent_state,
-        collector=Collector(episodes=reset(shards.own_key(reset_key)), memory=strongly_typed(memory)),
+        collector=Collector(episodes=reset(parallel.own_key(reset_key)), memory=strongly_typed(memory)),
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
@@ -95,7 +96,7 @@ def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: b
 
 def collect_key(key: Key) -> Key:
     """The part of the run's key that `learn_from` leaves for collecting."""
-    return shards.own_key(jax.random.split(jax.random.clone(key), 3)[1])
+    return parallel.own_key(jax.random.split(jax.random.clone(key), 3)[1])
 
 
 def learn_from(
@@ -128,14 +129,14 @@ def meta_iteration(agent: MetaAgent, tasks: Family, state: RunState) -> tuple[Ru
 def _accounted(
     spec: Spec, state: RunState, rollout: Rollout, metrics: Metrics, episode_metrics: Metrics
 ) -> tuple[RunState, Row]:
-    if shards.count() > 1:
-        episode_metrics = _pooled(episode_metrics, shards.total)
-    length, num_envs = len(rollout.rewards), rollout.rewards.shape[1] * shards.count()
+    if parallel.count() > 1:
+        episode_metrics = _pooled(episode_metrics, parallel.total)
+    length, num_envs = len(rollout.rewards), rollout.rewards.shape[1] * parallel.count()
     count = state.count.add(length * num_envs)
     row = Row.of(
-        shards.mean(metrics),
+        parallel.mean(metrics),
         episode_metrics | {"step": count.approximate()},
-        position=shards.least(divergence.first_in(spec, rollout)),
+        position=parallel.least(divergence.first_in(spec, rollout)),
         watched=tuple(name for name, _ in divergence.watched(spec, rollout)),
         shape=(length, num_envs),
     )

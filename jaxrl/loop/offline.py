@@ -10,13 +10,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl import normalize
+from jaxrl import normalize, spaces
+from jaxrl.accel import memory_limits
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.learner import update_normalizers
-from jaxrl.core import memory_limits, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, Metrics, PyTree
 from jaxrl.data.episodes import Dataset
@@ -25,6 +24,7 @@ from jaxrl.loop import iteration, online
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
+from jaxrl.spaces import Spec
 
 _ROLLOUT_LENGTH = 128
 _VALIDATION_BATCHES = 16

@@ -7,11 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxrl import spaces
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import checks, modes, spaces
-from jaxrl.core.protocols import AnyAgent
+from jaxrl.core import modes, validate
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics
 from jaxrl.data.conforming import conformed
 from jaxrl.data.episodes import Episode, as_dataset
@@ -21,10 +20,12 @@ from jaxrl.envs.collecting import collect, with_gaps, with_info_means
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.loop import goals, iteration
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
+from jaxrl.spaces import Spec
 
 
 @modes.on_host()
@@ -58,7 +59,7 @@ def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tu
     """
     registry.check(env, compiled=True)
     with modes.keys_under_vmap(capabilities(agent).meta is not None):
-        return _run(agent, env, state, checks.size("iterations", iterations), not jax.debug_nans.value)
+        return _run(agent, env, state, validate.size("iterations", iterations), not jax.debug_nans.value)
 
 
 def init_arguments(
@@ -80,7 +81,7 @@ def checked_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     registry.check(env)
     if can.meta and not isinstance(env, JaxEnv):
         raise TypeError(f"{type(agent).__name__} runs many tasks under vmap, so it needs a JAX environment.")
-    return checks.count("steps", steps)
+    return validate.count("steps", steps)
 
 
 def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Rollout | None:
@@ -118,7 +119,9 @@ def iterations_for(agent: AnyAgent, env: Env, steps: int) -> int:
 
 def warmup_iterations(agent: AnyAgent, env: Env, steps: int) -> int:
     iterations = iterations_for(agent, env, min(capabilities(agent).warmup_steps, steps))
-    return checks.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
+    return (
+        validate.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
+    )
 
 
 @functools.partial(jax.jit, static_argnames="warmup")

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core.spaces import Spec
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
 
 
 def state(agent: Any, env: Env | Spec) -> RunState:

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.ppo import ppo_clip
 
@@ -32,9 +32,9 @@ def appo_clip(
         Luo et al., IMPACT: Importance Weighted Asynchronous Architectures with Clipped Target Networks, 2020.
         https://arxiv.org/abs/1912.00167
     """
-    checks.scalars(max_ratio=max_ratio)
-    checks.number("max_ratio", max_ratio, low=0.0, above=True)
-    _, behaviour, target = checks.same_shape(
+    validate.scalars(max_ratio=max_ratio)
+    validate.number("max_ratio", max_ratio, low=0.0, above=True)
+    _, behaviour, target = validate.same_shape(
         log_probs=log_probs, behavior_log_probs=behavior_log_probs, target_log_probs=target_log_probs
     )
     anchor = jnp.maximum(target, behaviour - jnp.log(max_ratio))

@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
+from jaxrl.arrays import floats
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
 
@@ -26,10 +26,10 @@ def preference(
     References:
         Christiano et al., Deep Reinforcement Learning from Human Preferences, 2017. https://arxiv.org/abs/1706.03741
     """
-    checks.scalars(penalty=penalty)
+    validate.scalars(penalty=penalty)
     chance = jax.lax.stop_gradient(floats(labels))
-    first, second = checks.same_shape(
-        first_rewards=checks.extra_axes("first_rewards", first_rewards, first="T", labels=chance),
+    first, second = validate.same_shape(
+        first_rewards=validate.extra_axes("first_rewards", first_rewards, first="T", labels=chance),
         second_rewards=second_rewards,
     )
     margin = (first - second).sum(0)

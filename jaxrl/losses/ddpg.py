@@ -1,7 +1,7 @@
 """Deterministic policy gradients: DDPG, and TD3, which is DDPG with more than one critic."""
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
+from jaxrl.arrays import floats
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -36,9 +36,9 @@ def ddpg_critic(
         Fujimoto et al., Addressing Function Approximation Error in Actor-Critic Methods, 2018.
         https://arxiv.org/abs/1802.09477
     """
-    r, d = checks.same_shape(rewards=rewards, discounts=discounts)
-    q = checks.extra_axes("q_values", q_values, first="N", rewards=r)
-    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
+    r, d = validate.same_shape(rewards=rewards, discounts=discounts)
+    q = validate.extra_axes("q_values", q_values, first="N", rewards=r)
+    next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
     return td_loss(q, rewards=r, discounts=d, next_values=next_q.min(0), huber_delta=huber_delta)
 
 

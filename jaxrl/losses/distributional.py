@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, weighted
+from jaxrl.arrays import floats, weighted
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import huber
 from jaxrl.transforms import two_hot
@@ -27,8 +27,8 @@ def categorical_projection(*, probs: ArrayLike, atoms: ArrayLike, rewards: Array
     References:
         Bellemare et al., A Distributional Perspective on Reinforcement Learning, 2017. https://arxiv.org/abs/1707.06887
     """
-    r, d = checks.same_shape(rewards=rewards, discounts=discounts)
-    p, z = checks.extra_axes("probs", probs, last="N", rewards=r), floats(atoms)
+    r, d = validate.same_shape(rewards=rewards, discounts=discounts)
+    p, z = validate.extra_axes("probs", probs, last="N", rewards=r), floats(atoms)
     if z.shape != p.shape[-1:]:
         raise ValueError(f"atoms has shape {z.shape} but probs has {p.shape}; atoms should have shape {p.shape[-1:]}.")
     p = jnp.where(d[..., None] == 0, 1 / len(z), p)  # After a termination it may hold anything.
@@ -46,7 +46,7 @@ def categorical_cross_entropy(*, logits: ArrayLike, target_probs: ArrayLike) -> 
     References:
         Bellemare et al., A Distributional Perspective on RL, 2017. https://arxiv.org/abs/1707.06887
     """
-    x, p = checks.same_shape(logits=logits, target_probs=target_probs)
+    x, p = validate.same_shape(logits=logits, target_probs=target_probs)
     return -weighted(jax.lax.stop_gradient(p), jax.nn.log_softmax(floats(x))).sum(-1)
 
 
@@ -71,10 +71,10 @@ def quantile_regression(
     References:
         Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044
     """
-    theta, tau = checks.same_shape(quantiles=quantiles, fractions=fractions)
+    theta, tau = validate.same_shape(quantiles=quantiles, fractions=fractions)
     if theta.ndim == 0:
         raise ValueError("quantiles is one number, but needs a last axis of N quantiles.")
-    y = checks.extra_axes("targets", targets, last="M", each_quantile=theta[..., 0])
+    y = validate.extra_axes("targets", targets, last="M", each_quantile=theta[..., 0])
     tau, y = jax.lax.stop_gradient((tau, y))
     u = floats(y)[..., None, :] - theta[..., None]
     sizes = jnp.abs(u) if huber_delta is None else huber(u, huber_delta) / huber_delta
@@ -91,7 +91,7 @@ def quantile_fractions(count: int) -> Array:
     References:
         Dabney et al., Distributional RL with Quantile Regression, 2018. https://arxiv.org/abs/1710.10044
     """
-    return (jnp.arange(checks.size("count", count), dtype=jnp.float32) + 0.5) / count
+    return (jnp.arange(validate.size("count", count), dtype=jnp.float32) + 0.5) / count
 
 
 def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7) -> Array:
@@ -106,8 +106,8 @@ def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7)
     References:
         Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169
     """
-    checks.scalars(expectile=expectile)
-    checks.number("expectile", expectile, low=0.0, high=1.0)
-    v, y = checks.same_shape(values=values, targets=targets)
+    validate.scalars(expectile=expectile)
+    validate.number("expectile", expectile, low=0.0, high=1.0)
+    v, y = validate.same_shape(values=values, targets=targets)
     u = jax.lax.stop_gradient(floats(y)) - v
     return jnp.where(u < 0, 1 - expectile, expectile) * jnp.square(u)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
 
@@ -27,9 +27,9 @@ def marwil_policy(
         Wang et al., Exponentially Weighted Imitation Learning for Batched Historical Data, 2018.
         https://papers.nips.cc/paper/7866-exponentially-weighted-imitation-learning-for-batched-historical-data
     """
-    checks.scalars(beta=beta, scale=scale, max_weight=max_weight)
-    checks.number("scale", scale, low=0.0, above=True)
-    log_pi, gain = checks.same_shape(log_probs=log_probs, advantages=advantages)
+    validate.scalars(beta=beta, scale=scale, max_weight=max_weight)
+    validate.number("scale", scale, low=0.0, above=True)
+    log_pi, gain = validate.same_shape(log_probs=log_probs, advantages=advantages)
     return -stop_gradient(jnp.minimum(jnp.exp(beta * gain / scale), max_weight)) * log_pi
 
 
@@ -40,5 +40,5 @@ def marwil_value(*, values: ArrayLike, targets: ArrayLike) -> Array:
         Wang et al., Exponentially Weighted Imitation Learning for Batched Historical Data, 2018.
         https://papers.nips.cc/paper/7866-exponentially-weighted-imitation-learning-for-batched-historical-data
     """
-    v, goal = checks.same_shape(values=values, targets=targets)
+    v, goal = validate.same_shape(values=values, targets=targets)
     return 0.5 * jnp.square(stop_gradient(goal) - v)

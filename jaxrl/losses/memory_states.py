@@ -2,8 +2,8 @@
 
 import jax
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
+from jaxrl.arrays import floats
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike
 from jaxrl.losses.temporal_difference import td_loss
 
@@ -29,7 +29,7 @@ def memory_bellman(
         Zhang et al., Learning Deep Neural Network Policies with Continuous Memory States, 2016.
         https://arxiv.org/abs/1507.01273
     """
-    q, r, d, next_q = checks.same_shape(
+    q, r, d, next_q = validate.same_shape(
         q_values=q_values, rewards=rewards, discounts=discounts, next_target_q_values=next_target_q_values
     )
     return 2 * td_loss(q, rewards=r, discounts=d, next_values=next_q, huber_delta=None).loss
@@ -50,5 +50,5 @@ def memory_saved_gradient(*, writes: ArrayLike, gradients: ArrayLike) -> Array:
         Zhang et al., Learning Deep Neural Network Policies with Continuous Memory States, 2016.
         https://arxiv.org/abs/1507.01273
     """
-    w, g = checks.same_shape(writes=floats(writes), gradients=gradients)
+    w, g = validate.same_shape(writes=floats(writes), gradients=gradients)
     return (w * jax.lax.stop_gradient(g)).sum(-1)

@@ -2,8 +2,8 @@
 
 import jax
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import pick, weighted
+from jaxrl.arrays import pick, weighted
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -28,11 +28,12 @@ def sarsa(
         http://incompleteideas.net/book/the-book-2nd.html
     """
     indices = {"actions": actions, "next_actions": next_actions}
-    a, next_a, r, d = checks.same_shape(
-        **{name: checks.integers(name, each) for name, each in indices.items()}, rewards=rewards, discounts=discounts
+    a, next_a, r, d = validate.same_shape(
+        **{name: validate.integers(name, each) for name, each in indices.items()}, rewards=rewards, discounts=discounts
     )
-    q, next_q = checks.same_shape(
-        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a), next_target_q_values=next_target_q_values
+    q, next_q = validate.same_shape(
+        q_values=validate.extra_axes("q_values", q_values, last="A", actions=a),
+        next_target_q_values=next_target_q_values,
     )
     return td_loss(pick(q, a), rewards=r, discounts=d, next_values=pick(next_q, next_a), huber_delta=huber_delta)
 
@@ -56,9 +57,9 @@ def expected_sarsa(
         Sutton and Barto, Reinforcement Learning: An Introduction, 2018, section 6.6.
         http://incompleteideas.net/book/the-book-2nd.html
     """
-    a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
-    q, next_q, p = checks.same_shape(
-        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a),
+    a, r, d = validate.same_shape(actions=validate.integers("actions", actions), rewards=rewards, discounts=discounts)
+    q, next_q, p = validate.same_shape(
+        q_values=validate.extra_axes("q_values", q_values, last="A", actions=a),
         next_target_q_values=next_target_q_values,
         next_probs=next_probs,
     )
@@ -75,5 +76,5 @@ def policy_gradient(*, log_probs: ArrayLike, advantages: ArrayLike) -> Array:
     References:
         Williams, Simple statistical gradient-following algorithms, 1992. https://doi.org/10.1007/BF00992696
     """
-    log_p, a = checks.same_shape(log_probs=log_probs, advantages=advantages)
+    log_p, a = validate.same_shape(log_probs=log_probs, advantages=advantages)
     return -jax.lax.stop_gradient(a) * log_p

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
 
@@ -23,7 +23,7 @@ def ppo_clip(*, log_probs: ArrayLike, old_log_probs: ArrayLike, advantages: Arra
     References:
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
-    new, old, gain = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages)
+    new, old, gain = validate.same_shape(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages)
     log_ratio, gain = new - stop_gradient(old), stop_gradient(gain)
     if clip is not None:
         _check_clip(clip)
@@ -52,8 +52,8 @@ def ppo_kl_penalty(
     References:
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
-    checks.scalars(kl_coef=kl_coef)
-    _, divergence = checks.same_shape(log_probs=log_probs, kl=kl)
+    validate.scalars(kl_coef=kl_coef)
+    _, divergence = validate.same_shape(log_probs=log_probs, kl=kl)
     surrogate = ppo_clip(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages, clip=clip)
     return surrogate + kl_coef * divergence
 
@@ -72,7 +72,7 @@ def ppo_value(
     References:
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
-    v, goal = checks.same_shape(values=values, targets=targets)
+    v, goal = validate.same_shape(values=values, targets=targets)
     goal = stop_gradient(goal)
     error = jnp.square(v - goal)
     if clip is None:
@@ -80,7 +80,7 @@ def ppo_value(
     _check_clip(clip)
     if old_values is None:
         raise ValueError("clip needs old_values, the predictions that the values are held near.")
-    old = stop_gradient(checks.same_shape(values=v, old_values=old_values)[1])
+    old = stop_gradient(validate.same_shape(values=v, old_values=old_values)[1])
     return 0.5 * jnp.maximum(error, jnp.square(jnp.clip(v, old - clip, old + clip) - goal))
 
 
@@ -90,11 +90,11 @@ def approx_kl(*, log_probs: ArrayLike, old_log_probs: ArrayLike) -> Array:
     References:
         Schulman, Approximating KL Divergence, 2020. http://joschu.net/blog/kl-approx.html
     """
-    new, old = checks.same_shape(log_probs=log_probs, old_log_probs=old_log_probs)
+    new, old = validate.same_shape(log_probs=log_probs, old_log_probs=old_log_probs)
     log_ratio = new - stop_gradient(old)
     return jnp.expm1(log_ratio) - log_ratio
 
 
 def _check_clip(clip: Scalar) -> None:
-    checks.scalars(clip=clip)
-    checks.number("clip", clip, low=0.0)
+    validate.scalars(clip=clip)
+    validate.number("clip", clip, low=0.0)

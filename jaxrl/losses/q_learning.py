@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import nan_unless, pick
+from jaxrl.arrays import nan_unless, pick
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -67,9 +67,9 @@ def double_dqn(
     References:
         van Hasselt et al., Deep Reinforcement Learning with Double Q-Learning, 2016. https://arxiv.org/abs/1509.06461
     """
-    a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
-    q, valued, choosing = checks.same_shape(
-        q_values=checks.extra_axes("q_values", q_values, last="A", actions=a),
+    a, r, d = validate.same_shape(actions=validate.integers("actions", actions), rewards=rewards, discounts=discounts)
+    q, valued, choosing = validate.same_shape(
+        q_values=validate.extra_axes("q_values", q_values, last="A", actions=a),
         next_target_q_values=next_target_q_values,
         next_q_values=next_q_values,
     )
@@ -93,5 +93,5 @@ def dueling_q(*, values: ArrayLike, advantages: ArrayLike) -> Array:
         Wang et al., Dueling Network Architectures for Deep RL, 2016. https://arxiv.org/abs/1511.06581
     """
     v = jnp.asarray(values)
-    a = checks.extra_axes("advantages", advantages, last="A", values=v)
+    a = validate.extra_axes("advantages", advantages, last="A", values=v)
     return v[..., None] + a - a.mean(-1, keepdims=True)

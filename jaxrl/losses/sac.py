@@ -6,8 +6,8 @@ The temperature `alpha` gets a gradient from its own loss only.
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, pick, weighted
+from jaxrl.arrays import floats, pick, weighted
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.ddpg import ddpg_critic
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
@@ -32,9 +32,9 @@ def sac_critic(
     References:
         Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
-    checks.scalars(alpha=alpha)
-    r, log_probs = checks.same_shape(rewards=rewards, next_log_probs=next_log_probs)
-    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
+    validate.scalars(alpha=alpha)
+    r, log_probs = validate.same_shape(rewards=rewards, next_log_probs=next_log_probs)
+    next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
     soft_q = next_q - alpha * log_probs
     return ddpg_critic(
         q_values=q_values, rewards=r, discounts=discounts, next_target_q_values=soft_q, huber_delta=huber_delta
@@ -55,9 +55,9 @@ def sac_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scalar) -> Ar
     References:
         Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
-    checks.scalars(alpha=alpha)
+    validate.scalars(alpha=alpha)
     log_pi = floats(log_probs)
-    return stop_gradient(alpha) * log_pi - checks.extra_axes("q_values", q_values, first="N", log_probs=log_pi).min(0)
+    return stop_gradient(alpha) * log_pi - validate.extra_axes("q_values", q_values, first="N", log_probs=log_pi).min(0)
 
 
 def sac_alpha(*, log_alpha: Scalar, log_probs: ArrayLike, target_entropy: Scalar) -> Array:
@@ -68,7 +68,7 @@ def sac_alpha(*, log_alpha: Scalar, log_probs: ArrayLike, target_entropy: Scalar
     References:
         Haarnoja et al., Soft Actor-Critic Algorithms and Applications, 2018. https://arxiv.org/abs/1812.05905
     """
-    checks.scalars(log_alpha=log_alpha, target_entropy=target_entropy)
+    validate.scalars(log_alpha=log_alpha, target_entropy=target_entropy)
     return -log_alpha * stop_gradient(floats(log_probs) + target_entropy)
 
 
@@ -94,11 +94,11 @@ def sac_discrete_critic(
     References:
         Christodoulou, Soft Actor-Critic for Discrete Action Settings, 2019. https://arxiv.org/abs/1910.07207
     """
-    a, r, d = checks.same_shape(actions=checks.integers("actions", actions), rewards=rewards, discounts=discounts)
-    q = checks.extra_axes("q_values", q_values, first="N", last="A", actions=a)
-    next_q = checks.extra_axes("next_target_q_values", next_target_q_values, first="M", each_critic=q[0])
+    a, r, d = validate.same_shape(actions=validate.integers("actions", actions), rewards=rewards, discounts=discounts)
+    q = validate.extra_axes("q_values", q_values, first="N", last="A", actions=a)
+    next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", each_critic=q[0])
     log_pi = floats(next_log_probs)
-    checks.extra_axes("next_target_q_values", next_q, first="M", next_log_probs=log_pi)
+    validate.extra_axes("next_target_q_values", next_q, first="M", next_log_probs=log_pi)
     next_values = -sac_discrete_actor(q_values=next_q, log_probs=log_pi, alpha=alpha)
     return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
 

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
 
@@ -27,9 +27,9 @@ def skill_dynamics(
         Sharma et al., Emergent Real-World Robotic Skills via Unsupervised Off-Policy RL, 2020.
         https://arxiv.org/abs/2004.12974
     """
-    checks.scalars(max_ratio=max_ratio)
-    checks.number("max_ratio", max_ratio, low=1.0)
-    log_q, log_pi, log_mu = checks.same_shape(
+    validate.scalars(max_ratio=max_ratio)
+    validate.number("max_ratio", max_ratio, low=1.0)
+    log_q, log_pi, log_mu = validate.same_shape(
         log_probs=log_probs, policy_log_probs=policy_log_probs, behavior_log_probs=behavior_log_probs
     )
     return -stop_gradient(jnp.clip(jnp.exp(log_pi - log_mu), 1 / max_ratio, max_ratio)) * log_q

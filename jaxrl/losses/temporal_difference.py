@@ -3,8 +3,8 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import weighted
+from jaxrl.arrays import weighted
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Scalar
 
@@ -36,7 +36,7 @@ def td_loss(
 
 
 def huber(error: Array, huber_delta: Scalar) -> Array:
-    checks.scalars(huber_delta=huber_delta)
-    checks.number("huber_delta", huber_delta, low=0.0, above=True)
+    validate.scalars(huber_delta=huber_delta)
+    validate.number("huber_delta", huber_delta, low=0.0, above=True)
     slope = jnp.clip(error, -huber_delta, huber_delta)
     return slope * (error - 0.5 * slope)

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from flax import traverse_util
 
-from jaxrl.core import extras
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks.state import takes
+from jaxrl.system import extras
 
 if TYPE_CHECKING:
     from flax import nnx

@@ -6,10 +6,9 @@ else a matrix product over patches. Other platforms get the plain convolution.
 
 import flax.linen as nn
 import jax
-from jax import lax
-from jax import numpy as jnp
+from jax import lax, numpy as jnp
 
-from jaxrl.core import precision
+from jaxrl.accel import precision
 from jaxrl.core.types import Array
 from jaxrl.kernels import mlp as kernels
 from jaxrl.networks.matmul import matmul

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
-from jaxrl.core import spaces
-from jaxrl.core.arrays import concatenate, nan_unless
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
+from jaxrl.arrays import concatenate, nan_unless
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks import pixels
 from jaxrl.networks.convolution import conv
 from jaxrl.networks.torsos import dense
+from jaxrl.spaces import Spec
 
 _LARGE_SIDE = 36  # The least that the Nature CNN's strides fit into.
 _SMALL_SIDE = 5

@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl import losses
-from jaxrl.core import actions, spaces
+from jaxrl import losses, spaces
 from jaxrl.core.record import Record
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array
 from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
 from jaxrl.networks.cells import GRU
 from jaxrl.networks.torsos import MLP, ROW_WIDTH, Features, RowFeatures, computed, dense, for_several_layers
+from jaxrl.spaces import Spec, actions
 
 __all__ = [
     "Action",

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.core import precision
+from jaxrl.accel import precision
 from jaxrl.core.types import Array
 
 _FEW = 4

@@ -7,15 +7,15 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import masks, spaces
-from jaxrl.core.arrays import over_one_batch_axis
-from jaxrl.core.sets import Set
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
+from jaxrl.arrays import over_one_batch_axis
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels, state
 from jaxrl.networks.encoders import Encoder, holds_amounts
 from jaxrl.networks.sets import SetEncoder
 from jaxrl.networks.torsos import MLP, Features, RowFeatures, computed, deferred, for_several_layers, has_training_mode
+from jaxrl.spaces import Spec, masks
+from jaxrl.spaces.sets import Set
 
 
 class Model(nn.Module):

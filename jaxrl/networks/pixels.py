@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium.spaces import Box, Space
 
-from jaxrl.core import spaces
+from jaxrl import spaces
 from jaxrl.core.types import Array
 
 _observed: contextvars.ContextVar[tuple[Space, ...]] = contextvars.ContextVar("observed", default=())

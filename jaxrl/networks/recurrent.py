@@ -7,8 +7,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import precision, spaces
-from jaxrl.core.arrays import merge_axes, over_one_batch_axis, select
+from jaxrl import spaces
+from jaxrl.accel import precision
+from jaxrl.arrays import merge_axes, over_one_batch_axis, select
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.cells import GRU, LSTM

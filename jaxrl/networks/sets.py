@@ -7,13 +7,13 @@ import flax.linen as nn
 import jax.numpy as jnp
 from gymnasium.spaces import Dict, Space
 
-from jaxrl.core import masks, spaces
-from jaxrl.core.sets import Set
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.core.types import Array
 from jaxrl.networks import pixels
 from jaxrl.networks.encoders import Encoder
 from jaxrl.networks.torsos import MLP, ROW_WIDTH
+from jaxrl.spaces import Spec, masks
+from jaxrl.spaces.sets import Set
 
 
 class SetEncoder(nn.Module):

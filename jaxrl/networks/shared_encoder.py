@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.arrays import over_one_batch_axis
-from jaxrl.core.network_state import NetworkState
+from jaxrl.arrays import over_one_batch_axis
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.network_state import NetworkState
 from jaxrl.networks import state
 from jaxrl.networks.model import Model
 from jaxrl.networks.state import STATE

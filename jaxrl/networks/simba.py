@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.arrays import floats
+from jaxrl.arrays import floats
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.torsos import dense
 

@@ -7,9 +7,9 @@ import flax.errors
 import flax.linen as nn
 import jax
 
-from jaxrl.core import precision
-from jaxrl.core.network_state import NetworkState
+from jaxrl.accel import precision
 from jaxrl.core.types import PyTree
+from jaxrl.network_state import NetworkState
 
 STATE = "state"
 

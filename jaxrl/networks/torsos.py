@@ -9,10 +9,10 @@ from typing import TypeAlias
 import flax.linen as nn
 import jax.numpy as jnp
 
-from jaxrl.core import names
 from jaxrl.core.types import Array
 from jaxrl.kernels import mlp as kernels
 from jaxrl.kernels.mlp import ACTIVATIONS
+from jaxrl.messages import names
 from jaxrl.networks import pixels, state
 from jaxrl.networks.matmul import matmul
 from jaxrl.networks.normalization import BatchRenorm

@@ -12,15 +12,16 @@ from typing import Any
 
 from jaxrl import schedules
 from jaxrl.agents.checks import optional
-from jaxrl.agents.common import config_text, hyperparameters, registry
+from jaxrl.agents.common import registry
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.agents.common.hyperparameters import Setting
-from jaxrl.core import checks
-from jaxrl.core.names import look_up
-from jaxrl.core.run_options import OPTIONS, RunOptions
+from jaxrl.agents.settings import config_text, hyperparameters
+from jaxrl.agents.settings.hyperparameters import Setting
+from jaxrl.core import validate
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import checked_flag, checked_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
+from jaxrl.interfaces.run_options import OPTIONS, RunOptions
+from jaxrl.messages.names import look_up
 from jaxrl.presets import files, wrapper_text
 from jaxrl.storage import migrations
 
@@ -46,10 +47,10 @@ def _schedules(name: str, table: dict[str, object]) -> dict[str, object] | None:
 
 
 ENV_SETTINGS = {
-    "num_envs": Setting(check=checks.count, help="Environments stepped side by side."),
+    "num_envs": Setting(check=validate.count, help="Environments stepped side by side."),
     "backend": Setting(check=optional(_backend), help=f"One of {', '.join(BACKENDS)}; none tries the first two."),
-    "processes": Setting(check=partial(checks.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
-    "max_episode_steps": Setting(check=optional(checks.count), help="A time limit in place of the task's own."),
+    "processes": Setting(check=partial(validate.count, minimum=0), help="Subprocesses for Gymnasium's environments."),
+    "max_episode_steps": Setting(check=optional(validate.count), help="A time limit in place of the task's own."),
     "task_settings": Setting(check=config_text.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
     "wrappers": Setting(
         check=named_wrappers.checked,
@@ -129,7 +130,7 @@ def chosen_settings(
             if str(meant := table.get("algorithm", algorithm)).lower() != algorithm:
                 raise ValueError(f"these settings are for {meant}, not {algorithm}.")
             if "format" in table and "record" in table:  # A run's, whose gaps today's defaults must not fill.
-                version = checks.count("format", config_text.read("format", table["format"]))
+                version = validate.count("format", config_text.read("format", table["format"]))
                 table = migrations.upgrade_settings(table | {"algorithm": algorithm}, version)
             chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
         except (TypeError, ValueError) as error:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             raise ValueError('expected an object of settings, such as {"gamma": 0.99}.')
         table = _keyed(table)
         for name in table.keys() - {"record"}:
-            checks.nesting(name, table[name])
+            validate.nesting(name, table[name])
             if is_json:
                 table[name] = _keyed(table[name], is_deep=name != "task_settings")
     except RecursionError:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from jaxrl.agents.common import config_text
-from jaxrl.core import checks
+from jaxrl.agents.settings import config_text
+from jaxrl.core import validate
 
 _PIECE = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|.""", re.DOTALL)
 _CALL = re.compile(r"\s*([^()]+?)\s*(?:\((.*)\))?\s*", re.DOTALL)
@@ -12,7 +12,7 @@ _CALL = re.compile(r"\s*([^()]+?)\s*(?:\((.*)\))?\s*", re.DOTALL)
 
 def read(name: str, value: object) -> object:
     """From text with commas between wrappers, or a list of such texts or of tables."""
-    checks.nesting(name, value)
+    validate.nesting(name, value)
     if value is None or (isinstance(value, str) and value.strip().lower() in ("", "none", "[]")):
         return ()
     if isinstance(value, str):

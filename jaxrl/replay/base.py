@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
 from jaxrl.replay import samplers
@@ -43,7 +43,7 @@ class BaseBuffer(Record):
     sampler: Sampler = Uniform()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "capacity", checks.count("capacity", self.capacity))
+        object.__setattr__(self, "capacity", validate.count("capacity", self.capacity))
         samplers.check("sampler", self.sampler)
 
     def size(self, state: BufferState) -> Array:
@@ -52,7 +52,7 @@ class BaseBuffer(Record):
 
     def sample(self, key: Key, state: BufferState, batch_size: int, *, progress: Scalar | None = None) -> Sample:
         """Draw a batch. `progress` is needed only if the sampler follows a schedule."""
-        batch_size = checks.count("batch_size", batch_size)
+        batch_size = validate.count("batch_size", batch_size)
         slots, weights = self.sampler._draw(key, state.sampler, state.ring, batch_size, progress)
         valid = (slots >= 0) & (self.size(state) > 0)
         slots = jnp.maximum(slots, 0)
@@ -66,7 +66,7 @@ class BaseBuffer(Record):
         An update for an item that has since been overwritten is dropped. So is a negative, infinite or NaN priority,
         and `rejected_priorities` counts those.
         """
-        which, values = checks.same_shape(ids=checks.integers("ids", ids), priorities=priorities)
+        which, values = validate.same_shape(ids=validate.integers("ids", ids), priorities=priorities)
         values = jax.lax.stop_gradient(values).astype(jnp.float32)
         slots = state.ring.find(which.astype(jnp.int32))
         return state.replace(sampler=self.sampler._update(state.sampler, slots, values))

@@ -6,7 +6,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from jaxrl.core import shards
+from jaxrl import parallel
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array
@@ -66,7 +66,7 @@ class StepsToCopy(Record):
             )
             return buffer.add(state, rollout), None
 
-        first = own * jax.lax.axis_index(shards.AXIS) if shards.count() > 1 else 0
+        first = own * jax.lax.axis_index(parallel.AXIS) if parallel.count() > 1 else 0
         every = self.lanes, self.positions, self.cut, self.valid
         return jax.lax.scan(add, state, tuple(jax.lax.dynamic_slice_in_dim(x, first, own, 2) for x in every))[0]
 

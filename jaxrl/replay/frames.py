@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree
 from jaxrl.replay import storage
@@ -49,8 +49,8 @@ class Stacks(Record):
 
     def write(self, columns: PyTree, rows_at: RowsAt, obs: PyTree, next_obs: PyTree) -> PyTree:
         """Store `[T, B, ...]` steps. A row that neighbouring steps share is written several times with one value."""
-        checks.same_leaves(obs=obs, next_obs=next_obs)
-        checks.same_structure(**{"obs": obs, "the buffer's example": columns})
+        validate.same_leaves(obs=obs, next_obs=next_obs)
+        validate.same_structure(**{"obs": obs, "the buffer's example": columns})
 
         def put(name: str, axis: int | None, depth: int, column: Array, now: Array, after: Array) -> Array:
             frames = jnp.concatenate([_frames(now, axis, batch_axes=2), _frames(after, axis, batch_axes=2)[-1:]])
@@ -75,7 +75,7 @@ class Stacks(Record):
     def _map(self, function: Callable[..., Any], tree: PyTree, *others: PyTree) -> PyTree:
         layouts = zip(self.axes, self.depths, strict=True)
         return jax.tree.map_with_path(
-            lambda path, *leaves: function(checks.leaf_name("obs", path), *next(layouts), *leaves), tree, *others
+            lambda path, *leaves: function(validate.leaf_name("obs", path), *next(layouts), *leaves), tree, *others
         )
 
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import returns
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import merge_axes, select
+from jaxrl.arrays import merge_axes, select
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
 from jaxrl.replay.base import BufferState, Sample
@@ -53,7 +53,7 @@ class Hindsight(Record):
     terminated: OfGoals | None = static(default=None)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "share", checks.number("share", self.share, low=0.0, high=1.0))
+        object.__setattr__(self, "share", validate.number("share", self.share, low=0.0, high=1.0))
         for name, function in {"reward": self.reward, "terminated": self.terminated}.items():
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function of an achieved and a desired goal, but is {function!r}.")

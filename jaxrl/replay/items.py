@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, PyTree
 from jaxrl.replay import storage
 from jaxrl.replay.base import BaseBuffer, BufferState
@@ -27,7 +27,7 @@ class Buffer(BaseBuffer):
 
     def add(self, state: BufferState, items: PyTree) -> BufferState:
         """Add items with leaves [B, ...], in place of the oldest once the buffer is full."""
-        (added,) = checks.leading_axes("items", items)
+        (added,) = validate.leading_axes("items", items)
         ring = state.ring
         if added > ring.capacity:
             raise ValueError(f"cannot add {added} items at once to a buffer of capacity {ring.capacity}.")

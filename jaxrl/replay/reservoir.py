@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
@@ -54,7 +54,7 @@ class ReservoirBuffer(BaseBuffer):
 
     def add(self, key: Key, state: BufferState, items: PyTree) -> BufferState:
         """Offer any number of items with leaves [B, ...], as if one after the other."""
-        (count,), old, capacity = checks.leading_axes("items", items), state.ring, state.ring.capacity
+        (count,), old, capacity = validate.leading_axes("items", items), state.ring, state.ring.capacity
         order, (keep_key, slot_key) = jnp.arange(count, dtype=jnp.int32), jax.random.split(key)
         is_free = old.filled + order < capacity
         # Whole bits, since `uniform` cannot tell apart the small chances of a long run.

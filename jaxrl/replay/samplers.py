@@ -5,8 +5,8 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxrl import schedules
-from jaxrl.core import checks, shards
+from jaxrl import parallel, schedules
+from jaxrl.core import validate
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
@@ -75,9 +75,9 @@ class Prioritized(Record):
     epsilon: Scalar = 1e-6
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "alpha", checks.number("alpha", self.alpha, low=0.0))
+        object.__setattr__(self, "alpha", validate.number("alpha", self.alpha, low=0.0))
         object.__setattr__(self, "beta", schedules.check("beta", self.beta, low=0.0, high=1.0))
-        object.__setattr__(self, "epsilon", checks.number("epsilon", self.epsilon, low=0.0))
+        object.__setattr__(self, "epsilon", validate.number("epsilon", self.epsilon, low=0.0))
 
     def _init(self, capacity: int) -> Priorities:
         return Priorities(masses=sum_tree.init(capacity), largest=jnp.ones((), jnp.float32), rejected=Counter.of(0))
@@ -99,12 +99,12 @@ class Prioritized(Record):
         total = sum_tree.total(state.masses)
         slots = sum_tree.find(state.masses, jax.random.uniform(key, (batch_size,)) * total)
         masses = sum_tree.get(state.masses, slots)
-        if shards.count() > 1:  # Each device draws as many items, whatever the total of its own tree.
+        if parallel.count() > 1:  # Each device draws as many items, whatever the total of its own tree.
             masses = masses / total
         # The slots depend on these reads, so that they surely precede the update and XLA need not copy the tree.
         slots, masses = jnp.where(masses > 0, slots, -1), jnp.where(masses > 0, masses, 1.0)
         slots, masses = jax.lax.optimization_barrier((slots, masses))  # Or a GPU would repeat the reads after it.
-        return slots, (shards.least(masses.min()) / masses) ** beta
+        return slots, (parallel.least(masses.min()) / masses) ** beta
 
     def _update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:
         """Set priorities. A slot of -1 is skipped."""

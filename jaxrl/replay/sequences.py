@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes, names
-from jaxrl.core.arrays import select
+from jaxrl.arrays import select
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, ArrayLike, PyTree
+from jaxrl.messages import names
 from jaxrl.replay import storage
 from jaxrl.replay.base import BufferState
 from jaxrl.replay.rows import Rows
@@ -104,7 +105,7 @@ class _WindowBuffer(StepBuffer):
         from a fixed row, so one episode in each environment is begun in one pass and finished in the next.
         """
         rows = state.storage.rows
-        count = -(-rows.lane_rows // checks.count("parts", parts))
+        count = -(-rows.lane_rows // validate.count("parts", parts))
         origin = (rows.cursors + 1) * (parts == 1)
 
         def step(obs: PyTree, position: Array) -> tuple[PyTree, None]:
@@ -129,8 +130,8 @@ class _WindowBuffer(StepBuffer):
 
     @modes.numpy_promotion()
     def _shifted(self, state: BufferState, ids: ArrayLike, shift: int, *, is_obs: bool) -> tuple[Array, Array, Array]:
-        shift = checks.count("shift", shift, minimum=-(2**30))
-        ids, rows, times = checks.integers("ids", ids).astype(jnp.int32), state.storage.rows, self._times()
+        shift = validate.count("shift", shift, minimum=-(2**30))
+        ids, rows, times = validate.integers("ids", ids).astype(jnp.int32), state.storage.rows, self._times()
         if ids.ndim != 1:
             raise ValueError(f"ids must be [B], but has shape {ids.shape}.")
         slots = state.ring.find(ids)
@@ -198,7 +199,7 @@ class SequenceBuffer(_WindowBuffer):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, minimum in (("length", 1), ("stride", 1), ("burn_in", 0)):
-            object.__setattr__(self, name, checks.count(name, getattr(self, name), minimum=minimum))
+            object.__setattr__(self, name, validate.count(name, getattr(self, name), minimum=minimum))
         if self.stride > self.length:
             raise ValueError(f"stride is {self.stride}, but above the length, {self.length}, it would skip steps.")
 
@@ -229,7 +230,7 @@ class EpisodeBuffer(_WindowBuffer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "max_length", checks.count("max_length", self.max_length))
+        object.__setattr__(self, "max_length", validate.count("max_length", self.max_length))
 
     def skipped_episodes(self, state: BufferState) -> Array:
         """How many episodes were longer than `max_length`."""

@@ -6,8 +6,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import concatenate
+from jaxrl.arrays import concatenate
+from jaxrl.core import validate
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.replay import storage
 
@@ -26,12 +26,12 @@ def minibatches(key: Key, data: PyTree, batch_size: int, *, axis: int = 0, drop_
         >>> minibatches(jax.random.key(0), {"x": jnp.zeros((6, 4))}, batch_size=3)["x"].shape
         (2, 3, 4)
     """
-    if checks.count("axis", axis, minimum=0):
+    if validate.count("axis", axis, minimum=0):
         in_front = jax.tree.map(lambda x: jnp.moveaxis(x, axis, 0), data)
         batches = minibatches(key, in_front, batch_size, drop_remainder=drop_remainder)
         return jax.tree.map(lambda x: jnp.moveaxis(x, 1, axis + 1), batches)
-    (size,) = checks.leading_axes("data", data)
-    batches, remainder = divmod(size, checks.count("batch_size", batch_size))
+    (size,) = validate.leading_axes("data", data)
+    batches, remainder = divmod(size, validate.count("batch_size", batch_size))
     if batches == 0:
         raise ValueError(f"batch_size is {batch_size}, but data has only {size} items.")
     if remainder and not drop_remainder:

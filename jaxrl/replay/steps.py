@@ -6,7 +6,7 @@ overwritten. The `Ring` counts items, and an index leads from each of its slots 
 
 import jax.numpy as jnp
 
-from jaxrl.core import checks, modes
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
@@ -49,7 +49,7 @@ class StepBuffer(BaseBuffer):
             stack_axes: For each leaf of `obs`, the axis along which it stacks its latest frames, oldest first, or
                 `None`. Each frame is then stored once.
         """
-        lanes = checks.count("num_envs", num_envs)
+        lanes = validate.count("num_envs", num_envs)
         ring = Ring.empty(lanes=lanes, length=-(-self.capacity // lanes))
         examples = {
             "actions": action,

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.types import Array, PyTree
 
 
@@ -14,13 +14,13 @@ def allocate(example: PyTree, rows: int) -> PyTree:
 
 def write(name: str, columns: PyTree, rows: Array, items: PyTree) -> PyTree:
     """Put `items`, whose leading axes are those of `rows`, at those rows. Rows past the end are skipped."""
-    checks.same_structure(**{name: items, "the buffer's example": columns})
+    validate.same_structure(**{name: items, "the buffer's example": columns})
 
     def put(path: tuple[object, ...], column: Array, leaf: Array) -> Array:
         values, shape = jnp.asarray(leaf), (*rows.shape, *column.shape[1:])
         if values.shape != shape or values.dtype != column.dtype:
             raise ValueError(
-                f"{checks.leaf_name(name, path)} has shape {values.shape} and dtype {values.dtype}, but the buffer "
+                f"{validate.leaf_name(name, path)} has shape {values.shape} and dtype {values.dtype}, but the buffer "
                 f"was made for shape {shape} and dtype {column.dtype}."
             )
         return column.at[several(rows)].set(several(values), mode="drop", wrap_negative_indices=False)

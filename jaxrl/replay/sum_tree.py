@@ -11,8 +11,8 @@ Example:
 import jax.numpy as jnp
 from jax import lax
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import nan_unless
+from jaxrl.arrays import nan_unless
+from jaxrl.core import validate
 from jaxrl.core.types import Array, ArrayLike
 
 __all__ = ["find", "get", "init", "total", "update"]
@@ -25,7 +25,7 @@ _SPARE = _FAN - 1
 
 def init(capacity: int) -> Array:
     """A tree of `capacity` leaves, all 0."""
-    capacity = checks.count("capacity", capacity)
+    capacity = validate.count("capacity", capacity)
     return jnp.zeros(_nodes_above(_depth_for(capacity)) + capacity + _SPARE, jnp.float32)
 
 
@@ -38,7 +38,7 @@ def total(tree: Array) -> Array:
 def get(tree: Array, indices: ArrayLike) -> Array:
     """The leaves at `indices`; NaN for an index out of range."""
     _, start, capacity = _layout(tree)
-    index = checks.integers("indices", indices).astype(jnp.int32)
+    index = validate.integers("indices", indices).astype(jnp.int32)
     return nan_unless((index >= 0) & (index < capacity), tree[start + jnp.clip(index, 0, capacity - 1)])
 
 
@@ -48,7 +48,7 @@ def update(tree: Array, indices: ArrayLike, values: ArrayLike) -> Array:
     An entry is skipped if its index is out of range, or if its value is negative, infinite or NaN.
     """
     depth, start, capacity = _layout(tree)
-    index, value = checks.same_shape(indices=checks.integers("indices", indices), values=values)
+    index, value = validate.same_shape(indices=validate.integers("indices", indices), values=values)
     index, value = index.ravel().astype(jnp.int32), value.ravel().astype(tree.dtype)
     if index.size == 0:
         return tree

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import returns
-from jaxrl.core import checks, modes
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.replay import storage
@@ -54,8 +54,8 @@ class TransitionBuffer(StepBuffer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "n_step", checks.count("n_step", self.n_step))
-        object.__setattr__(self, "gamma", checks.number("gamma", self.gamma, low=0.0, high=1.0))
+        object.__setattr__(self, "n_step", validate.count("n_step", self.n_step))
+        object.__setattr__(self, "gamma", validate.number("gamma", self.gamma, low=0.0, high=1.0))
 
     def _items(self, ages: Array, ended: Array) -> tuple[Array, dict[str, Array]]:
         return jnp.ones(ages.shape, bool), {}

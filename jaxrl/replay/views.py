@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, names
-from jaxrl.core.arrays import select
+from jaxrl.arrays import select
+from jaxrl.core import validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, PyTree
+from jaxrl.messages import names
 
 
 class Padded(Record):
@@ -60,8 +61,8 @@ def view(
     if offsets.ndim > 1 or offsets.size == 0 or offsets.dtype.kind != "i":
         raise TypeError(f"shifts must be a whole number, or a list or range of them, but is {shifts!r}.")
     if episode_ids is None:
-        episode_ids = jnp.zeros(checks.leading_axes("data", data), jnp.int32)
-    first, last, time = (x[:: checks.count("every", every), ..., None] for x in _bounds(data, episode_ids))
+        episode_ids = jnp.zeros(validate.leading_axes("data", data), jnp.int32)
+    first, last, time = (x[:: validate.count("every", every), ..., None] for x in _bounds(data, episode_ids))
     wanted = time + offsets.ravel()
     nearest = jnp.clip(wanted, first, last)
     index = (nearest, jnp.arange(nearest.shape[1])[:, None]) if nearest.ndim == 3 else (nearest,)
@@ -92,7 +93,7 @@ def pad_sequences(
         >>> pad_sequences(jnp.arange(6), episode_ids=[1, 1, 5, 5, 5, 5], max_length=3).data.T.tolist()
         [[0, 1, 0], [2, 3, 4], [5, 0, 0]]
     """
-    max_length = checks.count("max_length", max_length)
+    max_length = validate.count("max_length", max_length)
     first, last, time = _bounds({"data": data, "memory": memory, "valid": valid}, episode_ids)
 
     def in_line(leaf: ArrayLike) -> Array:
@@ -104,7 +105,7 @@ def pad_sequences(
         begins &= in_line(valid).astype(bool)
     if count is None:
         count = begins.size if isinstance(begins, jax.core.Tracer) else max(int(begins.sum()), 1)
-    (starts,) = jnp.nonzero(begins, size=checks.count("count", count), fill_value=-1)
+    (starts,) = jnp.nonzero(begins, size=validate.count("count", count), fill_value=-1)
     lengths = jnp.where(starts >= 0, sizes[starts], 0)
     steps = jnp.arange(max_length)[:, None]
 
@@ -123,8 +124,8 @@ def pad_sequences(
 
 def _bounds(data: PyTree, episode_ids: ArrayLike) -> tuple[Array, Array, Array]:
     """For each step, the times of its episode's first and last steps, and its own."""
-    ids = checks.integers("episode_ids", episode_ids)
-    if ids.ndim not in (1, 2) or ids.size == 0 or checks.leading_axes("data", data, axes=ids.ndim) != ids.shape:
+    ids = validate.integers("episode_ids", episode_ids)
+    if ids.ndim not in (1, 2) or ids.size == 0 or validate.leading_axes("data", data, axes=ids.ndim) != ids.shape:
         raise ValueError(f"episode_ids has shape {ids.shape}, but should be the data's [T] or [T, B].")
     time = jnp.indices(ids.shape)[0]
     first = jax.lax.cummax(jnp.where(ids != jnp.roll(ids, 1, 0), time, 0))

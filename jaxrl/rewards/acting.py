@@ -5,14 +5,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import actions, checks, masks, spaces
-from jaxrl.core.protocols import Decision
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.interfaces.protocols import Decision
 from jaxrl.rewards.functions import as_pytree, rewards_of
 from jaxrl.rewards.sources import modelled_steps
+from jaxrl.spaces import Spec, actions, masks
 
 
 class GreedyPolicy(Record):
@@ -30,7 +31,7 @@ class GreedyPolicy(Record):
     candidates: int = static(default=128)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "candidates", checks.size("candidates", self.candidates))
+        object.__setattr__(self, "candidates", validate.size("candidates", self.candidates))
         for name in ("reward", "dynamics"):
             object.__setattr__(self, name, as_pytree(name, getattr(self, name)))
 

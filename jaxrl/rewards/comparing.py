@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, extras, modes
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.data.episodes import as_dataset, run_ends
+from jaxrl.system import extras
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,8 +32,8 @@ def bootstrap(
     are as many as before.
     """
     data = data if isinstance(data, Steps) else as_dataset("data", data)
-    tail = (1 - checks.number("confidence", confidence, low=0.0, high=1.0, above=True)) / 2
-    rng, estimate = np.random.default_rng(checks.seed("seed", seed)), float(distance(data))
+    tail = (1 - validate.number("confidence", confidence, low=0.0, high=1.0, above=True)) / 2
+    rng, estimate = np.random.default_rng(validate.seed("seed", seed)), float(distance(data))
     ends = run_ends(jax.tree.map(np.asarray, data)) if isinstance(data, Steps) else np.arange(1, len(data) + 1)
     sizes = np.diff(ends, prepend=0)
 
@@ -41,7 +42,7 @@ def bootstrap(
         picks = picks[: np.searchsorted(sizes[picks].cumsum(), len(data)) + 1]
         return data[np.repeat(ends[picks] - sizes[picks].cumsum(), sizes[picks])[: len(data)] + np.arange(len(data))]
 
-    found = [float(distance(resampled())) for _ in range(checks.count("resamples", resamples, minimum=2))]
+    found = [float(distance(resampled())) for _ in range(validate.count("resamples", resamples, minimum=2))]
     low, high = np.quantile(found, [tail, 1 - tail]).tolist()
     return Interval(estimate=estimate, low=low, high=high)
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import floats, nan_unless
+from jaxrl.arrays import floats, nan_unless
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.data.episodes import as_dataset
@@ -27,7 +27,7 @@ def pearson_distance(a: ArrayLike, b: ArrayLike, *, weights: ArrayLike | None = 
         >>> round(float(pearson_distance([1.0, 2.0, 3.0], [30.0, 20.0, 10.0])), 5)
         1.0
     """
-    first, second = checks.same_shape(a=floats(a), b=floats(b))
+    first, second = validate.same_shape(a=floats(a), b=floats(b))
     return _distance((first, abs(first)), (second, abs(second)), checked_weights("weights", weights, first.shape))
 
 
@@ -112,7 +112,7 @@ def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = 
 
 
 def checked_tables(a: ArrayLike, b: ArrayLike) -> list[Array]:
-    tables = checks.same_shape(a=floats(a), b=floats(b))
+    tables = validate.same_shape(a=floats(a), b=floats(b))
     if tables[0].ndim != 3 or tables[0].shape[0] != tables[0].shape[2]:
         raise ValueError(f"rewards must be [S, A, S] arrays, but have shape {tables[0].shape}.")
     return tables
@@ -120,10 +120,10 @@ def checked_tables(a: ArrayLike, b: ArrayLike) -> list[Array]:
 
 def checked_weights(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     """Weights that sum to 1."""
-    given = jnp.ones(shape) if weights is None else checks.number(name, floats(weights), low=0.0)
+    given = jnp.ones(shape) if weights is None else validate.number(name, floats(weights), low=0.0)
     if given.shape != shape:
         raise ValueError(f"{name} has shape {given.shape}, but should have {shape}.")
-    return given / checks.number(f"the sum of {name}", given.sum(), low=0.0, above=True)
+    return given / validate.number(f"the sum of {name}", given.sum(), low=0.0, above=True)
 
 
 def _canonical(

@@ -12,12 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core import files, modes, spaces
+from jaxrl import spaces
+from jaxrl.core import modes
 from jaxrl.core.types import Array, PyTree
 from jaxrl.data.formats import space_text
 from jaxrl.data.formats.reading import blamed
 from jaxrl.networks.torsos import Activation, Module
 from jaxrl.rewards.fitting import RewardModel
+from jaxrl.system import files
 
 FORMAT = 1
 _HEADER = "jaxrl_reward"

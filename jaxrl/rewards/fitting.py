@@ -11,21 +11,22 @@ import numpy as np
 import optax
 from gymnasium.spaces import Box, Dict
 
-from jaxrl import losses, normalize
-from jaxrl.agents.common.hyperparameters import STANDARD
-from jaxrl.core import checks, modes, names, spaces
-from jaxrl.core.network_state import has_variables
+from jaxrl import losses, normalize, spaces
+from jaxrl.agents.settings.hyperparameters import STANDARD
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec, check_spec
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.data.conforming import conformed
 from jaxrl.envs.evaluation_checks import key_from
+from jaxrl.messages import names
+from jaxrl.network_state import has_variables
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import MLP, Activation, Module
 from jaxrl.rewards.functions import bare
 from jaxrl.rewards.preferences import Preferences
+from jaxrl.spaces import Spec, check_spec
 
 
 class RewardModel(Record):
@@ -136,7 +137,7 @@ def fit_preferences(
     if not isinstance(preferences, Preferences):
         raise TypeError(f"preferences must be a jaxrl.rewards.Preferences, but is a {type(preferences).__name__}.")
     model, tidy = _ready(model, preferences.steps)
-    given = preferences.replace(steps=tidy), checks.number("penalty", penalty, low=0.0)
+    given = preferences.replace(steps=tidy), validate.number("penalty", penalty, low=0.0)
     return _fit(_preference_loss, model, given, len(preferences), updates, batch_size, learning_rate, seed)
 
 
@@ -199,8 +200,10 @@ def _preference_loss(model: RewardModel, given: tuple[Preferences, Scalar], rows
 def _fit(
     loss: Any, model: RewardModel, given: PyTree, count: int, updates: int, batch_size: int, rate: float, seed: int
 ) -> Fit:
-    sizes = count, checks.size("updates", updates), checks.count("batch_size", batch_size)
-    params, values = _descend(loss, sizes, key_from(seed), model, given, checks.number("learning_rate", rate, low=0.0))
+    sizes = count, validate.size("updates", updates), validate.count("batch_size", batch_size)
+    params, values = _descend(
+        loss, sizes, key_from(seed), model, given, validate.number("learning_rate", rate, low=0.0)
+    )
     if not np.isfinite(values).all():
         raise ValueError(f"the loss became NaN or infinite at update {np.isfinite(values).argmin()}; check the data.")
     return Fit(model=model.replace(params=params), losses=np.asarray(values))

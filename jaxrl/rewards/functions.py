@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, PyTree, Scalar
@@ -87,8 +87,8 @@ class Shaped(Record):
 
 
 def checked_gamma(gamma: Scalar) -> Scalar:
-    checks.scalars(gamma=gamma)
-    return checks.number("gamma", gamma, low=0.0, high=1.0)
+    validate.scalars(gamma=gamma)
+    return validate.number("gamma", gamma, low=0.0, high=1.0)
 
 
 def _one_each(name: str, values: Any, size: int) -> Array:

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import merge_axes
-from jaxrl.core.memory_limits import size_of
+from jaxrl.accel.memory_limits import size_of
+from jaxrl.arrays import merge_axes
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.core.types import Array, PyTree
 from jaxrl.data.episodes import rows as rows_of
@@ -37,10 +37,10 @@ def mesh(reward: Reward, *, obs: PyTree, actions: PyTree, next_obs: PyTree, max_
         name: as_arrays(name, part) for name, part in {"obs": obs, "actions": actions, "next_obs": next_obs}.items()
     }
     shape = tuple(
-        checks.count(f"the length of {name}", checks.leading_axes(name, part)[0]) for name, part in parts.items()
+        validate.count(f"the length of {name}", validate.leading_axes(name, part)[0]) for name, part in parts.items()
     )
     # The result is there twice, before and after its padding is cut.
-    if (room := checks.count("max_bytes", max_bytes) - 8 * math.prod(shape)) <= 0:
+    if (room := validate.count("max_bytes", max_bytes) - 8 * math.prod(shape)) <= 0:
         raise ValueError(
             f"a mesh of {shape} needs over {8 * math.prod(shape):,} bytes; raise max_bytes, or use mean_rewards."
         )
@@ -57,8 +57,10 @@ def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int 
         max_bytes: For the working memory.
     """
     reward, obs, samples = as_pytree("reward", reward, is_watched=True), as_arrays("obs", obs), bare(samples)
-    (count,) = checks.leading_axes("obs", obs)
-    pairs, trace = _block(reward, samples[:1].replace(obs=rows_of(obs, slice(1))), checks.count("max_bytes", max_bytes))
+    (count,) = validate.leading_axes("obs", obs)
+    pairs, trace = _block(
+        reward, samples[:1].replace(obs=rows_of(obs, slice(1))), validate.count("max_bytes", max_bytes)
+    )
     columns = _even(len(samples), pairs)
     return _means(reward, obs, samples, _even(count, pairs // columns), columns, trace)
 
@@ -66,7 +68,7 @@ def mean_rewards(reward: Reward, obs: PyTree, samples: Steps, *, max_bytes: int 
 def evaluated(reward: Reward, steps: Steps, max_bytes: int = MAX_BYTES) -> Array:
     """[B] the reward of each step."""
     reward, steps = as_pytree("reward", reward, is_watched=True), bare(steps)
-    size, trace = _block(reward, steps[:1], checks.count("max_bytes", max_bytes))
+    size, trace = _block(reward, steps[:1], validate.count("max_bytes", max_bytes))
     return _evaluated(reward, steps, _even(len(steps), size), trace)
 
 

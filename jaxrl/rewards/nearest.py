@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import normalize
-from jaxrl.core import checks, modes
-from jaxrl.core.spaces import Spec
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree, Scalar
 from jaxrl.envs.evaluation_checks import key_from
@@ -23,6 +22,7 @@ from jaxrl.rewards.distances import checked_tables, checked_weights
 from jaxrl.rewards.fitting import conformed_steps, descend
 from jaxrl.rewards.functions import Reward, checked_gamma, shaping
 from jaxrl.rewards.meshes import evaluated
+from jaxrl.spaces import Spec
 
 
 @modes.on_host()
@@ -60,7 +60,7 @@ def npec(
     values = [evaluated(each, steps) for each in (reward, target)]
     # The distance is linear in the potential, so each reward's best one can be found alone.
     rests = [
-        _less_shaping(key_from(seed), model, steps, each, gamma, checks.size("updates", updates)) for each in values
+        _less_shaping(key_from(seed), model, steps, each, gamma, validate.size("updates", updates)) for each in values
     ]
     return _ratio(np.array(rests, np.float64), np.array(values, np.float64), noise=1e-5)
 

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, modes
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.data.episodes import as_dataset
@@ -32,14 +32,14 @@ class Preferences(Record):
         size = len(bare(self.steps))
         for name in ("first", "second", "labels"):
             object.__setattr__(self, name, as_arrays(name, getattr(self, name)))
-        checks.same_shape(
-            first=checks.extra_axes("first", self.first, last="T", labels=self.labels), second=self.second
+        validate.same_shape(
+            first=validate.extra_axes("first", self.first, last="T", labels=self.labels), second=self.second
         )
         if self.first.ndim != 2 or not self.first.size:
             raise ValueError(f"first has shape {self.first.shape}, but should be [N, T], with at least one pair.")
-        checks.number("labels", self.labels.astype(np.float32), low=0.0, high=1.0)
+        validate.number("labels", self.labels.astype(np.float32), low=0.0, high=1.0)
         for name in ("first", "second"):
-            checks.number(name, checks.integers(name, getattr(self, name)), low=0, high=size - 1)
+            validate.number(name, validate.integers(name, getattr(self, name)), low=0, high=size - 1)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,17 +55,17 @@ def synthetic_preferences(
         reward: By default, the episodes' own rewards count.
         temperature: At 0 the larger sum wins. Above, it wins with probability sigmoid(the difference / temperature).
     """
-    data, rng = as_dataset("episodes", episodes), np.random.default_rng(checks.seed("seed", seed))
-    steps, length = data.flatten(), checks.count("length", length)
+    data, rng = as_dataset("episodes", episodes), np.random.default_rng(validate.seed("seed", seed))
+    steps, length = data.flatten(), validate.count("length", length)
     if reward is None and steps.rewards is None:
         raise ValueError("these episodes have no rewards; pass reward=.")
     starts = np.flatnonzero(np.repeat(data.lengths.cumsum(), data.lengths) - np.arange(len(steps)) >= length)
     if not len(starts):
         raise ValueError(f"length is {length}, but the longest episode has {data.lengths.max()} steps.")
-    first, second = rng.choice(starts, (2, checks.count("count", count), 1)) + np.arange(length)
+    first, second = rng.choice(starts, (2, validate.count("count", count), 1)) + np.arange(length)
     values = np.asarray(steps.rewards if reward is None else evaluated(reward, steps), np.float64)
     margins = values[first].sum(1) - values[second].sum(1)
-    if checks.number("temperature", temperature, low=0.0):
+    if validate.number("temperature", temperature, low=0.0):
         margins += rng.logistic(scale=temperature, size=len(margins))
     return Preferences(
         steps=jax.tree.map(np.asarray, bare(steps)), first=first, second=second, labels=(np.sign(margins) + 1) / 2

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from jaxrl.core import checks, modes, spaces
-from jaxrl.core.spaces import Spec, check_spec
+from jaxrl import spaces
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
 from jaxrl.data import record
 from jaxrl.envs.registry import Env
 from jaxrl.rewards.functions import bare
+from jaxrl.spaces import Spec, check_spec
 
 # From batches of observations and actions to the successors.
 Dynamics = Callable[[PyTree, PyTree], PyTree]
@@ -23,7 +24,7 @@ Dynamics = Callable[[PyTree, PyTree], PyTree]
 def rollout_steps(policy: Any, env: Env, count: int, *, episodes: int = 100, seed: int = 0) -> Steps:
     """`count` random steps of the episodes that `data.record` plays. A `policy` of `None` acts at random."""
     steps = record(policy, env, episodes=episodes, seed=seed).flatten()
-    if len(steps) < checks.count("count", count):
+    if len(steps) < validate.count("count", count):
         raise ValueError(f"{episodes} episodes gave only {len(steps)} of the {count} steps; raise episodes.")
     return steps.shuffled(seed=seed)[:count]
 
@@ -37,7 +38,7 @@ def modelled_steps(dynamics: Dynamics, steps: Steps) -> Steps:
 
 def scrambled_steps(steps: Steps, *, seed: int = 0) -> Steps:
     """The observations, the actions and the successors, each shuffled apart. `terminated` stays with its successor."""
-    steps, rng = bare(steps), np.random.default_rng(checks.seed("seed", seed))
+    steps, rng = bare(steps), np.random.default_rng(validate.seed("seed", seed))
     first, second, third = (steps[rng.permutation(len(steps))] for _ in range(3))
     return third.replace(obs=first.obs, actions=second.actions)
 
@@ -46,10 +47,10 @@ def scrambled_steps(steps: Steps, *, seed: int = 0) -> Steps:
 def independent_steps(spec: Spec, count: int, *, seed: int = 0) -> Steps:
     """Independent draws from the spaces, by Gymnasium's rules: uniform within bounds, and normal without any."""
     check_spec(spec)
-    seeds = np.random.default_rng(checks.seed("seed", seed))
+    seeds = np.random.default_rng(validate.seed("seed", seed))
 
     def draw(leaf: Any) -> np.ndarray:
-        many = batch_space(leaf, checks.count("count", count))
+        many = batch_space(leaf, validate.count("count", count))
         many.seed(int(seeds.integers(2**31)))
         return many.sample().astype(spaces.dtype_of(leaf))
 

@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import spaces
-from jaxrl.core.protocols import Step
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Key, PyTree
 from jaxrl.envs import registry, wrappers
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import Step
 from jaxrl.rewards.functions import Reward, as_pytree, rewards_of
+from jaxrl.spaces import Spec
 
 _rewards_of = jax.jit(rewards_of)
 

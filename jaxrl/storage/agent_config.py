@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 from jaxrl.agents import BUILT_IN
-from jaxrl.agents.common import config_text, registry
-from jaxrl.agents.common.hyperparameters import STANDARD, settings_of
-from jaxrl.core import names
+from jaxrl.agents.common import registry
+from jaxrl.agents.settings import config_text
+from jaxrl.agents.settings.hyperparameters import STANDARD, settings_of
 from jaxrl.core.record import Record
+from jaxrl.messages import names
 from jaxrl.storage import migrations
 from jaxrl.storage.fingerprint import Json, Table, describe, differences, is_custom
 from jaxrl.storage.fingerprint.describing import stored_name

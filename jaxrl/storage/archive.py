@@ -18,10 +18,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from jaxrl.core.files import UNFINISHED, sync
 from jaxrl.core.types import Array
 from jaxrl.storage import files, orbax_io
 from jaxrl.storage.files import Damaged
+from jaxrl.system.files import UNFINISHED, sync
 
 _PART_BYTES = 2**26
 _SLACK_BYTES = 2**18

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Self
 
-from jaxrl.core.spaces import Spec
 from jaxrl.envs import registry
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Origin
 from jaxrl.envs.registry import Env
+from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Json, Table, arguments, describe, differences, is_custom
 from jaxrl.storage.fingerprint.describing import numbers_held
 from jaxrl.storage.space_json import read_space, unordered, write_space

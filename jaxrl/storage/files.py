@@ -8,8 +8,8 @@ from typing import Any
 
 import filelock
 
-from jaxrl.core import checks
-from jaxrl.core.files import UNFINISHED, replacing
+from jaxrl.core import validate
+from jaxrl.system.files import UNFINISHED, replacing
 
 FORMAT = 2
 TENSORBOARD = "tensorboard"
@@ -35,8 +35,8 @@ def read_with_format(path: Path) -> tuple[dict[str, Any], int]:
     """What `write_document` wrote, provided that this release knows its format."""
     try:
         document = json.loads(path.read_bytes())
-        checks.nesting("it", document, deepest=_DEEPEST)
-        version = checks.count("format", document.pop("format"))
+        validate.nesting("it", document, deepest=_DEEPEST)
+        version = validate.count("format", document.pop("format"))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise Damaged(f"{path} is damaged, or was not written by jaxrl: {type(error).__name__}: {error}") from None
     if version > FORMAT:

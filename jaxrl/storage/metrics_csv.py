@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
-from jaxrl.core.files import replacing, unused
 from jaxrl.storage.files import Damaged
 from jaxrl.storage.history import COUNTS, Entry
+from jaxrl.system.files import replacing, unused
 
 # A spreadsheet would run a name that starts like this, unless it has an apostrophe in front.
 _FORMULA = r"'*[=+\-@\t\r]"

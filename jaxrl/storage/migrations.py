@@ -12,10 +12,10 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from jaxrl import spaces
 from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import registry
-from jaxrl.agents.common.hyperparameters import settings_of
-from jaxrl.core import spaces
+from jaxrl.agents.settings.hyperparameters import settings_of
 from jaxrl.core.types import Array
 from jaxrl.networks.encoders import holds_amounts
 from jaxrl.networks.pixels import is_bytes

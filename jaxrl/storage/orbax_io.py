@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from jaxrl.core.files import UNFINISHED
+from jaxrl.system.files import UNFINISHED
 
 if TYPE_CHECKING:
     from orbax.checkpoint import Checkpointer

@@ -10,9 +10,9 @@ import platform
 from importlib import metadata
 from typing import Self
 
-from jaxrl.core.run_options import OPTIONS
-from jaxrl.core.spaces import Spec
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.run_options import OPTIONS
+from jaxrl.spaces import Spec
 from jaxrl.storage.agent_config import AgentConfig
 from jaxrl.storage.env_config import RECIPE_KEYS, EnvConfig
 from jaxrl.storage.fingerprint import Fingerprint, Table

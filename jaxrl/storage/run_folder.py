@@ -14,7 +14,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.files import UNFINISHED, absolute, replacing, sync, unused
 from jaxrl.core.types import Array, PyTree
 from jaxrl.loop.state import RunState
 from jaxrl.storage import archive, array_names, files, metrics_csv, migrations, schema
@@ -23,6 +22,7 @@ from jaxrl.storage.fingerprint import Table
 from jaxrl.storage.history import Entry, History
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.sweep_folder import SWEEP
+from jaxrl.system.files import UNFINISHED, absolute, replacing, sync, unused
 
 SETTINGS = "settings.json"
 _METRICS, _CHECKPOINTS = "metrics.csv", "checkpoints"

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from types import UnionType
 
 from jaxrl.agents.common import registry
-from jaxrl.agents.common.hyperparameters import settings_of
-from jaxrl.core import checks
-from jaxrl.core.run_options import OPTIONS
+from jaxrl.agents.settings.hyperparameters import settings_of
+from jaxrl.core import validate
 from jaxrl.envs import info, named_wrappers
+from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.storage.fingerprint import Table, is_custom
 from jaxrl.storage.run_config import STORED_OPTIONS
 from jaxrl.storage.space_json import read_space
@@ -70,7 +70,7 @@ def _check_env(table: Table, prefix: str) -> None:
     _check_kinds(record["code"], _IN_THE_CODE, f"{prefix}record.code.")
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in record["code"]["definitions"].values()):
         raise ValueError(f"{prefix}record.code.definitions must have two hashes for each name.")
-    checks.size("num_envs", table["num_envs"])
+    validate.size("num_envs", table["num_envs"])
     named_wrappers.checked("wrappers", table.get("wrappers", ()))
     for name in ("observation_space", "action_space"):
         try:

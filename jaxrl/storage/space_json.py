@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from jaxrl.core.spaces import StackedBox, stack_axis
+from jaxrl.spaces import StackedBox, stack_axis
 from jaxrl.storage.fingerprint import describe
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.common import config_text
-from jaxrl.agents.common.hyperparameters import settings_of
+from jaxrl.agents.settings import config_text
+from jaxrl.agents.settings.hyperparameters import settings_of
 from jaxrl.storage import files
 from jaxrl.storage.agent_config import written
 from jaxrl.storage.fingerprint import describe, differences

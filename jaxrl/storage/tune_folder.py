@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.storage import files, migrations, schema
 from jaxrl.storage.fingerprint import Table
 from jaxrl.storage.run_config import RunConfig
@@ -50,9 +50,9 @@ class Journal:
         try:
             schema.check(settings := migrations.upgrade_settings(table["settings"], version))
             scores = {
-                (point(run["point"]), checks.seed("seed", run["seed"])): Score(
-                    math.nan if run["return"] is None else checks.number("return", run["return"]),
-                    checks.number("seconds", run["seconds"], low=0.0, above=True),
+                (point(run["point"]), validate.seed("seed", run["seed"])): Score(
+                    math.nan if run["return"] is None else validate.number("return", run["return"]),
+                    validate.number("seconds", run["seconds"], low=0.0, above=True),
                 )
                 for run in table["runs"]
             }

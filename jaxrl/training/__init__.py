@@ -1,25 +1,25 @@
 """Running agents: the pure loop, and the experiments built on it."""
 
-from jaxrl.analysis.evaluation import Evaluation, evaluate
-from jaxrl.analysis.export import export
-from jaxrl.analysis.maml_adapt import adapt
-from jaxrl.analysis.skill_plot import plot_skills
-from jaxrl.analysis.video import record_video
+from jaxrl.deploy.export import export
+from jaxrl.evaluation.adaptation import adapt
+from jaxrl.evaluation.episodes import Evaluation, evaluate
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.online import run, start
 from jaxrl.loop.state import RunState
-from jaxrl.training.comparison_results import Comparison
+from jaxrl.plots.skill_plot import plot_skills
+from jaxrl.plots.video import record_video
+from jaxrl.training.experiments.comparison_results import Comparison
+from jaxrl.training.experiments.loading import load, load_policy
+from jaxrl.training.experiments.plotting import plot
+from jaxrl.training.experiments.sweep_results import SweepResult
+from jaxrl.training.experiments.sweeps import sweep
+from jaxrl.training.experiments.tuning.results import TuneResult
+from jaxrl.training.experiments.tuning.search import tune
 from jaxrl.training.interruption import last_interrupted
-from jaxrl.training.loading import load, load_policy
 from jaxrl.training.loggers import Logger, MLflow, TensorBoard, WeightsAndBiases
 from jaxrl.training.offline import train_offline
 from jaxrl.training.online import train
-from jaxrl.training.plotting import plot
 from jaxrl.training.results import Report, Result, StopTraining
-from jaxrl.training.sweep_results import SweepResult
-from jaxrl.training.sweeps import sweep
-from jaxrl.training.tune_results import TuneResult
-from jaxrl.training.tuning import tune
 from jaxrl.training.warm_start.options import Init
 from jaxrl.training.warm_start.report import InitReport
 

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from jaxrl import schedules
-from jaxrl.core import names
 from jaxrl.core.types import PyTree
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.messages import names
 from jaxrl.storage import agent_config
 from jaxrl.storage.fingerprint import Json
 from jaxrl.training.results import Report

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from jaxrl.training.comparison_results import Comparison
+from jaxrl.training.experiments.comparison_results import Comparison
+from jaxrl.training.experiments.sweep_results import SweepResult
+from jaxrl.training.experiments.tuning.results import TuneResult
 from jaxrl.training.results import Result
-from jaxrl.training.sweep_results import SweepResult
-from jaxrl.training.tune_results import TuneResult
 
 _Kept: TypeAlias = Result | SweepResult | Comparison | TuneResult[object]
 

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 
 import filelock
 
-from jaxrl.core import extras
-from jaxrl.core.files import absolute, replacing
+from jaxrl.system import extras
+from jaxrl.system.files import absolute, replacing
 
 _LONGEST_MLFLOW_KEY = 250
 

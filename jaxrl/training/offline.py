@@ -7,21 +7,21 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from jaxrl.accel.precision import Precision
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import checks, modes
-from jaxrl.core.arrays import strongly_typed
-from jaxrl.core.precision import Precision
-from jaxrl.core.protocols import OfflineT
-from jaxrl.core.run_options import options_in
-from jaxrl.core.spaces import Spec
+from jaxrl.arrays import strongly_typed
+from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.data.conforming import conformed, fingerprint, spec_of
 from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import OfflineT
+from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import offline, state_shapes
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
@@ -72,7 +72,7 @@ def train_offline(
     options = options_in(locals())
     if not ((can := capabilities(agent)).replay or can.offline):
         raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
-    data, held = _split(as_dataset("data", data), validation, checks.seed("seed", seed))
+    data, held = _split(as_dataset("data", data), validation, validate.seed("seed", seed))
     if can.replay and not all(part.has_rewards for part in (data, held) if part):
         raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
     if env is not None:
@@ -114,8 +114,8 @@ class OfflinePlan(Plan):
         if self.held is None:
             return super().measurer(agent)
         agent, source = offline.held_out(agent, self.spec, self.held, self.conformed(self.held))
-        validate = functools.partial(offline.validate, strongly_typed(agent), source=source)
-        return lambda learner, progress: {k: float(v) for k, v in validate(learner(), progress=progress).items()}
+        validation_losses = functools.partial(offline.validate, strongly_typed(agent), source=source)
+        return lambda learner, progress: jax.tree.map(float, validation_losses(learner(), progress=progress))
 
     def conformed(self, data: Dataset) -> Steps:
         return conformed(data.flatten().replace(info=None), self.spec)
@@ -138,7 +138,7 @@ def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver
 def _split(data: Dataset, validation: float | Sequence[Episode] | None, seed: int) -> tuple[Dataset, Dataset | None]:
     if validation is not None and not isinstance(validation, int | float):
         return data, as_dataset("validation", validation)
-    if checks.number("validation", validation or 0, low=0.0, high=1.0) == 1:
+    if validate.number("validation", validation or 0, low=0.0, high=1.0) == 1:
         raise ValueError("validation must be below 1, or nothing is left to train on.")
     held = int((validation or 0) * len(data) + 1e-9)
     return data.split(held / len(data), seed=seed) if held else (data, None)

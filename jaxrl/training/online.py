@@ -7,15 +7,15 @@ from collections.abc import Callable, Sequence
 
 import jax
 
+from jaxrl.accel.precision import Precision
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
-from jaxrl.core.precision import Precision
-from jaxrl.core.protocols import OnlineT
-from jaxrl.core.run_options import options_in
 from jaxrl.core.types import Device
 from jaxrl.data.episodes import Episode
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import OnlineT
+from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import data_parallel, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training import interruption, signals

@@ -9,18 +9,18 @@ from typing import Any
 
 from jax.sharding import Mesh
 
+from jaxrl import spaces
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import spaces
-from jaxrl.core.run_options import RunOptions
-from jaxrl.core.spaces import Spec
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
 from jaxrl.envs.host.env import PythonEnv, shares_instances
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.run_options import RunOptions
 from jaxrl.loop import data_parallel, goals, online, state_shapes
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
+from jaxrl.spaces import Spec
 from jaxrl.storage.agent_config import AgentConfig
 from jaxrl.storage.env_config import EnvConfig
 from jaxrl.storage.fingerprint import Fingerprint

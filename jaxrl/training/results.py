@@ -8,13 +8,13 @@ from typing import Any, Generic
 
 import numpy as np
 
-from jaxrl.analysis import curves
-from jaxrl.analysis.figures import Axes
-from jaxrl.core import names
-from jaxrl.core.protocols import AgentT, TrainedPolicy
 from jaxrl.core.types import MaybeNone, PyTree, Scalar
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import AgentT, TrainedPolicy
 from jaxrl.loop.state import RunState
+from jaxrl.messages import names
+from jaxrl.plots import curves
+from jaxrl.plots.figures import Axes
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.training.warm_start.report import InitReport
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.agents.common import config_text
 from jaxrl.agents.common.train_state import TrainState
-from jaxrl.core.run_options import OPTIONS, Effect
+from jaxrl.agents.settings import config_text
+from jaxrl.interfaces.run_options import OPTIONS, Effect
 from jaxrl.schedules import ByStep, Schedule
 from jaxrl.storage.fingerprint import Table, differences, fields_of, is_custom
 from jaxrl.storage.run_config import RunConfig

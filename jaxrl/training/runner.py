@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
+from jaxrl.accel import precision
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import precision
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.session import Run

@@ -17,12 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import targets
+from jaxrl.accel import memory_limits, precision
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.analysis.evaluation import evaluate, info_means
-from jaxrl.core import memory_limits, precision
 from jaxrl.core.counter import Counter
-from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs import info
+from jaxrl.evaluation.episodes import evaluate, info_means
+from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.storage.fingerprint import Fingerprint

@@ -8,8 +8,8 @@ import pytest
 
 import jaxrl
 from jaxrl import replay, schedules
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.helpers import KEY, Probe
 
 _SMALL = {"hidden": (32,), "gamma": 0.5, "learning_rate": schedules.Linear(start=1e-2, end=0.0)}

@@ -11,10 +11,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.core import actions
 from jaxrl.envs import Step, from_jax
 from jaxrl.envs.collecting import Collector, collect
 from jaxrl.networks.cells import GRU, LSTM
+from jaxrl.spaces import actions
 from tests.agents.cases import init_learner
 from tests.helpers import KEY, RAW, assert_identical, close, compilations, differ, large_copies, stop_at
 

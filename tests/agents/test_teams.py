@@ -10,9 +10,9 @@ from scipy import special
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.distributions import Categorical
 from jaxrl.envs import Step, from_gymnasium, from_jax, wrappers
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.agents.cases import rollout_of
 from tests.helpers import KEY, close
 

@@ -60,7 +60,7 @@ def test_every_built_in_agent_is_in_one_of_those_files():
         "from jaxrl.core import shards",
         "from jaxrl.agents.common.base import BaseAgent",
         "from jaxrl.agents import BUILT_IN",
-        "import jaxrl.core.shards",
+        "import jaxrl.parallel",
         "from jaxrl import schedules\nschedules.check",
         "self._feed",
     ],

@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl import presets, replay, schedules
-from jaxrl.agents.common import config_text
+from jaxrl.agents.settings import config_text
 from jaxrl.presets import config
 from tests.helpers import ALGORITHMS
 from tests.host.python_envs import Counter

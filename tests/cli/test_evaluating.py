@@ -6,8 +6,8 @@ import types
 import pytest
 
 from jaxrl.cli import evaluating
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import from_gymnasium, from_jax
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.helpers import Count
 from tests.host.python_envs import Counter
 

@@ -12,8 +12,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from jax import lax
 
 import jaxrl
-from jaxrl.analysis.to_onnx.registry import RULES
-from jaxrl.core.protocols import Decision
+from jaxrl.deploy.to_onnx.registry import RULES
+from jaxrl.interfaces.protocols import Decision
 from tests.agents.test_network_state import EACH_LIBRARY
 from tests.deploy.test_agents import KEY, assert_acts_alike, policy_of
 from tests.modes.cases import BOX, small, still

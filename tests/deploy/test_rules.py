@@ -9,8 +9,8 @@ import onnxruntime
 import pytest
 from jax import lax
 
-from jaxrl.analysis.to_onnx.graph import Graph
-from jaxrl.analysis.to_onnx.translate import translated
+from jaxrl.deploy.to_onnx.graph import Graph
+from jaxrl.deploy.to_onnx.translate import translated
 
 MAGNITUDES = [0, 1e-30, 1e-8, 1e-3, 0.49999997, 0.5, 1, 1.5, 2, 2.5, 3, 5, 9, 17, 30, 80, 88, 100, 1e4, 2**23 + 1]
 MAGNITUDES += [2**31, 2**32, 2**63, 1e20, 3e38, np.inf]

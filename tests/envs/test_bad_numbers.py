@@ -11,8 +11,8 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import StackedBox, Step, from_gymnasium, from_jax
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.contract import Recorder
 from tests.helpers import KEY, Count
 from tests.host.python_envs import Counter, normalized

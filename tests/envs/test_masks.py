@@ -10,11 +10,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import jaxrl
-from jaxrl.core import masks
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.distributions import Categorical
 from jaxrl.distributions.discrete import JointCategorical
 from jaxrl.envs import ObserveActionMask, Step, from_gymnasium, from_jax, wrappers
+from jaxrl.interfaces.random_policy import RandomPolicy
+from jaxrl.spaces import masks
 from tests import contract
 from tests.helpers import KEY, close
 

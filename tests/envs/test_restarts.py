@@ -7,9 +7,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_jax, restarts
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.helpers import KEY
 
 COMPUTED = []  # An entry for each start state, where the task counts them.

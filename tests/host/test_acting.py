@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import exploration
-from jaxrl.core.in_numpy import operations, stages
+from jaxrl.accel.in_numpy import operations, stages
 from jaxrl.envs import from_gymnasium
 from jaxrl.envs.host import acting, collecting
 from jaxrl.envs.host.env import opened

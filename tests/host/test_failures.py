@@ -19,8 +19,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import StackedBox, from_gymnasium
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.contract import Recorder
 from tests.host import python_envs
 from tests.host.python_envs import Counter, Walk

@@ -11,8 +11,8 @@ from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
 from jaxrl import exploration
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import ObserveActionMask, from_gymnasium
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests import contract
 from tests.agents.cases import init_learner
 from tests.helpers import differ

@@ -3,8 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings, strategies as st
 
 from jaxrl.kernels.mlp import convolution
 from tests.kernels.test_mlp import assert_alike, calls

@@ -11,7 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.core import cpu
+from jaxrl.system import cpu
 from tests.helpers import RELEASED_ALGORITHMS, assert_identical
 
 COMMON = "--steps 6000 --num-envs 2 --hidden 8 --normalize-observations"

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 import jaxrl
-from jaxrl.core import spaces
+from jaxrl import spaces
 from jaxrl.envs import Step, from_jax, wrappers
 from jaxrl.schedules import Exponential, Linear, Polynomial
 

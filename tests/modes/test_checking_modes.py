@@ -10,8 +10,8 @@ import pytest
 from gymnasium.spaces import Discrete
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.envs.test_restarts import Settling
 from tests.modes.cases import BOX, ENVS, MASKED, RUNS, small, still, task
 from tests.training.test_info import AGENT, Coin

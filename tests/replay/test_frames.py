@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import jaxrl
 from jaxrl import replay
@@ -67,7 +66,7 @@ ATARI = jaxrl.Spec(
 
 
 def test_a_million_atari_steps_take_less_than_seven_and_a_half_gigabytes(monkeypatch):
-    monkeypatch.setattr("jaxrl.core.memory_limits.capacity", lambda: np.inf)
+    monkeypatch.setattr("jaxrl.accel.memory_limits.capacity", lambda: np.inf)
     # With 4 more rows for each episode, this holds a million steps if episodes last 80 or more.
     agent = jaxrl.DQN(buffer_size=1_050_000, hidden=(), sampler=replay.Prioritized())
     state = jax.eval_shape(lambda: agent.init(KEY, ATARI))

@@ -4,12 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import jaxrl
 from jaxrl import replay
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.agents.cases import rollout_of
 from tests.helpers import close
 from tests.replay.test_transitions import add, draw, simulate

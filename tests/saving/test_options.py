@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import jaxrl
-from jaxrl.core.run_options import OPTIONS
+from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.schedules import Linear
 from tests.helpers import RAW, Count, assert_identical, close, contents, differ, stop_at
 from tests.saving.small_run import AGENT, ENV, shared, train

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core import files
 from jaxrl.storage import archive, orbax_io
+from jaxrl.system import files
 from tests.helpers import assert_identical, contents, stop_at
 from tests.saving.small_run import ENV, RELEASED, shared, train
 

@@ -14,7 +14,7 @@ import pytest
 import jaxrl
 from jaxrl import cli
 from jaxrl.agents import BUILT_IN
-from jaxrl.agents.common.hyperparameters import settings_of
+from jaxrl.agents.settings.hyperparameters import settings_of
 from tests.helpers import close, differ
 from tests.saving.stored_runs import EXTENDED, RELEASES, STEPS, Cautious, behaviour, expectations, extended, observed
 from tests.saving.write_format import OFFLINE, RUNS, code_of

@@ -13,9 +13,8 @@ from gymnasium.vector import SyncVectorEnv
 from jax.sharding import PartitionSpec
 
 import jaxrl
-from jaxrl import data, presets, replay
+from jaxrl import data, parallel, presets, replay
 from jaxrl.agents import update_normalizers
-from jaxrl.core import shards
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.loop import data_parallel
 from tests.agents.own_agents import CuriousPPO, SoftQ
@@ -24,7 +23,7 @@ from tests.helpers import KEY, Count, assert_identical, close, differ, large_cop
 from tests.host.python_envs import Counter
 from tests.training import test_info
 
-MESH, SPLIT, WHOLE = data_parallel.mesh_of(2), PartitionSpec(shards.AXIS), PartitionSpec()
+MESH, SPLIT, WHOLE = data_parallel.mesh_of(2), PartitionSpec(parallel.AXIS), PartitionSpec()
 SGD = {"hidden": (8,), "optimizer": optax.sgd, "learning_rate": 0.1, "max_grad_norm": 0.5}
 SGD |= {"normalize_observations": True, "normalize_rewards": True}
 REPLAY = SGD | {"batch_size": 32, "buffer_size": 1024, "warmup_steps": 32, "sampler": replay.Prioritized()}
@@ -64,11 +63,11 @@ def test_a_sharded_update_equals_the_one_device_update_on_the_same_batch(agent, 
 
     def layout(path, leaf):
         has_no_time = is_flat or (isinstance(batch, replay.Sequences) and path[0].name in ("memory", "weights"))
-        return SPLIT if has_no_time else PartitionSpec(None, shards.AXIS)
+        return SPLIT if has_no_time else PartitionSpec(None, parallel.AXIS)
 
     def update(batch):
         after, out = agent.update(KEY, learner, batch)
-        return jax.tree.map(lambda x: x[None], (after, shards.mean(out.metrics)))
+        return jax.tree.map(lambda x: x[None], (after, parallel.mean(out.metrics)))
 
     given = (jax.tree.map_with_path(layout, batch),)
     both = jax.jit(jax.shard_map(update, mesh=MESH, in_specs=given, out_specs=SPLIT, check_vma=False))(batch)
@@ -108,7 +107,9 @@ def test_normalisers_are_taken_over_all_devices():
         found = update_normalizers(agent, learner.replace(normalizers=own), rollout).normalizers
         return found.obs_stats, found.return_stats
 
-    both = jax.shard_map(stats, mesh=MESH, in_specs=PartitionSpec(None, shards.AXIS), out_specs=WHOLE, check_vma=False)
+    both = jax.shard_map(
+        stats, mesh=MESH, in_specs=PartitionSpec(None, parallel.AXIS), out_specs=WHOLE, check_vma=False
+    )
     jax.tree.map(close, jax.jit(both)(rollout), jax.jit(stats)(rollout))
     close(jax.jit(both)(rollout)[0].mean, np.asarray(rollout.obs)[rollout.valid].mean(0))
 

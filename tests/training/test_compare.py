@@ -69,7 +69,7 @@ def test_ctrl_c_keeps_the_pairs_that_are_finished():
 
 
 def test_names_choose_presets_and_dicts_choose_by_task_and_agent(monkeypatch):
-    monkeypatch.setattr("jaxrl.comparing.run_comparison", lambda cells, **_: cells)
+    monkeypatch.setattr("jaxrl.training.experiments.compare.run_comparison", lambda cells, **_: cells)
     agents = {"tuned": "ppo", "mine": {"pole": AGENT, "pays 3": "dqn"}}
     cells = jaxrl.compare(agents, TASKS, steps=9, num_envs={"tuned": None, "mine": 2})
     preset = jaxrl.presets.load("ppo", "CartPole-v1")

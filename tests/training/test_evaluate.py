@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import pytest
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_jax
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests.helpers import Count, close
 
 

@@ -11,8 +11,8 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs import Step, from_gymnasium, from_jax
+from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.storage.history import History
 from tests.contract import Recorder
 from tests.helpers import KEY, close, stop_at

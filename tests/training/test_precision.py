@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import jaxrl
-from jaxrl.core import precision
+from jaxrl.accel import precision
 from jaxrl.envs import Step, from_jax
 from tests.helpers import KEY, close, differ
 

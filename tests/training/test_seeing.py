@@ -18,8 +18,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxrl
-from jaxrl.analysis import curves
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
+from jaxrl.plots import curves
 from jaxrl.storage.history import History
 from jaxrl.training import TensorBoard
 from tests.helpers import Count, close, stop_at

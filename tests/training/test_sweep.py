@@ -12,10 +12,11 @@ import scipy.stats
 import jaxrl
 from jaxrl import cli
 from jaxrl.agents.common import registry
-from jaxrl.analysis import grouping, stats
 from jaxrl.envs import from_gymnasium
+from jaxrl.evaluation import stats
+from jaxrl.plots import grouping
 from jaxrl.storage import files, sweep_folder
-from jaxrl.training import sweeps
+from jaxrl.training.experiments import sweeps
 from tests.agents.cases import CASES, over
 from tests.helpers import assert_identical, close, compilations, contents
 from tests.host.python_envs import Match

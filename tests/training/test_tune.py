@@ -18,8 +18,8 @@ from jaxrl.schedules import Linear
 from jaxrl.storage.tune_folder import Journal
 from jaxrl.training.drivers import batched
 from jaxrl.training.drivers.jit_options import jit_donated
-from jaxrl.training.tune_results import paired_gain
-from jaxrl.training.tune_space import SearchSpace
+from jaxrl.training.experiments.tuning.results import paired_gain
+from jaxrl.training.experiments.tuning.search_space import SearchSpace
 
 SMALL = {"hidden": (8,), "rollout_length": 16, "epochs": 2, "minibatches": 1, "normalize_observations": False}
 HOPELESS = jaxrl.PPO(learning_rate=Linear(start=1e-7, end=0.0), **SMALL)

@@ -5,20 +5,19 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from jaxrl import spaces
+from jaxrl import parallel, spaces
 from jaxrl.agents import rules
 from jaxrl.agents.common.learner import Learner, update_normalizers
 from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import Minimized, TrainState
-from jaxrl.core import shards
-from jaxrl.core.arrays import masked_mean
+from jaxrl.arrays import masked_mean
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
+from jaxrl.spaces import Spec
 
 
 class ActorCriticLearner(Learner):
@@ -120,7 +119,7 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
 
     def adapt_kl(self, learner: ActorCriticLearner, kl: Array, target: Scalar) -> ActorCriticLearner:
         """Move the KL penalty's weight, given this device's mean KL."""
-        kl = shards.mean(kl)
+        kl = parallel.mean(kl)
         factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
         # Bounded, because a weight that has underflowed to 0 could never grow again.
         return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
@@ -145,5 +144,5 @@ def mask_padding(rollout: Rollout) -> Rollout:
 
 def standardize(values: Array, valid: Array | None = None) -> Array:
     """With mean 0 and standard deviation 1, over the valid values of all devices."""
-    centred = values - shards.mean(masked_mean(values, valid))
-    return centred / (jnp.sqrt(shards.mean(masked_mean(centred**2, valid))) + 1e-8)
+    centred = values - parallel.mean(masked_mean(values, valid))
+    return centred / (jnp.sqrt(parallel.mean(masked_mean(centred**2, valid))) + 1e-8)

@@ -10,25 +10,26 @@ import jax.numpy as jnp
 import optax
 from gymnasium import Space
 
+from jaxrl import spaces
 from jaxrl.agents.common import recurrent, registry
-from jaxrl.agents.common.hyperparameters import STANDARD, Standard, as_field, documented, settings_of
 from jaxrl.agents.common.learner import AgentState, LearnerT, Normalizers
 from jaxrl.agents.common.outputs import ExtraLoss, LossContext
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import Optimizer
 from jaxrl.agents.rules import Rule
-from jaxrl.core import checks, masks, names, spaces
-from jaxrl.core.network_state import weights_of
-from jaxrl.core.protocols import Policy
+from jaxrl.agents.settings.hyperparameters import STANDARD, Standard, as_field, documented, settings_of
+from jaxrl.core import validate
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.sets import Set, sets_in
-from jaxrl.core.spaces import Spec
+from jaxrl.interfaces.protocols import Policy
+from jaxrl.messages import names
+from jaxrl.network_state import weights_of
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import RecurrentModel
 from jaxrl.networks.torsos import MLP
-from jaxrl.spaces import action_size
+from jaxrl.spaces import Spec, action_size, masks
+from jaxrl.spaces.sets import Set, sets_in
 from jaxrl.types import Activation, Cell, Key, LearningRate, Metrics, Module, OptimizerFactory, PyTree, Scalar
 
 StateT = TypeVar("StateT", bound=AgentState)
@@ -87,8 +88,8 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         for name, declared in settings_of(type(self)).items():
             object.__setattr__(self, name, declared.check(name, getattr(self, name)))
         if self.memory is not None:
-            checks.size("memory_size", self.memory_size)
-            checks.size("sequence_length", self.sequence_length)
+            validate.size("memory_size", self.memory_size)
+            validate.size("sequence_length", self.sequence_length)
         elif self.feed_action or self.feed_reward:
             raise ValueError("feed_action and feed_reward are inputs of the memory; set memory, such as 'gru'.")
         if self.sets and self.network is not None:

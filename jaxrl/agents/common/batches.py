@@ -5,10 +5,11 @@ import jax.numpy as jnp
 
 from jaxrl import returns
 from jaxrl.agents.common.learner import Learner
-from jaxrl.core import actions, checks, modes
-from jaxrl.core.arrays import counted, masked_mean
+from jaxrl.arrays import counted, masked_mean
+from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.replay import Sequences, Transitions
+from jaxrl.spaces import actions
 
 _SHARE_OF_LARGEST = 0.9  # In a sequence's priority, as in R2D2. The rest is the mean.
 
@@ -64,11 +65,11 @@ class Batch(Transitions):
 
 def _of_sequences(learner: Learner, batch: Sequences, gamma: Scalar, n_step: int) -> tuple[Batch, Array]:
     named = {name: getattr(batch, name) for name in ("rewards", "terminated", "truncated", "mask", "first")}
-    rewards, terminated, truncated, mask, _ = (x[batch.burn_in :] for x in checks.same_shape(**named))
-    if rewards.ndim != 2 or checks.leading_axes("obs", batch.obs)[0] != batch.burn_in + len(rewards) + 1:
+    rewards, terminated, truncated, mask, _ = (x[batch.burn_in :] for x in validate.same_shape(**named))
+    if rewards.ndim != 2 or validate.leading_axes("obs", batch.obs)[0] != batch.burn_in + len(rewards) + 1:
         raise ValueError("a batch of sequences needs rewards [T, B], and one more step of obs: [T + 1, B, ...].")
     weights = jnp.ones(rewards.shape[1]) if batch.weights is None else batch.weights
-    weights = checks.same_shape(weights=weights, **{"a step of rewards": rewards[0]})[0]
+    weights = validate.same_shape(weights=weights, **{"a step of rewards": rewards[0]})[0]
 
     is_last = truncated | ~jnp.roll(mask, -1, axis=0)
     summed = returns.n_step(rewards=rewards, terminated=terminated, truncated=is_last, gamma=gamma, n=n_step)
@@ -91,7 +92,7 @@ def _of_sequences(learner: Learner, batch: Sequences, gamma: Scalar, n_step: int
 
 def _as_seen(learner: Learner, batch: Transitions) -> Batch:
     weights = jnp.ones(jnp.shape(batch.rewards)) if batch.weights is None else batch.weights
-    rewards, discounts, weights = checks.same_shape(rewards=batch.rewards, discounts=batch.discounts, weights=weights)
+    rewards, discounts, weights = validate.same_shape(rewards=batch.rewards, discounts=batch.discounts, weights=weights)
     obs, next_obs = learner.normalizers.obs(batch.obs), learner.normalizers.obs(batch.next_obs)
     return Batch(
         obs=obs,

@@ -6,8 +6,8 @@ from typing import cast
 
 from gymnasium import Space
 
-from jaxrl.core.protocols import HasReplay, MetaAgent, TrainsOffline, Updatable
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.protocols import HasReplay, MetaAgent, TrainsOffline, Updatable
 from jaxrl.replay import Hindsight
 
 

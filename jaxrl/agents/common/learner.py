@@ -8,15 +8,16 @@ import jax.numpy as jnp
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxrl import normalize
-from jaxrl.core import freezing, masks, modes, shards, spaces
-from jaxrl.core.arrays import select
+from jaxrl import normalize, parallel, spaces
+from jaxrl.agents.common import freezing
+from jaxrl.arrays import select
+from jaxrl.core import modes
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.sets import Set
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree, Scalar
 from jaxrl.networks.encoders import height_axis, holds_amounts
+from jaxrl.spaces import Spec, masks
+from jaxrl.spaces.sets import Set
 
 MAX_RETURN = 5.0  # The largest discounted return, in scale-free units.
 
@@ -148,7 +149,7 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
         running, totals = jax.lax.scan(step, state.running_returns, (rollout.rewards, ended, valid))
         stats = normalize.update(state.return_stats, totals, mask=valid)
         if state.scale_free:  # Rare rewards, or returns that hardly vary, stay in range without being clipped.
-            largest = -shards.least(-jnp.where(valid, jnp.abs(totals), 0.0).max())
+            largest = -parallel.least(-jnp.where(valid, jnp.abs(totals), 0.0).max())
             stats = stats.replace(variance=jnp.maximum(stats.variance, jnp.square(largest / MAX_RETURN)))
         state = state.replace(return_stats=stats, running_returns=running)
     return learner.replace(normalizers=freezing.restored(state, learner.normalizers, state.frozen))
@@ -194,7 +195,7 @@ def _shared_by_rows(
 ) -> normalize.Stats:
     """With one set of moments for a set's rows, from those that exist. They weigh as much as the observations do."""
     exists = each.exists(obs, valid.ndim) & valid[..., None]
-    rows, observations = (shards.total(flags.sum(dtype=jnp.float32)) for flags in (exists, valid))
+    rows, observations = (parallel.total(flags.sum(dtype=jnp.float32)) for flags in (exists, valid))
     ratio = rows / jnp.maximum(observations, 1.0)
     row = before.map(lambda tree: tree[each.key][0])
     row = normalize.update(row.replace(count=before.count * ratio, count_varying=None), obs[each.key], mask=exists)

@@ -3,11 +3,11 @@
 import jax
 
 from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.core.protocols import Decision, Policy
 from jaxrl.core.record import Record
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.interfaces.protocols import Decision, Policy
 from jaxrl.networks import noisy
+from jaxrl.spaces import Spec
 
 
 class NoisyPolicy(Record):

@@ -5,14 +5,15 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from jaxrl import parallel, spaces
+from jaxrl.accel import memory_limits
 from jaxrl.agents.common.base import BaseAgent, StateT
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.learner import AgentState, LearnerT, update_normalizers
 from jaxrl.agents.common.outputs import UpdateOutput
-from jaxrl.core import checks, memory_limits, shards, spaces
-from jaxrl.core.arrays import select
+from jaxrl.arrays import select
+from jaxrl.core import validate
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.networks.model import Model
 from jaxrl.networks.shared_encoder import SharedEncoderModel, with_encoder
 from jaxrl.replay import (
@@ -26,6 +27,7 @@ from jaxrl.replay import (
     Uniform,
 )
 from jaxrl.replay.steps import StepBuffer
+from jaxrl.spaces import Spec
 from jaxrl.types import Array, BufferState, Key, Metrics, Module, PyTree, Sampler, Scalar
 
 
@@ -64,7 +66,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.memory is not None:
-            checks.size("burn_in", self.burn_in, minimum=0)
+            validate.size("burn_in", self.burn_in, minimum=0)
             if (self.n_step or 1) > (length := self.sequence_length):
                 raise ValueError(f"n_step is {self.n_step}, but returns stop at sequence_length, {length}.")
             if self.hindsight is not None:
@@ -96,7 +98,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             learner, out = self.update(keys[1], state.learner, sample.data, progress=progress)
             metrics = out.metrics
             if isinstance(self.make_buffer(), SequenceBuffer):  # The first sequence may not be whole yet.
-                is_ready = ~shards.anywhere(~sample.valid.any())
+                is_ready = ~parallel.anywhere(~sample.valid.any())
                 learner, metrics = select(is_ready, (learner, metrics), (state.learner, dict.fromkeys(metrics, 0.0)))
             return self._written_back(state.replace(learner=learner), sample.ids, out), metrics
 
@@ -216,7 +218,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         )
 
     def _sample(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> Sample:
-        buffer, key, (fresh, recorded) = self.make_buffer(), shards.own_key(key), self._counts()
+        buffer, key, (fresh, recorded) = self.make_buffer(), parallel.own_key(key), self._counts()
         if state.recorded is None:
             return buffer.sample(key, state.replay, fresh, progress=progress)
         parts = zip(jax.random.split(key), (state.replay, state.recorded), (fresh, recorded), strict=True)

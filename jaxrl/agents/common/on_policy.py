@@ -5,11 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 
+from jaxrl import parallel
 from jaxrl.agents.common import recurrent
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.learner import LearnerT
-from jaxrl.core import shards
-from jaxrl.core.arrays import merge_axes, select
+from jaxrl.arrays import merge_axes, select
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.model import Model
@@ -44,7 +44,7 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
         """The examples or sequences in each of the `minibatches` of a batch whose shape is [B] or [T, B]."""
         *time, count = shape
         if self.minibatches is None:
-            most = min(math.prod(shape) * shards.count() // _LEAST_MINIBATCH, _MOST_MINIBATCHES)
+            most = min(math.prod(shape) * parallel.count() // _LEAST_MINIBATCH, _MOST_MINIBATCHES)
             return count // max(parts for parts in range(1, max(most, 1) + 1) if count % parts == 0)
         if count % self.minibatches:
             whole = "num_envs * rollout_length / sequence_length" if time else "num_envs * rollout_length"

@@ -5,15 +5,14 @@ from collections.abc import Callable, Mapping
 import jax
 import jax.numpy as jnp
 
-from jaxrl import exploration
+from jaxrl import exploration, parallel
 from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.core import shards
-from jaxrl.core.arrays import select
-from jaxrl.core.network_state import is_state
-from jaxrl.core.protocols import Decision, Policy
+from jaxrl.arrays import select
 from jaxrl.core.record import Record
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
+from jaxrl.interfaces.protocols import Decision, Policy
+from jaxrl.network_state import is_state
+from jaxrl.spaces import Spec
 
 # A scale that has underflowed could never grow again, and one whose threshold is out of reach would grow for ever.
 _SCALES = (1e-6, 1e2)
@@ -60,7 +59,7 @@ class PerturbedPolicy(Record):
 
     def adapt_scale(self, key: Key, distance_to: Callable[[PyTree], Array], threshold: Scalar) -> tuple[Array, Metrics]:
         """The next scale, given how far noisy weights move the policy, and how far they should."""
-        distance, threshold = distance_to(self._perturbed(key)), shards.mean(jnp.float32(threshold))
+        distance, threshold = distance_to(self._perturbed(key)), parallel.mean(jnp.float32(threshold))
         scale = exploration.parameter_noise_scale(self.scale, distance=distance, threshold=threshold)
         scale = jnp.clip(scale, *_SCALES)
         return scale, {"noise_scale": scale, "noise_distance": distance, "noise_threshold": threshold}

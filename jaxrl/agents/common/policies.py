@@ -8,18 +8,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl import normalize
+from jaxrl import normalize, spaces
+from jaxrl.accel.eager import jitted_outside_jit
+from jaxrl.accel.in_numpy.methods import in_numpy_if_quicker
 from jaxrl.agents.rules import Rule
-from jaxrl.core import actions, host_arrays, modes, spaces, value_checks
-from jaxrl.core.eager import jitted_outside_jit
-from jaxrl.core.in_numpy.methods import in_numpy_if_quicker
-from jaxrl.core.protocols import Decision, Policy
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.core import modes
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Decision, Policy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.networks.model import Model
-from jaxrl.spaces import masked
+from jaxrl.spaces import Spec, actions, host_arrays, masked
 
 
 class NetworkPolicy(Record):

@@ -9,16 +9,15 @@ from jaxrl import normalize
 from jaxrl.agents.common import parameter_noise
 from jaxrl.agents.common.learner import Learner, reward_scale
 from jaxrl.agents.common.policies import NetworkPolicy, seen_by
-from jaxrl.core import actions
-from jaxrl.core.arrays import merge_axes
-from jaxrl.core.protocols import Decision, Policy
+from jaxrl.arrays import merge_axes
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.interfaces.protocols import Decision, Policy
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import History, RecurrentModel
 from jaxrl.replay import Sequences
+from jaxrl.spaces import Spec, actions
 from jaxrl.transforms import symexp, symlog
 
 _REWARD_GAIN = 10.0  # One step's reward is small beside the return that it is normalised by.

@@ -10,10 +10,10 @@ from typing import TypeVar, cast
 from gymnasium import Space
 
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import names
 from jaxrl.core.record import Record
-from jaxrl.core.run_options import OPTIONS
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.run_options import OPTIONS
+from jaxrl.messages import names
 
 AgentClass = TypeVar("AgentClass", bound=type[Record])
 Presets = Mapping[str, Mapping[str, object]]

@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jaxrl import network_state, parallel
 from jaxrl.agents.checks import learning_rate
-from jaxrl.core import checks, freezing, modes, network_state, shards
+from jaxrl.agents.common import freezing
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.kernels import adam
@@ -107,11 +109,11 @@ class TrainState(Record):
     def apply_gradients(self, grads: PyTree, optimizer: Optimizer, *, progress: Scalar = 0.0) -> tuple[Self, Array]:
         """`minimize`, for gradients of your own making. It gives their norm from before clipping too."""
         rate, limit, weights = optimizer._rate(progress, self.steps), optimizer.max_grad_norm, self.weights
-        checks.scalars(learning_rate=rate, max_grad_norm=limit)
+        validate.scalars(learning_rate=rate, max_grad_norm=limit)
         if self.frozen:
             grads = freezing.zeroed(network_state.with_weights(self.params, grads), self.frozen)
         with modes.numpy_promotion():
-            grads, rate = shards.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
+            grads, rate = parallel.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
             stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit)
             if stepped is None:
                 transformation = optimizer.factory(rate)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jaxrl.core import extras
 from jaxrl.data.formats.reading import Arrays, Options
+from jaxrl.system import extras
 
 if TYPE_CHECKING:
     import pyarrow as pa

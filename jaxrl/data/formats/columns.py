@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
-from jaxrl.core import checks
+from jaxrl.core import validate
 from jaxrl.core.steps import Steps, as_arrays, as_flags
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Episode, check_finite, follows, joined, rows, run_ends
@@ -46,7 +46,7 @@ def columns_of(table: Mapping[str, object], *, needs_flags: bool = True) -> dict
     for ours, name in found.items():
         label = f"column {name!r}"
         column = as_arrays(label, table[name])
-        (length,) = checks.leading_axes(label, column)
+        (length,) = validate.leading_axes(label, column)
         if length != (size := length if size is None else size):
             raise ValueError(f"{label} has {length} rows, but column {found['obs']!r} has {size}.")
         if ours not in NESTED:
@@ -83,7 +83,7 @@ def read_episodes(
 ) -> list[Episode]:
     """The episodes of a file's columns. `ends` flags each episode's last row, where the file's layout shows it."""
     columns = columns_of(table, needs_flags=ends is None)
-    (size,), has_successors = checks.leading_axes("obs", columns["obs"]), "next_obs" in columns
+    (size,), has_successors = validate.leading_axes("obs", columns["obs"]), "next_obs" in columns
     if not size:
         return []
     if "starts" in columns:  # Stable Baselines, whose last episode is complete.

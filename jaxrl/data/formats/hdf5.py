@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxrl.core import extras
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, joined
 from jaxrl.data.formats import arrays
 from jaxrl.data.formats.columns import find_names, read_episodes
 from jaxrl.data.formats.reading import Options, from_groups
+from jaxrl.system import extras
 
 if TYPE_CHECKING:
     import h5py

@@ -18,13 +18,15 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Text, Tuple
 
-from jaxrl.core import checks, extras, files, host_arrays, spaces
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.core.types import PyTree
 from jaxrl.data.conforming import shaped_parts, spec_of
 from jaxrl.data.episodes import Dataset, Episode, rows
 from jaxrl.data.formats import arrow, hdf5, minari_ids, space_text
 from jaxrl.data.formats.reading import Options, as_groups, blamed, fitting
+from jaxrl.spaces import Spec, host_arrays
+from jaxrl.system import extras, files
 
 _METADATA, _MAIN = "metadata.json", "main_data.hdf5"
 _VERSION = "0.5.4"  # The first that can be told that images are not JPEG.
@@ -133,7 +135,7 @@ def _numeric_spec(stored: dict[str, Space], path: Path) -> Spec | None:
     for name, space in stored.items():
         if not _has_numbers(space):
             raise ValueError(f"its {name} is {space}, which holds no numbers.")
-        texts = [checks.leaf_name(name, at) for at, leaf in spaces.innermost(space)[0] if isinstance(leaf, Text)]
+        texts = [validate.leaf_name(name, at) for at, leaf in spaces.innermost(space)[0] if isinstance(leaf, Text)]
         if texts:
             warnings.warn(f"{path} has text in {', '.join(texts)}, which is left out.", stacklevel=4)
         kept[name] = spaces.from_tree(_without_text(space, spaces.as_tree(space)))

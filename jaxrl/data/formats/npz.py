@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core import checks, files
+from jaxrl.core import validate
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, joined, rows, shared
 from jaxrl.data.formats import arrays, imitation, space_text
 from jaxrl.data.formats.columns import STEP_COLUMNS, find_names
 from jaxrl.data.formats.reading import Options, as_groups, blamed, from_groups
+from jaxrl.system import files
 
 FORMAT = 1
 _HEADER = "jaxrl"
@@ -72,7 +73,7 @@ def _episodes(path: Path, table: dict[str, PyTree]) -> Iterator[Episode]:
         ("terminated", "truncated"), len(lengths)
     )
     for name, size in (sizes | {"obs": sum(lengths) + len(lengths)}).items():
-        if name in table and (found := checks.leading_axes(name, table[name])[0]) != size:
+        if name in table and (found := validate.leading_axes(name, table[name])[0]) != size:
             raise ValueError(f"column {name!r} has {found} rows, but the episodes' lengths need {size}.")
     for index, length in enumerate(lengths):
         with blamed(path, f"episode {index}"):

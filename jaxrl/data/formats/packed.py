@@ -4,10 +4,10 @@ import base64
 import io
 import pickle
 
-from jaxrl.core import extras
 from jaxrl.core.types import PyTree
 from jaxrl.data.formats import pickles
 from jaxrl.data.formats.reading import Options
+from jaxrl.system import extras
 
 _BLOCK = 2**24
 

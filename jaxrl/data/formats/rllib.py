@@ -15,7 +15,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import files
 from jaxrl.core.steps import Steps, as_arrays
 from jaxrl.core.types import PyTree
 from jaxrl.data.episodes import Dataset, Episode, concatenate, episode_of, follows, form_of, rows, runs_in
@@ -23,6 +22,7 @@ from jaxrl.data.formats import arrow, packed, rllib_parquet
 from jaxrl.data.formats.columns import STEP_COLUMNS, columns_of, settle_flags
 from jaxrl.data.formats.reading import USE_FROM_TABLE, DataError, Options, blamed, fitting, from_rows
 from jaxrl.data.formats.time_limits import time_limit
+from jaxrl.system import files
 
 _NESTED = {"obs", "new_obs", "actions"}
 _PLACES = ("eps_id", "agent_index", "t")

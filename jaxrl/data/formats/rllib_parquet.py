@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import extras
 from jaxrl.core.types import PyTree
 from jaxrl.data.formats import arrow, pickles
 from jaxrl.data.formats.columns import STEP_COLUMNS
 from jaxrl.data.formats.reading import Options, blamed
+from jaxrl.system import extras
 
 _TENSORS = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _PICKLED = "ray.data.arrow_pickled_object"

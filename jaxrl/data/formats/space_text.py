@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from jaxrl.core.spaces import Spec, StackedBox, stack_axis
+from jaxrl.spaces import Spec, StackedBox, stack_axis
 
 _SPACES = ("observation_space", "action_space")
 

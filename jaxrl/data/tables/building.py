@@ -7,12 +7,13 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from jaxrl.core import checks, extras
-from jaxrl.core import names as spelling
-from jaxrl.core.spaces import Spec
+from jaxrl.core import validate
 from jaxrl.data.episodes import Dataset, Episode, rows, run_ends
 from jaxrl.data.formats.columns import cut_episodes, steps_of
 from jaxrl.data.formats.reading import MAX_BYTES, Arrays, DataError, Options
+from jaxrl.messages import names as spelling
+from jaxrl.spaces import Spec
+from jaxrl.system import extras
 
 if TYPE_CHECKING:
     from jaxrl.data.tables.log import Log
@@ -82,12 +83,12 @@ def from_table(
     _check_columns(obs, actions, next_obs, bounds, choices)
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', but is {decimal!r}.")
-    if max_gap is not None and not (time and checks.number("max_gap", max_gap) > 0):
+    if max_gap is not None and not (time and validate.number("max_gap", max_gap) > 0):
         raise ValueError("max_gap must be positive, and needs a column in time=.")
     choices |= {after: choices[now] for now, after in zip(obs, next_obs, strict=False) if now in choices}
 
     names = list(dict.fromkeys([*obs, *next_obs, *actions, *named.values()]))
-    options = Options(limit=None, policy_id=None, max_bytes=checks.count("max_bytes", max_bytes))
+    options = Options(limit=None, policy_id=None, max_bytes=validate.count("max_bytes", max_bytes))
     log = read_log(
         read_table(table, [*names, *episode, *time], encoding, options),
         names,
@@ -119,7 +120,7 @@ def from_table(
     )
     episodes = list(cut_episodes(steps, run_ends(steps, log.ends[:-1]), has_successors=bool(next_obs)))
     if split_every is not None:
-        episodes = [piece for each in episodes for piece in _split(each, checks.count("split_every", split_every))]
+        episodes = [piece for each in episodes for piece in _split(each, validate.count("split_every", split_every))]
     spec = Spec(observation_space=Box(-np.inf, np.inf, seen.shape[1:]), action_space=action_space)
     return Dataset(episodes, spec=spec)
 

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from jaxrl.core import names as spelling
 from jaxrl.data.formats import arrow
 from jaxrl.data.formats.reading import DataError, Options, blamed
 from jaxrl.data.paths import find_files
+from jaxrl.messages import names as spelling
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100  # Lines, since a title may come first.

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from jaxrl.core.spaces import Spec, StackedBox
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
 from jaxrl.envs.host.vectorized import Vectorized
+from jaxrl.spaces import Spec, StackedBox
 
 ENTRY_POINT = "ale_py.vector_env:AtariVectorEnv"
 

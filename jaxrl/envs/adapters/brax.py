@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from jaxrl.core import extras, names, spaces
-from jaxrl.core.protocols import Step
+from jaxrl import spaces
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
+from jaxrl.spaces import HasSpec, Spec
+from jaxrl.system import extras
 
 # From an MJX model and [N] keys, to a model with N values in some fields, and `vmap`'s axes for that.
 Randomizer: TypeAlias = Callable[[PyTree, Array], tuple[PyTree, PyTree]]

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from jaxrl.core import checks, extras, names
-from jaxrl.core.protocols import Step
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
+from jaxrl.spaces import HasSpec, Spec
+from jaxrl.system import extras
 
 _NAMES = ("Craftax-Classic-Pixels-v1", "Craftax-Classic-Symbolic-v1", "Craftax-Pixels-v1", "Craftax-Symbolic-v1")
 
@@ -57,7 +59,7 @@ def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settin
     for setting, value in settings.items():
         default = names.look_up(f"{name} setting", setting, defaults)
         if isinstance(default, float):
-            settings[setting] = checks.number(setting, value)
+            settings[setting] = validate.number(setting, value)
         elif isinstance(default, tuple) and isinstance(value, list):
             settings[setting] = tuple(value)
     if max_episode_steps is not None:

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from jaxrl.core import extras, names, spaces
-from jaxrl.core.spaces import Spec, StackedBox
+from jaxrl import spaces
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Pool
 from jaxrl.envs.host.vectorized import Vectorized
 from jaxrl.envs.origin import Keys
+from jaxrl.messages import names
+from jaxrl.spaces import Spec, StackedBox
+from jaxrl.system import extras
 
 
 def make(

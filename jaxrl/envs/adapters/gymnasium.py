@@ -17,8 +17,8 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from jaxrl.core import checks, extras, spaces
-from jaxrl.core.spaces import Spec, StackedBox
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.envs.adapters import atari, envpool, suites
 from jaxrl.envs.host import empty_masks, final_observations, instances, workers
 from jaxrl.envs.host.attributes import constructor_attributes
@@ -28,6 +28,8 @@ from jaxrl.envs.host.pool import Pool, claimed
 from jaxrl.envs.host.vectorized import Vectorized, errors_awaited, mode_of
 from jaxrl.envs.named_wrappers import Wrap
 from jaxrl.envs.origin import Keys, Origin, checked_flag, checked_keys
+from jaxrl.spaces import Spec, StackedBox
+from jaxrl.system import extras
 
 # Wrappers that pass observations on untouched, one for each step.
 _TRANSPARENT = (
@@ -90,9 +92,9 @@ def from_gymnasium(
         >>> from_gymnasium(lambda: gymnasium.make("FrozenLake-v1"), num_envs=4).observation_space
         Discrete(16)
     """
-    size = None if num_envs is None else checks.size("num_envs", num_envs)
-    limit = None if max_episode_steps is None else checks.count("max_episode_steps", max_episode_steps)
-    if checks.count("processes", processes, minimum=0) and os.name != "posix":
+    size = None if num_envs is None else validate.size("num_envs", num_envs)
+    limit = None if max_episode_steps is None else validate.count("max_episode_steps", max_episode_steps)
+    if validate.count("processes", processes, minimum=0) and os.name != "posix":
         raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
     keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
     if isinstance(source, str):

@@ -10,13 +10,15 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxrl.core import extras, names, spaces
-from jaxrl.core.protocols import Step
+from jaxrl import spaces
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.adapters import craftax
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
+from jaxrl.spaces import HasSpec, Spec
+from jaxrl.system import extras
 
 _WITHOUT_GYMNAX = (
     "gymnax 1.1 needs a JAX older than 0.12 and a Gymnasium older than 1.4. MinAtar also runs without it: compiled, as "

@@ -10,13 +10,15 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Discrete, MultiDiscrete
 
-from jaxrl.core import checks, extras, masks, names
-from jaxrl.core.protocols import Step
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import wrappers
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
+from jaxrl.spaces import HasSpec, Spec, masks
+from jaxrl.system import extras
 
 _TRAINING_WRAPPERS = ("AutoResetWrapper", "VmapAutoResetWrapper", "VmapWrapper")
 
@@ -75,7 +77,7 @@ def from_jumanji(env: Any, *, num_envs: int = 1, max_episode_steps: int | None =
     # Not the declared space, which Snake's last step count and TSP's first position lie outside.
     space = wrappers.widest_space(jax.eval_shape(lambda observation: _as_arrays(observation, actions), example))
     own = getattr(env.unwrapped, "time_limit", None)
-    limits = [checks.size("max_episode_steps", limit) for limit in (own, max_episode_steps) if limit is not None]
+    limits = [validate.size("max_episode_steps", limit) for limit in (own, max_episode_steps) if limit is not None]
     spec = Spec(observation_space=space, action_space=actions)
     task = _Task(env=env, longer=None if own is None else _with_a_later_limit(env), spec=spec)
     return from_jax(task, num_envs=num_envs, max_episode_steps=min(limits, default=None))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 import gymnasium
 
-from jaxrl.core import names
 from jaxrl.core.record import Record
 from jaxrl.core.types import PyTree
 from jaxrl.envs import own_code
@@ -17,6 +16,7 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.named_wrappers import Wrap
 from jaxrl.envs.origin import Keys
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.messages import names
 
 _BACKENDS = (None, "jaxrl", "gymnasium", "pettingzoo")
 

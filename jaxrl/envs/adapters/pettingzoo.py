@@ -11,11 +11,14 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core import extras, masks, names, teams, value_checks
 from jaxrl.core.types import PyTree
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Keys, checked_flag
+from jaxrl.interfaces import value_checks
+from jaxrl.messages import names
+from jaxrl.spaces import masks, teams
+from jaxrl.system import extras
 
 _MAY_LEAVE = "pass members_leave=True, and train with MAPPO or IPPO."
 _NO_JOINING = (

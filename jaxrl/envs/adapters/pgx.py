@@ -5,13 +5,14 @@ from typing import Any
 import jax
 from gymnasium.spaces import Discrete
 
-from jaxrl.core import extras, masks, names
-from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record, static
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import wrappers
 from jaxrl.envs.vector import JaxEnv, from_jax
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
+from jaxrl.spaces import HasSpec, Spec, masks
+from jaxrl.system import extras
 
 _STANDARD = ("current_player", "legal_action_mask", "observation", "rewards", "terminated", "truncated")
 

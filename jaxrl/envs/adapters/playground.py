@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from jaxrl.core import extras, names
 from jaxrl.envs import wrappers
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.messages import names
+from jaxrl.system import extras
 
 
 def make(

@@ -8,7 +8,8 @@ from importlib import metadata
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from jaxrl.core import extras, names
+from jaxrl.messages import names
+from jaxrl.system import extras
 
 _ROADS = "exit|highway|intersection|lane-keeping|merge|parking|racetrack|random-road|roundabout|two-way|u-turn"
 _ROBOTS = "AdroitHand|AntMaze|Fetch(PickAndPlace|Push|Reach|Slide)|FrankaKitchen|Hand(Manipulate|Reach)|PointMaze"

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from jaxrl.core.arrays import floats
-from jaxrl.core.protocols import Step
+from jaxrl.arrays import floats
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs import rendering
 from jaxrl.envs.builtin.geometry import symmetric_box, wrap_angle
+from jaxrl.interfaces.protocols import Step
 
 _MAX_SPINS = (4 * math.pi, 9 * math.pi)
 

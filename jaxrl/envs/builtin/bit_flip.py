@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Dict, Discrete, MultiBinary
 
-from jaxrl.core import checks
-from jaxrl.core.protocols import Step
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key
+from jaxrl.interfaces.protocols import Step
 
 _State = tuple[dict[str, Array], Array]  # The observation, and the steps so far.
 
@@ -21,7 +21,7 @@ class BitFlip(Record):
     bits: int = static(default=20)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "bits", checks.size("bits", self.bits))
+        object.__setattr__(self, "bits", validate.size("bits", self.bits))
 
     @property
     def observation_space(self) -> Dict:

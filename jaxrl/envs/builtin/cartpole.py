@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from jaxrl.core.arrays import floats
-from jaxrl.core.protocols import Step
+from jaxrl.arrays import floats
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs import rendering
 from jaxrl.envs.builtin.geometry import symmetric_box
+from jaxrl.interfaces.protocols import Step
 
 _MAX_POSITION = 2.4
 _MAX_ANGLE = math.radians(12)

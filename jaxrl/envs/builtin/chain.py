@@ -3,11 +3,11 @@
 import jax.numpy as jnp
 from gymnasium.spaces import Box, Discrete
 
-from jaxrl.core import checks
-from jaxrl.core.arrays import floats
-from jaxrl.core.protocols import Step
+from jaxrl.arrays import floats
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key
+from jaxrl.interfaces.protocols import Step
 
 
 class Chain(Record):
@@ -22,7 +22,7 @@ class Chain(Record):
     action_space = Discrete(2)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "length", checks.size("length", self.length, minimum=3))
+        object.__setattr__(self, "length", validate.size("length", self.length, minimum=3))
 
     @property
     def observation_space(self) -> Box:

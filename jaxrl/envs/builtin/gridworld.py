@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from jaxrl.core import names
-from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
 
 MAPS = {
     "2x2": ("SH", ".G"),

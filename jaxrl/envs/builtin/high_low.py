@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core.arrays import floats
-from jaxrl.core.protocols import Step
+from jaxrl.arrays import floats
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs.builtin.geometry import symmetric_box
+from jaxrl.interfaces.protocols import Step
 
 
 class HighLow(Record):

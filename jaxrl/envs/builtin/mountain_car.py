@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from jaxrl.core.arrays import floats
-from jaxrl.core.protocols import Step
+from jaxrl.arrays import floats
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs import rendering
 from jaxrl.envs.builtin.geometry import symmetric_box
+from jaxrl.interfaces.protocols import Step
 
 _LEFT, _RIGHT = -1.2, 0.6
 _MAX_SPEED = 0.07

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs import rendering
 from jaxrl.envs.builtin.geometry import symmetric_box, wrap_angle
+from jaxrl.interfaces.protocols import Step
 
 _MAX_SPIN = 8.0
 _MAX_TORQUE = 2.0

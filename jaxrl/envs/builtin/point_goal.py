@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from jaxrl.core.protocols import Step
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs.builtin.geometry import symmetric_box
+from jaxrl.interfaces.protocols import Step
 
 
 class PointGoal(Record):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box
 
-from jaxrl.core import checks, names
-from jaxrl.core.protocols import Step
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, Scalar
+from jaxrl.interfaces.protocols import Step
+from jaxrl.messages import names
 
 _DT = 0.1
 _NEAR = 0.05
@@ -32,7 +33,7 @@ class PointMass(Record):
     gamma: Scalar = 0.99
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dimensions", checks.size("dimensions", self.dimensions))
+        object.__setattr__(self, "dimensions", validate.size("dimensions", self.dimensions))
         names.look_up("reward", self.reward, dict.fromkeys(("dense", "sparse", "shaped")))
 
     @property

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
-from jaxrl.core import checks, modes
-from jaxrl.core.protocols import Step
+from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, Scalar
 from jaxrl.envs.builtin.geometry import symmetric_box
+from jaxrl.interfaces.protocols import Step
 
 _DT, _FORCE, _DAMPING = 0.1, 5.0, 0.25
 _PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]], np.float32)
@@ -32,7 +32,7 @@ class Spread(Record):
     collision_cost: Scalar = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "members", checks.size("members", self.members))
+        object.__setattr__(self, "members", validate.size("members", self.members))
 
     @property
     def observation_space(self) -> Dict:

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
-from jaxrl.core import value_checks
-from jaxrl.core.arrays import concatenate
-from jaxrl.core.in_numpy import stages
-from jaxrl.core.in_numpy.stages import Leaves, Program, Stages
-from jaxrl.core.protocols import Policy
-from jaxrl.core.spaces import Spec
+from jaxrl.accel.in_numpy import stages
+from jaxrl.accel.in_numpy.stages import Leaves, Program, Stages
+from jaxrl.arrays import concatenate
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Policy
+from jaxrl.spaces import Spec
 
 LONG_ROLLOUT = 8  # From here on it pays to prepare a rollout in calls of its own.
 _DRAWN_AHEAD = 256  # Steps, when their number is not known.

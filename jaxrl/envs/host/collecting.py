@@ -7,15 +7,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.core import value_checks
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.envs.host.acting import Actor, NumpyActor
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome, Pool
 from jaxrl.envs.host.workers import Workers
+from jaxrl.interfaces import value_checks
+from jaxrl.spaces import Spec
 
 _BEFORE = ("obs", "first", "last_rewards")
 _COLUMNS = (*_BEFORE, "next_obs", "info", "rewards", "member_rewards", "terminated", "truncated", "valid")

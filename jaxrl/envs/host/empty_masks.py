@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import jax
 
-from jaxrl.core import masks, spaces
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
+from jaxrl.spaces import Spec, masks
 
 
 def allowing(env: PythonEnv) -> PythonEnv:

@@ -9,12 +9,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core.spaces import HasSpec, Spec
 from jaxrl.core.types import Key
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Pool, claimed, identity
 from jaxrl.envs.info import WHOLE
 from jaxrl.envs.origin import Origin
+from jaxrl.spaces import HasSpec, Spec
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

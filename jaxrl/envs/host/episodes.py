@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import checks, host_arrays, spaces
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.core.types import PyTree
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
+from jaxrl.spaces import Spec, host_arrays
 
 FROM_ENVIRONMENT = "This came from running the environment."
 _STATE = ("_obs", "_so_far", "first", "finished", "is_live", "last_rewards", "lengths", "returns")
@@ -28,7 +29,7 @@ class HostEpisodes:
 
     def __init__(self, pool: Pool, spec: Spec, info_keys: tuple[str, ...]) -> None:
         leaves, self._structure = spaces.innermost(spec.observation_space)
-        self._parts = [(checks.leaf_name("obs", path), leaf) for path, leaf in leaves]
+        self._parts = [(validate.leaf_name("obs", path), leaf) for path, leaf in leaves]
         axes = ((index, name, spaces.stack_axis(leaf)) for index, (name, leaf) in enumerate(self._parts))
         self._stacks = [(index, name, axis) for index, name, axis in axes if axis is not None]
         self._action_spaces = [leaf for _, leaf in spaces.innermost(spec.action_space)[0]]

@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import Space
 
-from jaxrl.core import host_arrays, spaces, teams, value_checks
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.core.types import PyTree
 from jaxrl.envs.host.overrides import Overrides
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 from jaxrl.envs.info import WHOLE, numbers_in, snapshot
+from jaxrl.interfaces import value_checks
+from jaxrl.spaces import Spec, host_arrays, teams
 
 Factory: TypeAlias = Callable[[], Any]
 

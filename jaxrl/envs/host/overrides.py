@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from jaxrl.core import names
+from jaxrl.messages import names
 
 
 class Overrides:

@@ -10,12 +10,13 @@ from typing import Any, cast
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from jaxrl.core import host_arrays, spaces, value_checks
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
 from jaxrl.envs.host import final_observations
 from jaxrl.envs.host.overrides import Overrides
 from jaxrl.envs.host.pool import Leaves, Outcome
 from jaxrl.envs.info import WHOLE, numbers_of_each, of_instance, snapshot
+from jaxrl.interfaces import value_checks
+from jaxrl.spaces import Spec, host_arrays
 
 _SECONDS_FOR_AN_ERROR = 5.0
 

@@ -15,11 +15,11 @@ from typing import NamedTuple, cast
 import gymnasium
 import numpy as np
 
-from jaxrl.core.spaces import Spec
 from jaxrl.envs.host import instances, process_state
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pickling import Codec
 from jaxrl.envs.host.process_state import RandomState
+from jaxrl.spaces import Spec
 
 # Once its input ends, it asks the worker to close, and then kills their process group.
 _REAPER = "read _; kill -TERM $PPID; sleep 2; kill -KILL 0"

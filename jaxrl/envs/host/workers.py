@@ -21,13 +21,13 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxrl.core.spaces import Spec
 from jaxrl.envs.host import process_state, worker_main
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
 from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pickling import Codec
 from jaxrl.envs.host.pool import Leaves, Outcome
 from jaxrl.envs.host.process_state import RandomState
+from jaxrl.spaces import Spec
 
 Reply = TypeVar("Reply")
 

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
-from jaxrl.core.spaces import Spec
 from jaxrl.networks.torsos import Module
 from jaxrl.schedules import ByStep
+from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint.functions import closure_of
 
 Json: TypeAlias = "str | int | float | list[Json] | dict[str, Json] | None"

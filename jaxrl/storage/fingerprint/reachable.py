@@ -11,9 +11,9 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from jaxrl.core.user_code import import_graph, imported_from, is_users
 from jaxrl.storage.fingerprint import arguments, functions
 from jaxrl.storage.fingerprint.describing import describe
+from jaxrl.system.user_code import import_graph, imported_from, is_users
 
 # Gymnasium and flax set these, and none changes what is learned.
 _BOOKKEEPING = ("metadata", "render_mode", "spec", "name", "parent", "scope")

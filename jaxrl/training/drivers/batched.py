@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxrl.core import memory_limits
-from jaxrl.core.arrays import strongly_typed
+from jaxrl.accel import memory_limits
+from jaxrl.arrays import strongly_typed
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.evaluation_checks import key_from

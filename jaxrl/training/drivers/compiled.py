@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.core import memory_limits
-from jaxrl.core.arrays import strongly_typed
+from jaxrl.accel import memory_limits
+from jaxrl.arrays import strongly_typed
 from jaxrl.core.types import PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online

@@ -8,21 +8,23 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxrl.accel import memory_limits
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core import cpu, memory_limits, value_checks
-from jaxrl.core.arrays import strongly_typed
+from jaxrl.arrays import strongly_typed
 from jaxrl.core.counter import Counter
-from jaxrl.core.protocols import AnyAgent
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.loop import data_parallel, goals, iteration, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
+from jaxrl.system import cpu
 from jaxrl.training.curriculum import TaskSettings
 from jaxrl.training.drivers import ray_pool
 from jaxrl.training.drivers.base import Driver, SingleDriver

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from jaxrl.core import spaces
+from jaxrl import spaces
 from jaxrl.kernels.threefry import with_native_draws
 
 _FOR_SPEED = {

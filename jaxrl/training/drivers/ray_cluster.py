@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from jaxrl.core import extras
+from jaxrl.system import extras
 
 
 @contextlib.contextmanager

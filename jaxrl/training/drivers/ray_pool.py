@@ -17,7 +17,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.types import Key
-from jaxrl.core.value_checks import InvalidValueError
+from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
 from jaxrl.training.drivers import ray_cluster

@@ -11,14 +11,13 @@ import gymnasium
 import jax
 import numpy as np
 
-from jaxrl.core import precision as precisions
-from jaxrl.core.value_checks import InvalidValueError
+from jaxrl.accel import precision as precisions
 from jaxrl.envs import collecting
-from jaxrl.envs.host import collecting as host_collecting
-from jaxrl.envs.host import process_state
+from jaxrl.envs.host import collecting as host_collecting, process_state
 from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.pickling import Codec
+from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration, state_shapes
 
 _collect = jax.jit(collecting.collect, static_argnums=4)

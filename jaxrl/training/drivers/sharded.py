@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jaxrl.core import memory_limits
-from jaxrl.core.arrays import strongly_typed
+from jaxrl.accel import memory_limits
+from jaxrl.arrays import strongly_typed
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import data_parallel, online
 from jaxrl.training import curriculum

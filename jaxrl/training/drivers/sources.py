@@ -7,17 +7,17 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxrl.core import shards
-from jaxrl.core.protocols import AnyAgent, Decision
+from jaxrl import parallel
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.core.value_checks import InvalidValueError
 from jaxrl.envs.host import acting, collecting
 from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.interfaces.protocols import AnyAgent, Decision
+from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -70,7 +70,7 @@ class Local:
     def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
         key, memory = _collect_key(state.key), state.collector.memory
         if self._is_sharded:
-            key, memory = jax.device_put((key, memory), shards.home_device())
+            key, memory = jax.device_put((key, memory), parallel.home_device())
         policy: Any = _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns)
         if self._agent.rollout_length >= acting.LONG_ROLLOUT:
             policy = _built(policy)

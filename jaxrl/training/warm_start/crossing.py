@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxrl.core import actions
 from jaxrl.core.types import PyTree
+from jaxrl.spaces import actions
 from jaxrl.training.warm_start.parts import Leaf
 from jaxrl.training.warm_start.source import Arrays
 

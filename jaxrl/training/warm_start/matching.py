@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box
 
-from jaxrl.core import checks, spaces
-from jaxrl.core.spaces import Spec
+from jaxrl import spaces
+from jaxrl.core import validate
 from jaxrl.networks.pixels import is_bytes
+from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Table, differences
 from jaxrl.training.warm_start import crossing, parts
 from jaxrl.training.warm_start.parts import Kind, Leaf
@@ -138,7 +139,7 @@ def _outline(name: str, space: Space) -> dict[str, str]:
             else str(part)
         )
 
-    return {checks.leaf_name(name, path): text(part) for path, part in spaces.innermost(space)[0]}
+    return {validate.leaf_name(name, path): text(part) for path, part in spaces.innermost(space)[0]}
 
 
 def _optimizers(

@@ -3,11 +3,11 @@
 import jax
 
 from jaxrl.agents.common.off_policy import OffPolicyAgent
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.loop import state_shapes
 from jaxrl.replay.copying import StepsToCopy
 from jaxrl.replay.ring import Ring
+from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
 from jaxrl.training.warm_start.source import Source, under
 

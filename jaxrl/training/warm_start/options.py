@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from jaxrl.core.protocols import Policy
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.training.results import Result
 
 InitSource: TypeAlias = Result | Policy | str | os.PathLike[str]

@@ -6,8 +6,8 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
-from jaxrl.core.spaces import Spec
 from jaxrl.loop import state_shapes
+from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
 from jaxrl.training.warm_start.source import REPLAY, Source
 

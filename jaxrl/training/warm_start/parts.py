@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Sequence
 import jax
 import jax.numpy as jnp
 
-from jaxrl.core import names
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.loop import state_shapes, transfer
+from jaxrl.messages import names
+from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
 from jaxrl.storage.fingerprint import Table
 from jaxrl.training.warm_start import source

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.agents.common.capabilities import capabilities
-from jaxrl.core.files import absolute
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import PyTree
 from jaxrl.loop.transfer import Transfer
+from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Table, describe, fields_of
 from jaxrl.storage.run_folder import RunFolder
+from jaxrl.system.files import absolute
 from jaxrl.training.warm_start import crossing, matching, old_replay, own_state, parts, source
 from jaxrl.training.warm_start.options import Init, InitSource
 from jaxrl.training.warm_start.parts import Kind, Leaf

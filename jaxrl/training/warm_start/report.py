@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Self
 
-from jaxrl.core import names
 from jaxrl.core.types import PyTree
+from jaxrl.messages import names
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ import jax
 
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.recurrent import RecurrentPolicy
-from jaxrl.core.files import absolute
-from jaxrl.core.spaces import Spec
 from jaxrl.core.types import Array, PyTree
+from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
 from jaxrl.storage.fingerprint import Table, describe
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.run_folder import RunFolder
+from jaxrl.system.files import absolute
 from jaxrl.training.results import Result
 
 Arrays: TypeAlias = dict[str, Array]

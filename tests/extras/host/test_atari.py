@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests import contract
 
 gymnasium.register_envs(ale_py)

@@ -10,7 +10,7 @@ from PIL import Image
 
 PROGRAM = """
 import os, sys, jaxrl
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 env, before = jaxrl.make("InvertedPendulum-v5"), os.environ.get("MUJOCO_GL")
 jaxrl.record_video(RandomPolicy(spec=env.spec), env, sys.argv[1], max_steps=2)
 assert os.environ.get("MUJOCO_GL") == before

@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests import contract
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
+from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.presets.config import chosen_settings
 from tests import contract
 

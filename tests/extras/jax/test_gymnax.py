@@ -6,8 +6,8 @@ import pytest
 from gymnax.wrappers import FlattenObservationWrapper
 
 import jaxrl
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests import contract
 from tests.helpers import KEY
 

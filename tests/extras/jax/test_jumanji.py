@@ -10,8 +10,8 @@ from jumanji.environments.logic.minesweeper.generator import UniformSamplingGene
 
 import jaxrl
 from jaxrl.cli import main
-from jaxrl.core.random_policy import RandomPolicy
 from jaxrl.envs.collecting import Collector, collect
+from jaxrl.interfaces.random_policy import RandomPolicy
 from tests import contract
 from tests.helpers import KEY
 

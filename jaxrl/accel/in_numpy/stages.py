@@ -1,0 +1,135 @@
+"""A function of weights, a key and one step's inputs, divided into three stages.
+
+1. In JAX, for many steps at once: all that needs only the weights and the keys, such as the noise.
+2. In NumPy, at each step: what is needed at once.
+3. In JAX, for many steps at once: what can wait, from the very values that NumPy computed.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import jax
+import numpy as np
+
+from jaxrl.accel.in_numpy import operations
+from jaxrl.accel.in_numpy.flat import Depends, Equation, Flat
+from jaxrl.core import modes
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree
+
+# From the weights, a key and a step's inputs, to what is needed at once and what can wait.
+Function: TypeAlias = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
+Leaves: TypeAlias = list[np.ndarray]
+
+_JITTED_CALL = 120  # In the microseconds of `operations.microseconds`.
+_MAX_DRAWN = 2**14  # Numbers for each step.
+_CHECKING_MODES = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """The second stage. Its values are numbered: the fixed ones, the drawn ones, the inputs, and each operation's.
+
+    Attributes:
+        results: What is needed at once.
+        notes: What the third stage reads.
+        is_row_wise: Every input, result and note has the same rows, and none depends on any other row.
+        rows: Those that it is given and gives, if not all. It computes all even so, and thus rounds alike.
+        filling: For every row, the given one that stands in it.
+    """
+
+    operations: list[tuple[operations.Operation, tuple[int, ...]]]
+    results: list[int]
+    notes: list[int]
+    is_row_wise: bool
+    rows: slice | None = None
+    filling: np.ndarray | None = None
+
+    def on_rows(self, rows: slice, size: int) -> "Program":
+        """The same for some of the `size` rows. It must be row-wise."""
+        filling = np.arange(size).clip(rows.start, rows.stop - 1) - rows.start
+        return dataclasses.replace(self, rows=rows, filling=filling)
+
+    @np.errstate(all="ignore")
+    def __call__(self, ahead: Leaves, inputs: Leaves) -> tuple[Leaves, Leaves]:
+        """From the fixed and the drawn values and a step's inputs, the results and the notes."""
+        values = ahead + (inputs if self.filling is None else [each.take(self.filling, 0) for each in inputs])
+        read, append = values.__getitem__, values.append
+        for operation, places in self.operations:
+            append(operation(*map(read, places)))
+        if self.rows is None:
+            return [*map(read, self.results)], [*map(read, self.notes)]
+        return [read(i)[self.rows] for i in self.results], [read(i)[self.rows] for i in self.notes]
+
+
+@jax.tree_util.register_static
+class Stages:
+    """As a static result, it comes back from a jitted call, so `jit`'s cache is its cache.
+
+    Attributes:
+        program: `None` if NumPy cannot run the function, or would be no quicker.
+        types: The shapes and dtypes of what is needed at once, and `now` its structure.
+    """
+
+    def __init__(self, function: Function, weights: PyTree, key: Key | None, inputs: PyTree) -> None:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(weights, key, inputs)
+        counts = [len(jax.tree.leaves(tree)) for tree in (weights, key, inputs)]
+        self._flat = flat = Flat(traced, [kind for kind in Depends for _ in range(counts[kind])])
+        self.types, self._later = shapes[0], jax.tree.structure(shapes[1])
+        self.now: PyTree = jax.tree.structure(shapes[0])
+        count = len(jax.tree.leaves(shapes[0]))
+        results, self._waiting = flat.results[:count], flat.results[count:]
+
+        equations = [each for each in flat.needed(results) if flat.depends[each.outputs[0]] is Depends.ON_STEP]
+        read = sorted({*results, *(value for each in equations for value in each.inputs)})
+        self._fixed, self._drawn = ([value for value in read if flat.depends[value] == kind] for kind in range(2))
+        stepwise = [*range(counts[0] + counts[1], sum(counts)), *(x for each in equations for x in each.outputs)]
+        read_later = {*self._waiting, *(x for each in flat.needed(self._waiting, {*stepwise}) for x in each.inputs)}
+        self._notes = sorted(read_later.intersection(stepwise))
+        self.program = None if traced.effects else self._program(equations, stepwise, results)
+
+    def ahead(self, weights: PyTree, keys: Key | None) -> tuple[list[ArrayLike], list[ArrayLike]]:
+        """The fixed values, and [T, ...] those that are drawn with [T] keys."""
+        if self.program is None:
+            return [], []
+        fixed = self._flat.in_jax(self._fixed, dict(enumerate(jax.tree.leaves(weights))))
+        return fixed, self._over_steps(self._drawn, weights, keys, ()) if self._drawn else []
+
+    def afterwards(self, weights: PyTree, keys: Key, notes: Sequence[Array]) -> PyTree:
+        """[T, ...] what could wait, from the [T, ...] notes."""
+        return jax.tree.unflatten(self._later, self._over_steps(self._waiting, weights, keys, notes))
+
+    def _over_steps(
+        self, wanted: list[int], weights: PyTree, keys: Key | None, notes: Sequence[Array]
+    ) -> list[ArrayLike]:
+        def one(key: Key | None, notes: Sequence[Array]) -> list[ArrayLike]:
+            known = dict(enumerate(jax.tree.leaves((weights, key)))) | dict(zip(self._notes, notes, strict=False))
+            return self._flat.in_jax(wanted, known)
+
+        with modes.numpy_promotion():
+            return jax.vmap(one)(keys, notes)
+
+    def _program(self, equations: list[Equation], stepwise: list[int], results: list[int]) -> Program | None:
+        types, places = self._flat.types, {x: i for i, x in enumerate([*self._fixed, *self._drawn, *stepwise])}
+        if not all(isinstance(types[x].dtype, np.dtype) for x in places):  # A key stays in JAX.
+            return None
+        found, cost = [], 0.0
+        for each in equations:
+            described = each.source, [types[x] for x in each.inputs], types[each.outputs[0]]
+            if (functions := operations.counterparts(*described)) is None:
+                return None
+            cost += operations.microseconds(*described)
+            found += [(function, tuple(places[x] for x in each.inputs)) for function in functions]
+        if cost > _JITTED_CALL or sum(types[x].size for x in self._drawn) > _MAX_DRAWN:
+            return None
+        rows = {types[x].shape[:1] for x in (*stepwise, *results)}
+        is_row_wise = (len(rows) == 1 and () not in rows) and not any(
+            operations.crosses_rows(each.source, [x in stepwise for x in each.inputs]) for each in equations
+        )
+        return Program(found, [places[x] for x in results], [places[x] for x in self._notes], is_row_wise)
+
+
+def is_allowed() -> bool:
+    """JAX's checking modes would not see what NumPy computes."""
+    return not any(map(functools.partial(getattr, jax.config), _CHECKING_MODES))

@@ -1,0 +1,1 @@
+"""DDPG with memory states that the policy writes."""

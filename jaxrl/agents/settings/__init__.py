@@ -1,0 +1,1 @@
+"""Declaring hyperparameters, and reading them from text."""

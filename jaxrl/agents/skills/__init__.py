@@ -1,0 +1,1 @@
+"""Discovering skills without rewards, and planning with them."""

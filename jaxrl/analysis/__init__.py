@@ -1,1 +1,0 @@
-"""Evaluating, exporting and plotting what was trained."""

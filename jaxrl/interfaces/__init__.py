@@ -1,0 +1,1 @@
+"""What environments, policies, agents and runs promise one another."""
