@@ -83,7 +83,7 @@ def in_training(function: Callable[[PyTree], T], params: PyTree, key: Key | None
     places = [place for place, node in enumerate(nodes) if is_state(node)]
     if not places:
         return function(params), params
-    key = None if key is None else parallel.own_key(jax.random.fold_in(key, _DROPOUT_STREAM))
+    key = None if key is None else parallel.per_device_key(jax.random.fold_in(key, _DROPOUT_STREAM))
     passes = {i: TrainingPass(nodes[i].variables, None if key is None else jax.random.fold_in(key, i)) for i in places}
 
     def rebuilt(change: Callable[[NetworkState, TrainingPass], NetworkState]) -> PyTree:

@@ -37,16 +37,16 @@ def mean(tree: PyTree) -> PyTree:
     return tree if count() == 1 else jax.tree.map(lambda leaf: leaf / count(), total(tree))
 
 
-def least(value: Array) -> Array:
+def pmin(value: Array) -> Array:
     return value if count() == 1 else jax.lax.pmin(value, AXIS)
 
 
-def anywhere(flag: Array) -> Array:
+def pany(flag: Array) -> Array:
     """Whether the flag is true on any device."""
     return flag if count() == 1 else total(jnp.int32(flag)) > 0
 
 
-def own_key(key: Key) -> Key:
+def per_device_key(key: Key) -> Key:
     """A key that differs from device to device."""
     return key if count() == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
 

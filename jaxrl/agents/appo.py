@@ -109,7 +109,7 @@ class APPO(ActorCriticAgent):
             return learner, out.metrics
 
         def epoch(learner: ActorCriticLearner, key: Key) -> tuple[ActorCriticLearner, Metrics]:
-            return jax.lax.scan(step, learner, replay.minibatches(parallel.own_key(key), data, size, axis=1))
+            return jax.lax.scan(step, learner, replay.minibatches(parallel.per_device_key(key), data, size, axis=1))
 
         learner = prime_normalizers(self, state.learner, rollout)
         learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, self.epochs))

@@ -124,7 +124,7 @@ class MAML(BaseAgent[MAMLLearner]):
                 rollouts.append(rollout)
             return rollouts, episodes
 
-        batch, episodes = jax.vmap(try_task)(jax.random.split(parallel.own_key(key), self.tasks))
+        batch, episodes = jax.vmap(try_task)(jax.random.split(parallel.per_device_key(key), self.tasks))
         learner, each = jax.lax.scan(
             lambda learner, _: self.update(key, learner, batch, progress=progress), state.learner, length=self.epochs
         )

@@ -131,13 +131,13 @@ class PPO(ActorCriticAgent):
             updated, out = self.update(key, learner, batch, progress=progress)
             if self.target_kl is None and batch.valid is None:
                 return (updated, going), (out.metrics, going, going)
-            is_seen = going & (batch.valid is None or parallel.anywhere(batch.valid.any()))
+            is_seen = going & (batch.valid is None or parallel.pany(batch.valid.any()))
             if self.target_kl is not None:
                 going &= ~(parallel.mean(out.metrics["approx_kl"]) > 1.5 * self.target_kl)
             return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
 
         def epoch(carry: _Carry, key: Key) -> tuple[_Carry, PyTree]:
-            return jax.lax.scan(step, carry, replay.minibatches(parallel.own_key(key), data, size, axis=axis))
+            return jax.lax.scan(step, carry, replay.minibatches(parallel.per_device_key(key), data, size, axis=axis))
 
         begin = (learner, jnp.bool(True))
         (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))

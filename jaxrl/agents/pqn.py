@@ -129,11 +129,11 @@ class PQN(OnPolicyAgent[PQNLearner]):
         def step(learner: PQNLearner, given: tuple[Key, PQNBatch]) -> tuple[PQNLearner, Metrics]:
             updated, out = self.update(given[0], learner, batch := given[1], progress=progress)
             if batch.valid is not None:  # The optimiser's momentum would move the weights on padding alone.
-                updated = select(parallel.anywhere(batch.valid.any()), updated, learner)
+                updated = select(parallel.pany(batch.valid.any()), updated, learner)
             return updated, out.metrics
 
         def epoch(learner: PQNLearner, keys: Key) -> tuple[PQNLearner, Metrics]:
-            batches = replay.minibatches(parallel.own_key(keys[0]), data, size, axis=data.targets.ndim - 1)
+            batches = replay.minibatches(parallel.per_device_key(keys[0]), data, size, axis=data.targets.ndim - 1)
             return jax.lax.scan(step, learner, (keys[1:], batches))
 
         learner, each = jax.lax.scan(epoch, learner, jax.random.split(key, (self.epochs, 1 + count)))

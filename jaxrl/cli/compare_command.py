@@ -14,7 +14,7 @@ from jaxrl.cli.train_command import add_logging
 from jaxrl.core import validate
 from jaxrl.messages import names
 from jaxrl.system import cpu, extras, files
-from jaxrl.training.experiments.comparison_results import Baselines, checked_baselines
+from jaxrl.training.experiments.comparison_results import Baselines, check_baselines
 from jaxrl.training.experiments.comparisons import Cell, blaming, run_comparison
 
 _DESCRIPTION = """Train agents x tasks x seeds, each agent with its preset for the task, and print the interquartile
@@ -122,5 +122,5 @@ def _baselines(parser: Parser, entries: list[str], tasks: tuple[str, ...]) -> Ba
             parser.error(f"--baselines takes TASK=LOW,HIGH, but got {entry!r}")
         baselines[task] = low, high
     if baselines:
-        checked_baselines(baselines, tasks)
+        check_baselines(baselines, tasks)
     return baselines or None

@@ -52,7 +52,7 @@ class Rollout(Record):
         is_last = self.ended if self.valid is None else self.ended | ~self.valid | ~jnp.roll(self.valid, -1, axis=0)
         return is_last.cumsum(0) - is_last.astype(int)
 
-    def _checked_shape(self) -> tuple[int, ...]:
+    def _check_shape(self) -> tuple[int, ...]:
         """`(T, B)`, provided that all fields agree on it."""
         shape = validate.leading_axes("rollout", self, axes=2)
         flags = {"terminated": self.terminated, "truncated": self.truncated}

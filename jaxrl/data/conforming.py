@@ -39,7 +39,7 @@ def unflatten(data: Sequence[Episode], spec: Spec, *, key_order: KeyOrder) -> Da
     return Dataset(map(restore, as_dataset("data", data)), spec=spec)
 
 
-def conformed(steps: Steps, spec: Spec) -> Steps:
+def conform(steps: Steps, spec: Spec) -> Steps:
     """Steps in the spaces' shapes and dtypes. Actions beyond their bounds are clipped, as an environment would."""
 
     def fitted(name: str, space: Space, value: PyTree) -> PyTree:

@@ -10,7 +10,7 @@ from gymnasium.spaces import Space
 from jaxrl.core.types import PyTree
 from jaxrl.deploy import onnx_check
 from jaxrl.deploy.to_onnx.graph import Graph
-from jaxrl.deploy.to_onnx.translate import translated
+from jaxrl.deploy.to_onnx.translate import translate
 
 _INPUTS, _OUTPUTS = ("obs", "memory", "first", "last_reward", "seed"), ("action", "next_memory")
 
@@ -28,7 +28,7 @@ def onnx_file(function: Callable[..., PyTree], arguments: Sequence[PyTree], obse
     traced, results = jax.make_jaxpr(run, return_shape=True)(*arguments)
     inputs, outputs = _named(_INPUTS, arguments), _named(_OUTPUTS, results)
     g = Graph(batch=inputs[0][1].shape[0])
-    values = translated(
+    values = translate(
         g,
         traced,
         *(g.input(name, x.shape, x.dtype) if name else g.constant(0, x.dtype) for name, x in inputs),

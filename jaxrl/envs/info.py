@@ -23,7 +23,7 @@ WHOLE = ""  # Among the keys that a pool watches, this stands for a copy of all 
 SUM, COUNT = "sum of ", "count of "
 
 
-def checked_keys(name: str, keys: object) -> tuple[str, ...]:
+def check_keys(name: str, keys: object) -> tuple[str, ...]:
     listed = (keys,) if isinstance(keys, str) else keys
     if not isinstance(listed, Sequence) or not all(isinstance(key, str) and key for key in listed):
         raise TypeError(f"{name} must be a list of keys of the environment's info, such as ['cost'], but is {keys!r}.")
@@ -33,7 +33,7 @@ def checked_keys(name: str, keys: object) -> tuple[str, ...]:
 def reporting(env: EnvT, keys: object) -> EnvT:
     """The environment with these keys chosen."""
     either: PyTree = env
-    keys = checked_keys("info_keys", keys)
+    keys = check_keys("info_keys", keys)
     return env if keys == either._info_keys else dataclasses.replace(either, _info_keys=keys)
 
 

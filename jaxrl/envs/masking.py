@@ -31,13 +31,13 @@ class ObserveActionMask(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
-        return self._observed(obs, info), info
+        return self._observe(obs, info), info
 
     def step(self, action: Any) -> Any:
         obs, *rest, info = self.env.step(action)
-        return self._observed(obs, info), *rest, info
+        return self._observe(obs, info), *rest, info
 
-    def _observed(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
+    def _observe(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
         if masks.KEY not in info and not self.env.has_wrapper_attr("action_masks"):
             raise ValueError(f"the environment has neither info[{masks.KEY!r}] nor a method action_masks().")
         mask = info[masks.KEY] if masks.KEY in info else self.env.get_wrapper_attr("action_masks")()

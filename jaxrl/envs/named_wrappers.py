@@ -37,7 +37,7 @@ _IN_PYTHON = (
 )
 
 
-def checked(name: str, value: object) -> Named:
+def check(name: str, value: object) -> Named:
     """In the form that JSON gives back."""
     if not isinstance(value, Sequence) or not all(
         isinstance(x, Mapping) and isinstance(x.get("type"), str) for x in value

@@ -27,7 +27,7 @@ class Origin:
         return 0
 
 
-def checked_keys(name: str, value: object) -> Keys:
+def check_keys(name: str, value: object) -> Keys:
     """One key or several, in an order that does not depend on how they were given."""
     keys = (value,) if isinstance(value, str) else value
     if not isinstance(keys, Sequence) or not all(isinstance(key, str) for key in keys):
@@ -35,7 +35,7 @@ def checked_keys(name: str, value: object) -> Keys:
     return tuple(sorted(set(keys)))
 
 
-def checked_flag(name: str, value: object) -> bool:
+def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be true or false, but is {value!r}.")
     return value

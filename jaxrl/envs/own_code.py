@@ -29,7 +29,7 @@ def imported(source: str) -> ModuleType:
     """
     importlib.invalidate_caches()
     path = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    name = _name_of(path) if path else _checked_name(source)
+    name = _name_of(path) if path else _check_name(source)
     _forget_edited(name)
     try:
         if path and name != path.stem:
@@ -60,7 +60,7 @@ def _is_edited(file: Path) -> bool:
     return file.read_bytes() != _sources[file] if file in _sources else file.stat().st_mtime > clock.IMPORTED_AT
 
 
-def _checked_name(source: str) -> str:
+def _check_name(source: str) -> str:
     package = source.partition(".")[0]
     if not package or "/" in source:
         raise ValueError(f"{source!r} is neither a module's name nor the path of a .py file.")

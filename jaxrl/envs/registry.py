@@ -35,7 +35,7 @@ from jaxrl.envs.builtin.point_mass import PointMass
 from jaxrl.envs.builtin.spread import Spread
 from jaxrl.envs.host import empty_masks
 from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.origin import Origin, checked_flag, checked_keys
+from jaxrl.envs.origin import Origin, check_flag, check_keys
 from jaxrl.envs.vector import JaxEnv, from_jax
 from jaxrl.messages import names
 
@@ -156,7 +156,7 @@ def make_with(
         raise ValueError(f"{ours[0]} is a setting of the run; give it beside task_settings, not within them.")
     if not isinstance(name, str):
         raise TypeError(f"make needs a task's name, but got a {type(name).__name__}; see jaxrl.envs.from_gymnasium.")
-    layers, task = named_wrappers.checked("wrappers", wrappers), own.resolve(name, settings, backend)
+    layers, task = named_wrappers.check("wrappers", wrappers), own.resolve(name, settings, backend)
     if isinstance(task, own.OwnTask):
         backend = task.backend
     elif backend is None:
@@ -168,7 +168,7 @@ def make_with(
     if processes and backend not in ("gymnasium", "pettingzoo"):
         raise ValueError(f"processes is for the backends 'gymnasium' and 'pettingzoo', but {name} is from {backend!r}.")
     limit = None if max_episode_steps is None else validate.count("max_episode_steps", max_episode_steps)
-    keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
+    keys, refills = check_keys("drop_keys", drop_keys), check_flag("allow_empty_mask", allow_empty_mask)
     origin = Origin(
         name=name,
         backend=backend,

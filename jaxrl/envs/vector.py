@@ -168,7 +168,7 @@ def _pair(method: str, form: str, result: Any) -> tuple[Any, Any]:
 def _reward(task: Environment, reward: Any) -> PyTree:
     if not teams.is_per_member(task.action_space, reward):
         return _single("reward", reward, jnp.float32)
-    each = teams.checked_rewards(task.action_space, reward)
+    each = teams.check_rewards(task.action_space, reward)
     return {name: _single(f"reward[{name!r}]", value, jnp.float32) for name, value in each.items()}
 
 

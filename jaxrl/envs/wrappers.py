@@ -24,7 +24,7 @@ from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import rendering, vector
-from jaxrl.envs.origin import Keys, checked_keys
+from jaxrl.envs.origin import Keys, check_keys
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces.protocols import Environment, Step
 from jaxrl.spaces import HasSpec, Spec, StackedBox, masks, teams
@@ -47,7 +47,7 @@ def frame_stack(env: JaxEnv, frames: int) -> JaxEnv:
 
     An episode begins with its first observation repeated. An action mask is not stacked.
     """
-    frames, space = validate.size("frames", frames), _checked(env).observation_space
+    frames, space = validate.size("frames", frames), _check(env).observation_space
     stacked = masks.replaced(env.spec, _stacked_space(space, frames), space)
     return wrapped(env, _FrameStack, stacked, frames=frames)
 
@@ -58,7 +58,7 @@ def time_feature(env: JaxEnv) -> JaxEnv:
     It is appended to a vector of reals. A `Dict` gains the key "time_left", and anything else moves into one, as "obs".
     In a team of `Dict`s, that happens to each member's observation.
     """
-    space: Any = _checked(env).observation_space
+    space: Any = _check(env).observation_space
     if env.max_episode_steps is None:
         raise ValueError("time_feature needs a time limit; set max_episode_steps.")
     timed = Dict({name: _timed_space(space[name]) for name in space}) if _is_by_name(env.spec) else _timed_space(space)
@@ -70,7 +70,7 @@ def action_repeat(env: JaxEnv, repeats: int) -> JaxEnv:
 
     The time limit still counts the inner steps.
     """
-    repeats, limit = validate.size("repeats", repeats), _checked(env).max_episode_steps
+    repeats, limit = validate.size("repeats", repeats), _check(env).max_episode_steps
     # A stack now moves on by several frames a step.
     space = _map_space(lambda leaf: leaf if spaces.stack_axis(leaf) is None else _box(leaf), env.observation_space)
     repeating = wrapped(env, _ActionRepeat, space, repeats=repeats, limit=limit)
@@ -84,25 +84,25 @@ def transform_observation(env: JaxEnv, function: Callable[[PyTree], PyTree], spa
         space: Of the results; by default boxes of their shapes and dtypes, with the widest bounds. Integers
             other than bytes need it.
     """
-    example = spaces.zeros(_checked(env).observation_space)
+    example = spaces.zeros(_check(env).observation_space)
     space = widest_space(jax.eval_shape(function, example)) if space is None else space
     return wrapped(env, _TransformObservation, space, function=function)
 
 
 def transform_reward(env: JaxEnv, function: Callable[[Array], Array]) -> JaxEnv:
     """Learn from `function(reward)`, of each member's in a team. The returns that are reported stay the task's."""
-    return wrapped(_checked(env), _TransformReward, env.observation_space, function=function)
+    return wrapped(_check(env), _TransformReward, env.observation_space, function=function)
 
 
 def drop_keys(env: JaxEnv, keys: str | Sequence[str]) -> JaxEnv:
     """Leave these keys out of a `Dict` observation. "a.b" is the key b within a."""
-    keys = checked_keys("keys", keys)
-    return wrapped(env, _DropKeys, spaces.dropping(_checked(env).observation_space, keys), keys=keys)
+    keys = check_keys("keys", keys)
+    return wrapped(env, _DropKeys, spaces.dropping(_check(env).observation_space, keys), keys=keys)
 
 
 def allow_empty_mask(env: JaxEnv) -> JaxEnv:
     """Observe an action mask that allows nothing as allowing everything, for a task that then ends by any action."""
-    masks.check_present(_checked(env).spec)
+    masks.check_present(_check(env).spec)
     return wrapped(env, _AllowEmptyMask, env.observation_space)
 
 
@@ -130,14 +130,14 @@ class _FrameStack(Wrapper):
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, obs = super().reset(key)
         stack = jax.tree.map(lambda x: jnp.stack([x] * self.frames), obs)
-        return (state, stack), self._observed(stack, obs)
+        return (state, stack), self._observe(stack, obs)
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         inner, step = super().step(key, state[0], action)
         stack = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state[1], step.obs)
-        return (inner, stack), step.replace(obs=self._observed(stack, step.obs))
+        return (inner, stack), step.replace(obs=self._observe(stack, step.obs))
 
-    def _observed(self, stack: PyTree, obs: PyTree) -> PyTree:
+    def _observe(self, stack: PyTree, obs: PyTree) -> PyTree:
         return masks.replaced(self.spec, stack, obs)
 
 
@@ -146,13 +146,13 @@ class _TimeFeature(Wrapper):
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, obs = super().reset(key)
-        return (state, 0), self._observed(obs, 0)
+        return (state, 0), self._observe(obs, 0)
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         inner, step = super().step(key, state[0], action)
-        return (inner, state[1] + 1), step.replace(obs=self._observed(step.obs, state[1] + 1))
+        return (inner, state[1] + 1), step.replace(obs=self._observe(step.obs, state[1] + 1))
 
-    def _observed(self, obs: PyTree, time: Array | int) -> PyTree:
+    def _observe(self, obs: PyTree, time: Array | int) -> PyTree:
         left = jnp.array([1 - time / self.limit])
         space: Any = self.observation_space
 
@@ -193,32 +193,32 @@ class _ActionRepeat(Wrapper):
 class _ObservationWrapper(Wrapper):
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, obs = super().reset(key)
-        return state, self._observed(obs)
+        return state, self._observe(obs)
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         state, step = super().step(key, state, action)
-        return state, step.replace(obs=self._observed(step.obs))
+        return state, step.replace(obs=self._observe(step.obs))
 
-    def _observed(self, obs: PyTree) -> PyTree:
+    def _observe(self, obs: PyTree) -> PyTree:
         raise NotImplementedError
 
 
 class _TransformObservation(_ObservationWrapper):
     function: Callable[[PyTree], PyTree] = static()
 
-    def _observed(self, obs: PyTree) -> PyTree:
+    def _observe(self, obs: PyTree) -> PyTree:
         return self.function(obs)
 
 
 class _DropKeys(_ObservationWrapper):
     keys: Keys = static()
 
-    def _observed(self, obs: PyTree) -> PyTree:
+    def _observe(self, obs: PyTree) -> PyTree:
         return spaces.without(obs, self.keys)
 
 
 class _AllowEmptyMask(_ObservationWrapper):
-    def _observed(self, obs: PyTree) -> PyTree:
+    def _observe(self, obs: PyTree) -> PyTree:
         return masks.refilled(self.spec, obs)
 
 
@@ -230,7 +230,7 @@ class _TransformReward(Wrapper):
         return state, step.replace(reward=jax.tree.map(self.function, step.reward))
 
 
-def _checked(env: JaxEnv) -> JaxEnv:
+def _check(env: JaxEnv) -> JaxEnv:
     if not isinstance(env, JaxEnv):
         raise TypeError(
             f"these wrappers take the result of jaxrl.make or from_jax, not a {type(env).__name__}; wrap a Python "

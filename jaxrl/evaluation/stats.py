@@ -30,7 +30,7 @@ def normalize(returns: ArrayLike, *, low: ArrayLike, high: ArrayLike) -> np.ndar
         >>> normalize([[10.0, -300.0]], low=[0, -500], high=[20, -100]).tolist()
         [[0.5, 0.5]]
     """
-    table, zero, one = checked("returns", returns), np.asarray(low, float), np.asarray(high, float)
+    table, zero, one = check("returns", returns), np.asarray(low, float), np.asarray(high, float)
     for name, end in (("low", zero), ("high", one)):
         if end.shape not in ((), table.shape[1:]):
             raise ValueError(f"{name} has shape {end.shape}, but returns has {table.shape[1]} tasks.")
@@ -46,7 +46,7 @@ def iqm(scores: ArrayLike) -> float:
         >>> iqm([[0.0, 1.0], [2.0, 100.0]])
         1.5
     """
-    return float(interquartile_mean(checked("scores", scores).ravel()))
+    return float(interquartile_mean(check("scores", scores).ravel()))
 
 
 def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
@@ -56,7 +56,7 @@ def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> np.ndarray:
         >>> performance_profile([[0.0, 1.0], [2.0, 100.0]], [0.5, 2.0]).tolist()
         [0.75, 0.25]
     """
-    return (checked("scores", scores).ravel() > np.asarray(thresholds, float)[..., None]).mean(-1)
+    return (check("scores", scores).ravel() > np.asarray(thresholds, float)[..., None]).mean(-1)
 
 
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> float:
@@ -93,7 +93,7 @@ def bootstrap(
         raise TypeError("bootstrap takes a statistic and then its scores, as in bootstrap(iqm, scores).")
     if not 0 < validate.number("confidence", confidence) < 1:
         raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, but is {confidence}.")
-    tables, rng = [checked("scores", each) for each in scores], np.random.default_rng(validate.seed("seed", seed))
+    tables, rng = [check("scores", each) for each in scores], np.random.default_rng(validate.seed("seed", seed))
 
     def resampled(table: np.ndarray) -> np.ndarray:
         return np.take_along_axis(table, rng.integers(len(table), size=table.shape), axis=0)
@@ -104,7 +104,7 @@ def bootstrap(
     return Estimate(*(part if part.ndim else float(part) for part in parts))
 
 
-def checked(name: str, scores: ArrayLike) -> np.ndarray:
+def check(name: str, scores: ArrayLike) -> np.ndarray:
     """As `[runs, tasks]`."""
     if isinstance(scores, Mapping):
         raise TypeError(f"{name} must be one agent's [runs, tasks] array, but is a dict; pick an agent.")
@@ -117,7 +117,7 @@ def checked(name: str, scores: ArrayLike) -> np.ndarray:
 def checked_by_agent(scores: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     if not isinstance(scores, Mapping) or not scores:
         raise TypeError("scores must be a dict with a [runs, tasks] array for each agent.")
-    tables = {str(name): checked(f"the scores of {name}", each) for name, each in scores.items()}
+    tables = {str(name): check(f"the scores of {name}", each) for name, each in scores.items()}
     if len(set((counts := {name: table.shape[1] for name, table in tables.items()}).values())) > 1:
         raise ValueError(f"the scores must be of the same tasks, but their numbers of tasks are {counts}.")
     return tables

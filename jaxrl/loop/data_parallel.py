@@ -171,12 +171,12 @@ def _stepped(function: Callable[..., Any], mesh: Mesh, state: RunState, given: t
 
     def local(state: RunState, *arguments: Any) -> Any:
         after, report = function(_around_learner(state, lambda leaf: leaf[0]), *arguments)
-        return _outward(_checked(after), state.learner.spec), report
+        return _outward(_check(after), state.learner.spec), report
 
     return functools.partial(_mapped(local, mesh, (_layouts(state), *given), (_layouts(state), _WHOLE)), state)
 
 
-def _checked(state: RunState) -> RunState:
+def _check(state: RunState) -> RunState:
     """With a fault if the devices' learners have drifted apart, as they do after a step that is not averaged."""
     leaves = zip(jax.tree.leaves_with_path(state.learner), jax.tree.leaves(_layouts(state).learner), strict=True)
     shared = {DRIFTED + jax.tree_util.keystr(path): _numbers(x) for (path, x), layout in leaves if layout == _WHOLE}

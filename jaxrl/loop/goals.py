@@ -41,7 +41,7 @@ class _TaskHindsight(Hindsight):
     def _rewards(self, achieved: PyTree, desired: PyTree) -> ArrayLike:
         return jax.vmap(_reward_of([self.task]), (0, 0, None))(achieved, desired, self.info)
 
-    def _relabelled_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
+    def _relabel_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
         def rewards(goal: PyTree) -> Array:
             return one_each("reward", self._rewards(achieved, goal), len(paid), jnp.float32)
 
@@ -62,7 +62,7 @@ def with_task(agent: PyTree, task: object) -> PyTree:
 
 
 @modes.numpy_promotion()
-def checked(agent: PyTree, rollout: Rollout) -> tuple[PyTree, Rollout]:
+def check(agent: PyTree, rollout: Rollout) -> tuple[PyTree, Rollout]:
     """The agent ready to learn, and the rollout with flags where hindsight's JAX functions do not reproduce it."""
     if (hindsight := capabilities(agent).hindsight) is None or isinstance(hindsight, PythonHindsight):
         return agent, rollout

@@ -66,18 +66,20 @@ def initial(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: Scalar) -> R
     spec, reset = (env, lambda key: None) if isinstance(env, Spec) else (env.spec, env.reset)
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
     agent_state = strongly_typed(agent.init(agent_key, spec))
-    memory = agent.policy(agent_state.learner, explore=True).init_memory(parallel.own_key(memory_key), spec.num_envs)
+    memory = agent.policy(agent_state.learner, explore=True).init_memory(
+        parallel.per_device_key(memory_key), spec.num_envs
+    )
     return RunState(
         key=key,
         agent=agent_state,
-        collector=Collector(episodes=reset(parallel.own_key(reset_key)), memory=strongly_typed(memory)),
+        collector=Collector(episodes=reset(parallel.per_device_key(reset_key)), memory=strongly_typed(memory)),
         count=Counter.of(0),
         horizon=jnp.float32(horizon),
         fault=Fault.none(),
     )
 
 
-def prefilled(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState:
+def fill_replay(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState:
     """The state with `[N, T, B, ...]` recorded rollouts stored."""
     if rollouts is None:
         return state
@@ -96,7 +98,7 @@ def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: b
 
 def collect_key(key: Key) -> Key:
     """The part of the run's key that `learn_from` leaves for collecting."""
-    return parallel.own_key(jax.random.split(jax.random.clone(key), 3)[1])
+    return parallel.per_device_key(jax.random.split(jax.random.clone(key), 3)[1])
 
 
 def learn_from(
@@ -104,29 +106,27 @@ def learn_from(
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
-    agent, rollout = goals.checked(agent, rollout)
+    agent, rollout = goals.check(agent, rollout)
     experience = rollout.replace(_bad_flags=None)
     if learns:
         agent_state, metrics = agent.learn(learn_key, state.agent, experience, state.progress)
     else:
         agent_state, metrics = agent.store(state.agent, experience), {}
-    return _accounted(spec, state.replace(key=key, agent=agent_state), rollout, metrics, episode_metrics)
+    return _record_metrics(spec, state.replace(key=key, agent=agent_state), rollout, metrics, episode_metrics)
 
 
 def meta_iteration(agent: MetaAgent, tasks: Family, state: RunState) -> tuple[RunState, Row]:
     """An iteration of an agent that has its own."""
-    key, own_key = jax.random.split(state.key)
-    done = agent.iterate(own_key, state.agent, tasks, state.progress)
-    if (shape := done.rollout._checked_shape()) != (
-        promised := (agent.rollouts * agent.rollout_length, tasks.num_envs)
-    ):
+    key, per_device_key = jax.random.split(state.key)
+    done = agent.iterate(per_device_key, state.agent, tasks, state.progress)
+    if (shape := done.rollout._check_shape()) != (promised := (agent.rollouts * agent.rollout_length, tasks.num_envs)):
         raise ValueError(f"iterate took {shape} steps, but (rollouts * rollout_length, num_envs) is {promised}.")
     episode_metrics = _pooled(done.episode_metrics, lambda each: jax.tree.map(jnp.sum, each))
     state = state.replace(key=key, agent=done.state)
-    return _accounted(tasks.env.spec, state, done.rollout, done.metrics, episode_metrics)
+    return _record_metrics(tasks.env.spec, state, done.rollout, done.metrics, episode_metrics)
 
 
-def _accounted(
+def _record_metrics(
     spec: Spec, state: RunState, rollout: Rollout, metrics: Metrics, episode_metrics: Metrics
 ) -> tuple[RunState, Row]:
     if parallel.count() > 1:
@@ -136,7 +136,7 @@ def _accounted(
     row = Row.of(
         parallel.mean(metrics),
         episode_metrics | {"step": count.approximate()},
-        position=parallel.least(divergence.first_in(spec, rollout)),
+        position=parallel.pmin(divergence.first_in(spec, rollout)),
         watched=tuple(name for name, _ in divergence.watched(spec, rollout)),
         shape=(length, num_envs),
     )

@@ -129,7 +129,7 @@ def _start(key: Key, agent: Any, spec: Spec, rollouts: Rollout, horizon: float, 
 
 def _with_data(agent: Any, state: RunState, rollouts: Rollout) -> RunState:
     if has_replay(agent):
-        return iteration.prefilled(agent, state, rollouts)
+        return iteration.fill_replay(agent, state, rollouts)
     learner, _ = jax.lax.scan(
         lambda now, rollout: (update_normalizers(agent, now, rollout), None), state.learner, rollouts
     )

@@ -12,7 +12,7 @@ from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes, validate
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics
-from jaxrl.data.conforming import conformed
+from jaxrl.data.conforming import conform
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
@@ -37,7 +37,7 @@ def start(key: Key, agent: AnyAgent, env: JaxEnv, *, steps: int, prefill: Sequen
         prefill: Recorded episodes for an off-policy agent's replay. They come before the warm-up, and count no steps.
     """
     registry.check(env, compiled=True)
-    return init_run(key, agent, env, *init_arguments(agent, env, checked_steps(agent, env, steps), prefill))
+    return init_run(key, agent, env, *init_arguments(agent, env, check_steps(agent, env, steps), prefill))
 
 
 @modes.on_host()
@@ -69,7 +69,7 @@ def init_arguments(
     return float(steps), warmup_iterations(agent, env, steps), recorded(agent, env, prefill)
 
 
-def checked_steps(agent: AnyAgent, env: Env, steps: int) -> int:
+def check_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     """`steps` as an int, provided that the agent and the environment are what they should be."""
     can = capabilities(agent)
     if can.offline and not can.is_online:
@@ -96,7 +96,7 @@ def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Ro
     if not (data := as_dataset("prefill", prefill)).has_rewards:
         raise ValueError("prefill needs rewards, and these episodes have none.")
     rollouts: Any = as_rollouts(
-        conformed(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length
+        conform(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length
     )
     widths = rollouts.valid * (
         1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated)
@@ -136,7 +136,7 @@ def init_run(
 ) -> RunState:
     """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
     state = iteration.initial(key, agent, env, horizon)
-    state = iteration.prefilled(agent, transfer.with_replay(agent, state) if transfer else state, prefill)
+    state = iteration.fill_replay(agent, transfer.with_replay(agent, state) if transfer else state, prefill)
     state = transfer.with_arrays(state) if transfer else state
     if warmup and isinstance(env, JaxEnv):
         once = functools.partial(_iterate, agent, env, learns=False, at_random=transfer is None)

@@ -197,7 +197,7 @@ class PythonGoals:
 class PythonHindsight(Hindsight):
     goals: PythonGoals = static()
 
-    def _relabelled_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
+    def _relabel_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
         return self.goals.on_host(self.goals.rewards, np.float32, achieved, desired, original, paid)
 
     def _endings(self, achieved: PyTree, desired: PyTree) -> ArrayLike:

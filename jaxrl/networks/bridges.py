@@ -30,7 +30,7 @@ def from_nnx(build: "Callable[[nnx.Rngs], Callee]") -> nn.Module:
 
     The module takes a batch. It is switched with `train()` and `eval()`, and its `rngs` are seeded at every call.
     """
-    return NNX(_checked(build, "from_nnx", "rngs"))
+    return NNX(_check(build, "from_nnx", "rngs"))
 
 
 def from_equinox(build: Callable[[Key], Callee]) -> nn.Module:
@@ -39,7 +39,7 @@ def from_equinox(build: Callable[[Key], Callee]) -> nn.Module:
     The module takes one observation, and is mapped over an axis named "batch". It is given `key=` if it takes one. With
     stateful layers it takes the state last, and returns `(features, state)`.
     """
-    return Equinox(_checked(build, "from_equinox", "key"))
+    return Equinox(_check(build, "from_equinox", "key"))
 
 
 def bridge_for(value: object) -> str | None:
@@ -140,7 +140,7 @@ def _names(path: tuple[object, ...]) -> tuple[str, ...]:
     return tuple(jax.tree_util.keystr((key,), simple=True) for key in path)
 
 
-def _checked(build: Callable[..., Callee], name: str, argument: str) -> Callable[..., Callee]:
+def _check(build: Callable[..., Callee], name: str, argument: str) -> Callable[..., Callee]:
     if not callable(build) or bridge_for(build):
         raise TypeError(
             f"{name} takes a function that builds the module, so that each network and seed gets weights of its own: "

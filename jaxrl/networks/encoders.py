@@ -57,7 +57,7 @@ class Encoder(nn.Module):
         return concatenate(jax.tree.leaves(spaces.map_leaves(encode, self.spec.observation_space, obs)), axis=-1)
 
 
-def holds_amounts(space: Space) -> bool:
+def is_integer_box(space: Space) -> bool:
     """Whether an innermost space holds integers such as counts, which may be standardised. Bytes are scaled instead."""
     return isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and not pixels.is_bytes(space)
 

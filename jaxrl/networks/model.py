@@ -11,7 +11,7 @@ from jaxrl import spaces
 from jaxrl.arrays import over_one_batch_axis
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import pixels, state
-from jaxrl.networks.encoders import Encoder, holds_amounts
+from jaxrl.networks.encoders import Encoder, is_integer_box
 from jaxrl.networks.sets import SetEncoder
 from jaxrl.networks.torsos import MLP, Features, RowFeatures, computed, deferred, for_several_layers, has_training_mode
 from jaxrl.spaces import Spec, masks
@@ -104,7 +104,7 @@ class Model(nn.Module):
     def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """What this model sees of observations, and their batch shape."""
         seen = spaces.without(obs, self.withheld)
-        return spaces.conform("obs", self.spec.observation_space, seen, may_be_floats=holds_amounts)
+        return spaces.conform("obs", self.spec.observation_space, seen, may_be_floats=is_integer_box)
 
     @nn.nowrap
     def _head(self, features: Features) -> PyTree:
@@ -131,10 +131,10 @@ class Model(nn.Module):
             name = type(self.network).__name__
             raise TypeError(f"{name} is called here with {given}, and train= if it takes that: {error}.") from None
         with pixels.observing(self.spec.observation_space if self.scale_bytes else None):
-            return _checked_features(self.network(obs, *actions, **mode), batch_size=len(jax.tree.leaves(obs)[0]))
+            return _check_features(self.network(obs, *actions, **mode), batch_size=len(jax.tree.leaves(obs)[0]))
 
 
-def _checked_features(features: object, *, batch_size: int) -> Array:
+def _check_features(features: object, *, batch_size: int) -> Array:
     if not isinstance(features, jax.Array) or features.ndim != 2 or len(features) != batch_size:
         found = f"shape {features.shape}" if isinstance(features, jax.Array) else f"a {type(features).__name__}"
         raise ValueError(f"network must map {batch_size} observations to features ({batch_size}, D), but gave {found}.")

@@ -46,7 +46,7 @@ def draw(
     validate.count("smooth", smooth)
     groups = grouping.groups_of_seeds(having(curves, *metrics))
     found = grouping.labels_of([group[0] for group in groups])
-    if labels is not None and len(labels := checked_labels(labels)) != len(groups):
+    if labels is not None and len(labels := check_labels(labels)) != len(groups):
         raise ValueError(f"labels has {len(labels)} names, but there are {len(groups)} lines: {'; '.join(found)}.")
 
     panels = _panels(figures.new_axes() if ax is None else ax, len(metrics))
@@ -93,7 +93,7 @@ def _with_counts(label: str, group: list[Curve]) -> str:
     return label + f" ({len(group)} seeds)" * (len(group) > 1) + f", {diverged} diverged" * bool(diverged)
 
 
-def checked_labels(labels: Sequence[str]) -> list[str]:
+def check_labels(labels: Sequence[str]) -> list[str]:
     if isinstance(labels, str) or not isinstance(labels, Sequence):
         raise TypeError(f"labels must be a list of names, but is {labels!r}.")
     return [str(label) for label in labels]

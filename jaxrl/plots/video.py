@@ -56,9 +56,7 @@ def record_video(
         contextlib.closing(play(key_from(seed), policy, env, render)) as all_frames,
         replacing(file, "wb") as out,
     ):
-        frames = map(
-            _checked, itertools.islice(all_frames, min(validate.count("max_steps", max_steps) + 1, sys.maxsize))
-        )
+        frames = map(_check, itertools.islice(all_frames, min(validate.count("max_steps", max_steps) + 1, sys.maxsize)))
         if codec:
             _write_video(out, frames, fps, file.suffix.lower()[1:], codec)
         else:
@@ -99,7 +97,7 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
             now.step(actor.act(now))
 
 
-def _checked(frame: Any) -> np.ndarray:
+def _check(frame: Any) -> np.ndarray:
     array = np.array(frame)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[-1] != 3:
         raise ValueError(f"a frame must be uint8 of shape (H, W, 3), but is {array.dtype} of shape {array.shape}.")

@@ -18,7 +18,7 @@ from jaxrl.agents.settings import config_text, hyperparameters
 from jaxrl.agents.settings.hyperparameters import Setting
 from jaxrl.core import validate
 from jaxrl.envs import info, named_wrappers
-from jaxrl.envs.origin import checked_flag, checked_keys
+from jaxrl.envs.origin import check_flag, check_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
 from jaxrl.interfaces.run_options import OPTIONS, RunOptions
 from jaxrl.messages.names import look_up
@@ -53,16 +53,16 @@ ENV_SETTINGS = {
     "max_episode_steps": Setting(check=optional(validate.count), help="A time limit in place of the task's own."),
     "task_settings": Setting(check=config_text.read_table, help="The task's own, such as 'gravity=9.8, dt=0.01'."),
     "wrappers": Setting(
-        check=named_wrappers.checked,
+        check=named_wrappers.check,
         help="From the innermost out, such as 'frame_stack(frames=4)', ClipAction or 'mine.py:Shaped(scale=2)'.",
         read=wrapper_text.read,
     ),
-    "drop_keys": Setting(check=checked_keys, help="Keys of a Dict observation to leave out; a.b is b within a."),
-    "allow_empty_mask": Setting(check=checked_flag, help="Take an action mask that allows nothing as allowing all."),
+    "drop_keys": Setting(check=check_keys, help="Keys of a Dict observation to leave out; a.b is b within a."),
+    "allow_empty_mask": Setting(check=check_flag, help="Take an action mask that allows nothing as allowing all."),
 }
 _WRITTEN_IN_THEIR_OWN_WAY = {
     "curriculum": Setting(check=_schedules, help=OPTIONS["curriculum"].help, read=_read_schedules),
-    "info_keys": Setting(check=optional(info.checked_keys), help=OPTIONS["info_keys"].help, read=_words),
+    "info_keys": Setting(check=optional(info.check_keys), help=OPTIONS["info_keys"].help, read=_words),
 }
 RUN_SETTINGS = ENV_SETTINGS | {
     name: Setting(check=optional(x.check) if getattr(RunOptions, name) is None else x.check, help=x.help)

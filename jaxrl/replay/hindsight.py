@@ -66,7 +66,7 @@ class Hindsight(Record):
             raise ValueError("there is no environment here to compute rewards; pass Hindsight(reward=...).")
         return jax.vmap(self.reward)(achieved, desired)
 
-    def _relabelled_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
+    def _relabel_rewards(self, achieved: PyTree, desired: PyTree, original: PyTree, paid: Array) -> ArrayLike:
         """For steps that were `paid` for their `original` goals."""
         return self._rewards(achieved, desired)
 
@@ -92,7 +92,7 @@ class HindsightBuffer(TransitionBuffer):
         slots = jnp.maximum(drawn.ids, 0) % state.ring.capacity
         later = jax.random.randint(goal_key, slots.shape, 0, self._steps_left(state, slots), jnp.int32)
         is_chosen = jax.random.uniform(share_key, slots.shape) < self.hindsight.share
-        return drawn.replace(data=select(is_chosen, self._relabelled(state, slots, drawn.data, later), drawn.data))
+        return drawn.replace(data=select(is_chosen, self._relabel(state, slots, drawn.data, later), drawn.data))
 
     def _steps_left(self, state: BufferState, slots: Array) -> Array:
         """Of each item's episode, with its own."""
@@ -105,7 +105,7 @@ class HindsightBuffer(TransitionBuffer):
 
         return jax.lax.while_loop(lambda carry: (carry[1] == 0).any(), search, (jnp.int32(0), jnp.zeros_like(slots)))[1]
 
-    def _relabelled(self, state: BufferState, slots: Array, steps: Transitions, later: Array) -> Transitions:
+    def _relabel(self, state: BufferState, slots: Array, steps: Transitions, later: Array) -> Transitions:
         rows, (lane, position) = state.storage.rows, self._locate(state, slots)
         window, last = self._window(state, slots, ahead := jnp.arange(self.n_step, dtype=jnp.int32)[:, None])
         goal = rows.observations(lane, position + later + 1)[ACHIEVED]
@@ -121,7 +121,7 @@ class HindsightBuffer(TransitionBuffer):
             for goals in (desired, original)
         )
         terminated = reached | (window["terminated"] & ~was_reached)
-        relabelled = self.hindsight._relabelled_rewards(achieved, desired, original, window["rewards"].ravel())
+        relabelled = self.hindsight._relabel_rewards(achieved, desired, original, window["rewards"].ravel())
         rewards = one_each("reward", relabelled, last.size, jnp.float32).reshape(last.shape)
         summed = returns.sum_window(rewards, terminated, last | terminated, self.gamma)
         return steps.replace(

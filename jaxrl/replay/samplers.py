@@ -104,7 +104,7 @@ class Prioritized(Record):
         # The slots depend on these reads, so that they surely precede the update and XLA need not copy the tree.
         slots, masses = jnp.where(masses > 0, slots, -1), jnp.where(masses > 0, masses, 1.0)
         slots, masses = jax.lax.optimization_barrier((slots, masses))  # Or a GPU would repeat the reads after it.
-        return slots, (parallel.least(masses.min()) / masses) ** beta
+        return slots, (parallel.pmin(masses.min()) / masses) ** beta
 
     def _update(self, state: Priorities, slots: Array, priorities: Array) -> Priorities:
         """Set priorities. A slot of -1 is skipped."""

@@ -68,7 +68,7 @@ class StepBuffer(BaseBuffer):
 
         Within an episode each step's `obs` must be the `next_obs` of the step before, also from one `add` to the next.
         """
-        old, (length, lanes) = state.storage.rows, rollout._checked_shape()
+        old, (length, lanes) = state.storage.rows, rollout._check_shape()
         if lanes != len(old.cursors):
             raise ValueError(f"rollout has {lanes} environments, but the buffer was made for {len(old.cursors)}.")
         if (needed := self.rows_needed(length, frames=old.stacks.depth)) > old.length:

@@ -11,7 +11,7 @@ from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.data.episodes import as_dataset
-from jaxrl.rewards.functions import Reward, checked_gamma, shaping
+from jaxrl.rewards.functions import Reward, check_gamma, shaping
 from jaxrl.rewards.meshes import MAX_BYTES, evaluated, mean_rewards
 
 # In units of the precision: a standard deviation below this, beside the terms that it came from, is only noise.
@@ -28,7 +28,7 @@ def pearson_distance(a: ArrayLike, b: ArrayLike, *, weights: ArrayLike | None = 
         1.0
     """
     first, second = validate.same_shape(a=floats(a), b=floats(b))
-    return _distance((first, abs(first)), (second, abs(second)), checked_weights("weights", weights, first.shape))
+    return _distance((first, abs(first)), (second, abs(second)), check_weights("weights", weights, first.shape))
 
 
 @modes.on_host()
@@ -40,7 +40,7 @@ def canonical(
     M is `mean_rewards` over the samples. Where steps terminate, M(s') is left out and the last term is scaled, so that
     a potential which is 0 after termination cancels too.
     """
-    return _canonical(reward, coverage, checked_gamma(gamma), samples, max_bytes)[0]
+    return _canonical(reward, coverage, check_gamma(gamma), samples, max_bytes)[0]
 
 
 @modes.on_host()
@@ -57,8 +57,8 @@ def epic(
             with len(coverage) * len(samples).
         max_bytes: For the working memory.
     """
-    first, second = (_canonical(reward, coverage, checked_gamma(gamma), samples, max_bytes) for reward in (a, b))
-    return _distance(first, second, checked_weights("weights", None, (len(coverage),)))
+    first, second = (_canonical(reward, coverage, check_gamma(gamma), samples, max_bytes) for reward in (a, b))
+    return _distance(first, second, check_weights("weights", None, (len(coverage),)))
 
 
 @modes.on_host()
@@ -83,21 +83,21 @@ def tabular_epic(
         >>> round(float(tabular_epic(reward, 2 * reward + 0.9 * potential - potential[:, None, None], gamma=0.9)), 4)
         0.0
     """
-    tables, gamma = checked_tables(a, b), checked_gamma(gamma)
-    states = checked_weights("state_weights", state_weights, tables[0].shape[:1])
-    actions = checked_weights("action_weights", action_weights, tables[0].shape[1:2])
+    tables, gamma = check_tables(a, b), check_gamma(gamma)
+    states = check_weights("state_weights", state_weights, tables[0].shape[:1])
+    actions = check_weights("action_weights", action_weights, tables[0].shape[1:2])
 
     def unshaped(table: Array) -> tuple[Array, Array]:
         means = (table * actions[None, :, None] * states[None, None]).sum((1, 2))
         return table + gamma * means[None, None] - means[:, None, None], abs(table) + abs(means).max()
 
-    return _distance(unshaped(tables[0]), unshaped(tables[1]), checked_weights("coverage", coverage, tables[0].shape))
+    return _distance(unshaped(tables[0]), unshaped(tables[1]), check_weights("coverage", coverage, tables[0].shape))
 
 
 @modes.on_host()
 def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = MAX_BYTES) -> Array:
     """Episode return correlation: the Pearson distance of the two rewards' discounted returns on these episodes."""
-    data, gamma = as_dataset("episodes", episodes), checked_gamma(gamma)
+    data, gamma = as_dataset("episodes", episodes), check_gamma(gamma)
     steps, which = data.flatten(), np.repeat(np.arange(len(data)), data.lengths)
     # Padded to a power of 2, so that resampled episodes share a compilation.
     padding = (0, 2 ** (len(steps) - 1).bit_length() - len(steps))
@@ -108,17 +108,17 @@ def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = 
         terms = discounts * evaluated(reward, steps, max_bytes)
         return jax.ops.segment_sum(terms, which, len(data)), jax.ops.segment_sum(abs(terms), which, len(data))
 
-    return _distance(returns(a), returns(b), checked_weights("weights", None, (len(data),)))
+    return _distance(returns(a), returns(b), check_weights("weights", None, (len(data),)))
 
 
-def checked_tables(a: ArrayLike, b: ArrayLike) -> list[Array]:
+def check_tables(a: ArrayLike, b: ArrayLike) -> list[Array]:
     tables = validate.same_shape(a=floats(a), b=floats(b))
     if tables[0].ndim != 3 or tables[0].shape[0] != tables[0].shape[2]:
         raise ValueError(f"rewards must be [S, A, S] arrays, but have shape {tables[0].shape}.")
     return tables
 
 
-def checked_weights(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+def check_weights(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -> Array:
     """Weights that sum to 1."""
     given = jnp.ones(shape) if weights is None else validate.number(name, floats(weights), low=0.0)
     if given.shape != shape:

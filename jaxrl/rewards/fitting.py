@@ -17,7 +17,7 @@ from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, PyTree, Scalar
-from jaxrl.data.conforming import conformed
+from jaxrl.data.conforming import conform
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.messages import names
 from jaxrl.network_state import has_variables
@@ -141,8 +141,8 @@ def fit_preferences(
     return _fit(_preference_loss, model, given, len(preferences), updates, batch_size, learning_rate, seed)
 
 
-def conformed_steps(steps: Steps, spec: Spec) -> Steps:
-    return conformed(jax.tree.map(np.asarray, bare(steps)), spec)
+def conform_steps(steps: Steps, spec: Spec) -> Steps:
+    return conform(jax.tree.map(np.asarray, bare(steps)), spec)
 
 
 def descend(
@@ -175,7 +175,7 @@ def _initial(key: Key, model: Model) -> tuple[PyTree, normalize.Stats]:
 def _ready(model: RewardModel, steps: Steps) -> tuple[RewardModel, Steps]:
     if not isinstance(model, RewardModel):
         raise TypeError(f"model must come from jaxrl.rewards.RewardModel.init, but is a {type(model).__name__}.")
-    steps = conformed_steps(steps, model.spec)
+    steps = conform_steps(steps, model.spec)
     if model.stats.count:
         return model, steps
     stats = normalize.update(model.stats, model._inputs(steps))

@@ -72,7 +72,7 @@ def shaped(reward: Reward, potential: Callable[[PyTree], Array], *, gamma: Scala
         >>> shaped(lambda steps: 0 * steps.obs, lambda obs: obs, gamma=0.5)(steps).tolist()
         [1.0, -1.0]
     """
-    gamma = checked_gamma(gamma)
+    gamma = check_gamma(gamma)
     return Shaped(reward=as_pytree("reward", reward), potential=as_pytree("potential", potential), gamma=gamma)
 
 
@@ -86,7 +86,7 @@ class Shaped(Record):
         return rewards_of(self.reward, steps) + shaping(now, after, steps.terminated, self.gamma)
 
 
-def checked_gamma(gamma: Scalar) -> Scalar:
+def check_gamma(gamma: Scalar) -> Scalar:
     validate.scalars(gamma=gamma)
     return validate.number("gamma", gamma, low=0.0, high=1.0)
 

@@ -18,9 +18,9 @@ from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.networks.torsos import MLP
-from jaxrl.rewards.distances import checked_tables, checked_weights
-from jaxrl.rewards.fitting import conformed_steps, descend
-from jaxrl.rewards.functions import Reward, checked_gamma, shaping
+from jaxrl.rewards.distances import check_tables, check_weights
+from jaxrl.rewards.fitting import conform_steps, descend
+from jaxrl.rewards.functions import Reward, check_gamma, shaping
 from jaxrl.rewards.meshes import evaluated
 from jaxrl.spaces import Spec
 
@@ -28,8 +28,8 @@ from jaxrl.spaces import Spec
 @modes.on_host()
 def tabular_npec(reward: ArrayLike, target: ArrayLike, *, gamma: Scalar, coverage: ArrayLike | None = None) -> float:
     """NPEC, exactly, for [S, A, S] arrays. `coverage` weights the transitions."""
-    tables = np.array(checked_tables(reward, target), np.float64)
-    weights, gamma = np.float64(checked_weights("coverage", coverage, tables.shape[1:])), float(checked_gamma(gamma))
+    tables = np.array(check_tables(reward, target), np.float64)
+    weights, gamma = np.float64(check_weights("coverage", coverage, tables.shape[1:])), float(check_gamma(gamma))
     # The normal equations of the best potential for each table.
     pairs, totals = weights.sum(1), (weights * tables).sum(2)
     matrix = np.diag(gamma**2 * pairs.sum(0) + pairs.sum(1)) - gamma * (pairs + pairs.T)
@@ -55,7 +55,7 @@ def npec(
     Args:
         spec: The environment's, for its observation space.
     """
-    steps, gamma = conformed_steps(coverage, spec), checked_gamma(gamma)
+    steps, gamma = conform_steps(coverage, spec), check_gamma(gamma)
     model = Model(spec=spec, head=heads.Value(), mlp=MLP(hidden=tuple(hidden), activation="silu"))
     values = [evaluated(each, steps) for each in (reward, target)]
     # The distance is linear in the potential, so each reward's best one can be found alone.

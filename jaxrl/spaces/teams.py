@@ -93,7 +93,7 @@ def is_per_member(action_space: Space, value: object) -> bool:
     return is_sequence and isinstance(action_space, Tuple) and len(value) == len(action_space)  # type: ignore[arg-type]
 
 
-def checked_rewards(action_space: Space, rewards: Mapping[Any, T] | Sequence[T]) -> dict[Name, T]:
+def check_rewards(action_space: Space, rewards: Mapping[Any, T] | Sequence[T]) -> dict[Name, T]:
     """One reward for each member, in the order of `members`."""
     given = by_member(rewards)
     if not given or sorted(given, key=str) != sorted(names := members(action_space), key=str):

@@ -17,7 +17,7 @@ from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import registry
 from jaxrl.agents.settings.hyperparameters import settings_of
 from jaxrl.core.types import Array
-from jaxrl.networks.encoders import holds_amounts
+from jaxrl.networks.encoders import is_integer_box
 from jaxrl.networks.pixels import is_bytes
 from jaxrl.storage.fingerprint import Table, describe, fields_of, is_custom
 from jaxrl.storage.fingerprint.describing import stored_name
@@ -102,7 +102,7 @@ def _scaling_of_0_1(settings: Table, has_network: bool, record: Table) -> Table:
         return {}
     if has_network:
         return {"scale_bytes": False} if "scales_bytes" not in record and any(map(is_bytes, parts)) else {}
-    is_affected = settings.get("normalize_observations") is True and any(map(holds_amounts, parts))
+    is_affected = settings.get("normalize_observations") is True and any(map(is_integer_box, parts))
     return {"normalize_integers": False} if is_affected and "normalizes_integers" not in record else {}
 
 

@@ -46,7 +46,7 @@ def check(saved: Table) -> None:
     for name in STORED_OPTIONS:
         if saved[name] is not None and (check_option := OPTIONS[name].check):
             check_option(name, saved[name])
-    info.checked_keys("info_keys", saved["info_keys"] or ())
+    info.check_keys("info_keys", saved["info_keys"] or ())
     if "evaluation" in record:
         _check_env(record["evaluation"], "record.evaluation.")
     if "diverged" in record and list(map(type, record["diverged"])) != [str, int]:
@@ -71,7 +71,7 @@ def _check_env(table: Table, prefix: str) -> None:
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in record["code"]["definitions"].values()):
         raise ValueError(f"{prefix}record.code.definitions must have two hashes for each name.")
     validate.size("num_envs", table["num_envs"])
-    named_wrappers.checked("wrappers", table.get("wrappers", ()))
+    named_wrappers.check("wrappers", table.get("wrappers", ()))
     for name in ("observation_space", "action_space"):
         try:
             read_space(record[name])

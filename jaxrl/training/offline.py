@@ -7,12 +7,14 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
+
 from jaxrl.accel.precision import Precision
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
-from jaxrl.data.conforming import conformed, fingerprint, spec_of
+from jaxrl.data.conforming import conform, fingerprint, spec_of
 from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
@@ -32,7 +34,7 @@ from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result
 from jaxrl.training.session import Run
 from jaxrl.training.warm_start.options import Init, InitSource
-from jaxrl.training.warm_start.preparing import prepared
+from jaxrl.training.warm_start.preparing import prepare_init
 
 
 @modes.on_host()
@@ -84,7 +86,7 @@ def train_offline(
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     if isinstance(init, Init) and init.replay:
         raise ValueError("offline, replay holds the data, so init cannot bring its own.")
-    agent, options["init"] = prepared(init, offline.sized(agent, data, spec), spec, out)
+    agent, options["init"] = prepare_init(init, offline.sized(agent, data, spec), spec, out)
     plan = OfflinePlan(**options, env=env, agent=agent, spec=spec, data=data, held=held)
     return finish(Run(agent, plan, seed=plan.seed, out=out, loggers=loggers), _open_driver, progress)
 
@@ -113,19 +115,19 @@ class OfflinePlan(Plan):
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         if self.held is None:
             return super().measurer(agent)
-        agent, source = offline.held_out(agent, self.spec, self.held, self.conformed(self.held))
+        agent, source = offline.held_out(agent, self.spec, self.held, self.conform(self.held))
         validation_losses = functools.partial(offline.validate, strongly_typed(agent), source=source)
         return lambda learner, progress: jax.tree.map(float, validation_losses(learner(), progress=progress))
 
-    def conformed(self, data: Dataset) -> Steps:
-        return conformed(data.flatten().replace(info=None), self.spec)
+    def conform(self, data: Dataset) -> Steps:
+        return conform(data.flatten().replace(info=None), self.spec)
 
 
 @contextlib.contextmanager
 def _open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]:
     (run,) = runs
     plan: Any = run.plan
-    agent, steps = strongly_typed(run.agent), plan.conformed(plan.data)
+    agent, steps = strongly_typed(run.agent), plan.conform(plan.data)
     table = offline.table(agent, steps)
     state, run.state = (
         run.state or offline.start(key_from(run.seed), agent, plan.spec, steps, float(plan.steps), plan.transfer),

@@ -28,7 +28,7 @@ from jaxrl.training.results import Report, Result
 from jaxrl.training.runner import OpenDriver, run_to_end
 from jaxrl.training.session import Run
 from jaxrl.training.warm_start.options import Init, InitSource
-from jaxrl.training.warm_start.preparing import prepared
+from jaxrl.training.warm_start.preparing import prepare_init
 
 
 @modes.on_host()
@@ -98,8 +98,8 @@ def train(
         KeyboardInterrupt: Without `out`, `last_interrupted` then has the result so far.
     """
     options = options_in(locals())
-    online.checked_steps(agent, env, steps)
-    agent, options["init"] = prepared(init, agent, env.spec, out)
+    online.check_steps(agent, env, steps)
+    agent, options["init"] = prepare_init(init, agent, env.spec, out)
     mesh = data_parallel.mesh_of(devices)
     options["devices"] = mesh and mesh.size
     if max_policy_lag is None:

@@ -73,7 +73,7 @@ class Plan(RunOptions):
         if not isinstance(self.callbacks, Iterable) or not all(map(callable, callbacks := list(self.callbacks))):
             raise TypeError(f"callbacks must be a list of functions, but is {self.callbacks!r}.")
         object.__setattr__(self, "callbacks", callbacks)
-        object.__setattr__(self, "info_keys", info.checked_keys("info_keys", self.info_keys))
+        object.__setattr__(self, "info_keys", info.check_keys("info_keys", self.info_keys))
         if self.env is None:
             return
         object.__setattr__(self, "env", info.reporting(self.env, self.info_keys))

@@ -7,14 +7,14 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple, flatten
 
 import jaxrl
 from jaxrl.data import Dataset, Episode, Steps
-from jaxrl.data.conforming import conformed, spec_of
+from jaxrl.data.conforming import conform, spec_of
 
 UNIT = Box(-1.0, 1.0, (1,))
 
 
 def restored(space, row):
     steps = Steps(obs=[row], actions=[0], next_obs=[row])
-    found = conformed(steps, jaxrl.Spec(observation_space=space, action_space=Discrete(2)))
+    found = conform(steps, jaxrl.Spec(observation_space=space, action_space=Discrete(2)))
     return jax.tree.map(lambda leaf: leaf[0].tolist(), found.obs)
 
 
@@ -25,7 +25,7 @@ def test_a_key_order_that_the_values_do_not_show_is_asked_for():
     spec = jaxrl.Spec(observation_space=space, action_space=Discrete(2))
     for order, (x, y, speed) in {"sorted": (0.25, 0.5, 1.0), "declared": (1.0, 0.5, 0.25)}.items():
         steps = jaxrl.data.unflatten([Episode(obs=[row] * 2, actions=[0])], spec, key_order=order).flatten()
-        found = jax.tree.map(np.ndarray.item, conformed(steps, spec).obs)
+        found = jax.tree.map(np.ndarray.item, conform(steps, spec).obs)
         assert found == {"arm": ({"x": x, "y": y},), "speed": speed}
 
 
@@ -45,7 +45,7 @@ def test_a_saved_file_keeps_the_declared_order_of_its_flattened_values(tmp_path)
     spec = jaxrl.Spec(observation_space=Dict(speed=Box(0.0, 50.0, (1,)), angle=UNIT), action_space=Discrete(2))
     jaxrl.data.save(tmp_path / "a.npz", Dataset([Episode(obs=[[30, 0.5]] * 2, actions=[0])], spec=spec))
     loaded = jaxrl.data.load(tmp_path / "a.npz")
-    assert conformed(loaded.flatten(), loaded.spec).obs["speed"].tolist() == [[30]]
+    assert conform(loaded.flatten(), loaded.spec).obs["speed"].tolist() == [[30]]
 
 
 @pytest.mark.parametrize(
@@ -62,4 +62,4 @@ def test_integer_actions_are_taken_to_be_discrete(actions, space):
     with pytest.warns(UserWarning, match="do not say their spaces"):
         spec = spec_of(episodes)
     assert spec.action_space == space
-    assert all(map(space.contains, conformed(episodes.flatten(), spec).actions))
+    assert all(map(space.contains, conform(episodes.flatten(), spec).actions))

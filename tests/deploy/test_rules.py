@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 from jaxrl.deploy.to_onnx.graph import Graph
-from jaxrl.deploy.to_onnx.translate import translated
+from jaxrl.deploy.to_onnx.translate import translate
 
 MAGNITUDES = [0, 1e-30, 1e-8, 1e-3, 0.49999997, 0.5, 1, 1.5, 2, 2.5, 3, 5, 9, 17, 30, 80, 88, 100, 1e4, 2**23 + 1]
 MAGNITUDES += [2**31, 2**32, 2**63, 1e20, 3e38, np.inf]
@@ -54,7 +54,7 @@ def assert_agree(functions, *arguments):
     shapes = [jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) for x in arguments]
     traced, results = jax.make_jaxpr(run, return_shape=True)(*shapes)
     g = Graph(batch)
-    values = translated(g, traced, *(g.input(str(i), x.shape, x.dtype) for i, x in enumerate(shapes)))
+    values = translate(g, traced, *(g.input(str(i), x.shape, x.dtype) for i, x in enumerate(shapes)))
     outputs = {name: (g.cast(v, x.dtype), x.shape) for name, v, x in zip(functions, values, results, strict=True)}
     session = onnxruntime.InferenceSession(g.serialized(outputs))
     found = session.run(None, {each.name: arguments[int(each.name)] for each in session.get_inputs()})

@@ -16,7 +16,7 @@ from jaxrl import Init
 from jaxrl.envs import from_gymnasium
 from jaxrl.loop import state_shapes
 from jaxrl.networks import heads
-from jaxrl.training.warm_start.preparing import prepared
+from jaxrl.training.warm_start.preparing import prepare_init
 from tests.cli.test_commands import jaxrl as command
 from tests.helpers import KEY, assert_identical, close, contents, differ, stop_at
 from tests.host.python_envs import Match
@@ -55,7 +55,7 @@ def policy_of(agent, spec=ENV.spec):
 
 def started(agent, init, spec=ENV.spec):
     """The agent and the learner as a run would begin, with random numbers for what is fresh. It compiles no loop."""
-    agent, start = prepared(init, agent, spec, None)
+    agent, start = prepare_init(init, agent, spec, None)
     leaves, structure = jax.tree.flatten(at_random(state_shapes.state(agent, spec).learner, 1))
     return agent, structure.unflatten(start.transfer.arrays.get(index, leaf) for index, leaf in enumerate(leaves))
 
@@ -79,7 +79,7 @@ def test_a_policy_gives_the_actor_and_its_normaliser_only(first):
         _, learner = started(PPO, init)
         assert_identical(PPO.policy(learner, explore=False), first.policy)
         assert differ(learner.networks.params["critic"], first.state.learner.networks.params["critic"])
-        record = prepared(init, PPO, ENV.spec, None)[1].record
+        record = prepare_init(init, PPO, ENV.spec, None)[1].record
         assert record["taken"] == ["normalizers/observations", "actor"]
         assert record["fresh"] == ["normalizers/rewards", "critic", "optimizer", "kl_scale"]
 
@@ -106,12 +106,12 @@ def test_frozen_parts_withstand_momentum_and_weight_decay_and_a_resume_needs_no_
     lines = jaxrl.plot(whole, other_seed, metric="loss", ax=Figure().subplots()).lines
     assert [line.get_label() for line in lines] == ["PPO, freeze=actor */mlp/Dense_0", "PPO, freeze=None"]
     # Its moments are zero for the frozen weights, so the next run takes no optimiser.
-    assert prepared(whole, PPO, ENV.spec, None)[1].record["fresh"] == ["optimizer"]
+    assert prepare_init(whole, PPO, ENV.spec, None)[1].record["fresh"] == ["optimizer"]
 
 
 def test_an_optimiser_is_fresh_if_it_is_another_or_if_any_of_its_weights_is(first):
     def fresh(agent, **options):
-        return prepared(Init(first, **options), agent, ENV.spec, None)[1].record["fresh"]
+        return prepare_init(Init(first, **options), agent, ENV.spec, None)[1].record["fresh"]
 
     assert fresh(PPO.replace(optimizer=optax.rmsprop)) == fresh(PPO, skip="optimizer") == ["optimizer"]
     assert fresh(PPO, skip=["critic/head"]) == ["critic/head", "optimizer"]
@@ -227,7 +227,7 @@ def test_a_layers_statistics_are_taken_and_frozen_with_it_and_a_shared_encoder_r
         assert_identical(critic["network"], encoder["params"]["network"])
 
     state = state_shapes.state(agent, ENV.spec)
-    frozen = prepared(init, agent, ENV.spec, None)[1].transfer.marked(state).learner.critics.frozen
+    frozen = prepare_init(init, agent, ENV.spec, None)[1].transfer.marked(state).learner.critics.frozen
     critics = jaxrl.agents.TrainState.init(learner.critics.params, agent.make_optimizer()).replace(frozen=frozen)
 
     @jax.jit
@@ -290,7 +290,7 @@ def test_other_spaces_heads_and_sources_are_refused_unless_the_part_is_skipped(f
         (first.folder / "best.npz", ENV.spec, "has no best.npz"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
-            prepared(init, PPO, spec, None)
+            prepare_init(init, PPO, spec, None)
     with pytest.raises(ValueError, match="init and out are both"):
         jaxrl.train(PPO, ENV, steps=128, init=first.folder, out=first.folder)
     _, learner = started(PPO, Init(first, skip="actor/head"), pair)

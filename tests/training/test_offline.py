@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, Tuple
 import jaxrl
 from jaxrl import data, losses, replay, schedules
 from jaxrl.data import Dataset, Episode
-from jaxrl.data.conforming import conformed
+from jaxrl.data.conforming import conform
 from jaxrl.envs import from_gymnasium, from_jax
 from tests.agents.cases import CASES, PRIORITIZED, over
 from tests.cli.test_commands import jaxrl as command
@@ -62,7 +62,7 @@ def test_marwil_scales_returns_without_clipping_them():
 
 def test_observations_that_rllib_flattened_are_restored():
     spec = jaxrl.Spec(observation_space=Tuple([Discrete(2), Discrete(3, start=1)]), action_space=Discrete(2))
-    steps = conformed(data.Steps(obs=[[0.0, 1, 1, 0, 0]], actions=[0], next_obs=[[1.0, 0, 0, 0, 1]]), spec)
+    steps = conform(data.Steps(obs=[[0.0, 1, 1, 0, 0]], actions=[0], next_obs=[[1.0, 0, 0, 0, 1]]), spec)
     assert jax.tree.map(list, (steps.obs, steps.next_obs)) == (([1], [1]), ([0], [3]))
 
 

@@ -32,7 +32,7 @@ def in_numpy_if_quicker(method: Callable[[PyTree, PyTree], PyTree]) -> Callable[
         staged = Stages(lambda record, _, inputs: (method(record, inputs), None), record, None, inputs)
         return staged, staged.ahead(record, None)[0]
 
-    def prepared(record: PyTree, inputs: PyTree, shapes: list[tuple[int, ...]]) -> _Prepared | None:
+    def look_up(record: PyTree, inputs: PyTree, shapes: list[tuple[int, ...]]) -> _Prepared | None:
         weights, structure = jax.tree.flatten(record)
         known = latest.get(id(record))
         # A record is frozen, but a dict within it is not.
@@ -51,7 +51,7 @@ def in_numpy_if_quicker(method: Callable[[PyTree, PyTree], PyTree]) -> Callable[
     @functools.wraps(method)
     def call(record: PyTree, inputs: PyTree) -> PyTree:
         leaves = jax.tree.leaves(inputs)
-        ready = prepared(record, inputs, [leaf.shape for leaf in leaves]) if stages.is_allowed() else None
+        ready = look_up(record, inputs, [leaf.shape for leaf in leaves]) if stages.is_allowed() else None
         if ready is None or ready.staged.program is None:
             return jitted(record, inputs)
         return ready.staged.now.unflatten(ready.staged.program(ready.fixed, leaves)[0])

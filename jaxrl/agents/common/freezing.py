@@ -8,7 +8,7 @@ import jax.numpy as jnp
 T = TypeVar("T")
 
 
-def restored(new: T, old: T, frozen: tuple[int, ...]) -> T:
+def restore(new: T, old: T, frozen: tuple[int, ...]) -> T:
     """`new`, with the frozen leaves of `old`."""
     if not frozen:
         return new
@@ -17,6 +17,6 @@ def restored(new: T, old: T, frozen: tuple[int, ...]) -> T:
     return jax.tree.unflatten(structure, [before if index in frozen else after for index, (before, after) in pairs])
 
 
-def zeroed(grads: T, frozen: tuple[int, ...]) -> T:
+def zero(grads: T, frozen: tuple[int, ...]) -> T:
     """Gradients with zeros for the frozen leaves, which then do not count towards the norm that is clipped."""
-    return restored(grads, jax.tree.map(jnp.zeros_like, grads), frozen)
+    return restore(grads, jax.tree.map(jnp.zeros_like, grads), frozen)

@@ -15,7 +15,7 @@ from jaxrl.core import modes
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree, Scalar
-from jaxrl.networks.encoders import height_axis, holds_amounts
+from jaxrl.networks.encoders import height_axis, is_integer_box
 from jaxrl.spaces import Spec, masks
 from jaxrl.spaces.sets import Set
 
@@ -53,7 +53,9 @@ class Normalizers(Record):
         """With `integers`, integer boxes other than bytes are standardised too."""
         space = spec.observation_space
         example = spaces.map_leaves(
-            lambda part, x: x.astype(jnp.float32) if integers and holds_amounts(part) else x, space, spaces.zeros(space)
+            lambda part, x: x.astype(jnp.float32) if integers and is_integer_box(part) else x,
+            space,
+            spaces.zeros(space),
         )
         # Only floating-point leaves are standardised, and a mask must not be.
         example = masks.replaced(spec, example, example, lambda mask: jax.tree.map(lambda flags: flags != 0, mask))
@@ -72,7 +74,7 @@ class Normalizers(Record):
         """Observations as the networks see them."""
         if self.obs_stats is None:
             return obs
-        arrays, _ = spaces.conform("obs", self.spec.observation_space, obs, may_be_floats=holds_amounts)
+        arrays, _ = spaces.conform("obs", self.spec.observation_space, obs, may_be_floats=is_integer_box)
         return normalize.standardize(self.obs_stats, arrays)
 
     def rewards(self, rewards: Array) -> Array:
@@ -149,10 +151,10 @@ def update_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -
         running, totals = jax.lax.scan(step, state.running_returns, (rollout.rewards, ended, valid))
         stats = normalize.update(state.return_stats, totals, mask=valid)
         if state.scale_free:  # Rare rewards, or returns that hardly vary, stay in range without being clipped.
-            largest = -parallel.least(-jnp.where(valid, jnp.abs(totals), 0.0).max())
+            largest = -parallel.pmin(-jnp.where(valid, jnp.abs(totals), 0.0).max())
             stats = stats.replace(variance=jnp.maximum(stats.variance, jnp.square(largest / MAX_RETURN)))
         state = state.replace(return_stats=stats, running_returns=running)
-    return learner.replace(normalizers=freezing.restored(state, learner.normalizers, state.frozen))
+    return learner.replace(normalizers=freezing.restore(state, learner.normalizers, state.frozen))
 
 
 def prime_normalizers(agent: _Discounts, learner: LearnerT, rollout: Rollout) -> LearnerT:

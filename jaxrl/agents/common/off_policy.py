@@ -98,7 +98,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             learner, out = self.update(keys[1], state.learner, sample.data, progress=progress)
             metrics = out.metrics
             if isinstance(self.make_buffer(), SequenceBuffer):  # The first sequence may not be whole yet.
-                is_ready = ~parallel.anywhere(~sample.valid.any())
+                is_ready = ~parallel.pany(~sample.valid.any())
                 learner, metrics = select(is_ready, (learner, metrics), (state.learner, dict.fromkeys(metrics, 0.0)))
             return self._written_back(state.replace(learner=learner), sample.ids, out), metrics
 
@@ -218,7 +218,7 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         )
 
     def _sample(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> Sample:
-        buffer, key, (fresh, recorded) = self.make_buffer(), parallel.own_key(key), self._counts()
+        buffer, key, (fresh, recorded) = self.make_buffer(), parallel.per_device_key(key), self._counts()
         if state.recorded is None:
             return buffer.sample(key, state.replay, fresh, progress=progress)
         parts = zip(jax.random.split(key), (state.replay, state.recorded), (fresh, recorded), strict=True)

@@ -71,7 +71,7 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
 
 def fill_padding(rollout: Rollout) -> Rollout:
     """A rollout, checked, with a real step in place of each padding step, and returns cut before those."""
-    rollout._checked_shape()
+    rollout._check_shape()
     if rollout.valid is None:
         return rollout
     # Padding may hold anything, and a NaN would get past a mask in the gradient.

@@ -111,7 +111,7 @@ class TrainState(Record):
         rate, limit, weights = optimizer._rate(progress, self.steps), optimizer.max_grad_norm, self.weights
         validate.scalars(learning_rate=rate, max_grad_norm=limit)
         if self.frozen:
-            grads = freezing.zeroed(network_state.with_weights(self.params, grads), self.frozen)
+            grads = freezing.zero(network_state.with_weights(self.params, grads), self.frozen)
         with modes.numpy_promotion():
             grads, rate = parallel.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
             stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit)
@@ -130,7 +130,7 @@ class TrainState(Record):
         return self._with_params(network_state.in_training(forward, self.params, key)[1])
 
     def _with_params(self, params: PyTree) -> Self:
-        return self.replace(params=freezing.restored(params, self.params, self.frozen))
+        return self.replace(params=freezing.restore(params, self.params, self.frozen))
 
 
 def _with_current_hyperparams(

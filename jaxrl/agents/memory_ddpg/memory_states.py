@@ -174,7 +174,7 @@ class MemoryStateAgent(OffPolicyAgent[LearnerT]):
         if self.write_back:
             held_out = self._held_out().write(state.held_out, sample.ids, "obs", {"memory": writes}, shift=1)
             state = state.replace(held_out=held_out)
-        measured = select(~parallel.anywhere(~sample.valid.any()), measured, dict.fromkeys(measured, 0.0))
+        measured = select(~parallel.pany(~sample.valid.any()), measured, dict.fromkeys(measured, 0.0))
         return state, metrics | {f"validation_{name}": value for name, value in measured.items()}
 
     def update_replay(self, replay: BufferState, ids: Array, output: PyTree) -> BufferState:

@@ -132,7 +132,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
     def store(self, state: ReplayState[DADSLearner], rollout: Rollout) -> ReplayState[DADSLearner]:
         """Take a rollout into the buffer and the running statistics, without learning from it."""
         _check_extras(rollout)
-        seen = self._observed(state.learner.spec, rollout.obs, rollout.next_obs)
+        seen = self._observe(state.learner.spec, rollout.obs, rollout.next_obs)
         stats = normalize.update(state.learner.dynamics_stats, seen, mask=rollout.valid)
         return super().store(state.replace(learner=state.learner.replace(dynamics_stats=stats)), rollout)
 
@@ -148,7 +148,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
             spec=spec,
             sac=self._sac().init_learner(sac_key, self._skills(spec).joined_spec()),
             dynamics=TrainState.init(self._model(spec).init_params(model_key), self.make_optimizer()),
-            dynamics_stats=normalize.init(self._observed(spec, example, example), scale_free=self.scale_free),
+            dynamics_stats=normalize.init(self._observe(spec, example, example), scale_free=self.scale_free),
             normalizers=self.make_normalizers(spec),
         )
 
@@ -195,7 +195,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
         self, key: Key, learner: DADSLearner, *, obs: PyTree, next_obs: PyTree, skills: Array
     ) -> Array:
         """`exploration.skill_reward` of [B, ...] steps under today's model. `skills` are [B, size] vectors."""
-        seen, skills = self._observed(learner.spec, obs, next_obs), jnp.asarray(skills, jnp.float32)
+        seen, skills = self._observe(learner.spec, obs, next_obs), jnp.asarray(skills, jnp.float32)
         if skills.shape != (needed := (*seen["features"].shape[:-1], self.skills)):
             raise ValueError(f"skills has shape {skills.shape}, but should have {needed}; discrete ones are one-hot.")
         if self.continuous_skills:
@@ -226,7 +226,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
     def _update_dynamics(
         self, learner: DADSLearner, batch: Transitions, seen: Batch, progress: Scalar
     ) -> tuple[DADSLearner, Metrics]:
-        skills, steps = batch.extras["skill"], self._observed(learner.spec, batch.obs, batch.next_obs)
+        skills, steps = batch.extras["skill"], self._observe(learner.spec, batch.obs, batch.next_obs)
         inputs = self._skills(learner.spec).joined(seen.obs, skills)
         today = self._sac().policy(learner.sac, explore=True).output(inputs).log_prob(seen.actions)
 
@@ -242,7 +242,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
         dynamics, step = learner.dynamics.minimize(loss, self.make_optimizer(), progress=progress)
         return learner.replace(dynamics=dynamics), {"dynamics_loss": step.loss}
 
-    def _observed(self, spec: Spec, obs: PyTree, next_obs: PyTree) -> dict[str, Array]:
+    def _observe(self, spec: Spec, obs: PyTree, next_obs: PyTree) -> dict[str, Array]:
         features, following = map(self._skills(spec).features, (obs, next_obs))
         return {"features": features, "changes": following - features}
 

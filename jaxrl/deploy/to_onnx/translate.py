@@ -23,7 +23,7 @@ from jaxrl.deploy.to_onnx.registry import RULES, operand, result, rule
 from jaxrl.kernels import threefry
 
 
-def translated(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
+def translate(g: Graph, traced: ClosedJaxpr | Jaxpr, *arguments: Value) -> list[Value]:
     """Add a traced function to the graph, and give its results."""
     jaxpr, constants = (traced.jaxpr, traced.consts) if isinstance(traced, ClosedJaxpr) else (traced, [])
     g.needs_signed_zeros = g.needs_signed_zeros or _has_atan2(jaxpr)
@@ -87,7 +87,7 @@ def _rounded(g: Graph, value: Value, dtype: np.dtype) -> Value:
 def _inlined(g: Graph, equation: JaxprEqn, function: Callable[..., object], operands: Sequence[Value]) -> list[Value]:
     types = [jax.ShapeDtypeStruct((x := operand(equation, i)).shape, x.dtype) for i in range(len(operands))]
     with modes.numpy_promotion():
-        return translated(g, jax.make_jaxpr(functools.partial(function, **equation.params))(*types), *operands)
+        return translate(g, jax.make_jaxpr(functools.partial(function, **equation.params))(*types), *operands)
 
 
 @rule("jaxrl_kernel")
@@ -97,7 +97,7 @@ def _kernel(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
 
 @rule(*jaxprs.CALLS)
 def _call(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
-    return translated(g, jaxprs.callee(equation), *operands)
+    return translate(g, jaxprs.callee(equation), *operands)
 
 
 @rule("platform_index")
@@ -112,8 +112,8 @@ def _platform_index(g: Graph, equation: JaxprEqn) -> Value:
 @rule("cond")
 def _cond(g: Graph, equation: JaxprEqn, index: Value, *operands: Value) -> list[Value]:
     if index.node.constant is not None:
-        return translated(g, equation.params["branches"][int(index.node.constant)], *operands)
-    branches = [translated(g, branch, *operands) for branch in equation.params["branches"]]
+        return translate(g, equation.params["branches"][int(index.node.constant)], *operands)
+    branches = [translate(g, branch, *operands) for branch in equation.params["branches"]]
     return [elementwise.selected(g, index, *cases) for cases in zip(*branches, strict=True)]
 
 
@@ -127,7 +127,7 @@ def _scan(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
     carry, rows = list(operands[fixed : fixed + carried]), []
     for step in range(params["length"])[::order]:
         inputs = [g.op("Gather", x, g.constant(step)) for x in operands[fixed + carried :]]
-        outputs = translated(g, params["jaxpr"], *operands[:fixed], *carry, *inputs)
+        outputs = translate(g, params["jaxpr"], *operands[:fixed], *carry, *inputs)
         carry = outputs[:carried]
         rows.append(outputs[carried:])
     return carry + [indexing.stacked(g, column, 0) for column in zip(*rows[::order], strict=True)]

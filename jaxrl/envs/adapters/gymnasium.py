@@ -27,7 +27,7 @@ from jaxrl.envs.host.instances import Factory, Instances
 from jaxrl.envs.host.pool import Pool, claimed
 from jaxrl.envs.host.vectorized import Vectorized, errors_awaited, mode_of
 from jaxrl.envs.named_wrappers import Wrap
-from jaxrl.envs.origin import Keys, Origin, checked_flag, checked_keys
+from jaxrl.envs.origin import Keys, Origin, check_flag, check_keys
 from jaxrl.spaces import Spec, StackedBox
 from jaxrl.system import extras
 
@@ -96,7 +96,7 @@ def from_gymnasium(
     limit = None if max_episode_steps is None else validate.count("max_episode_steps", max_episode_steps)
     if validate.count("processes", processes, minimum=0) and os.name != "posix":
         raise ValueError("processes needs Linux or macOS; pass a gymnasium.vector.AsyncVectorEnv instead.")
-    keys, refills = checked_keys("drop_keys", drop_keys), checked_flag("allow_empty_mask", allow_empty_mask)
+    keys, refills = check_keys("drop_keys", drop_keys), check_flag("allow_empty_mask", allow_empty_mask)
     if isinstance(source, str):
         origin = Origin(
             name=source,

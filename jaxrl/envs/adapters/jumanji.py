@@ -30,7 +30,7 @@ class _Task(HasSpec, Record):
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, first = self.env.reset(jax.random.key_data(key))
-        return state, self._observed(first.observation)
+        return state, self._observe(first.observation)
 
     def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
         action = action.astype(self.env.action_spec.dtype)
@@ -40,14 +40,14 @@ class _Task(HasSpec, Record):
         unlimited = step if self.longer is None else self.longer.step(jax.tree.map(lambda leaf: leaf, state), action)[1]
         terminated = unlimited.last() & jnp.all(unlimited.discount == 0)
         return after, Step(
-            obs=self._observed(step.observation),
+            obs=self._observe(step.observation),
             reward=jnp.sum(step.reward),
             terminated=terminated,
             truncated=step.last() & ~terminated,
             info=dict(step.extras or {}) or None,
         )
 
-    def _observed(self, observation: PyTree) -> PyTree:
+    def _observe(self, observation: PyTree) -> PyTree:
         obs = _as_arrays(observation, self.action_space)
         # A snake with no way out has an empty mask, and one more step to take.
         return masks.refilled(self.spec, obs) if masks.present(self.spec) else obs

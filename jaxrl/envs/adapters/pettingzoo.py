@@ -14,7 +14,7 @@ from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 from jaxrl.core.types import PyTree
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.origin import Keys, checked_flag
+from jaxrl.envs.origin import Keys, check_flag
 from jaxrl.interfaces import value_checks
 from jaxrl.messages import names
 from jaxrl.spaces import masks, teams
@@ -48,7 +48,7 @@ def from_pettingzoo(
     """
     if not callable(factory) or (hasattr(factory, "step") and not isinstance(factory, type)):
         raise TypeError("from_pettingzoo needs a function that makes the environment, such as a module's parallel_env.")
-    team = functools.partial(_LeavingTeam if checked_flag("members_leave", members_leave) else _Team, factory)
+    team = functools.partial(_LeavingTeam if check_flag("members_leave", members_leave) else _Team, factory)
     masked = _members_with_masks_in_info(factory)
     return from_gymnasium(
         functools.partial(team, masked) if masked else team,
@@ -131,7 +131,7 @@ class _Team(gymnasium.Env):
         obs, infos = self.team.reset(seed=seed)
         if absent := [name for name in self.team.possible_agents if name not in self.team.agents]:
             raise ValueError(f"{absent[0]} is not there when the episode begins, and no agent may join later.")
-        return {name: self._observed(name, own, infos, False) for name, own in self._of_each(obs).items()}, {}
+        return {name: self._observe(name, own, infos, False) for name, own in self._of_each(obs).items()}, {}
 
     def step(self, action: Any) -> Any:
         *outcome, infos = self._step(action)
@@ -142,7 +142,7 @@ class _Team(gymnasium.Env):
         if len(set(endings.values())) > 1:
             left = max(endings, key=lambda name: len(endings[name]))
             raise ValueError(f"{left} was {endings[left]} before the rest of its team; {_MAY_LEAVE}")
-        obs = {name: self._observed(name, own, infos, bool(endings[name])) for name, own in obs.items()}
+        obs = {name: self._observe(name, own, infos, bool(endings[name])) for name, own in obs.items()}
         return obs, rewards, all(terminated.values()), all(truncated.values()), infos
 
     def render(self) -> Any:
@@ -171,7 +171,7 @@ class _Team(gymnasium.Env):
             )
         return MultiBinary(sum(masks.sizes_of(actions)))
 
-    def _observed(self, name: str, own: PyTree, infos: Mapping[str, object], has_ended: bool) -> PyTree:
+    def _observe(self, name: str, own: PyTree, infos: Mapping[str, object], has_ended: bool) -> PyTree:
         if name not in self._mask_spaces:
             if self.ignores_mask(name, infos):
                 raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every reset too.")
@@ -213,7 +213,7 @@ class _LeavingTeam(_Team):
                 raise ValueError(f"{name} has left without a last observation, reward and flag.")
             value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
             status = teams.TERMINATED if terminated[name] else teams.TRUNCATED if truncated[name] else teams.ACTIVE
-            own = self._with_status(name, self._observed(name, obs[name], infos, status != teams.ACTIVE), status)
+            own = self._with_status(name, self._observe(name, obs[name], infos, status != teams.ACTIVE), status)
             if status != teams.ACTIVE:  # The team goes on, so its policy is still asked for this member's action.
                 own = copy.deepcopy(own)
                 if masks.KEY in own and not np.any(own[masks.KEY]):

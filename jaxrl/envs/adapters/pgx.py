@@ -23,11 +23,11 @@ class _Task(HasSpec, Record):
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state = self.env.init(key)
-        return state, _observed(self.env.id, state)
+        return state, _observe(self.env.id, state)
 
     def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
         state = self.env.step(state, action, key)
-        obs = _observed(self.env.id, state)
+        obs = _observe(self.env.id, state)
         return state, Step(
             obs=obs, reward=state.rewards, terminated=state.terminated, truncated=state.truncated, info=_info(state)
         )
@@ -40,7 +40,7 @@ def from_pgx(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = Non
     if env.num_players != 1:
         raise ValueError(f"{env.id} has {env.num_players} players, who take turns; jaxrl plays Pgx's games for one.")
     state = jax.eval_shape(env.init, jax.random.key(0))
-    space = wrappers.widest_space(_observed(env.id, state))
+    space = wrappers.widest_space(_observe(env.id, state))
     spec = Spec(observation_space=space, action_space=Discrete(state.legal_action_mask.size))
     return from_jax(_Task(env=env, spec=spec), num_envs=num_envs, max_episode_steps=max_episode_steps)
 
@@ -60,7 +60,7 @@ def _info(state: PyTree) -> dict[str, PyTree]:
     return own | {"step_count": state._step_count}
 
 
-def _observed(game: str, state: PyTree) -> PyTree:
+def _observe(game: str, state: PyTree) -> PyTree:
     if game.startswith("minatar-"):
         return state.observation
     return {"obs": state.observation, masks.KEY: state.legal_action_mask}

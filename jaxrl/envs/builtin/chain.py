@@ -29,12 +29,12 @@ class Chain(Record):
         return Box(0.0, 1.0, (self.length,))
 
     def reset(self, key: Key) -> tuple[tuple[int, int], Array]:
-        return (1, 0), self._observed(1)
+        return (1, 0), self._observe(1)
 
     def step(self, key: Key, state: tuple[Array, Array], action: Array) -> tuple[tuple[Array, Array], Step]:
         place, time = jnp.clip(state[0] + 2 * action - 1, 0, self.length - 1), state[1] + 1
         reward = 0.001 * floats(place == 0) + floats(place == self.length - 1)
-        return (place, time), Step(obs=self._observed(place), reward=reward, truncated=time >= self.length + 8)
+        return (place, time), Step(obs=self._observe(place), reward=reward, truncated=time >= self.length + 8)
 
-    def _observed(self, place: Array | int) -> Array:
+    def _observe(self, place: Array | int) -> Array:
         return jnp.float32(jnp.arange(self.length) <= place)

@@ -66,14 +66,14 @@ class GridWorld(Record):
 
     def reset(self, key: Key) -> tuple[Array, Array]:
         state = jnp.int32(self._cells().index("S"))
-        return state, self._observed(state)
+        return state, self._observe(state)
 
     def step(self, key: Key, state: Array, action: Array) -> tuple[Array, Step]:
         state = jnp.asarray(self._successors())[state, action]
         goal, hole, fire = (jnp.array([cell == kind for cell in self._cells()])[state] for kind in "GHF")
         rewards = [self.goal_reward, self.hole_reward, self.fire_reward]
         reward = jnp.select([goal, hole, fire], rewards, self.step_reward)
-        return state, Step(obs=self._observed(state), reward=reward, terminated=goal | hole)
+        return state, Step(obs=self._observe(state), reward=reward, terminated=goal | hole)
 
     def render(self, state: Array) -> np.ndarray:
         """Squares of 40 pixels, with the walker in blue."""
@@ -84,7 +84,7 @@ class GridWorld(Record):
         image[top + 10 : top + 31, left + 10 : left + 31] = 30, 100, 220
         return image
 
-    def _observed(self, state: Array) -> Array:
+    def _observe(self, state: Array) -> Array:
         return jnp.stack(jnp.divmod(state, len(self.map))) if self.coordinates else state
 
     def _cells(self) -> list[str]:

@@ -45,7 +45,7 @@ class Spread(Record):
     def reset(self, key: Key) -> tuple[Array, dict[str, Array]]:
         """The state is the velocities, the positions and the landmarks, `[3, members, 2]`."""
         state = jax.random.uniform(key, (3, self.members, 2), minval=-1.0, maxval=1.0).at[0].set(0.0)
-        return state, self._observed(state)
+        return state, self._observe(state)
 
     @modes.numpy_promotion()
     def step(self, key: Key, state: Array, action: dict[str, Array]) -> tuple[Array, Step]:
@@ -59,10 +59,10 @@ class Spread(Record):
         uncovered = jnp.linalg.norm(landmarks[:, None] - positions, axis=-1).min(1).mean()
         overlap = jnp.linalg.norm(positions[:, None] - positions, axis=-1) < 2 * self.radius
         rewards = -uncovered - self.collision_cost * (overlap & ~np.eye(self.members, dtype=bool)).sum(1)
-        return state, Step(obs=self._observed(state), reward=dict(zip(self._names(), rewards, strict=True)))
+        return state, Step(obs=self._observe(state), reward=dict(zip(self._names(), rewards, strict=True)))
 
     @modes.numpy_promotion()
-    def _observed(self, state: Array) -> dict[str, Array]:
+    def _observe(self, state: Array) -> dict[str, Array]:
         def of(index: int) -> Array:
             velocities, positions, landmarks = jnp.roll(state, -index, axis=1)
             around = jnp.concatenate([landmarks, positions[1:]]) - positions[0]

@@ -53,7 +53,7 @@ class HostEpisodes:
         return self._structure.unflatten(leaves)
 
     def reset(self, seeds: list[int]) -> None:
-        self._obs = self._checked(_noted(self.pool.reset, seeds))
+        self._obs = self._check(_noted(self.pool.reset, seeds))
         self.is_live = self._all
         self.first, self.finished = np.ones(self.size, bool), np.zeros(self.size, bool)
         self.last_rewards = np.zeros(self.size, np.float32)
@@ -62,8 +62,8 @@ class HostEpisodes:
     def step(self, actions: PyTree) -> Outcome:
         outcome = _noted(self.pool.step, list(map(host_arrays.action, self._action_spaces, jax.tree.leaves(actions))))
         is_same, valid = outcome.next_obs is outcome.obs, outcome.valid
-        outcome.obs = self._checked(outcome.obs)
-        outcome.next_obs = outcome.obs if is_same else self._checked(outcome.next_obs)
+        outcome.obs = self._check(outcome.obs)
+        outcome.next_obs = outcome.obs if is_same else self._check(outcome.next_obs)
         for index, name, axis in self._stacks:
             host_arrays.check_slides(name, axis, self._obs[index], outcome.next_obs[index], valid)
 
@@ -82,7 +82,7 @@ class HostEpisodes:
             self.is_live, self.last_rewards = ~(ended & is_same), np.where(self.first, np.float32(0), outcome.rewards)
         return outcome
 
-    def _checked(self, leaves: Leaves) -> Leaves:
+    def _check(self, leaves: Leaves) -> Leaves:
         return [
             host_arrays.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)
         ]

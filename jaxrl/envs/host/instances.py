@@ -151,7 +151,7 @@ def _step(env: Any, space: Space, action: Any) -> tuple[Any, Any, Any, Any, obje
 def _reward(space: Space, reward: Any) -> Any:
     if not teams.is_per_member(space, reward):
         return _single("reward", reward)
-    return {name: _single(f"reward[{name!r}]", value) for name, value in teams.checked_rewards(space, reward).items()}
+    return {name: _single(f"reward[{name!r}]", value) for name, value in teams.check_rewards(space, reward).items()}
 
 
 def _flag(space: Space, name: str, flag: Any) -> Any:

@@ -59,7 +59,7 @@ class Comparison:
             low, high = (np.nan_to_num(extreme.reduce(runs)) for extreme in (np.fmin, np.fmax))
             low = np.where(low < high, low, high - np.maximum(abs(high), 1))  # Where all runs tie, all score 1.
         else:
-            low, high = checked_baselines(baselines, self.tasks)
+            low, high = check_baselines(baselines, self.tasks)
         return {agent: stats.normalize(table, low=low, high=high) for agent, table in returns.items()}
 
     def table(self, *, format: str = "markdown", baselines: Baselines | None = None) -> str:
@@ -123,7 +123,7 @@ class Comparison:
         return [dataclasses.replace(curve, label=agent) for agent, curve in runs]
 
 
-def checked_baselines(baselines: Baselines, tasks: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+def check_baselines(baselines: Baselines, tasks: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The `[tasks]` returns that score 0, and those that score 1."""
     for task in tasks:
         if not isinstance(baselines, Mapping) or np.shape(baselines.get(task, ())) != (2,):

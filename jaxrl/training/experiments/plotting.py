@@ -40,7 +40,7 @@ def plot(
         baseline: A return to draw as a level line: a number, an `Evaluation`, or a dict of those by name.
     """
     found = [_curves(source) for source in sources]
-    if labels is not None and len(labels := curves.checked_labels(labels)) == len(sources):
+    if labels is not None and len(labels := curves.check_labels(labels)) == len(sources):
         found = [
             [dataclasses.replace(run, label=label) for run in runs] for runs, label in zip(found, labels, strict=True)
         ]

@@ -41,12 +41,12 @@ def axes_of(
             raise TypeError(f"points must be like [{{'gamma': 0.9, 'n_step': 3}}, ...], but is {points!r}.")
         if both := [name for point in points for name in point if name in grid]:
             raise ValueError(f"{both[0]} is in both grid and points; keep it in one.")
-        axes[POINT] = tuple(_checked(agent, point) for point in points)
+        axes[POINT] = tuple(_check(agent, point) for point in points)
     for name, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(f"grid[{name!r}] must be a list of values, but is {values!r}.")
         listed = values.tolist() if isinstance(values, np.ndarray | jax.Array) else values
-        axes[name] = tuple(_checked(agent, {name: value})[name] for value in listed)
+        axes[name] = tuple(_check(agent, {name: value})[name] for value in listed)
     every = seeds if isinstance(seeds, Iterable) else range(validate.count("seeds", seeds))
     some = list(itertools.islice(every, _MOST_MEMBERS + 1))
     if len(some) * math.prod(map(len, axes.values())) > _MOST_MEMBERS:
@@ -93,7 +93,7 @@ def _split(settings: Settings) -> tuple[dict[str, object], dict[str, object]]:
     return {name: value for name, value in settings.items() if not str(name).startswith(TASK)}, of_task
 
 
-def _checked(agent: Any, settings: Settings) -> dict[str, object]:
+def _check(agent: Any, settings: Settings) -> dict[str, object]:
     """With the values in the form that the agent keeps them in."""
     of_agent, of_task = _split(settings)
     if odd := [name for name in of_task if not name.isidentifier()]:

@@ -41,7 +41,7 @@ from jaxrl.training.runner import run_to_end
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
 from jaxrl.training.warm_start.options import Init, InitSource
-from jaxrl.training.warm_start.preparing import WarmStart, adopted, prepared, recorded
+from jaxrl.training.warm_start.preparing import WarmStart, adopted, prepare_init, recorded
 
 MemberLoggers: TypeAlias = Callable[[str], Sequence[Logger]]
 
@@ -121,7 +121,7 @@ class Sweep:
         check_loggers(loggers)
         steps, out = options["steps"], options.get("out")
         if isinstance(env, Env):
-            online.checked_steps(agent, env, steps)
+            online.check_steps(agent, env, steps)
         if options.get("eval_every") is None:
             if options.get("stop_return") is not None:
                 raise ValueError("in a sweep, stop_return needs eval_every, since members are scored by evaluation.")
@@ -138,12 +138,12 @@ class Sweep:
         for (of_agent, of_task, seed), path in zip(sweep_axes.members(self.axes), paths, strict=True):
             if (task := json.dumps(describe(of_task), sort_keys=True)) not in envs:
                 envs[task] = sweep_axes.env_with(env, of_task)
-                online.checked_steps(agent, envs[task], steps)
+                online.check_steps(agent, envs[task], steps)
             member, folder, name = sweep_axes.agent_with(agent, of_agent), self.folder and path, place + path.name
             program = task, program_of(member)
             # Members that are under way do not read the source of `init` again.
             if (shared := (program, json.dumps(recorded(init, folder)))) not in plans:
-                start: WarmStart | None = prepared(init, member, envs[task].spec, folder)[1]
+                start: WarmStart | None = prepare_init(init, member, envs[task].spec, folder)[1]
                 plans[shared] = Plan(**options, env=envs[task], agent=member, init=start, clock=clock)
             # Members of one program pause together, and only if the first has a logger.
             own_loggers = (loggers(name) or [_Silent()]) if loggers else ()

@@ -29,7 +29,7 @@ class WarmStart:
     record: Table
 
 
-def prepared(
+def prepare_init(
     init: Init | InitSource | None, agent: PyTree, spec: Spec, out: str | os.PathLike[str] | None
 ) -> tuple[PyTree, WarmStart | None]:
     """The agent, with any settings that must follow the source's; and what it takes. Nothing is written."""

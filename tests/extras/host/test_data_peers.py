@@ -27,7 +27,7 @@ from ray.rllib.utils.spaces.space_utils import flatten_to_single_ndarray
 
 import jaxrl
 from jaxrl import data
-from jaxrl.data.conforming import conformed
+from jaxrl.data.conforming import conform
 from jaxrl.data.episodes import rows
 from tests.data.cases import FLAT, NESTED, assert_same, drawn
 
@@ -196,7 +196,7 @@ def test_minari_takes_a_column_of_discrete_actions(tmp_path):
 def assert_same_steps(found, expected):
     """Files without spaces may hold a tuple as an array, so compare what training would get."""
     assert found.lengths.tolist() == expected.lengths.tolist()
-    ours, theirs = (conformed(each.flatten().replace(info=None), expected.spec) for each in (found, expected))
+    ours, theirs = (conform(each.flatten().replace(info=None), expected.spec) for each in (found, expected))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), ours, theirs)
 
 

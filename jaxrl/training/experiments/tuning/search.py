@@ -78,7 +78,7 @@ def tune(
     began, options = time.monotonic(), options_in(locals())
     extras.load("optuna", extra="tune")
     registry.check(env)
-    online.checked_steps(agent, env, steps)
+    online.check_steps(agent, env, steps)
     validate.number("max_seconds", max_seconds, low=0.0, above=True)
     plan = Plan(**options, agent=agent, env=env, eval_every=steps)
     tuner = _Tuner(agent, plan, SearchSpace(agent, space), began + max_seconds)
