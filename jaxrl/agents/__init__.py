@@ -132,9 +132,11 @@ __all__ = [
     "update_normalizers",
 ]
 
-BUILT_IN = (
-    *(APPO, C51, CrossQ, DADS, DDPG, DQN, DroQ, IPPO, IQL, IQN, MADDPG, MAML, MAPPO, MemoryDDPG),
-    *(PPO, PQN, QRDQN, Rainbow, REDQ, SAC, TD3, TD3BC, TQC, BC, MARWIL),
+# The algorithms are the agents above, but for the base classes in common/.
+BUILT_IN = tuple(
+    each
+    for each in map(globals().get, sorted(__all__, key=str.lower))
+    if isinstance(each, type) and issubclass(each, BaseAgent) and ".common." not in each.__module__
 )
 for _agent in BUILT_IN:
     register(_agent)

@@ -1,4 +1,4 @@
-"""The agents that the contract tests run over. A new agent is tested by being listed here."""
+"""Agents that learn the probe tasks quickly. The tests of what agents share run over `CASES`."""
 
 import dataclasses
 
@@ -10,13 +10,13 @@ import jaxrl
 from jaxrl import replay, schedules
 from jaxrl.envs.collecting import Collector, collect
 from jaxrl.interfaces.random_policy import RandomPolicy
+from tests.agents.abilities import AGENTS
 from tests.helpers import KEY, Probe
 
 _SMALL = {"hidden": (32,), "gamma": 0.5, "learning_rate": schedules.Linear(start=1e-2, end=0.0)}
 _REPLAY = _SMALL | {"batch_size": 32, "buffer_size": 2048, "warmup_steps": 128, "tau": 0.1, "target_period": 1}
 # With no temperature to speak of, soft values are ordinary ones.
 _COLD = _REPLAY | {"alpha": 1e-3, "learn_alpha": False}
-_TARGET = {"tau", "target_period"}
 _PPO = jaxrl.PPO(**_SMALL, rollout_length=16, epochs=4, minibatches=2)
 
 
@@ -63,14 +63,12 @@ PRIORITIZED = {
     f"{name}-prioritized": Case(case.agent.replace(sampler=replay.Prioritized(beta=1.0)), case.discrete)
     for name, case in OFF_POLICY.items()
 }
+_ON_POLICY = _SMALL | {"rollout_length": 16, "minibatches": 2}
 # These share the rest of their code with a case above.
 VARIANTS = {
-    "rainbow": Case(jaxrl.Rainbow(**_REPLAY, v_min=-2.0, v_max=2.0, atoms=9, n_step=2), discrete=True),
-    "pqn": Case(jaxrl.PQN(**_SMALL, rollout_length=16, minibatches=2), discrete=True),
-    "tqc": Case(jaxrl.TQC(**_COLD, quantiles=5), discrete=False),
-    "droq": Case(jaxrl.DroQ(**_COLD, updates=2, policy_delay=2), discrete=False),
-    "crossq": Case(jaxrl.CrossQ(**{n: _COLD[n] for n in _COLD.keys() - _TARGET}, critic_hidden=(32,)), discrete=False),
-    "iql": Case(jaxrl.IQL(**{n: _REPLAY[n] for n in _REPLAY.keys() - {"target_period"}}), discrete=True),
+    name: Case(entry.agent(_COLD if entry.has_replay else _ON_POLICY, **entry.probe), entry.task == "CartPole-v1")
+    for name, entry in AGENTS.items()
+    if entry.probe is not None
 }
 
 

@@ -9,11 +9,12 @@ from gymnasium.vector.utils import batch_space
 
 import jaxrl
 from jaxrl.cli import main
-from tests.modes.cases import BOX, MIXED, NESTED, RUNS, small, still
+from tests.modes.cases import BOX, MIXED, NESTED, PLAIN, RUNS, small, still
 from tests.saving.small_run import RELEASED
 
 KEY = jax.random.key(0)
-CASES = RUNS | {
+CASES = PLAIN | RUNS
+CASES |= {
     "bc": (small(jaxrl.BC), still(MIXED, NESTED)),
     "marwil": (small(jaxrl.MARWIL), still(BOX, BOX)),
 }

@@ -12,25 +12,38 @@ import pytest
 import jaxrl
 from jaxrl.cli import main
 from jaxrl.system import cpu
-from tests.helpers import RELEASED_ALGORITHMS, assert_identical
+from tests.agents.abilities import ONLINE
+from tests.helpers import assert_identical
 
 COMMON = "--steps 6000 --num-envs 2 --hidden 8 --normalize-observations"
 COMMON += " --log-every 70 --eval-every 1000 --eval-episodes 2"
-BUFFER = "--warmup-steps 100 --buffer-size 500 --batch-size 8 --sampler prioritized"
-REPLAY = f"{BUFFER} --n-step 2 --normalize-rewards"
-TASKS = {
-    "ppo": "Pendulum-v1 --rollout-length 8 --minibatches 2 --epochs 2 --normalize-rewards",
-    "appo": "CartPole-v1 --rollout-length 8 --epochs 2 --normalize-rewards",
-    "dqn": f"CartPole-v1 {REPLAY}",
-    "sac": f"Pendulum-v1 {REPLAY}",
-    "td3": f"Pendulum-v1 {REPLAY} --parameter-noise 0.1",
-    "ddpg": f"Pendulum-v1 {REPLAY} --noise ornstein_uhlenbeck",
-    "memoryddpg": f"Pendulum-v1 {BUFFER} --sequence-length 4 --memory-size 2 --normalize-rewards",
-    "dads": f"PointGoal-v0 {BUFFER}",
-    "maddpg": f"Spread-v0 {REPLAY} --task-settings members=2",
-    "maml": "PointGoal-v0 --tasks 1 --rollout-length 4 --inner-learning-rate 0.1",
+REPLAY = {"warmup_steps": 100, "buffer_size": 500, "batch_size": 8, "sampler": "prioritized", "n_step": 2}
+ON_POLICY = {"rollout_length": 8}
+FURTHER_FLAGS = {
+    "ppo": "--minibatches 2 --epochs 2",
+    "appo": "--epochs 2",
+    "td3": "--parameter-noise 0.1",
+    "ddpg": "--noise ornstein_uhlenbeck",
+    "memoryddpg": "--sequence-length 4 --memory-size 2",
+    "maddpg": "--task-settings members=2",
+    "maml": "--tasks 1 --rollout-length 4 --inner-learning-rate 0.1",
 }
-# Every agent is killed. What a signal does is the same for all, so one with replay and one without get those too.
+
+
+def flag(name, value):
+    name = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return " ".join([f"--{name}", *map(str, value if isinstance(value, tuple) else [value])])
+
+
+def arguments(name, entry):
+    settings = entry.settings_from((REPLAY if entry.has_replay else ON_POLICY) | {"normalize_rewards": True})
+    return " ".join([entry.task, *map(flag, settings, settings.values()), FURTHER_FLAGS.get(name, "")])
+
+
+TASKS = {name: arguments(name, entry) for name, entry in ONLINE.items() if entry.kills}
+# Each of these is killed. What a signal does is the same for all, so one with replay and one without get those too.
 SIGNALS = ((signal.SIGKILL, -9), (signal.SIGTERM, -15), (signal.SIGINT, 130))
 
 
@@ -75,7 +88,7 @@ def is_saving(folder, after):
     return newest(folder) > after and any(int(p.stem) > newest(folder) for p in folder.glob("checkpoints/*.unfinished"))
 
 
-@pytest.mark.parametrize("algorithm", RELEASED_ALGORITHMS)
+@pytest.mark.parametrize("algorithm", TASKS)
 def test_a_run_survives_kill_9_sigterm_and_ctrl_c_bit_for_bit(launch, tmp_path, algorithm):
     line, whole, folder = f"train {algorithm} {TASKS[algorithm]} {COMMON}", tmp_path / "whole", tmp_path / "run"
     finish(launch(f"{line} --out {whole}"))

@@ -11,6 +11,7 @@ import jaxrl
 from jaxrl import spaces
 from jaxrl.envs import Step, from_jax, wrappers
 from jaxrl.schedules import Exponential, Linear, Polynomial
+from tests.agents.abilities import AGENTS, ONLINE
 
 
 class Still(jaxrl.Record):
@@ -57,7 +58,8 @@ _PRIORITIZED = {"sampler": jaxrl.replay.Prioritized()}
 _KL = {"kl_coef": 0.2, "kl_penalty_target": 0.01}
 
 JOBS = Dict(jobs=Box(-1.0, 2.0, (3, 2)), action_mask=MultiBinary(3), clock=BOX)
-RUNS = {
+PLAIN = {name: (entry.agent(_SMALL), task(entry.task)) for name, entry in AGENTS.items()}
+RUNS = {name: PLAIN[name] for name in ONLINE} | {
     "ppo": (small(jaxrl.PPO, **_KL, value_clip=0.2, target_kl=0.1), still(MIXED, NESTED)),
     "ppo-lstm": (small(jaxrl.PPO, memory="lstm", **_FED, shared_network=True), still(MASKED, Discrete(3))),
     "ppo-joint": (small(jaxrl.PPO, **_KL, memory="gru", feed_action=True), still(JOINT, MultiDiscrete([2, 3]))),
@@ -92,11 +94,9 @@ RUNS = {
         ),
         task("HighLow-v0"),
     ),
-    "dads": (small(jaxrl.DADS), task("PointGoal-v0")),
     "dads-continuous": (small(jaxrl.DADS, continuous_skills=True, **_PRIORITIZED), task("MountainCar-v0")),
     "maddpg": (small(jaxrl.MADDPG, n_step=2), task("Spread-v0")),
     "maddpg-discrete": (small(jaxrl.MADDPG), still(Dict(a=BOX, b=MASKED), Dict(a=BOX, b=Discrete(3)))),
-    "mappo": (small(jaxrl.MAPPO), task("Spread-v0")),
     "ippo": (small(jaxrl.IPPO, memory="gru"), still(Dict(a=BOX, b=MASKED), Dict(a=BOX, b=Discrete(3)))),
     "maml": (small(jaxrl.MAML), task("PointGoal-v0").resized(4)),
 }

@@ -55,6 +55,7 @@ def test_it_solves_cartpole_with_its_preset_from_an_empty_folder(source, tmp_pat
     assert home.is_relative_to(BIN.parent)
     assert {path.name for path in home.glob("presets/*.toml")} == {path.name for path in ROOT.glob("jaxrl/*/*.toml")}
     assert (home / "py.typed").exists()
+    assert (home / "__init__.pyi").exists()
     assert list(home.parent.glob("jaxrl-*.dist-info/licenses/LICENSE"))
 
     line = output(tmp_path, "jaxrl", "train", "ppo", "CartPole-v1", "--out", "run")

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import jaxrl
+from tests.agents.abilities import AGENTS
 from tests.saving import stored_runs
 from tests.saving.stored_runs import OPTIONS, OWN_CODE, RELEASES, STEPS, extended, observed, task
 
@@ -65,6 +66,12 @@ OFFLINE = {
     "iql": (jaxrl.IQL(hidden=(4,), batch_size=4), "Pendulum-v1"),
     "td3bc": (jaxrl.TD3BC(hidden=(4,), batch_size=4), "Pendulum-v1"),
 }
+# The agents that came after the runs above were stored. The next release stores these.
+NEWER = {
+    name: (entry.agent(REPLAY if entry.has_replay else SMALL | {"rollout_length": 4, "batch_size": 4}), entry.task)
+    for name, entry in AGENTS.items()
+    if name not in RUNS | OFFLINE
+}
 
 
 def code_of(name):
@@ -73,14 +80,14 @@ def code_of(name):
 
 
 def trained(name, folder):
-    agent, task_name = (RUNS | OFFLINE)[name]
+    agent, task_name = (RUNS | OFFLINE | NEWER)[name]
     env = task(task_name) if task_name else code_of(name)["env"]
     options = {"steps": STEPS, "log_every": 32, "eval_every": 32, "seed": 1, "out": folder / name} | OPTIONS.get(
         name, {}
     )
     if name == "frozen":
         options["init"] = jaxrl.Init(folder / "ppo", freeze=["actor/mlp"])
-    if name in OFFLINE:
+    if name in OFFLINE or (name in NEWER and not AGENTS[name].is_online):
         return jaxrl.train_offline(agent, stored_runs.episodes(folder / name, task_name), env=env, **options)
     return jaxrl.train(agent, env, **options)
 
@@ -88,7 +95,7 @@ def trained(name, folder):
 def main(release):
     folder, expected = RELEASES[release], {}
     folder.mkdir()
-    for name in RUNS | OFFLINE:
+    for name in RUNS | OFFLINE | NEWER:
         expected[name] = observed(trained(name, folder))
         for writer in (writer for writer, runs in RELEASES.items() if (runs / name).exists()):
             with tempfile.TemporaryDirectory() as scratch:

@@ -17,6 +17,7 @@ from jaxrl import data, parallel, presets, replay
 from jaxrl.agents import update_normalizers
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.loop import data_parallel
+from tests.agents.abilities import ONLINE
 from tests.agents.own_agents import CuriousPPO, SoftQ
 from tests.agents.test_memory import drift, played, ready
 from tests.helpers import KEY, Count, assert_identical, close, differ, large_copies, stop_at
@@ -76,19 +77,24 @@ def test_a_sharded_update_equals_the_one_device_update_on_the_same_batch(agent, 
     jax.tree.map(lambda two, one: close(two, np.concatenate([one, one]), 2e-5), both, alone)
 
 
-@pytest.mark.parametrize(
-    ("agent", "env"),
-    [
-        (jaxrl.DADS(hidden=(8,), warmup_steps=32, continuous_skills=True), jaxrl.make("PointGoal-v0", num_envs=8)),
-        (jaxrl.MADDPG(**REPLAY), jaxrl.make("Spread-v0", num_envs=8, members=2, discrete=True)),
-        (jaxrl.MAML(hidden=(8,), tasks=2, rollout_length=4), jaxrl.make("PointGoal-v0", num_envs=8)),
-        (jaxrl.MAPPO(**SGD, rollout_length=4, epochs=1), jaxrl.make("Spread-v0", num_envs=8, members=2)),
-        (jaxrl.PQN(**SGD, rollout_length=4, epochs=1), jaxrl.make("CartPole-v1", num_envs=8)),
-        (jaxrl.CrossQ(hidden=(), critic_hidden=(8,), warmup_steps=32), jaxrl.make("Pendulum-v1", num_envs=8)),
-        (jaxrl.DQN(**REPLAY, hindsight=replay.Hindsight()), jaxrl.make("BitFlip-v0", num_envs=8, bits=4)),
-    ],
-    ids=["dads", "maddpg", "maml", "mappo", "pqn", "crossq", "hindsight"],
-)
+WHOLE_RUNS = {
+    "dads": (jaxrl.DADS(hidden=(8,), warmup_steps=32, continuous_skills=True), jaxrl.make("PointGoal-v0", num_envs=8)),
+    "maddpg": (jaxrl.MADDPG(**REPLAY), jaxrl.make("Spread-v0", num_envs=8, members=2, discrete=True)),
+    "maml": (jaxrl.MAML(hidden=(8,), tasks=2, rollout_length=4), jaxrl.make("PointGoal-v0", num_envs=8)),
+    "mappo": (jaxrl.MAPPO(**SGD, rollout_length=4, epochs=1), jaxrl.make("Spread-v0", num_envs=8, members=2)),
+    "crossq": (jaxrl.CrossQ(hidden=(), critic_hidden=(8,), warmup_steps=32), jaxrl.make("Pendulum-v1", num_envs=8)),
+    "hindsight": (jaxrl.DQN(**REPLAY, hindsight=replay.Hindsight()), jaxrl.make("BitFlip-v0", num_envs=8, bits=4)),
+}
+COVERED = {type(agent) for agent, _ in (AGENTS | VARIANTS | WHOLE_RUNS).values()}
+ON_POLICY = SGD | {"rollout_length": 4, "epochs": 1}
+WHOLE_RUNS |= {
+    name: (entry.agent(REPLAY if entry.has_replay else ON_POLICY), jaxrl.make(entry.task, num_envs=8))
+    for name, entry in ONLINE.items()
+    if entry.devices and entry.kind not in COVERED
+}
+
+
+@pytest.mark.parametrize(("agent", "env"), WHOLE_RUNS.values(), ids=WHOLE_RUNS)
 def test_skills_teams_and_tasks_keep_one_learner_on_all_devices(agent, env):
     result = jaxrl.train(agent, env, steps=256, devices=2, progress=False)
     assert result.state.steps == 256
