@@ -26,3 +26,21 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# Beside these, a module is slow if it says `pytestmark = pytest.mark.slow`.
+SLOW = """
+    learning/* modes/* test_notebooks.py
+    agents/test_compiled.py agents/test_contract.py agents/test_distributional.py agents/test_mappo.py
+    agents/test_memory*.py agents/test_network_state.py agents/test_offline_agents.py agents/test_own_agent.py
+    agents/test_parameter_noise.py agents/test_probes.py agents/test_sets.py agents/test_teams.py agents/test_units.py
+    cli/test_caching.py cli/test_own_environments.py
+    envs/test_drop_keys.py envs/test_masks.py envs/test_restarts.py host/test_acting.py host/test_training.py
+    saving/test_options.py saving/test_raw_*.py saving/test_stored_runs.py
+    training/test_compare.py training/test_info.py training/test_init.py training/test_offline.py
+    training/test_precision.py training/test_steering.py training/test_sweep.py
+"""
+
+
+def pytest_itemcollected(item):
+    if any(item.path.match(f"tests/{pattern}") for pattern in SLOW.split()):
+        item.add_marker("slow")

@@ -7,6 +7,8 @@ from tests.helpers import assert_identical
 from tests.saving.stored_runs import observed
 from tests.saving.write_format import NEWER, trained
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", NEWER or ["bc"])
 def test_its_run_loads_as_it_was_written(name, tmp_path):
