@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core import validate
+from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 from jaxrl.network_state import is_float, is_state
 
-__all__ = ["init", "sync", "tick"]
+__all__ = ["TargetNetwork", "init", "sync", "tick"]
 
 
 def init(online: PyTree) -> PyTree:
@@ -46,3 +47,28 @@ def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike =
         return jax.tree.map(move_variable, new, old) if is_state(old) else move(new, old)
 
     return jax.tree.map(move_node, online, target, is_leaf=is_state)
+
+
+class TargetNetwork(Record):
+    """Target weights, with the gradient steps since they were last synced.
+
+    Example:
+        >>> target = TargetNetwork.init(0.0).update(4.0, tau=0.5, period=2)
+        >>> float(target.params), float(target.update(4.0, tau=0.5, period=2).params)
+        (0.0, 2.0)
+    """
+
+    params: PyTree
+    phase: Array
+
+    @staticmethod
+    def init(online: PyTree) -> "TargetNetwork":
+        """A copy of the online weights."""
+        return TargetNetwork(params=init(online), phase=jnp.int32(0))
+
+    def update(self, online: PyTree, *, tau: Scalar = 1.0, period: int | Array = 1) -> "TargetNetwork":
+        """Count one gradient step, and `sync` if the period is up."""
+        phase = tick(self.phase, period)
+        return self.replace(
+            params=sync(online=online, target=self.params, tau=tau, step=phase, period=period), phase=phase
+        )

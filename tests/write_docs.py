@@ -7,7 +7,8 @@ from pathlib import Path
 
 import jaxrl
 from jaxrl.agents.settings import config_text
-from jaxrl.agents.settings.hyperparameters import STANDARD, settings_of
+from jaxrl.agents.settings.hyperparameters import settings_of
+from jaxrl.agents.settings.standard import STANDARD
 from tests.agents.abilities import ABILITIES, AXES
 
 _BLOCK = re.compile(r"(<!-- generated: (\w+) ?(.*?) -->\n).*?(<!-- end -->)", re.DOTALL)

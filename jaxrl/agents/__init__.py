@@ -7,17 +7,19 @@ from jaxrl.agents import checks, rules
 from jaxrl.agents.appo import APPO
 from jaxrl.agents.bc import BC
 from jaxrl.agents.c51 import C51, Rainbow
-from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
+from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, explained_variance, standardize
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.batches import Batch
+from jaxrl.agents.common.explorers import ActionNoiseExplorer, EpsilonExplorer, ExploringLearner
 from jaxrl.agents.common.learner import AgentState, Learner, Normalizers, prime_normalizers, update_normalizers
 from jaxrl.agents.common.noisy_policy import NoisyPolicy
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
-from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
-from jaxrl.agents.common.outputs import ExtraLoss, LossContext, UpdateOutput, merge_metrics
+from jaxrl.agents.common.on_policy import OnPolicyAgent, mask_padding
+from jaxrl.agents.common.outputs import ExtraLoss, LossContext, PartOutput, UpdateOutput, merge_metrics
 from jaxrl.agents.common.parameter_noise import PerturbedPolicy
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.registry import register
+from jaxrl.agents.common.soft_actor import SoftActorAgent, SoftLearner
 from jaxrl.agents.common.train_state import Minimized, Optimizer, TrainState, l2_penalty
 from jaxrl.agents.crossq import CrossQ
 from jaxrl.agents.ddpg import DDPG, TD3
@@ -77,6 +79,7 @@ __all__ = [
     "TD3",
     "TD3BC",
     "TQC",
+    "ActionNoiseExplorer",
     "ActorCriticAgent",
     "ActorCriticLearner",
     "Agent",
@@ -87,6 +90,8 @@ __all__ = [
     "DataParallel",
     "Decision",
     "DroQ",
+    "EpsilonExplorer",
+    "ExploringLearner",
     "ExtraLoss",
     "HasReplay",
     "IterateOutput",
@@ -104,11 +109,14 @@ __all__ = [
     "OnPolicyAgent",
     "Optimizer",
     "PPOBatch",
+    "PartOutput",
     "PerturbedPolicy",
     "Policy",
     "Rainbow",
     "ReplayState",
     "SkillPolicy",
+    "SoftActorAgent",
+    "SoftLearner",
     "TaskFamily",
     "TeamPolicy",
     "TrainState",
@@ -117,7 +125,7 @@ __all__ = [
     "Updatable",
     "UpdateOutput",
     "checks",
-    "fill_padding",
+    "explained_variance",
     "fixed",
     "in_training",
     "l2_penalty",

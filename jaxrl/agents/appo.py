@@ -1,34 +1,24 @@
 """Asynchronous PPO."""
 
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from jaxrl import losses, parallel, replay, returns, targets
-from jaxrl.agents import checks
-from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
+from jaxrl import losses, parallel, replay, returns
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, standardize
 from jaxrl.agents.common.learner import AgentState, prime_normalizers
-from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.common.on_policy import mask_padding
+from jaxrl.agents.common.outputs import UpdateOutput
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.arrays import masked_mean
 from jaxrl.core.rollout import Rollout
+from jaxrl.distributions import Distribution
 from jaxrl.schedules import value_at
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Scheduled,
-)
+from jaxrl.targets import TargetNetwork
+from jaxrl.types import Activation, Array, Key, Metrics, Scalar, Scheduled
 
 
 class APPO(ActorCriticAgent):
@@ -43,14 +33,8 @@ class APPO(ActorCriticAgent):
         2018. https://arxiv.org/abs/1802.01561
     """
 
-    learning_rate: LearningRate = standard(1e-3)
-    critic_rate_factor: Scalar = standard(5.0)
-    gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.95)
-    rollout_length: int = standard(32)
     epochs: int = standard(4)
-    minibatches: int = standard(1)
-
     clip: Scheduled | None = standard(0.2)
     max_ratio: Scalar = setting(
         2.0, check=checks.positive(), help="The bound on the importance ratio behaviour / target."
@@ -64,28 +48,14 @@ class APPO(ActorCriticAgent):
     value_coef: Scalar = standard(0.5)
     normalize_advantages: bool = standard(True)
 
-    memory: Cell | None = standard(None)
-    memory_size: int = standard(64)
-    feed_action: bool = standard(False)
-    feed_reward: bool = standard(False)
-
-    shared_network: bool = standard(False)
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("tanh")
-    network: Module | None = standard(None)
-    actor_network: Module | None = standard(None)
-    critic_network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
-    choose_from: str | None = standard(None)
-    critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
-    extra_loss: ExtraLoss | None = standard(None)
+    critic_rate_factor: Scalar = 5.0
+    rollout_length: int = 32
+    sequence_length: int = fixed(16)
+    activation: Activation = "tanh"
+    max_grad_norm: Scalar | None = 0.5
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     allows_policy_lag: ClassVar[bool] = True
     default_policy_lag: ClassVar[int] = 1
@@ -93,7 +63,7 @@ class APPO(ActorCriticAgent):
     def init_learner(self, key: Key, spec: Spec) -> ActorCriticLearner:
         """The weights, the actor's lagged copy, the optimiser and the normalisers."""
         learner = super().init_learner(key, spec)
-        return learner.replace(target=targets.init(learner.networks.params["actor"]), target_phase=jnp.int32(0))
+        return learner.replace(target=TargetNetwork.init(learner.networks.params["actor"]))
 
     def learn(
         self, key: Key, state: AgentState[ActorCriticLearner], rollout: Rollout, progress: Scalar
@@ -124,16 +94,15 @@ class APPO(ActorCriticAgent):
         """One gradient step on a rollout of any recent exploring policy, and a target sync if one is due."""
         if not isinstance(batch, Rollout):
             raise TypeError(f"batch must be a jaxrl.Rollout, but is a {type(batch).__name__}.")
-        batch = mask_padding(batch)
+        batch, target = mask_padding(batch), cast(TargetNetwork, learner.target)
         obs, inputs = self.model_inputs(learner, batch)
-        taken, behaviour = batch.extras["sample"], batch.extras["log_prob"]
-        lagged, _ = self.forward(learner.spec, learner.networks.params | {"actor": learner.target}, obs, inputs)
-        log_ratios = lagged.log_prob(taken) - behaviour
+        actions, behavior_log_probs = rules.Sample.read_extras(batch)
+        target_pi, _ = self.forward(learner.spec, learner.networks.params | {"actor": target.params}, obs, inputs)
+        log_ratios = target_pi.log_prob(actions) - behavior_log_probs
         next_values = learner.normalizers.to_loss_units(self.next_values(learner, batch))
-        ratios = jnp.exp(jnp.minimum(log_ratios, 20.0))
+        ratios, entropy_coef = jnp.exp(jnp.minimum(log_ratios, 20.0)), value_at(self.entropy_coef, progress)
 
-        def loss(params: PyTree) -> tuple[Array, Metrics]:
-            distribution, values = self.forward(learner.spec, params, obs, inputs)
+        def loss(pi: Distribution, values: Array) -> tuple[Array, Array, Metrics]:
             trace = returns.vtrace(
                 rewards=learner.normalizers.rewards(batch.rewards),
                 values=jax.lax.stop_gradient(values),
@@ -145,19 +114,19 @@ class APPO(ActorCriticAgent):
                 gae_lambda=self.gae_lambda,
                 max_rho=self.max_rho,
             )
-            log_probs, advantages = distribution.log_prob(taken), trace.advantages
+            log_probs, advantages = pi.log_prob(actions), trace.advantages
             each = {
                 "policy_loss": losses.appo_clip(
                     log_probs=log_probs,
-                    behavior_log_probs=behaviour,
-                    target_log_probs=behaviour + log_ratios,
+                    behavior_log_probs=behavior_log_probs,
+                    target_log_probs=behavior_log_probs + log_ratios,
                     advantages=standardize(advantages, batch.valid) if self.normalize_advantages else advantages,
                     clip=None if self.clip is None else value_at(self.clip, progress),
                     max_ratio=self.max_ratio,
                 ),
                 "value_loss": losses.ppo_value(values=values, targets=trace.targets),
-                "entropy": distribution.entropy(),
-                "kl": lagged.kl(distribution),
+                "entropy": pi.entropy(),
+                "kl": target_pi.kl(pi),
                 "importance_mean": ratios,
                 "importance_variance": jnp.square(ratios - parallel.mean(masked_mean(ratios, batch.valid))),
             }
@@ -166,14 +135,9 @@ class APPO(ActorCriticAgent):
                 each["policy_loss"] += each["kl_coef"] * each["kl"]
 
             mean = {name: masked_mean(x, batch.valid) for name, x in each.items()}
-            term, extra = self.extra_terms(params, batch.replace(obs=obs), distribution, log_probs, values)
-            bonus = value_at(self.entropy_coef, progress) * mean["entropy"]
-            return mean["policy_loss"] + self.value_coef * mean["value_loss"] - bonus + term, merge_metrics(
-                mean, **extra
-            )
+            total = mean["policy_loss"] + self.value_coef * mean["value_loss"] - entropy_coef * mean["entropy"]
+            return total, log_probs, mean
 
-        networks, step = self.minimize(learner, loss, progress)
-        phase, online = targets.tick(jnp.asarray(learner.target_phase), self.target_period), networks.params["actor"]
-        target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
-        metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
-        return learner.replace(networks=networks, target=target, target_phase=phase), UpdateOutput(metrics=metrics)
+        learner, output = self.minimize(learner, batch.replace(obs=obs), inputs, loss, progress)
+        target = target.update(learner.networks.params["actor"], tau=self.tau, period=self.target_period)
+        return learner.replace(target=target), output

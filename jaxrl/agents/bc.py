@@ -1,7 +1,8 @@
 """Behaviour cloning."""
 
+import functools
+
 import jax.numpy as jnp
-import optax
 
 from jaxrl import spaces
 from jaxrl.agents import rules
@@ -11,24 +12,13 @@ from jaxrl.agents.common.learner import Learner
 from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
-from jaxrl.agents.settings.hyperparameters import standard
+from jaxrl.agents.settings.hyperparameters import fixed, standard
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.replay import Transitions
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Steps,
-)
+from jaxrl.types import Activation, Array, Key, Metrics, PyTree, Scalar, Steps
 
 
 class BCLearner(Learner):
@@ -43,33 +33,27 @@ class BC(BaseAgent[BCLearner]):
         https://papers.nips.cc/paper/95-alvinn-an-autonomous-land-vehicle-in-a-neural-network
     """
 
-    learning_rate: LearningRate = standard(1e-3)
     batch_size: int = standard(256)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("tanh")
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
     choose_from: str | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    activation: Activation = "tanh"
+    normalize_observations: bool = True
+    scale_free: bool = True
+    gamma: Scalar = fixed(0.99)
+    normalize_rewards: bool = fixed(False)
 
     def init_learner(self, key: Key, spec: Spec) -> BCLearner:
         """The weights, the optimiser and the normalisers."""
         self.check_spec(spec)
-        actor = TrainState.init(self._actor(spec).init_params(key), self.make_optimizer())
+        actor = TrainState.init(self.actor_model(spec).init_params(key), self.make_optimizer())
         return BCLearner(spec=spec, actor=actor, normalizers=self.make_normalizers(spec))
 
     def policy(self, learner: BCLearner, *, explore: bool) -> NetworkPolicy:
         """Samples the actor's distribution, or takes its mode."""
         rule = rules.Sample() if explore else rules.Mode()
-        return self.make_policy(learner, rule, (self._actor(learner.spec), learner.actor.params))
+        return self.make_policy(learner, rule, (self.actor_model(learner.spec), learner.actor.params))
 
     def make_batch(self, steps: Steps) -> Transitions:
         """What `update` takes, from `dataset.flatten()`. Take any rows of it as a minibatch."""
@@ -85,17 +69,22 @@ class BC(BaseAgent[BCLearner]):
         batch = Batch.of(learner, batch)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
-            distribution = self._distribution(learner.spec, params, batch.obs)
+            distribution = self.run_actor(learner.spec, params, batch.obs)
             log_probs = distribution.log_prob(batch.actions)
-            term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
+            features = functools.partial(self.actor_model(learner.spec).features, params, batch.obs)
+            term, extra = self.extra_term(
+                "actor", params, batch, distribution=distribution, log_probs=log_probs, features=features
+            )
             return batch.weighted_mean(-log_probs) + term, (distribution.entropy().mean(), extra)
 
         actor, step = learner.actor.minimize(loss, self.make_optimizer(), progress=progress, key=key)
         metrics = {"actor_loss": step.loss, "entropy": step.aux[0], "actor_grad_norm": step.grad_norm}
         return learner.replace(actor=actor), UpdateOutput(metrics=merge_metrics(metrics, actor=step.aux[1]))
 
-    def _distribution(self, spec: Spec, params: PyTree, obs: PyTree) -> Distribution:
-        return spaces.masked(spec, obs, self._actor(spec).run(params, obs))
+    def run_actor(self, spec: Spec, params: PyTree, obs: PyTree) -> Distribution:
+        """The policy under these weights, on normalised observations."""
+        return spaces.masked(spec, obs, self.actor_model(spec).run(params, obs))
 
-    def _actor(self, spec: Spec) -> Model:
+    def actor_model(self, spec: Spec) -> Model:
+        """The policy's network."""
         return self.make_model(spec, heads.ActionDistribution(spec=spec), part="actor", orthogonal=True)

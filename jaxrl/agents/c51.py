@@ -7,9 +7,8 @@ from jaxrl import losses, schedules, spaces
 from jaxrl.agents import checks
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.dqn import DQN, DQNLearner
-from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
+from jaxrl.agents.settings.hyperparameters import fixed, setting
 from jaxrl.arrays import pick_row
-from jaxrl.core.record import static
 from jaxrl.networks import heads
 from jaxrl.replay import Prioritized
 from jaxrl.spaces import Spec
@@ -48,16 +47,15 @@ class C51(DQN):
 
     def return_distribution(self, learner: DQNLearner, obs: PyTree) -> tuple[Array, Array]:
         """The values that each action's return can take, and their probabilities: both [..., A, atoms]."""
-        _, logits = self._model(learner.spec).run(learner.critic.params, self.model_inputs(learner, obs)[1])
-        return jnp.broadcast_to(learner.normalizers.to_task_units(self._atoms(learner)), logits.shape), jax.nn.softmax(
-            logits
-        )
+        _, logits = self.critic_model(learner.spec).run(learner.critic.params, self.model_inputs(learner, obs)[1])
+        atoms = learner.normalizers.to_task_units(self._atoms(learner))
+        return jnp.broadcast_to(atoms, logits.shape), jax.nn.softmax(logits)
 
-    def _td_loss(
-        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+    def td_loss(
+        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target_params: PyTree, next_q: Array
     ) -> tuple[losses.TDLoss, Array]:
-        means, logits = self._model(learner.spec).run(params, batch.inputs)
-        _, next_logits = self._model(learner.spec).run(target, batch.next_inputs)
+        means, logits = self.critic_model(learner.spec).run(params, batch.inputs)
+        _, next_logits = self.critic_model(learner.spec).run(target_params, batch.next_inputs)
         target_probs = losses.categorical_projection(
             probs=jax.nn.softmax(pick_row(next_logits, next_q.argmax(-1))),
             atoms=self._atoms(learner),
@@ -67,8 +65,8 @@ class C51(DQN):
         loss = losses.categorical_cross_entropy(logits=pick_row(logits, batch.actions), target_probs=target_probs)
         return losses.TDLoss(loss=loss, td_error=loss), self._returns(learner, means)
 
-    def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
-        return self._returns(learner, self._model(learner.spec).run(params, inputs)[0])
+    def run_critic(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
+        return self._returns(learner, self.critic_model(learner.spec).run(params, inputs)[0])
 
     def _atoms(self, learner: DQNLearner) -> Array:
         return self._returns(learner, jnp.linspace(0, 1, self.atoms, dtype=jnp.float32))
@@ -78,7 +76,7 @@ class C51(DQN):
         low, high = -_OUTERMOST_ATOM if low is None else low, _OUTERMOST_ATOM if high is None else high
         return low + (high - low) * from_0_to_1
 
-    def _head(self, spec: Spec) -> Module:
+    def critic_head(self, spec: Spec) -> Module:
         return heads.CategoricalQ(actions=spaces.action_size(spec), atoms=self.atoms, dueling=self.dueling)
 
 
@@ -89,8 +87,8 @@ class Rainbow(C51):
         Hessel et al., Rainbow: Combining Improvements in Deep RL, 2018. https://arxiv.org/abs/1710.02298
     """
 
-    dueling: bool = static(default=True)
-    n_step: int | None = standard(3)
-    sampler: Sampler = standard(Prioritized(alpha=0.5, beta=schedules.Linear(start=0.4, end=1.0)))
+    dueling: bool = True
+    n_step: int | None = 3
+    sampler: Sampler = Prioritized(alpha=0.5, beta=schedules.Linear(start=0.4, end=1.0))
     noisy_layers: Scalar | None = 0.5
-    epsilon: Scheduled = standard(0.0)
+    epsilon: Scheduled = 0.0

@@ -1,53 +1,37 @@
 """Deterministic policy gradients: DDPG, and TD3, which is DDPG with other settings."""
 
+import functools
 from typing import Self
 
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 
 from jaxrl import exploration, losses, parallel, spaces, targets
 from jaxrl.agents import checks, rules
 from jaxrl.agents.common.batches import Batch
-from jaxrl.agents.common.learner import Learner
+from jaxrl.agents.common.explorers import ActionNoiseExplorer, ExploringLearner
 from jaxrl.agents.common.off_policy import OffPolicyAgent
-from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.outputs import ExtraLoss, PartOutput, UpdateOutput
 from jaxrl.agents.common.parameter_noise import PerturbedPolicy
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState, l2_penalty
 from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import select
-from jaxrl.core.record import static
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
-from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
-from jaxrl.schedules import value_at
+from jaxrl.replay import Sequences, Transitions
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Sampler,
-    Scalar,
-)
+from jaxrl.targets import TargetNetwork
+from jaxrl.types import Array, Key, LearningRate, Metrics, Module, PyTree, Scalar
 
 
-class DDPGLearner(Learner):
+class DDPGLearner(ExploringLearner):
     actor: TrainState
     critics: TrainState
-    target: dict[str, PyTree]
-    target_phase: Array
+    target: TargetNetwork  # Of the "actor" and the "critics".
     actor_phase: Array
     actor_metrics: Metrics  # Of the actor's latest step, to report while it waits.
-    progress: Array
-    noise_scale: Array | None
 
 
 class DDPG(OffPolicyAgent[DDPGLearner]):
@@ -60,9 +44,7 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
         Lillicrap et al., Continuous Control with Deep Reinforcement Learning, 2016. https://arxiv.org/abs/1509.02971
     """
 
-    learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
-    gamma: Scalar = standard(0.99)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.2))
     parameter_noise: Scalar | None = standard(None)
     critics: int = standard(1)
@@ -80,48 +62,26 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     l2_coef: Scalar | None = standard(None)
     squash: str = standard("tanh")
     unsaturate: bool = standard(True)
-
-    rollout_length: int = standard(1)
-    updates: int = standard(1)
-    batch_size: int = standard(256)
-    buffer_size: int = standard(1_000_000)
-    warmup_steps: int = standard(1_000)
-    n_step: int | None = standard(None)
-    sampler: Sampler = standard(Uniform())
-    hindsight: Hindsight | None = standard(None)
-    recorded_share: float | None = standard(None)
     tau: Scalar = standard(0.005)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
-
-    memory: Cell | None = standard(None)
-    memory_size: int = standard(64)
-    feed_action: bool = standard(False)
-    feed_reward: bool = standard(False)
-    sequence_length: int = standard(16)
-    burn_in: int = standard(4)
-
-    hidden: tuple[int, ...] = standard((256, 256))
-    activation: Activation = standard("relu")
-    network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
     shared_encoder: bool = standard(False)
     critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    buffer_size: int = 1_000_000
+    n_step: int | None = None
+    burn_in: int = 4
+    hidden: tuple[int, ...] = (256, 256)
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.parameter_noise is not None:
-            PerturbedPolicy.check_threshold("noise.scale", getattr(self.noise, "scale", None))
+        self._explorer()
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -138,25 +98,21 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
             spec=spec,
             actor=TrainState.init(actor, self.make_optimizer(self.actor_learning_rate)),
             critics=TrainState.init(critics, self.make_optimizer()),
-            target=targets.init({"actor": actor, "critics": critics}),
+            target=TargetNetwork.init({"actor": actor, "critics": critics}),
             normalizers=self.make_normalizers(spec),
-            target_phase=jnp.int32(0),
             actor_phase=jnp.int32(0),
             actor_metrics={"actor_loss": jnp.float32(0), "actor_grad_norm": jnp.float32(0)},
-            progress=jnp.float32(0),
-            noise_scale=None if self.parameter_noise is None else jnp.float32(self.parameter_noise),
+            **self._explorer().init(),
         )
 
     def policy(self, learner: DDPGLearner, *, explore: bool) -> NetworkPolicy | PerturbedPolicy:
         """The actor; exploring, with parameter noise or else action noise at the progress of the latest update."""
-        actor = self._actor(learner.spec), learner.actor.params
-        if not explore:
-            return self.make_policy(learner, rules.Direct(), actor)
-        critics = self._critic(learner.spec), learner.critics.params
-        if learner.noise_scale is None:
-            return self.make_policy(learner, rules.Noisy(noise=self.noise, progress=learner.progress), actor, critics)
-        greedy = self.make_policy(learner, rules.Direct(), actor, critics)
-        return PerturbedPolicy(greedy=greedy, scale=learner.noise_scale)
+        actor, critics = (
+            (self._actor(learner.spec), learner.actor.params),
+            (self._critic(learner.spec), learner.critics.params),
+        )
+        greedy = self.make_policy(learner, rules.Direct(), actor, critics if explore else None)
+        return self._explorer().policy(learner, greedy) if explore else greedy
 
     def value(self, learner: DDPGLearner, obs: PyTree) -> Array:
         """The minimum over critics of the value of the actor's action. With memory, pass a `Rollout`."""
@@ -170,16 +126,17 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
     ) -> tuple[DDPGLearner, UpdateOutput]:
         """One gradient step of the critics; then one of the actor, and a target sync, if they are due."""
         batch = self.prepare_batch(learner, batch)
-        learner, td_error, metrics, critic_extra = self._update_critics(key, learner, batch, progress)
-        learner, actor_extra = self._update_actor(jax.random.fold_in(key, 2), learner, batch, progress)
-        learner, noise_metrics = self._adapt_noise(jax.random.fold_in(key, 1), learner, batch, progress)
-
-        phase = targets.tick(learner.target_phase, self.target_period)
+        learner, critic_output = self._update_critics(key, learner, batch, progress)
+        learner, actor_output = self._update_actor(jax.random.fold_in(key, 2), learner, batch, progress)
+        greedy = self.make_policy(learner, rules.Direct(), (self._actor(learner.spec), learner.actor.params))
+        learner, metrics = self._explorer().update(jax.random.fold_in(key, 1), learner, greedy, batch, progress)
         online = {"actor": learner.actor.params, "critics": learner.critics.params}
-        target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
-        learner = learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress))
-        metrics = merge_metrics(metrics | learner.actor_metrics | noise_metrics, actor=actor_extra, critic=critic_extra)
-        return learner, UpdateOutput(metrics=metrics, priorities=batch.priorities(td_error))
+        target = learner.target.update(online, tau=self.tau, period=self.target_period)
+        return learner.replace(target=target), UpdateOutput.join(metrics, actor=actor_output, critic=critic_output)
+
+    def policy_loss(self, batch: Batch, actions: Array, q_values: Array) -> Array:
+        """The actor's loss on each example, given its actions and the first critic's values of them: -Q."""
+        return losses.ddpg_actor(q_values=q_values)
 
     def for_validation(self) -> Self:
         """With no delay, or the actor's loss would be that of its last step in training."""
@@ -187,18 +144,18 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
 
     def _update_critics(
         self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar
-    ) -> tuple[DDPGLearner, Array, Metrics, Metrics]:
+    ) -> tuple[DDPGLearner, PartOutput]:
         critic = self._critic(learner.spec)
-        next_actions = self._actor(learner.spec).run(learner.target["actor"], batch.next_inputs)
+        next_actions = self._actor(learner.spec).run(learner.target.params["actor"], batch.next_inputs)
         if self.target_noise is not None:
             noise = self.target_noise * parallel.drawn(
                 lambda like: jax.random.normal(key, like.shape), next_actions, axis=-2
             )
             noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
             next_actions = jnp.clip(next_actions + noise, -1.0, 1.0)
-        next_q = critic.run_ensemble(learner.target["critics"], batch.next_inputs, next_actions)
+        next_q = critic.run_ensemble(learner.target.params["critics"], batch.next_inputs, next_actions)
 
-        def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+        def loss(params: PyTree) -> tuple[losses.TDLoss, Array]:
             q_values = critic.run_ensemble(params, batch.inputs, batch.actions)
             td = losses.ddpg_critic(
                 q_values=q_values,
@@ -207,36 +164,32 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
                 next_target_q_values=next_q,
                 huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
-            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
-            total = batch.weighted_mean(td.loss) + l2_penalty(params, self.l2_coef) + term
-            return total, (td.td_error, q_values, extra)
+            return td, q_values
 
-        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
-        td_error, q_values, extra = step.aux
-        metrics = {
-            "critic_loss": step.loss,
-            "q_value": learner.normalizers.to_task_units(batch.mean(q_values)),
-            "critic_grad_norm": step.grad_norm,
-        }
+        online = critic, learner.critics
+        critics, output = self.minimize_td(
+            key, learner, batch, loss, progress, critics=online, actions=batch.actions, l2_coef=self.l2_coef
+        )
         actor = learner.actor.replace(params=self.share_encoder(learner.actor.params, critics.params))
-        return learner.replace(actor=actor, critics=critics), td_error, metrics, extra
+        return learner.replace(actor=actor, critics=critics), output
 
     def _update_actor(
         self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar
-    ) -> tuple[DDPGLearner, Metrics]:
+    ) -> tuple[DDPGLearner, PartOutput]:
+        model, optimizer = (
+            self._actor(learner.spec, recovers=self.unsaturate),
+            self.make_optimizer(self.actor_learning_rate),
+        )
+
         def loss(params: PyTree) -> tuple[Array, Metrics]:
-            chosen = self._actor(learner.spec, recovers=self.unsaturate).run(params, batch.inputs)
-            q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, chosen)
-            term, extra = self.extra_term("actor", params, batch, actions=chosen, q_values=q_values)
-            total = (
-                batch.weighted_mean(self._actor_loss(batch, chosen, q_values)) + l2_penalty(params, self.l2_coef) + term
-            )
-            return total, extra
+            actions, features = model.run(params, batch.inputs), functools.partial(model.features, params, batch.inputs)
+            q_values = self._critic(learner.spec).run(learner.critics.params[0], batch.inputs, actions)
+            term, extra = self.extra_term("actor", params, batch, actions=actions, q_values=q_values, features=features)
+            each = self.policy_loss(batch, actions, q_values)
+            return batch.weighted_mean(each) + l2_penalty(params, self.l2_coef) + term, extra
 
         def learn() -> tuple[TrainState, Metrics, Metrics]:
-            actor, step = learner.actor.minimize(
-                loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
-            )
+            actor, step = learner.actor.minimize(loss, optimizer, progress=progress, key=key)
             return actor, {"actor_loss": parallel.mean(step.loss), "actor_grad_norm": step.grad_norm}, step.aux
 
         def wait() -> tuple[TrainState, Metrics, Metrics]:
@@ -248,26 +201,12 @@ class DDPG(OffPolicyAgent[DDPGLearner]):
             actor, metrics, extra = jax.lax.cond(phase == 0, learn, wait)
         else:  # A conditional would make an accelerator wait for the host.
             actor, metrics, extra = select(phase == 0, learn(), wait())
-        return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), extra
+        return learner.replace(actor=actor, actor_metrics=metrics, actor_phase=phase), PartOutput(
+            metrics=metrics, extra=extra
+        )
 
-    def _actor_loss(self, batch: Batch, actions: Array, q_values: Array) -> Array:
-        return losses.ddpg_actor(q_values=q_values)
-
-    def _adapt_noise(
-        self, key: Key, learner: DDPGLearner, batch: Batch, progress: Scalar
-    ) -> tuple[DDPGLearner, Metrics]:
-        """The noise should move the actions as far as action noise would."""
-        if not isinstance(policy := self.policy(learner, explore=True), PerturbedPolicy):
-            return learner, {}
-        actor, params = policy.greedy.model, policy.greedy.params
-
-        def distance_to(noisy: PyTree) -> Array:
-            squares = jnp.square(actor.run(noisy, batch.inputs) - actor.run(params, batch.inputs))
-            return jnp.sqrt(parallel.mean(batch.mean(squares.mean(-1))))
-
-        noise: PyTree = self.noise
-        scale, metrics = policy.adapt_scale(key, distance_to, value_at(noise.scale, progress))
-        return learner.replace(noise_scale=scale), metrics
+    def _explorer(self) -> ActionNoiseExplorer:
+        return ActionNoiseExplorer(noise=self.noise, parameter_noise=self.parameter_noise)
 
     def _actor(self, spec: Spec, *, recovers: bool = False) -> Model:
         head = heads.Action(size=spaces.action_size(spec), squash=self.squash, recovers=recovers)
@@ -285,7 +224,7 @@ class TD3(DDPG):
         https://arxiv.org/abs/1802.09477
     """
 
-    critics: int = static(default=2)
+    critics: int = 2
     policy_delay: int = 2
     target_period: int = 2
     target_noise: Scalar | None = 0.2

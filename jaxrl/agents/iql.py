@@ -1,8 +1,9 @@
 """Implicit Q-learning."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
@@ -18,21 +19,9 @@ from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.arrays import pick
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
-from jaxrl.replay import Hindsight, Sequences, Transitions, Uniform
+from jaxrl.replay import Sequences, Transitions
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Sampler,
-    Scalar,
-)
+from jaxrl.types import Array, Key, LearningRate, Metrics, Module, PyTree, Scalar
 
 
 class IQLLearner(Learner):
@@ -52,9 +41,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
         Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169
     """
 
-    learning_rate: LearningRate = standard(3e-4)
     actor_learning_rate: LearningRate | None = standard(None)
-    gamma: Scalar = standard(0.99)
     critics: int = standard(2)
     expectile: Scalar = setting(
         0.7, check=checks.number(low=0.0, high=1.0), help="At 0.5 V is the data's own value, and toward 1 the best."
@@ -66,40 +53,20 @@ class IQL(OffPolicyAgent[IQLLearner]):
     )
     max_weight: Scalar = setting(100.0, check=checks.positive(), help="The most that one action counts.")
 
-    rollout_length: int = standard(1)
-    updates: int = standard(1)
-    batch_size: int = standard(256)
-    buffer_size: int = standard(1_000_000)
-    warmup_steps: int = standard(1_000)
-    n_step: int | None = standard(1)
-    sampler: Sampler = standard(Uniform())
-    hindsight: Hindsight | None = standard(None)
-    recorded_share: float | None = standard(None)
     tau: Scalar = standard(0.005)
     huber_delta: Scalar | None = standard(None)
-
-    memory: Cell | None = standard(None)
-    memory_size: int = standard(64)
-    feed_action: bool = standard(False)
-    feed_reward: bool = standard(False)
-    sequence_length: int = standard(16)
-    burn_in: int = standard(4)
-
-    hidden: tuple[int, ...] = standard((256, 256))
-    activation: Activation = standard("relu")
-    network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
     choose_from: str | None = standard(None)
     critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    learning_rate: LearningRate = 3e-4
+    buffer_size: int = 1_000_000
+    burn_in: int = 4
+    hidden: tuple[int, ...] = (256, 256)
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     maximizes_reward = False
 
@@ -157,7 +124,10 @@ class IQL(OffPolicyAgent[IQLLearner]):
         def actor_loss(params: PyTree) -> tuple[Array, Metrics]:
             distribution = spaces.masked(spec, batch.obs, self._actor(spec).run(params, batch.inputs))
             log_probs = distribution.log_prob(batch.actions)
-            term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
+            features = functools.partial(self._actor(spec).features, params, batch.inputs)
+            term, extra = self.extra_term(
+                "actor", params, batch, distribution=distribution, log_probs=log_probs, features=features
+            )
             return batch.weighted_mean(-weights * log_probs) + term, extra
 
         def critic_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
@@ -168,7 +138,10 @@ class IQL(OffPolicyAgent[IQLLearner]):
                 next_target_q_values=self._values(spec, value.params, batch.next_inputs)[None],
                 huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
-            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
+            features = functools.partial(
+                self._critic(spec).features, params, batch.inputs, _critic_actions(spec, batch)
+            )
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values, features=features)
             return batch.weighted_mean(td.loss) + term, (td.td_error, extra)
 
         optimizer = self.make_optimizer(self.actor_learning_rate)
@@ -197,9 +170,8 @@ class IQL(OffPolicyAgent[IQLLearner]):
 
     def _q_values(self, spec: Spec, params: PyTree, batch: Batch) -> Array:
         """[N, B] of the recorded actions."""
-        if isinstance(spec.action_space, Discrete):
-            return pick(self._critic(spec).run_ensemble(params, batch.inputs), batch.actions)
-        return self._critic(spec).run_ensemble(params, batch.inputs, batch.actions)
+        q_values = self._critic(spec).run_ensemble(params, batch.inputs, actions := _critic_actions(spec, batch))
+        return pick(q_values, batch.actions) if actions is None else q_values
 
     def _values(self, spec: Spec, params: PyTree, inputs: PyTree) -> Array:
         """With memory, V's hidden state is kept after the critics'."""
@@ -216,3 +188,7 @@ class IQL(OffPolicyAgent[IQLLearner]):
 
     def _value_model(self, spec: Spec) -> Model:
         return self.make_model(spec, heads.Value(), part="critic")
+
+
+def _critic_actions(spec: Spec, batch: Batch) -> Array | None:
+    return None if isinstance(spec.action_space, Discrete) else batch.actions

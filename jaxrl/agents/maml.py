@@ -9,13 +9,13 @@ import optax
 
 from jaxrl import losses, parallel, returns, spaces
 from jaxrl.agents import checks, rules
-from jaxrl.agents.common.actor_critic import mask_padding
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.learner import AgentState, Learner, update_normalizers
+from jaxrl.agents.common.on_policy import mask_padding
 from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.arrays import merge_axes
 from jaxrl.core.rollout import Rollout
 from jaxrl.distributions import Distribution
@@ -24,18 +24,7 @@ from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.schedules import value_at
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Scheduled,
-)
+from jaxrl.types import Activation, Array, Key, LearningRate, Metrics, PyTree, Scalar, Scheduled
 
 
 class MAMLLearner(Learner):
@@ -54,8 +43,6 @@ class MAML(BaseAgent[MAMLLearner]):
         https://arxiv.org/abs/1703.03400
     """
 
-    learning_rate: LearningRate = standard(3e-3)
-    gamma: Scalar = standard(0.9)
     tasks: int = setting(
         16, check=checks.size(), static=True, help="Tasks per iteration. They share the environments out."
     )
@@ -71,17 +58,16 @@ class MAML(BaseAgent[MAMLLearner]):
     epochs: int = standard(2)
     clip: Scheduled | None = standard(0.2)
     entropy_coef: Scheduled = standard(0.0)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("tanh")
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    learning_rate: LearningRate = 3e-3
+    gamma: Scalar = 0.9
+    activation: Activation = "tanh"
+    max_grad_norm: Scalar | None = 0.5
+    normalize_observations: bool = True
+    scale_free: bool = True
+    sets: tuple[str, ...] = fixed(())
+    normalize_rewards: bool = fixed(False)
 
     @property
     def rollouts(self) -> int:
@@ -185,10 +171,8 @@ class MAML(BaseAgent[MAMLLearner]):
         rollout = mask_padding(rollout)
         obs = learner.normalizers.obs(rollout.obs)
         distribution = spaces.masked(learner.spec, obs, self._actor(learner.spec).run(learner.actor.params, obs))
-        ratio = {
-            "log_probs": distribution.log_prob(rollout.extras["sample"]),
-            "old_log_probs": rollout.extras["log_prob"],
-        }
+        actions, old_log_probs = rules.Sample.read_extras(rollout)
+        ratio = {"log_probs": distribution.log_prob(actions), "old_log_probs": old_log_probs}
         each = {
             "policy_loss": losses.ppo_clip(**ratio, advantages=advantages, clip=clip),
             "approx_kl": losses.approx_kl(**ratio),

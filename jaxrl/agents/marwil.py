@@ -1,5 +1,7 @@
 """Monotonic advantage re-weighted imitation learning."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -87,7 +89,8 @@ class MARWIL(BC):
 
         def critic_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
             values = critic.run(params, batch.obs)
-            term, extra = self.extra_term("critic", params, batch, values=values)
+            features = functools.partial(critic.features, params, batch.obs)
+            term, extra = self.extra_term("critic", params, batch, values=values, features=features)
             return batch.weighted_mean(losses.marwil_value(values=values, targets=targets)) + term, (values, extra)
 
         trained, critic_step = learner.critic.minimize(
@@ -103,12 +106,15 @@ class MARWIL(BC):
         scale, beta = jnp.sqrt(square) + 1e-8, value_at(self.beta, progress)
 
         def actor_loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
-            distribution = self._distribution(learner.spec, params, batch.obs)
+            distribution = self.run_actor(learner.spec, params, batch.obs)
             log_probs = distribution.log_prob(batch.actions)
             each = losses.marwil_policy(
                 log_probs=log_probs, advantages=advantages, beta=beta, scale=scale, max_weight=self.max_weight
             )
-            term, extra = self.extra_term("actor", params, batch, distribution=distribution, log_probs=log_probs)
+            features = functools.partial(self.actor_model(learner.spec).features, params, batch.obs)
+            term, extra = self.extra_term(
+                "actor", params, batch, distribution=distribution, log_probs=log_probs, features=features
+            )
             return batch.weighted_mean(each) + term, (distribution.entropy().mean(), extra)
 
         actor, step = learner.actor.minimize(actor_loss, self.make_optimizer(), progress=progress, key=actor_key)

@@ -1,35 +1,20 @@
 """Proximal policy optimisation."""
 
-import jax
 import jax.numpy as jnp
-import optax
 
-from jaxrl import losses, parallel, replay, returns, schedules
-from jaxrl.agents import checks
-from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, mask_padding, standardize
+from jaxrl import losses, returns, schedules
+from jaxrl.agents import checks, rules
+from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearner, explained_variance, standardize
 from jaxrl.agents.common.learner import AgentState, prime_normalizers
-from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.on_policy import mask_padding
+from jaxrl.agents.common.outputs import UpdateOutput, merge_metrics
 from jaxrl.agents.settings.hyperparameters import setting, standard
-from jaxrl.arrays import masked_mean, merge_axes, select
+from jaxrl.arrays import masked_mean, merge_axes
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.distributions import Distribution
 from jaxrl.schedules import value_at
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Scheduled,
-)
-
-_Carry = tuple[ActorCriticLearner, Array]  # With whether the KL is still within its target.
+from jaxrl.types import Activation, Array, Key, LearningRate, Metrics, PyTree, Scalar, Scheduled
 
 
 class PPOBatch(Record):
@@ -69,14 +54,8 @@ class PPO(ActorCriticAgent):
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
 
-    learning_rate: LearningRate = standard(schedules.Linear(start=5e-4, end=5e-5))
-    critic_rate_factor: Scalar = standard(5.0)
-    gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.9)
-    rollout_length: int = standard(256)
     epochs: int = standard(10)
-    minibatches: int | None = standard(None)
-
     clip: Scheduled | None = standard(0.2)
     value_clip: Scheduled | None = setting(
         None,
@@ -94,29 +73,15 @@ class PPO(ActorCriticAgent):
     value_coef: Scalar = standard(0.5)
     normalize_advantages: bool = standard(True)
 
-    memory: Cell | None = standard(None)
-    memory_size: int = standard(64)
-    feed_action: bool = standard(False)
-    feed_reward: bool = standard(False)
-    sequence_length: int = standard(16)
-
-    shared_network: bool = standard(False)
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("tanh")
-    network: Module | None = standard(None)
-    actor_network: Module | None = standard(None)
-    critic_network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
-    choose_from: str | None = standard(None)
-    critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
-    extra_loss: ExtraLoss | None = standard(None)
+    learning_rate: LearningRate = schedules.Linear(start=5e-4, end=5e-5)
+    critic_rate_factor: Scalar = 5.0
+    rollout_length: int = 256
+    minibatches: int | None = None
+    activation: Activation = "tanh"
+    max_grad_norm: Scalar | None = 0.5
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     def learn(
         self, key: Key, state: AgentState[ActorCriticLearner], rollout: Rollout, progress: Scalar
@@ -124,32 +89,15 @@ class PPO(ActorCriticAgent):
         """Several epochs of minibatch updates. The metrics are means over the minibatches that were looked at."""
         learner = prime_normalizers(self, state.learner, rollout)
         data = self.make_batch(learner, rollout)
-        size, axis = self.minibatch_size(data.targets.shape), data.targets.ndim - 1
-
-        def step(carry: _Carry, batch: PPOBatch) -> tuple[_Carry, PyTree]:
-            learner, going = carry
-            updated, out = self.update(key, learner, batch, progress=progress)
-            if self.target_kl is None and batch.valid is None:
-                return (updated, going), (out.metrics, going, going)
-            is_seen = going & (batch.valid is None or parallel.pany(batch.valid.any()))
-            if self.target_kl is not None:
-                going &= ~(parallel.mean(out.metrics["approx_kl"]) > 1.5 * self.target_kl)
-            return (select(is_seen & going, updated, learner), going), (out.metrics, is_seen, is_seen & going)
-
-        def epoch(carry: _Carry, key: Key) -> tuple[_Carry, PyTree]:
-            return jax.lax.scan(step, carry, replay.minibatches(parallel.per_device_key(key), data, size, axis=axis))
-
-        begin = (learner, jnp.bool(True))
-        (learner, _), (each, seen, applied) = jax.lax.scan(epoch, begin, jax.random.split(key, self.epochs))
-        metrics = {name: masked_mean(values, seen) for name, values in each.items()}
-        own = {"updates": jnp.float32(applied.sum()), "explained_variance": _explained_variance(data)}
-
+        learner, metrics = self.run_epochs(key, learner, data, progress, epochs=self.epochs, target_kl=self.target_kl)
         if self.kl_coef is not None and self.kl_penalty_target is not None and data.distribution is not None:
             obs = learner.normalizers.obs(data.obs)
-            inputs = self.sequence_inputs(learner, obs, data.memory)
-            now, _ = self.forward(learner.spec, learner.networks.params, obs, inputs)
-            learner = self.adapt_kl(learner, masked_mean(data.distribution.kl(now), data.valid), self.kl_penalty_target)
+            pi, _ = self.forward(
+                learner.spec, learner.networks.params, obs, self.sequence_inputs(learner, obs, data.memory)
+            )
+            learner = self.adapt_kl(learner, masked_mean(data.distribution.kl(pi), data.valid), self.kl_penalty_target)
         learner = self.update_statistics(key, learner.replace(normalizers=state.learner.normalizers), rollout)
+        own = {"explained_variance": explained_variance(data.values, data.targets, data.valid)}
         return state.replace(learner=learner), merge_metrics(own, update=metrics)
 
     def make_batch(self, learner: ActorCriticLearner, rollout: Rollout) -> PPOBatch:
@@ -158,6 +106,7 @@ class PPO(ActorCriticAgent):
         The batch is flattened to [T * B, ...], or with memory cut into sequences, which may span episodes.
         """
         rollout = mask_padding(rollout)
+        actions, log_probs = rules.Sample.read_extras(rollout)
         values = self.value(learner, rollout)
         advantages = returns.gae(
             rewards=learner.normalizers.to_task_units(learner.normalizers.rewards(rollout.rewards)),
@@ -170,8 +119,8 @@ class PPO(ActorCriticAgent):
         )
         batch = PPOBatch(
             obs=rollout.obs,
-            actions=rollout.extras["sample"],
-            log_probs=rollout.extras["log_prob"],
+            actions=actions,
+            log_probs=log_probs,
             values=values,
             advantages=advantages,
             targets=advantages + values,
@@ -194,57 +143,34 @@ class PPO(ActorCriticAgent):
         if (self.memory is None) != (batch.memory is None):
             raise ValueError("batch.memory is for agents with memory, and they need it; use make_batch.")
         scale = learner.normalizers.to_loss_units
-        batch = batch.replace(
-            obs=learner.normalizers.obs(batch.obs),
-            values=scale(batch.values),
-            advantages=scale(batch.advantages),
-            targets=scale(batch.targets),
-        )
-        if self.normalize_advantages:
-            batch = batch.replace(advantages=standardize(batch.advantages, batch.valid))
-        inputs = self.sequence_inputs(learner, batch.obs, batch.memory)
+        obs, advantages = learner.normalizers.obs(batch.obs), scale(batch.advantages)
+        advantages = standardize(advantages, batch.valid) if self.normalize_advantages else advantages
+        batch = batch.replace(obs=obs, advantages=advantages, values=scale(batch.values), targets=scale(batch.targets))
         clip, value_clip = (None if c is None else value_at(c, progress) for c in (self.clip, self.value_clip))
+        entropy_coef = value_at(self.entropy_coef, progress)
 
-        def loss(params: PyTree) -> tuple[Array, Metrics]:
-            distribution, values = self.forward(learner.spec, params, batch.obs, inputs)
-            log_probs = distribution.log_prob(batch.actions)
+        def loss(pi: Distribution, values: Array) -> tuple[Array, Array, Metrics]:
+            log_probs = pi.log_prob(batch.actions)
             ratio = {"log_probs": log_probs, "old_log_probs": batch.log_probs}
             is_clipped = jnp.abs(jnp.expm1(log_probs - batch.log_probs)) > (jnp.inf if clip is None else clip)
             each = {
+                "policy_loss": losses.ppo_clip(**ratio, advantages=advantages, clip=clip),
                 "value_loss": losses.ppo_value(
                     values=values, targets=batch.targets, old_values=batch.values, clip=scale(value_clip)
                 ),
-                "entropy": distribution.entropy(),
+                "entropy": pi.entropy(),
                 "approx_kl": losses.approx_kl(**ratio),
                 "clip_fraction": jnp.float32(is_clipped),
             }
-            if self.kl_coef is None or batch.distribution is None:
-                each["policy_loss"] = losses.ppo_clip(**ratio, advantages=batch.advantages, clip=clip)
-            else:
-                kl, kl_coef = batch.distribution.kl(distribution), self.kl_coef * learner.kl_scale
-                each["policy_loss"] = losses.ppo_kl_penalty(
-                    **ratio, advantages=batch.advantages, kl=kl, kl_coef=kl_coef, clip=clip
-                )
-                each |= {"kl": kl, "kl_coef": jnp.full_like(kl, kl_coef)}
-
+            if self.kl_coef is not None and batch.distribution is not None:
+                kl, kl_coef = batch.distribution.kl(pi), self.kl_coef * learner.kl_scale
+                each |= {
+                    "policy_loss": each["policy_loss"] + kl_coef * kl,
+                    "kl": kl,
+                    "kl_coef": jnp.full_like(kl, kl_coef),
+                }
             mean = {name: masked_mean(x, batch.valid) for name, x in each.items()}
-            term, extra = self.extra_terms(params, batch, distribution, log_probs, values)
-            bonus = value_at(self.entropy_coef, progress) * mean["entropy"]
-            return mean["policy_loss"] + self.value_coef * mean["value_loss"] - bonus + term, merge_metrics(
-                mean, **extra
-            )
+            total = mean["policy_loss"] + self.value_coef * mean["value_loss"] - entropy_coef * mean["entropy"]
+            return total, log_probs, mean
 
-        networks, step = self.minimize(learner, loss, progress)
-        metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
-        return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
-
-
-def _explained_variance(data: PPOBatch) -> Array:
-    """The share of the targets' variance that the critic predicted; 0 if they do not vary."""
-
-    def mean(values: Array) -> Array:
-        return parallel.mean(masked_mean(values, data.valid))
-
-    unexplained, total = (mean(jnp.square(x - mean(x))) for x in (data.targets - data.values, data.targets))
-    floor = 1e-12 * mean(jnp.square(data.targets)) + 1e-30  # Below this, they differ only by rounding.
-    return jnp.where(total > floor, 1.0 - unexplained / jnp.maximum(total, floor), 0.0)
+        return self.minimize(learner, batch, self.sequence_inputs(learner, obs, batch.memory), loss, progress)

@@ -1,15 +1,16 @@
 """Parallelised Q-network."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 from gymnasium.spaces import Discrete
 
 from jaxrl import parallel, replay, returns, schedules, spaces
 from jaxrl.agents import checks, rules
 from jaxrl.agents.common.learner import AgentState, Learner, prime_normalizers, update_normalizers
-from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
+from jaxrl.agents.common.on_policy import OnPolicyAgent, mask_padding
 from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
@@ -21,19 +22,7 @@ from jaxrl.networks import MLP, heads
 from jaxrl.networks.model import Model
 from jaxrl.schedules import value_at
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Scheduled,
-)
+from jaxrl.types import Array, Key, LearningRate, Metrics, PyTree, Scalar, Scheduled
 
 
 class PQNLearner(Learner):
@@ -60,36 +49,21 @@ class PQN(OnPolicyAgent[PQNLearner]):
         Gallici et al., Simplifying Deep Temporal Difference Learning, 2025. https://arxiv.org/abs/2407.04811
     """
 
-    learning_rate: LearningRate = standard(schedules.Linear(start=1e-3, end=1e-4))
-    gamma: Scalar = standard(0.99)
     q_lambda: Scalar = setting(
         0.65, check=checks.number(low=0.0, high=1.0), help="The trace decay: 0 is one-step Q-learning."
     )
     epsilon: Scheduled = standard(schedules.Linear(start=1.0, end=0.05, until=0.2))
-    rollout_length: int = standard(128)
     epochs: int = standard(4)
-    minibatches: int = standard(4)
-
-    memory: Cell | None = standard(None)
-    memory_size: int = standard(64)
-    feed_action: bool = standard(False)
-    feed_reward: bool = standard(False)
-    sequence_length: int = standard(16)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("relu")
     layer_norm: bool = standard(True)
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    sets: tuple[str, ...] = standard(())
     choose_from: str | None = standard(None)
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(10.0)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    learning_rate: LearningRate = schedules.Linear(start=1e-3, end=1e-4)
+    minibatches: int | None = 4
+    max_grad_norm: Scalar | None = 10.0
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -142,7 +116,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
 
     def make_batch(self, learner: PQNLearner, rollout: Rollout) -> PQNBatch:
         """The targets of a rollout: Peng's Q(lambda), whose traces are not cut after exploratory actions."""
-        rollout = fill_padding(rollout)
+        rollout = mask_padding(rollout)
         next_q = self.next_outputs(learner, self._model(learner.spec), learner.critic.params, rollout)
         targets = returns.td_lambda(
             rewards=learner.normalizers.rewards(rollout.rewards),
@@ -168,11 +142,13 @@ class PQN(OnPolicyAgent[PQNLearner]):
             raise TypeError(f"batch must come from PQN.make_batch, but is a {type(batch).__name__}.")
         normalizers = learner.normalizers
         batch = batch.replace(obs=normalizers.obs(batch.obs), targets=normalizers.to_loss_units(batch.targets))
+        model, inputs = self._model(learner.spec), self.sequence_inputs(learner, batch.obs, batch.memory)
 
         def loss(params: PyTree) -> tuple[Array, tuple[Array, Metrics]]:
-            q_values = self._model(learner.spec).run(params, self.sequence_inputs(learner, batch.obs, batch.memory))
+            q_values = model.run(params, inputs)
             each = 0.5 * jnp.square(batch.targets - pick(q_values, batch.actions))
-            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
+            features = functools.partial(model.features, params, inputs)
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values, features=features)
             return masked_mean(each, batch.valid) + term, (masked_mean(q_values.mean(-1), batch.valid), extra)
 
         critic, step = learner.critic.minimize(loss, self.make_optimizer(), progress=progress, key=key)

@@ -29,29 +29,31 @@ class QRDQN(DQN):
         quantiles, _ = self._quantiles(None, learner.spec, learner.critic.params, inputs)
         return learner.normalizers.to_task_units(quantiles), jnp.full_like(quantiles, 1 / self.quantiles)
 
-    def _td_loss(
-        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target: PyTree, next_q: Array
+    def td_loss(
+        self, key: Key, learner: DQNLearner, batch: Batch, params: PyTree, target_params: PyTree, next_q: Array
     ) -> tuple[losses.TDLoss, Array]:
         (online_key, target_key), spec = jax.random.split(key), learner.spec
         quantiles, fractions = self._quantiles(online_key, spec, params, batch.inputs)
-        following = pick_row(self._quantiles(target_key, spec, target, batch.next_inputs)[0], next_q.argmax(-1))
+        next_quantiles = pick_row(
+            self._quantiles(target_key, spec, target_params, batch.next_inputs)[0], next_q.argmax(-1)
+        )
         loss = losses.quantile_regression(
             quantiles=pick_row(quantiles, batch.actions),
             fractions=fractions,
-            targets=batch.rewards[..., None] + weighted(batch.discounts[..., None], following),
+            targets=batch.rewards[..., None] + weighted(batch.discounts[..., None], next_quantiles),
             huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
         )
         return losses.TDLoss(loss=loss, td_error=loss), quantiles.mean(-1)
 
     def _quantiles(self, key: Key | None, spec: Spec, params: PyTree, inputs: PyTree) -> tuple[Array, Array]:
         """[..., A, N], and their fractions, [..., N]. With a key, those to learn from."""
-        _, quantiles = self._model(spec).run(params, inputs)
+        _, quantiles = self.critic_model(spec).run(params, inputs)
         return quantiles, jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles[..., 0, :].shape)
 
-    def _q_values(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
-        return self._model(learner.spec).run(params, inputs)[0]
+    def run_critic(self, learner: DQNLearner, params: PyTree, inputs: PyTree) -> Array:
+        return self.critic_model(learner.spec).run(params, inputs)[0]
 
-    def _head(self, spec: Spec) -> Module:
+    def critic_head(self, spec: Spec) -> Module:
         return heads.QuantileQ(actions=spaces.action_size(spec), quantiles=self.quantiles, dueling=self.dueling)
 
 
@@ -71,7 +73,7 @@ class IQN(QRDQN):
     choose_from: str | None = fixed(None)
 
     def _quantiles(self, key: Key | None, spec: Spec, params: PyTree, inputs: PyTree) -> tuple[Array, Array]:
-        q_values, features = self._model(spec).run(params, inputs)
+        q_values, features = self.critic_model(spec).run(params, inputs)
         if key is None:
             fractions = jnp.broadcast_to(
                 losses.quantile_fractions(self.quantiles), (*q_values.shape[:-1], self.quantiles)
@@ -80,10 +82,10 @@ class IQN(QRDQN):
             like = jnp.zeros((*q_values.shape[:-1], self.quantile_samples), q_values.dtype)
             fractions = parallel.drawn(lambda x: jax.random.uniform(key, x.shape, x.dtype), like, axis=like.ndim - 2)
         rows = merge_axes((features, fractions), fractions.ndim - 1)
-        quantiles: PyTree = self._head(spec).apply({"params": params["head"]}, *rows, method="at")
+        quantiles: PyTree = self.critic_head(spec).apply({"params": params["head"]}, *rows, method="at")
         return quantiles.reshape(*q_values.shape, -1), fractions
 
-    def _head(self, spec: Spec) -> heads.ImplicitQuantileQ:
+    def critic_head(self, spec: Spec) -> heads.ImplicitQuantileQ:
         return heads.ImplicitQuantileQ(
             actions=spaces.action_size(spec), quantiles=self.quantiles, cosines=self.cosines, dueling=self.dueling
         )

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 
 from jaxrl import exploration, spaces
 from jaxrl.core.record import Record, static
+from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, PyTree, Scalar
 from jaxrl.distributions import Distribution
 from jaxrl.interfaces.protocols import Decision
@@ -41,6 +42,13 @@ class Sample(Mode):
     def choose(self, key: Key, memory: None, output: Distribution, first: Array | None) -> Decision:
         sample, log_prob = output.sample_and_log_prob(key)
         return Decision(action=sample, extras={"sample": sample, "log_prob": log_prob, "distribution": output})
+
+    @staticmethod
+    def read_extras(rollout: Rollout) -> tuple[PyTree, Array]:
+        """The samples and log-probabilities that a rollout under this rule has kept."""
+        if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
+            raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
+        return rollout.extras["sample"], rollout.extras["log_prob"]
 
 
 class Argmax(Rule):

@@ -101,6 +101,14 @@ class Model(nn.Module):
         return jnp.stack([self.run(each, inputs, actions, member=i) for i, each in enumerate(params)])
 
     @nn.nowrap
+    def features(self, params: PyTree, inputs: PyTree, actions: Array | None = None) -> Array:
+        """What the head is given, in evaluation mode: [..., D], or for an ensemble's weights [N, ..., D]."""
+        headless = self.clone(head=_NoHead())
+        if isinstance(params, tuple):
+            return headless.run_ensemble(tuple(map(state.in_evaluation, params)), inputs, actions)
+        return headless.run(state.in_evaluation(params), inputs, actions)
+
+    @nn.nowrap
     def conform(self, obs: PyTree) -> tuple[PyTree, tuple[int, ...]]:
         """What this model sees of observations, and their batch shape."""
         seen = spaces.without(obs, self.withheld)
@@ -132,6 +140,11 @@ class Model(nn.Module):
             raise TypeError(f"{name} is called here with {given}, and train= if it takes that: {error}.") from None
         with pixels.observing(self.spec.observation_space if self.scale_bytes else None):
             return _check_features(self.network(obs, *actions, **mode), batch_size=len(jax.tree.leaves(obs)[0]))
+
+
+class _NoHead(nn.Module):
+    def __call__(self, features: Features) -> Array:
+        return computed(features)
 
 
 def _check_features(features: object, *, batch_size: int) -> Array:

@@ -15,7 +15,7 @@ from jaxrl.agents.checks import optional
 from jaxrl.agents.common import registry
 from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.settings import config_text, hyperparameters
-from jaxrl.agents.settings.hyperparameters import Setting
+from jaxrl.agents.settings.standard import Setting
 from jaxrl.core import validate
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import check_flag, check_keys

@@ -12,7 +12,7 @@ import optax
 from gymnasium.spaces import Box, Dict
 
 from jaxrl import losses, normalize, spaces
-from jaxrl.agents.settings.hyperparameters import STANDARD
+from jaxrl.agents.settings.standard import STANDARD
 from jaxrl.core import modes, validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps

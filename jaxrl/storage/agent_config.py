@@ -8,7 +8,8 @@ from typing import Any, Self, cast
 from jaxrl.agents import BUILT_IN
 from jaxrl.agents.common import registry
 from jaxrl.agents.settings import config_text
-from jaxrl.agents.settings.hyperparameters import STANDARD, settings_of
+from jaxrl.agents.settings.hyperparameters import settings_of
+from jaxrl.agents.settings.standard import STANDARD
 from jaxrl.core.record import Record
 from jaxrl.messages import names
 from jaxrl.storage import migrations

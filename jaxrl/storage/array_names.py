@@ -5,7 +5,7 @@ however optax nests them. Priorities are stored without the sum tree above them,
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +15,7 @@ from jax.tree_util import GetAttrKey
 
 from jaxrl.core.types import Array, PyTree
 from jaxrl.replay import sum_tree
+from jaxrl.targets import TargetNetwork
 
 _WORDS = {
     "agent": None,
@@ -57,7 +58,7 @@ def _entries(tree: PyTree) -> list[tuple[str, Any, Callable[..., Any], Callable[
     """For each leaf, its name, itself, and the functions to and from its stored form."""
     entries: list[Any] = []
     owners: dict[Any, list[Any]] = defaultdict(list)
-    for path, leaf in jax.tree.leaves_with_path(tree):
+    for path, leaf in _leaves_with_paths(tree):
         name = "/".join(_words(path, owners))
         if name == "replay/sampler/masses":
             entries.append((name, leaf, *(_on_each_device(f, leaf) for f in (sum_tree.leaves, sum_tree.from_leaves))))
@@ -68,6 +69,16 @@ def _entries(tree: PyTree) -> list[tuple[str, Any, Callable[..., Any], Callable[
     if len({name for name, *_ in entries}) < len(entries):
         raise ValueError("two arrays of the state would be stored under one name; rename a field of your records.")
     return entries
+
+
+def _leaves_with_paths(tree: PyTree) -> Iterator[tuple[jax.tree_util.KeyPath, Array]]:
+    """A `TargetNetwork` called x is stored as x, its weights, and x_phase."""
+    for path, node in jax.tree.leaves_with_path(tree, is_leaf=lambda node: isinstance(node, TargetNetwork)):
+        if isinstance(node, TargetNetwork):
+            yield from (((*path, *inner), leaf) for inner, leaf in jax.tree.leaves_with_path(node.params))
+            yield (*path[:-1], GetAttrKey(f"{_plain(path[-1])}_phase")), node.phase
+        else:
+            yield path, node
 
 
 def _on_each_device(function: Callable[[Array], Array], trees: Any) -> Callable[[Array], Array]:

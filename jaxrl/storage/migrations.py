@@ -25,7 +25,10 @@ from jaxrl.storage.space_json import read_space
 
 # The settings that are newer than format 1, each with the value that does what runs did before.
 _ADDED: Table = {"scale_bytes": True, "normalize_integers": True, "sets": [], "choose_from": None, "scale_free": False}
-_ADDED |= {"critic_rate_factor": 1.0, "layer_norm": False, "unsaturate": False}
+_ADDED |= {"critic_rate_factor": 1.0, "layer_norm": False, "unsaturate": False, "resets": 0}
+_ADDED |= {"alpha_learning_rate": None}
+# TQC and CrossQ had these of SAC's settings at fixed values, which a subclass's description lists.
+_ONCE_FIXED = ("target_critics", "tau", "target_period")
 # Likewise the fields of our classes that users put into an agent's settings, by the class's stored name.
 _ADDED_FIELDS: dict[str, Table] = {
     "CNN": {"layer_norm": False},
@@ -60,8 +63,10 @@ def inherited_settings(kind: type) -> Table:
 
 
 def for_class(described: Table, kind: type) -> Table:
-    """An unregistered agent's description, less what an upgrade has set that its class turns out not to have."""
-    return {name: value for name, value in described.items() if name not in _ADDED or name in settings_of(kind)}
+    """An unregistered agent's description, less what its class has fixed, or lacks although an upgrade set it."""
+    absent = {name for name in described if name in (*_ADDED, *_ONCE_FIXED) or hasattr(kind, name)}
+    absent -= {field.name for field in dataclasses.fields(kind)}
+    return {name: value for name, value in described.items() if name not in absent}
 
 
 def with_newer_fields(described: Any, value: object) -> Any:

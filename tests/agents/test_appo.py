@@ -39,9 +39,9 @@ def test_an_update_on_an_old_policys_rollout_matches_a_numpy_loop():
         decision = AGENT.policy(acting(actor), explore=True).act(KEY, None, rollout.obs)
         return np.exp(decision.extras["distribution"].log_probs())
 
-    old = jax.tree.map(lambda x: -x if x.shape == (8, 3) else x, learner.target)
+    old = jax.tree.map(lambda x: -x if x.shape == (8, 3) else x, learner.target.params)
     rollout = jax.device_get(played(AGENT, acting(old), ENV)[0])
-    everything = [chances(actor) for actor in (learner.networks.params["actor"], old, learner.target)]
+    everything = [chances(actor) for actor in (learner.networks.params["actor"], old, learner.target.params)]
     pi, mu, lagged = (np.take_along_axis(each, rollout.actions[..., None] - 2, -1)[..., 0] for each in everything)
     values, after = (np.asarray(AGENT.value(learner, obs)) for obs in (rollout.obs, rollout.next_obs))
 
@@ -70,7 +70,7 @@ def test_the_target_follows_every_period_and_the_kl_weight_adapts():
     rollout, synced = played(AGENT, learner, ENV)[0], []
     for _ in range(4):
         learner, _ = update(AGENT, learner, rollout)
-        synced.append(all(jax.tree.leaves(jax.tree.map(np.allclose, learner.target, learner.networks.params["actor"]))))
+        synced.append(all(jax.tree.leaves(jax.tree.map(np.allclose, learner.target.params, learner.networks.params["actor"]))))
     assert synced == [False, True, False, True]
     learn = jax.jit(lambda agent: agent.learn(KEY, agent.init(KEY, ENV.spec), rollout, 0.0)[0].learner.kl_scale)
     assert [learn(AGENT.replace(kl_penalty_target=target)) for target in (1e-12, 1.0)] == [1.5, 0.5]

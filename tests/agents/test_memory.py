@@ -215,7 +215,7 @@ def test_the_burn_in_changes_the_values_but_gets_no_gradient_and_padding_teaches
     assert differ(learned(batch.replace(memory=None))[1], learned(batch)[1])
 
     def through(obs):
-        model = agent._model(env.spec)
+        model = agent.critic_model(env.spec)
         history = agent.prepare_batch(learner, batch.replace(obs=obs)).inputs
         return model.run(learner.critic.params, history)[-1].sum()
 

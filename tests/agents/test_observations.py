@@ -56,7 +56,7 @@ def test_forbidden_actions_are_never_taken_or_valued(case):
 def test_dqn_does_not_bootstrap_from_a_forbidden_action():
     agent = jaxrl.DQN(hidden=(), double=False, huber_delta=None)
     learner = init_learner(agent, from_jax(Forbidden()).spec)
-    weights = jax.tree.map(lambda x: jnp.array([1.0, 2.0, 50.0]) if x.ndim == 1 else 0 * x, learner.target)
+    weights = jax.tree.map(lambda x: jnp.array([1.0, 2.0, 50.0]) if x.ndim == 1 else 0 * x, learner.target.params)
     learner = learner.replace(target=weights, critic=learner.critic.replace(params=weights))
     obs = {"action_mask": np.array([[1.0, 0, 0], [1, 1, 0]]), "time": np.zeros(2)}
     batch = jaxrl.replay.Transitions(

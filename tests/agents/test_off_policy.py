@@ -20,7 +20,7 @@ def test_one_sgd_update_of_dqn_is_the_rate_times_the_finite_difference_gradient(
     agent = jaxrl.DQN(hidden=(3,), activation="tanh", optimizer=optax.sgd, learning_rate=0.1, double=double)
     agent = agent.replace(layer_norm=False)
     learner = init_learner(agent, jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2)))
-    learner = learner.replace(target=jax.tree.map(lambda x: x[..., ::-1], learner.target))
+    learner = learner.replace(target=jax.tree.map(lambda x: x[..., ::-1], learner.target.params))
     weights, unravel = ravel_pytree(learner.critic.params)
     rng = np.random.default_rng(0)
     obs, next_obs, rewards, actions = (
@@ -34,8 +34,8 @@ def test_one_sgd_update_of_dqn_is_the_rate_times_the_finite_difference_gradient(
         first, last = jax.device_get((params["mlp"]["Dense_0"], params["head"]["Dense_0"]))
         return np.tanh(x @ first["kernel"] + first["bias"]) @ last["kernel"] + last["bias"]
 
-    chooser = learner.critic.params if double else learner.target
-    targets = rewards + 0.9 * q(learner.target, next_obs)[range(6), q(chooser, next_obs).argmax(1)]
+    chooser = learner.critic.params if double else learner.target.params
+    targets = rewards + 0.9 * q(learner.target.params, next_obs)[range(6), q(chooser, next_obs).argmax(1)]
     slope = finite_differences(lambda w: np.mean((q(unravel(w), obs)[range(6), actions] - targets) ** 2) / 2, weights)
     batch = replay.Transitions(obs=obs, actions=actions, rewards=rewards, discounts=np.full(6, 0.9), next_obs=next_obs)
     close(ravel_pytree(update(agent, KEY, learner, batch)[0].critic.params)[0], weights - 0.1 * slope, 2e-5)

@@ -29,7 +29,7 @@ def constant(critics, outputs):
 def with_critics(agent, online, target=None):
     learner = init_learner(agent, SPEC)
     learner = learner.replace(critics=learner.critics.replace(params=constant(learner.critics.params, online)))
-    return learner if target is None else learner.replace(target=constant(learner.target, target))
+    return learner if target is None else learner.replace(target=constant(learner.target.params, target))
 
 
 def over_keys(agent, learner, count):
@@ -51,7 +51,7 @@ def test_the_actor_maximises_the_critics_minimum_or_their_mean(kind, expected):
 @pytest.mark.parametrize("dropout", [0.2, 0.0])
 def test_droqs_targets_have_dropout(dropout):
     learner = with_critics(agent := jaxrl.DroQ(**COLD, hidden=(16,), dropout=dropout), [0.0, 0.0])
-    blind = jax.tree.map(lambda x: x.at[1].set(0) if x.shape == (2, 16) else x, learner.target)  # To the action.
+    blind = jax.tree.map(lambda x: x.at[1].set(0) if x.shape == (2, 16) else x, learner.target.params)  # To the action.
     assert (over_keys(agent, learner.replace(target=blind), 20).priorities.std() > 0.01) == bool(dropout)
 
 
@@ -79,7 +79,7 @@ def test_crossq_normalises_both_ends_of_a_step_in_one_batch_and_has_no_target():
     stats = {name[-4:].strip("/"): x for name, x in array_names.flatten(after.critics.params[0]).items()}
     # Observations of 1 and 5 have a mean of 3 and a variance of 4. Apart, or in the actor's step, they have none.
     close([stats["mean"][0], stats["var"][0]], [0.01 * 3, 0.99 + 0.01 * 4])
-    assert after.target is None
+    assert after.target.params is None
 
 
 def test_simba_is_a_linear_layer_residual_blocks_and_a_norm():

@@ -73,7 +73,7 @@ def test_the_target_period_counts_gradient_steps(case):
     batch, synced = batch.replace(weights=jnp.ones(8)), []
     for _ in range(7):
         before, (learner, _) = learner, update(agent, KEY, learner, batch)
-        synced.append(differ(before.target, learner.target))
+        synced.append(differ(before.target.params, learner.target.params))
     assert synced == [False, False, True, False, False, True, False]
 
 

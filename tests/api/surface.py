@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import jaxrl
-from jaxrl.agents.settings.hyperparameters import STANDARD
+from jaxrl.agents.settings.standard import STANDARD
 
 NAMES = Path(__file__).with_name("public_names.txt")
 _POLICY = ("spec", "init_memory", "act", "__call__")

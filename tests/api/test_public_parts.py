@@ -31,12 +31,7 @@ def private_names(source):
                     modules[each.asname or each.name] = value
                 elif id(value) not in PUBLIC and f"{node.module}.{each.name}" not in SIBLINGS:
                     found.append(f"{node.module}.{each.name}")
-    own = {
-        node.name
-        for path in ALGORITHMS
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.FunctionDef)
-    }
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     for node in (node for node in nodes if isinstance(node, ast.Attribute)):
         module = modules.get(getattr(node.value, "id", None))
         is_private = node.attr[:1] == "_" != node.attr[1:2]

@@ -157,9 +157,9 @@ def test_another_algorithm_acts_as_its_source_did(source, agent):
     close(agent.policy(learner, explore=False)(OBS), expected, 3e-4)
     assert np.ptp(expected) > 0.5
     if isinstance(agent, jaxrl.TD3):
-        assert_identical(learner.target["actor"], learner.actor.params)
+        assert_identical(learner.target.params["actor"], learner.actor.params)
         assert differ(
-            learner.target["critics"][0]["mlp"]["Dense_0"]["bias"], learner.actor.params["mlp"]["Dense_0"]["bias"]
+            learner.target.params["critics"][0]["mlp"]["Dense_0"]["bias"], learner.actor.params["mlp"]["Dense_0"]["bias"]
         )
 
 
@@ -223,7 +223,7 @@ def test_a_layers_statistics_are_taken_and_frozen_with_it_and_a_shared_encoder_r
     learner = started(agent, init)[1]
     assert_identical(agent.policy(learner, explore=False), policy)
     encoder = policy.params["state"].variables
-    for critic in (learner.critics.params[0], learner.target["critics"][0]):
+    for critic in (learner.critics.params[0], learner.target.params["critics"][0]):
         assert_identical(critic["network"], encoder["params"]["network"])
 
     state = state_shapes.state(agent, ENV.spec)
@@ -233,7 +233,7 @@ def test_a_layers_statistics_are_taken_and_frozen_with_it_and_a_shared_encoder_r
     @jax.jit
     def stepped(critics):
         def values(params):
-            return agent._critic(ENV.spec).run_ensemble(params, OBS, OBS[:, :1])
+            return agent.critic_model(ENV.spec).run_ensemble(params, OBS, OBS[:, :1])
 
         return critics.minimize(lambda params: (jnp.square(values(params)).mean(), None), agent.make_optimizer())[
             0

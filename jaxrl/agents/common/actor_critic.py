@@ -1,23 +1,28 @@
 """The base of PPO and APPO: an actor and a critic under one optimiser, and the preparation of a rollout."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl import parallel, spaces
+from jaxrl import parallel, replay, spaces
 from jaxrl.agents import rules
 from jaxrl.agents.common.learner import Learner, update_normalizers
-from jaxrl.agents.common.on_policy import OnPolicyAgent, fill_padding
+from jaxrl.agents.common.on_policy import OnPolicyAgent, mask_padding
+from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
 from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.agents.common.train_state import Minimized, TrainState
-from jaxrl.arrays import masked_mean
+from jaxrl.agents.common.train_state import TrainState
+from jaxrl.agents.settings.hyperparameters import standard
+from jaxrl.arrays import masked_mean, select
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics, PyTree, Scalar
 from jaxrl.distributions import Distribution
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
 from jaxrl.spaces import Spec
+from jaxrl.targets import TargetNetwork
+from jaxrl.types import Module
 
 
 class ActorCriticLearner(Learner):
@@ -26,24 +31,28 @@ class ActorCriticLearner(Learner):
     Attributes:
         networks: Its `params` are by part: "actor", and "critic" unless the actor's network has both heads.
         kl_scale: The factor by which the KL penalty's weight has adapted.
-        target: APPO's lagged actor, and with `target_phase` how long it has lagged.
+        target: APPO's lagged actor.
     """
 
     networks: TrainState
     kl_scale: Array
-    target: PyTree = None
-    target_phase: Array | None = None
+    target: TargetNetwork | None = None
 
 
-class ActorCriticDefaults:
-    """As `base.Defaults`."""
-
-    shared_network: bool = False
-    critic_rate_factor: Scalar = 1.0
+_Carry = tuple[ActorCriticLearner, Array]
+_Outcome = tuple[Metrics, Array, Array]
 
 
-class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
+class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
     """A `BaseAgent` with a stochastic policy for any action space, and a value function. A subclass defines `learn`."""
+
+    critic_rate_factor: Scalar = standard(1.0)
+    shared_network: bool = standard(False)
+    actor_network: Module | None = standard(None)
+    critic_network: Module | None = standard(None)
+    choose_from: str | None = standard(None)
+    critic_only: tuple[str, ...] = standard(())
+    extra_loss: ExtraLoss | None = standard(None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,26 +93,87 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
         outputs = self.next_outputs(learner, self._models(learner.spec)[part], learner.networks.params[part], rollout)
         return learner.normalizers.to_task_units(outputs[1] if self.shared_network else outputs)
 
-    def extra_terms(
-        self, params: PyTree, batch: PyTree, distribution: Distribution, log_probs: Array, values: Array
-    ) -> tuple[Scalar, dict[str, Metrics]]:
-        """The sum of `extra_term` for the actor and the critic, and its metrics by part."""
-        actor = self.extra_term("actor", params["actor"], batch, distribution=distribution, log_probs=log_probs)
-        critic = self.extra_term("critic", params.get("critic", params["actor"]), batch, values=values)
-        return actor[0] + critic[0], {"actor": actor[1], "critic": critic[1]}
+    def update(
+        self, key: Key, learner: ActorCriticLearner, batch: PyTree, *, progress: Scalar = 0.0
+    ) -> tuple[ActorCriticLearner, UpdateOutput]:
+        """One gradient step on one minibatch, for `run_epochs`."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(key, learner, batch, *, progress).")
+
+    def run_epochs(
+        self,
+        key: Key,
+        learner: ActorCriticLearner,
+        data: PyTree,
+        progress: Scalar,
+        *,
+        epochs: int,
+        target_kl: Scalar | None = None,
+    ) -> tuple[ActorCriticLearner, Metrics]:
+        """Passes of `update` over shuffled minibatches of a record with `targets` and `valid`, as `PPOBatch` has them.
+
+        They stop once the metric "approx_kl" exceeds 1.5 `target_kl`. The metrics are means over the minibatches that
+        were looked at, and "updates" counts those that were applied.
+        """
+        size, axis = self.minibatch_size(data.targets.shape), data.targets.ndim - 1
+
+        def step(carry: _Carry, batch: PyTree) -> tuple[_Carry, _Outcome]:
+            learner, within_target_kl = carry
+            updated, out = self.update(key, learner, batch, progress=progress)
+            if target_kl is None and batch.valid is None:
+                return (updated, within_target_kl), (out.metrics, within_target_kl, within_target_kl)
+            # The optimiser's momentum would move the weights on padding alone.
+            is_active = within_target_kl & (batch.valid is None or parallel.pany(batch.valid.any()))
+            if target_kl is not None:
+                within_target_kl &= ~(parallel.mean(out.metrics["approx_kl"]) > 1.5 * target_kl)
+            is_applied = is_active & within_target_kl
+            return (select(is_applied, updated, learner), within_target_kl), (out.metrics, is_active, is_applied)
+
+        def epoch(carry: _Carry, key: Key) -> tuple[_Carry, _Outcome]:
+            return jax.lax.scan(step, carry, replay.minibatches(parallel.per_device_key(key), data, size, axis=axis))
+
+        keys = jax.random.split(key, epochs)
+        (learner, _), outcomes = jax.lax.scan(epoch, (learner, jnp.bool(True)), keys)
+        each, is_active, is_applied = outcomes
+        means = {name: masked_mean(values, is_active) for name, values in each.items()}
+        return learner, merge_metrics({"updates": jnp.float32(is_applied.sum())}, update=means)
 
     def minimize(
-        self, learner: ActorCriticLearner, loss: Callable[[PyTree], tuple[Array, Metrics]], progress: Scalar
-    ) -> tuple[TrainState, Minimized[Metrics]]:
-        """One step of the optimiser on both networks, of which the critic's is `critic_rate_factor` times as long."""
-        networks, step = learner.networks.minimize(loss, self.make_optimizer(), progress=progress, train=False)
-        if self.shared_network:
-            return networks, step
-        old, new = learner.networks.weights, networks.weights
-        critic = jax.tree.map(
-            lambda x, y: y + (jnp.asarray(self.critic_rate_factor, y.dtype) - 1) * (y - x), old["critic"], new["critic"]
-        )
-        return networks.with_weights(new | {"critic": critic}), step
+        self,
+        learner: ActorCriticLearner,
+        batch: PyTree,
+        inputs: PyTree,
+        loss: Callable[[Distribution, Array], tuple[Array, Array, Metrics]],
+        progress: Scalar,
+    ) -> tuple[ActorCriticLearner, UpdateOutput]:
+        """One gradient step of both networks, of which the critic's is `critic_rate_factor` times as long.
+
+        Args:
+            batch: With normalised `obs`. `extra_loss` is given it, and its terms are added here.
+            loss: From the policy's distribution and the values to the loss, the actions' log-probabilities and metrics.
+        """
+        models = self._models(learner.spec)
+
+        def objective(params: PyTree) -> tuple[Array, Metrics]:
+            def extra_term(part: str, **outputs: PyTree) -> tuple[Scalar, Metrics]:
+                own = "actor" if self.shared_network else part
+                features = functools.partial(models[own].features, params[own], inputs)
+                return self.extra_term(part, params[own], batch, features=features, **outputs)
+
+            pi, values = self.forward(learner.spec, params, batch.obs, inputs)
+            total, log_probs, metrics = loss(pi, values)
+            actor_term, actor_metrics = extra_term("actor", distribution=pi, log_probs=log_probs)
+            critic_term, critic_metrics = extra_term("critic", values=values)
+            return total + (actor_term + critic_term), merge_metrics(
+                metrics, actor=actor_metrics, critic=critic_metrics
+            )
+
+        networks, step = learner.networks.minimize(objective, self.make_optimizer(), progress=progress, train=False)
+        if not self.shared_network:
+            old, new, further = learner.networks.weights["critic"], networks.weights["critic"], self.critic_rate_factor
+            critic = jax.tree.map(lambda x, y: y + (jnp.asarray(further, y.dtype) - 1) * (y - x), old, new)
+            networks = networks.with_weights(networks.weights | {"critic": critic})
+        metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
+        return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 
     def update_statistics(self, key: Key, learner: ActorCriticLearner, rollout: Rollout) -> ActorCriticLearner:
         """With a rollout taken into the normalisers, and into the networks' own statistics, such as BatchNorm's.
@@ -134,15 +204,18 @@ class ActorCriticAgent(ActorCriticDefaults, OnPolicyAgent[ActorCriticLearner]):
         }
 
 
-def mask_padding(rollout: Rollout) -> Rollout:
-    """A rollout of a policy that samples, checked, with its padding made harmless."""
-    filled = fill_padding(rollout)
-    if not isinstance(rollout.extras, dict) or not {"sample", "log_prob"} <= rollout.extras.keys():
-        raise ValueError("rollout.extras must hold the extras of the exploring policy's decisions.")
-    return filled
-
-
 def standardize(values: Array, valid: Array | None = None) -> Array:
     """With mean 0 and standard deviation 1, over the valid values of all devices."""
     centred = values - parallel.mean(masked_mean(values, valid))
     return centred / (jnp.sqrt(parallel.mean(masked_mean(centred**2, valid))) + 1e-8)
+
+
+def explained_variance(values: Array, targets: Array, valid: Array | None = None) -> Array:
+    """The share of the targets' variance that the values predict, over all devices; 0 if the targets do not vary."""
+
+    def mean(x: Array) -> Array:
+        return parallel.mean(masked_mean(x, valid))
+
+    unexplained, total = (mean(jnp.square(x - mean(x))) for x in (targets - values, targets))
+    floor = 1e-12 * mean(jnp.square(targets)) + 1e-30  # Below this, they differ only by rounding.
+    return jnp.where(total > floor, 1.0 - unexplained / jnp.maximum(total, floor), 0.0)

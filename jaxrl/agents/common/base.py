@@ -1,8 +1,6 @@
 """The base of all built-in agents: checked settings, and the networks, policies and optimisers that they describe."""
 
-import functools
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar, Generic, Self, TypeVar
 
 import jax
@@ -17,9 +15,8 @@ from jaxrl.agents.common.outputs import ExtraLoss, LossContext
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import Optimizer
 from jaxrl.agents.rules import Rule
-from jaxrl.agents.settings.hyperparameters import STANDARD, Standard, as_field, documented, settings_of
+from jaxrl.agents.settings.hyperparameters import Settings, fixed, standard
 from jaxrl.core import validate
-from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.interfaces.protocols import Policy
 from jaxrl.messages import names
@@ -35,58 +32,47 @@ from jaxrl.types import Activation, Cell, Key, LearningRate, Metrics, Module, Op
 StateT = TypeVar("StateT", bound=AgentState)
 
 
-class Defaults:
-    """The standard settings that the base classes read, as they are in an agent that does not declare them."""
-
-    learning_rate: LearningRate = 1e-3
-    gamma: Scalar = 0.99
-    hidden: tuple[int, ...] = (64, 64)
-    activation: Activation = "relu"
-    network: Module | None = None
-    actor_network: Module | None = None
-    critic_network: Module | None = None
-    scale_bytes: bool = True
-    sets: tuple[str, ...] = ()
-    choose_from: str | None = None
-    critic_only: tuple[str, ...] = ()
-    optimizer: OptimizerFactory = staticmethod(optax.adam)
-    max_grad_norm: Scalar | None = None
-    normalize_observations: bool = False
-    normalize_integers: bool = True
-    normalize_rewards: bool = False
-    scale_free: bool = False
-    extra_loss: ExtraLoss | None = None
-    memory: Cell | None = None
-    memory_size: int = 64
-    feed_action: bool = False
-    feed_reward: bool = False
-    sequence_length: int = 16
-
-
-class BaseAgent(Defaults, Record, Generic[LearnerT]):
+class BaseAgent(Settings, Generic[LearnerT]):
     """An agent whose settings are checked, and which makes its networks, policies and optimisers from them.
 
-    It has no fields. A subclass declares its own with `standard` and `setting`, and defines `init_learner`, `policy`
-    and `learn`. A standard setting that it leaves out is off, or has a plain default.
+    A subclass defines `init_learner`, `policy` and `learn`. It changes a default by assigning to its name, and declares
+    further settings with `standard` and `setting`.
 
     Attributes:
         maximizes_reward: Whether to suggest the agent for learning a task online, in `jaxrl list` and in errors.
     """
 
+    learning_rate: LearningRate = standard(1e-3)
+    gamma: Scalar = standard(0.99)
+    hidden: tuple[int, ...] = standard((64, 64))
+    activation: Activation = standard("relu")
+    network: Module | None = standard(None)
+    scale_bytes: bool = standard(True)
+    sets: tuple[str, ...] = standard(())
+    optimizer: OptimizerFactory = standard(optax.adam)
+    max_grad_norm: Scalar | None = standard(None)
+    normalize_observations: bool = standard(False)
+    normalize_integers: bool = standard(True)
+    normalize_rewards: bool = standard(False)
+    scale_free: bool = standard(False)
+
+    # These need a subclass's help, so they are off until it declares them.
+    actor_network: Module | None = fixed(None)
+    critic_network: Module | None = fixed(None)
+    choose_from: str | None = fixed(None)
+    critic_only: tuple[str, ...] = fixed(())
+    shared_encoder: bool = fixed(False)
+    extra_loss: ExtraLoss | None = fixed(None)
+    memory: Cell | None = fixed(None)
+    memory_size: int = fixed(64)
+    feed_action: bool = fixed(False)
+    feed_reward: bool = fixed(False)
+    sequence_length: int = fixed(16)
+
     maximizes_reward: ClassVar[bool] = True
 
-    def __init_subclass__(cls) -> None:
-        for name, value in vars(cls).copy().items():
-            if isinstance(value, Standard):
-                setattr(cls, name, as_field(value.default, names.look_up("standard setting", name, STANDARD)))
-        super().__init_subclass__()
-        cls.__init__ = _with_suggestions(cls.__init__)  # type: ignore[method-assign]
-        cls.__doc__ = documented(cls)
-
     def __post_init__(self) -> None:
-        # In canonical form, equal agents share a compilation.
-        for name, declared in settings_of(type(self)).items():
-            object.__setattr__(self, name, declared.check(name, getattr(self, name)))
+        super().__post_init__()
         if self.memory is not None:
             validate.size("memory_size", self.memory_size)
             validate.size("sequence_length", self.sequence_length)
@@ -98,7 +84,7 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
             if self.choose_from not in self.sets:
                 raise ValueError(f"choose_from is {self.choose_from!r}, so sets must name it too, but is {self.sets}.")
             for name in ("memory", "actor_network", "critic_network", "shared_encoder"):
-                if getattr(self, name, None):
+                if getattr(self, name):
                     raise ValueError(f"choose_from scores each row from the default encoder, so it rules out {name}.")
 
     @classmethod
@@ -214,9 +200,10 @@ class BaseAgent(Defaults, Record, Generic[LearnerT]):
         return seen, self._feed.resumed(learner, seen, self._feed.starts_of(obs) | {"first": jnp.asarray(obs.first)})
 
     def extra_term(self, part: str, params: PyTree, batch: PyTree, /, **outputs: PyTree) -> tuple[Scalar, Metrics]:
-        """`extra_loss`'s term for one part's loss, and its metrics."""
+        """`extra_loss`'s term for one part's loss, and its metrics. An output may be a function that gives it."""
         if self.extra_loss is None:
             return 0.0, {}
+        outputs = {name: output() if callable(output) else output for name, output in outputs.items()}
         result = self.extra_loss(LossContext(part=part, params=weights_of(params), batch=batch, outputs=outputs))
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise TypeError("extra_loss must return (term, metrics), such as (0.0, {}) for a part it leaves alone.")
@@ -247,18 +234,3 @@ def _seen(sets: tuple[Set, ...], withheld: tuple[str, ...]) -> tuple[Set, ...]:
         if (each.key in withheld and each.is_chosen_from) or (each.key not in withheld and each.mask_key in withheld):
             raise ValueError(f"critic_only is {withheld}, but the actor needs the set {each.key!r} with its mask.")
     return tuple(each for each in sets if each.key not in withheld)
-
-
-def _with_suggestions(init: Callable[..., None]) -> Callable[..., None]:
-    known = inspect.signature(init).parameters
-    if any(each.kind == each.VAR_KEYWORD for each in known.values()):
-        return init
-
-    @functools.wraps(init)
-    def checked(self: object, /, *arguments: object, **settings: object) -> None:
-        for name in (name for name in settings if name not in known):
-            hint = names.suggestion(name, list(known)[1:], cutoff=0.6)
-            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {name!r}{hint}")
-        init(self, *arguments, **settings)
-
-    return checked

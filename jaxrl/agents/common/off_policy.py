@@ -1,5 +1,7 @@
 """The base of agents with replay: store the rollout, then sample and update."""
 
+import functools
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 import jax
@@ -10,10 +12,13 @@ from jaxrl.accel import memory_limits
 from jaxrl.agents.common.base import BaseAgent, StateT
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.learner import AgentState, LearnerT, update_normalizers
-from jaxrl.agents.common.outputs import UpdateOutput
+from jaxrl.agents.common.outputs import PartOutput, UpdateOutput
+from jaxrl.agents.common.train_state import TrainState, l2_penalty
+from jaxrl.agents.settings.hyperparameters import standard
 from jaxrl.arrays import select
 from jaxrl.core import validate
 from jaxrl.core.rollout import Rollout
+from jaxrl.losses import TDLoss
 from jaxrl.networks.model import Model
 from jaxrl.networks.shared_encoder import SharedEncoderModel, with_encoder
 from jaxrl.replay import (
@@ -28,7 +33,9 @@ from jaxrl.replay import (
 )
 from jaxrl.replay.steps import StepBuffer
 from jaxrl.spaces import Spec
-from jaxrl.types import Array, BufferState, Key, Metrics, Module, PyTree, Sampler, Scalar
+from jaxrl.types import Array, BufferState, Cell, Key, Metrics, Module, PyTree, Sampler, Scalar
+
+_RESET_STREAM = 0x72657365  # Beyond the keys of any number of updates.
 
 
 class ReplayState(AgentState[LearnerT]):
@@ -36,30 +43,31 @@ class ReplayState(AgentState[LearnerT]):
 
     replay: BufferState
     recorded: BufferState | None = None
+    reset_phase: Array | None = None  # How many of the `resets` are done.
 
 
-class ReplayDefaults:
-    """As `base.Defaults`."""
-
-    rollout_length: int = 1
-    updates: int = 1
-    batch_size: int = 256
-    buffer_size: int = 100_000
-    warmup_steps: int = 1_000
-    n_step: int | None = 1
-    sampler: Sampler = Uniform()
-    hindsight: Hindsight | None = None
-    recorded_share: float | None = None
-    burn_in: int = 0
-    shared_encoder: bool = False
-
-
-class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
+class OffPolicyAgent(BaseAgent[LearnerT]):
     """A `BaseAgent` with replay. A subclass defines `init_learner`, `policy` and `update`.
 
-    It then has prioritised and n-step replay, memory, offline training and several devices. To train offline or on
-    several devices, it must declare `rollout_length`, `batch_size`, `buffer_size` and `warmup_steps`.
+    It then has prioritised and n-step replay, memory, offline training and several devices.
     """
+
+    rollout_length: int = standard(1)
+    updates: int = standard(1)
+    batch_size: int = standard(256)
+    buffer_size: int = standard(100_000)
+    warmup_steps: int = standard(1_000)
+    n_step: int | None = standard(1)
+    sampler: Sampler = standard(Uniform())
+    hindsight: Hindsight | None = standard(None)
+    recorded_share: float | None = standard(None)
+    resets: int = standard(0)
+    memory: Cell | None = standard(None)
+    memory_size: int = standard(64)
+    feed_action: bool = standard(False)
+    feed_reward: bool = standard(False)
+    sequence_length: int = standard(16)
+    burn_in: int = standard(0)
 
     allows_policy_lag: ClassVar[bool] = True
 
@@ -80,7 +88,8 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         learner = super().init(key, spec).learner
         replay = self.init_replay(spec, **self.replay_examples(learner))
         recorded = None if self.recorded_share is None else jax.tree.map(jnp.copy, replay)
-        return ReplayState(learner=learner, replay=replay, recorded=recorded)
+        reset_phase = jnp.int32(0) if self.resets else None
+        return ReplayState(learner=learner, replay=replay, recorded=recorded, reset_phase=reset_phase)
 
     def update(
         self, key: Key, learner: LearnerT, batch: PyTree, *, progress: Scalar = 0.0
@@ -102,7 +111,8 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
                 learner, metrics = select(is_ready, (learner, metrics), (state.learner, dict.fromkeys(metrics, 0.0)))
             return self._written_back(state.replace(learner=learner), sample.ids, out), metrics
 
-        state, metrics = jax.lax.scan(step, self.store(state, rollout), jax.random.split(key, (self.updates, 2)))
+        state = self._reset_if_due(key, self.store(state, rollout), progress)
+        state, metrics = jax.lax.scan(step, state, jax.random.split(key, (self.updates, 2)))
         return state, jax.tree.map(jnp.mean, metrics)
 
     def store(self, state: ReplayState[LearnerT], rollout: Rollout) -> ReplayState[LearnerT]:
@@ -141,6 +151,38 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
         obs, previous, first = jax.tree.map(lambda x: x[:-1], (history.obs, history.previous, history.first))
         inputs = history.replace(obs=obs, previous=previous, first=first)
         return steps.replace(inputs=inputs, next_inputs=history.replace(at=successors))
+
+    def minimize_td(
+        self,
+        key: Key,
+        learner: LearnerT,
+        batch: Batch,
+        td_loss: Callable[[PyTree], tuple[TDLoss, Array]],
+        progress: Scalar,
+        *,
+        critics: tuple[Model, TrainState],
+        actions: Array | None,
+        l2_coef: Scalar | None = None,
+    ) -> tuple[TrainState, PartOutput]:
+        """One gradient step of the critics, with `extra_loss`'s term added.
+
+        Args:
+            td_loss: From their weights to each example's loss, and the Q-values.
+            actions: What they take beside the observations; `None` if they give a Q-value for each action.
+        """
+        model, state = critics
+
+        def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+            td, q_values = td_loss(params)
+            features = functools.partial(model.features, params, batch.inputs, actions)
+            term, extra = self.extra_term("critic", params, batch, q_values=q_values, features=features)
+            return batch.weighted_mean(td.loss) + l2_penalty(params, l2_coef) + term, (td.td_error, q_values, extra)
+
+        state, step = state.minimize(loss, self.make_optimizer(), progress=progress, key=key)
+        td_error, q_values, extra = step.aux
+        q_value = learner.normalizers.to_task_units(batch.mean(q_values.mean(-1) if actions is None else q_values))
+        metrics = {"critic_loss": step.loss, "q_value": q_value, "critic_grad_norm": step.grad_norm}
+        return state, PartOutput(metrics=metrics, extra=extra, priorities=batch.priorities(td_error))
 
     def end_episodes(self, state: StateT) -> StateT:
         """Take the running episodes as cut short, since the next rollout begins new ones."""
@@ -216,6 +258,21 @@ class OffPolicyAgent(ReplayDefaults, BaseAgent[LearnerT]):
             if output.priorities is None
             else self.make_buffer().update_priorities(replay, ids, output.priorities)
         )
+
+    def _reset_if_due(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> ReplayState[LearnerT]:
+        """The last stretch of a run is as long as the others, so that the final policy has recovered."""
+        if state.reset_phase is None:
+            return state
+
+        def reset(old: LearnerT) -> LearnerT:
+            new = self.init_learner(jax.random.fold_in(key, _RESET_STREAM), old.spec)
+            if len({jax.tree.structure(new), jax.tree.structure(old)}) > 1:
+                raise ValueError("resets would start frozen weights afresh; use either resets or Init's freeze.")
+            return jax.tree.map(lambda x, y: jnp.asarray(x, y.dtype), new.replace(normalizers=old.normalizers), old)
+
+        phase = jnp.clip(jnp.int32(progress * (self.resets + 1)), state.reset_phase, self.resets)
+        learner = jax.lax.cond(phase > state.reset_phase, reset, lambda old: old, state.learner)
+        return state.replace(learner=learner, reset_phase=phase)
 
     def _sample(self, key: Key, state: ReplayState[LearnerT], progress: Scalar) -> Sample:
         buffer, key, (fresh, recorded) = self.make_buffer(), parallel.per_device_key(key), self._counts()

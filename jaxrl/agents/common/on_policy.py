@@ -9,23 +9,27 @@ from jaxrl import parallel
 from jaxrl.agents.common import recurrent
 from jaxrl.agents.common.base import BaseAgent
 from jaxrl.agents.common.learner import LearnerT
+from jaxrl.agents.settings.hyperparameters import standard
 from jaxrl.arrays import merge_axes, select
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import History, RecurrentModel
+from jaxrl.types import Cell
 
 _LEAST_MINIBATCH, _MOST_MINIBATCHES = 128, 16  # Advantages that are standardised within fewer steps are mostly noise.
 
 
-class OnPolicyDefaults:
-    """As `base.Defaults`."""
-
-    minibatches: int | None = 1
-
-
-class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
+class OnPolicyAgent(BaseAgent[LearnerT]):
     """A `BaseAgent` with no replay. A subclass defines `init_learner`, `policy` and `learn`."""
+
+    rollout_length: int = standard(128)
+    minibatches: int | None = standard(1)
+    memory: Cell | None = standard(None)
+    memory_size: int = standard(64)
+    feed_action: bool = standard(False)
+    feed_reward: bool = standard(False)
+    sequence_length: int = standard(16)
 
     def next_outputs(self, learner: LearnerT, model: Model, params: PyTree, rollout: Rollout) -> PyTree:
         """A model's outputs on `next_obs`, each with the hidden state that its step left, also at an episode's end."""
@@ -69,7 +73,7 @@ class OnPolicyAgent(OnPolicyDefaults, BaseAgent[LearnerT]):
         return self._feed.resumed(learner, obs, memory)
 
 
-def fill_padding(rollout: Rollout) -> Rollout:
+def mask_padding(rollout: Rollout) -> Rollout:
     """A rollout, checked, with a real step in place of each padding step, and returns cut before those."""
     rollout._check_shape()
     if rollout.valid is None:

@@ -7,6 +7,14 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Metrics, PyTree, Scalar
 
 
+class PartOutput(Record):
+    """What a step of the actor or of the critics reports: its own metrics, those of `extra_loss`, and priorities."""
+
+    metrics: Metrics
+    extra: Metrics
+    priorities: Array | None = None
+
+
 class UpdateOutput(Record):
     """What `update` reports.
 
@@ -18,6 +26,13 @@ class UpdateOutput(Record):
     metrics: Metrics
     priorities: Array | None = None
 
+    @staticmethod
+    def join(metrics: Metrics | None = None, **parts: PartOutput) -> "UpdateOutput":
+        """Of a `critic`'s step and any other part's, with further metrics."""
+        own = {name: value for part in parts.values() for name, value in part.metrics.items()} | (metrics or {})
+        merged = merge_metrics(own, **{name: part.extra for name, part in parts.items()})
+        return UpdateOutput(metrics=merged, priorities=parts["critic"].priorities)
+
 
 class LossContext(Record):
     """What `extra_loss` is given, once for each part of the agent.
@@ -26,7 +41,7 @@ class LossContext(Record):
         part: "actor" or "critic".
         params: That part's weights, which the gradient is taken for.
         batch: The batch as the networks see it: normalised, and with actions in network units.
-        outputs: That part's outputs on the batch, by name.
+        outputs: That part's outputs on the batch, by name. "features" are what its head is given, in evaluation mode.
     """
 
     part: str = static()

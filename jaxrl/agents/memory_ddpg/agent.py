@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from gymnasium import Space
 
-from jaxrl import exploration, losses, spaces, targets
+from jaxrl import exploration, losses, spaces
 from jaxrl.agents import checks, rules
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.learner import Learner
@@ -18,22 +18,11 @@ from jaxrl.agents.settings.hyperparameters import setting, standard
 from jaxrl.core.rollout import Rollout
 from jaxrl.networks import MLP, heads
 from jaxrl.networks.model import Model
-from jaxrl.replay import Sequences, Uniform
+from jaxrl.replay import Sequences
 from jaxrl.schedules import value_at
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Sampler,
-    Scalar,
-    Scheduled,
-)
+from jaxrl.targets import TargetNetwork
+from jaxrl.types import Array, Key, LearningRate, Metrics, PyTree, Scalar, Scheduled
 
 # The shares of (J, B + G) in each choice of loss.
 _SHARES = {"policy": (1.0, 0.0), "bellman": (0.0, 1.0), "both": (1.0, 1.0)}
@@ -42,8 +31,7 @@ _SHARES = {"policy": (1.0, 0.0), "bellman": (0.0, 1.0), "both": (1.0, 1.0)}
 class MemoryDDPGLearner(Learner):
     policy: dict[str, TrainState]  # By optimiser. Each holds the "actor", the "writer" or both.
     critic: TrainState
-    target: dict[str, PyTree]
-    target_phase: Array
+    target: TargetNetwork
     progress: Array
 
     @property
@@ -64,7 +52,6 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         Heess et al., Memory-Based Control with Recurrent Neural Networks, 2015. https://arxiv.org/abs/1512.04455
     """
 
-    learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
     writer_learning_rate: LearningRate = setting(
         1e-5, check=checks.learning_rate(), help="The writer's step size, or a schedule of it."
@@ -76,14 +63,12 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     writer_l2_coef: Scalar | None = setting(
         None, check=checks.optional(checks.non_negative()), help="As l2_coef, for the writer."
     )
-    gamma: Scalar = standard(0.99)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.1))
     write_noise: Scheduled = setting(
         0.0,
         check=checks.scheduled(),
         help="The scale of the noise on writes, which run from -1 to 1, or a schedule of it.",
     )
-
     actor_loss: str = setting(
         "policy",
         check=checks.one_of("policy", "both"),
@@ -103,31 +88,16 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     stored_first_memory: bool = setting(
         True, static=True, help="Unroll from a window's stored memory, and not from zeros."
     )
-
     unsaturate: bool = standard(True)
-
-    rollout_length: int = standard(1)
-    updates: int = standard(1)
-    batch_size: int = standard(256)
-    buffer_size: int = standard(100_000)
-    warmup_steps: int = standard(1_000)
-    sampler: Sampler = standard(Uniform())
     tau: Scalar = standard(0.005)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("relu")
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
     critic_only: tuple[str, ...] = standard(())
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -146,9 +116,8 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
                 parts[0]: TrainState.init({p: weights[p] for p in parts}, self._optimizer(parts[0])) for parts in groups
             },
             critic=TrainState.init(weights["critic"], self.make_optimizer()),
-            target=targets.init(weights),
+            target=TargetNetwork.init(weights),
             normalizers=self.make_normalizers(spec),
-            target_phase=jnp.int32(0),
             progress=jnp.float32(0),
         )
 
@@ -190,13 +159,10 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
         grads = {"actor": pulled[self.actor_loss][0]["actor"], "writer": pulled[self.writer_loss][0]["writer"]}
         learner, norms = self._step_policy(key, learner, steps, grads, progress)
 
-        phase = targets.tick(learner.target_phase, self.target_period)
-        target = targets.sync(
-            online=learner.weights, target=learner.target, tau=self.tau, step=phase, period=self.target_period
-        )
+        target = learner.target.update(learner.weights, tau=self.tau, period=self.target_period)
         # Saved as the gradient of one window's summed loss, so that it does not depend on the rest of its batch.
         share = jnp.asarray(steps.weights)[..., None] / steps.count
-        return learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress)), MemoryDDPGOutput(
+        return learner.replace(target=target, progress=jnp.float32(progress)), MemoryDDPGOutput(
             metrics=merge_metrics(metrics | measured | norms, actor=actor_extra, critic=critic_extra),
             priorities=steps.priorities(td_error),
             writes=writes,
@@ -227,7 +193,7 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
     def _critic_loss(self, params: PyTree, learner: MemoryDDPGLearner, steps: Batch) -> tuple[Array, PyTree]:
         stored = steps.memory["memory"]
         q_values = self._q(learner, params, steps.obs, stored[:-1], steps.actions, stored[1:])[None]
-        next_q = self._greedy_value(learner, learner.target, steps.next_obs, stored[1:])[None]
+        next_q = self._greedy_value(learner, learner.target.params, steps.next_obs, stored[1:])[None]
         td = losses.ddpg_critic(
             q_values=q_values,
             rewards=steps.rewards,
@@ -272,7 +238,7 @@ class MemoryDDPG(MemoryStateAgent[MemoryDDPGLearner]):
             rewards=steps.rewards,
             discounts=steps.discounts,
             next_target_q_values=self._greedy_value(
-                learner, learner.target, steps.next_obs, jax.lax.stop_gradient(writes)
+                learner, learner.target.params, steps.next_obs, jax.lax.stop_gradient(writes)
             ),
         )
         b = self.bellman_coef * steps.weighted_mean(errors)

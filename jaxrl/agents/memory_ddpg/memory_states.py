@@ -16,15 +16,15 @@ from jaxrl.agents.common.learner import Learner, update_normalizers
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
 from jaxrl.agents.common.outputs import UpdateOutput
 from jaxrl.agents.common.policies import NetworkPolicy
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.arrays import select
 from jaxrl.core.record import static
 from jaxrl.core.rollout import Rollout
 from jaxrl.interfaces.protocols import Decision
 from jaxrl.networks.model import Model
-from jaxrl.replay import SequenceBuffer, Sequences, Uniform
+from jaxrl.replay import Hindsight, SequenceBuffer, Sequences, Uniform
 from jaxrl.spaces import Spec
-from jaxrl.types import Array, BufferState, Key, Metrics, PyTree, Scalar
+from jaxrl.types import Array, BufferState, Cell, Key, Metrics, PyTree, Scalar
 
 LearnerT = TypeVar("LearnerT", bound=Learner)
 
@@ -84,6 +84,12 @@ class State(ReplayState[LearnerT]):
 class MemoryStateAgent(OffPolicyAgent[LearnerT]):
     """The replay of `MemoryDDPG`, with its settings."""
 
+    memory: Cell | None = fixed(None)
+    hindsight: Hindsight | None = fixed(None)
+    recorded_share: float | None = fixed(None)
+    n_step: int | None = fixed(1)
+    resets: int = fixed(0)
+    sets: tuple[str, ...] = fixed(())
     memory_size: int = standard(16)
     sequence_length: int = standard(16)
     write_back: bool = setting(True, static=True, help="Store the unrolled policy's writes in place of the old ones.")

@@ -2,44 +2,32 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, Tuple
 
-from jaxrl import exploration, losses, parallel, spaces, targets
+from jaxrl import exploration, losses, parallel, spaces
 from jaxrl.agents import checks, rules
 from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.learner import Learner
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
-from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.outputs import ExtraLoss, PartOutput, UpdateOutput
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.train_state import TrainState
 from jaxrl.agents.multi_agent.team_policy import TeamPolicy
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.core.rollout import Rollout
 from jaxrl.networks import heads
 from jaxrl.networks.model import Model
-from jaxrl.replay import Transitions, Uniform
+from jaxrl.replay import Hindsight, Transitions
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Sampler,
-    Scalar,
-)
+from jaxrl.targets import TargetNetwork
+from jaxrl.types import Array, Cell, Key, LearningRate, Metrics, PyTree, Scalar
 
 
 class MADDPGLearner(Learner):
     actors: TrainState  # By member.
     critics: TrainState  # In the members' order.
-    target: dict[str, PyTree]
-    target_phase: Array
+    target: TargetNetwork  # Of the "actors" and the "critics".
     progress: Array
 
 
@@ -54,9 +42,7 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         https://arxiv.org/abs/1706.02275
     """
 
-    learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
-    gamma: Scalar = standard(0.95)
     noise: exploration.Noise = standard(exploration.Gaussian(scale=0.2))
     unsaturate: bool = standard(True)
     gumbel_temperature: Scalar = setting(
@@ -65,29 +51,20 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
     logit_l2_coef: Scalar = setting(
         1e-3, check=checks.non_negative(), help="The weight of the mean squared logits of discrete actors."
     )
-
-    rollout_length: int = standard(1)
-    updates: int = standard(1)
-    batch_size: int = standard(256)
-    buffer_size: int = standard(200_000)
-    warmup_steps: int = standard(1_000)
-    n_step: int | None = standard(1)
-    sampler: Sampler = standard(Uniform())
     tau: Scalar = standard(0.01)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("relu")
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    gamma: Scalar = 0.95
+    buffer_size: int = 200_000
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
+    sets: tuple[str, ...] = fixed(())
+    memory: Cell | None = fixed(None)
+    hindsight: Hindsight | None = fixed(None)
+    recorded_share: float | None = fixed(None)
 
     def replay_examples(self, learner: MADDPGLearner) -> dict[str, PyTree]:
         """Room for each member's reward."""
@@ -122,9 +99,8 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
             spec=spec,
             actors=TrainState.init(actors, self.make_optimizer(self.actor_learning_rate)),
             critics=TrainState.init(critics, self.make_optimizer()),
-            target=targets.init({"actors": actors, "critics": critics}),
+            target=TargetNetwork.init({"actors": actors, "critics": critics}),
             normalizers=self.make_normalizers(spec),
-            target_phase=jnp.int32(0),
             progress=jnp.float32(0),
         )
 
@@ -155,26 +131,21 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         (critic_key, actor_key), seen = jax.random.split(key), self.prepare_batch(learner, batch)
         members = spaces.member_specs(learner.spec)
         taken = {name: spaces.features(own.action_space, batch.actions[name]) for name, own in members.items()}
-        learner, td_error, critic_metrics, critic_extra = self._update_critics(
-            critic_key, learner, seen, taken, progress
-        )
-        learner, actor_metrics, actor_extra = self._update_actors(actor_key, learner, seen, taken, progress)
-
-        phase = targets.tick(learner.target_phase, self.target_period)
+        learner, critic_output = self._update_critics(critic_key, learner, seen, taken, progress)
+        learner, actor_output = self._update_actors(actor_key, learner, seen, taken, progress)
         online = {"actors": learner.actors.params, "critics": learner.critics.params}
-        target = targets.sync(online=online, target=learner.target, tau=self.tau, step=phase, period=self.target_period)
-        learner = learner.replace(target=target, target_phase=phase, progress=jnp.float32(progress))
-        metrics = merge_metrics(critic_metrics | actor_metrics, actor=actor_extra, critic=critic_extra)
-        return learner, UpdateOutput(metrics=metrics, priorities=seen.priorities(td_error))
+        target = learner.target.update(online, tau=self.tau, period=self.target_period)
+        learner = learner.replace(target=target, progress=jnp.float32(progress))
+        return learner, UpdateOutput.join(actor=actor_output, critic=critic_output)
 
     def _update_critics(
         self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str | int, Array], progress: Scalar
-    ) -> tuple[MADDPGLearner, Array, Metrics, Metrics]:
+    ) -> tuple[MADDPGLearner, PartOutput]:
         critic, rewards = self._critic(learner.spec), _each_reward(batch)
-        following, _ = self._sample_actions(key, learner.spec, learner.target["actors"], batch.next_obs)
-        next_q = critic.run_ensemble(learner.target["critics"], batch.next_obs, _joined(following))
+        next_actions, _ = self._sample_actions(key, learner.spec, learner.target.params["actors"], batch.next_obs)
+        next_q = critic.run_ensemble(learner.target.params["critics"], batch.next_obs, _joined(next_actions))
 
-        def loss(params: PyTree) -> tuple[Array, tuple[Array, Array, Metrics]]:
+        def loss(params: PyTree) -> tuple[losses.TDLoss, Array]:
             q_values = critic.run_ensemble(params, batch.obs, _joined(taken))
             td = losses.ddpg_critic(
                 q_values=q_values[None],
@@ -183,21 +154,15 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
                 next_target_q_values=next_q[None],
                 huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
             )
-            term, extra = self.extra_term("critic", params, batch, q_values=q_values)
-            return batch.weighted_mean(td.loss) + term, (td.td_error, q_values, extra)
+            return td, q_values
 
-        critics, step = learner.critics.minimize(loss, self.make_optimizer(), progress=progress, key=key)
-        td_error, q_values, extra = step.aux
-        metrics = {
-            "critic_loss": step.loss,
-            "q_value": learner.normalizers.to_task_units(batch.mean(q_values)),
-            "critic_grad_norm": step.grad_norm,
-        }
-        return learner.replace(critics=critics), td_error, metrics, extra
+        online = critic, learner.critics
+        critics, output = self.minimize_td(key, learner, batch, loss, progress, critics=online, actions=_joined(taken))
+        return learner.replace(critics=critics), output
 
     def _update_actors(
         self, key: Key, learner: MADDPGLearner, batch: Batch, taken: dict[str | int, Array], progress: Scalar
-    ) -> tuple[MADDPGLearner, Metrics, Metrics]:
+    ) -> tuple[MADDPGLearner, PartOutput]:
         def loss(params: PyTree) -> tuple[Array, Metrics]:
             chosen, squared_logits = self._sample_actions(key, learner.spec, params, batch.obs)
             # Each member changes its own action only. The others do as they did.
@@ -214,7 +179,8 @@ class MADDPG(OffPolicyAgent[MADDPGLearner]):
         actors, step = learner.actors.minimize(
             loss, self.make_optimizer(self.actor_learning_rate), progress=progress, key=key
         )
-        return learner.replace(actors=actors), {"actor_loss": step.loss, "actor_grad_norm": step.grad_norm}, step.aux
+        metrics = {"actor_loss": step.loss, "actor_grad_norm": step.grad_norm}
+        return learner.replace(actors=actors), PartOutput(metrics=metrics, extra=step.aux)
 
     def _sample_actions(
         self, key: Key, spec: Spec, params: PyTree, obs: PyTree

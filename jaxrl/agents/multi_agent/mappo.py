@@ -4,7 +4,6 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
@@ -16,23 +15,11 @@ from jaxrl.agents.common.outputs import ExtraLoss
 from jaxrl.agents.multi_agent.member_views import TEAM, ExploringTeam, MemberPolicy, MemberView
 from jaxrl.agents.multi_agent.team_policy import TeamPolicy
 from jaxrl.agents.ppo import PPO
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.core.record import static
 from jaxrl.core.rollout import Rollout
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    Cell,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Scalar,
-    Scheduled,
-)
+from jaxrl.types import Activation, Array, Cell, Key, LearningRate, Metrics, Module, PyTree, Scalar, Scheduled
 
 
 class MAPPOLearner(Learner):
@@ -53,10 +40,7 @@ class MAPPO(BaseAgent[MAPPOLearner]):
     share_weights: bool = setting(
         True, static=True, help="Members with equal spaces share their networks, which are told the member's index."
     )
-
-    learning_rate: LearningRate = standard(schedules.Linear(start=5e-4, end=5e-5))
     critic_rate_factor: Scalar = standard(5.0)
-    gamma: Scalar = standard(0.99)
     gae_lambda: Scalar = standard(0.9)
     rollout_length: int = standard(128)
     epochs: int = standard(10)
@@ -65,25 +49,21 @@ class MAPPO(BaseAgent[MAPPOLearner]):
     entropy_coef: Scheduled = standard(schedules.Linear(start=0.02, end=0.0))
     value_coef: Scalar = standard(0.5)
     normalize_advantages: bool = standard(True)
-
     memory: Cell | None = standard(None)
     memory_size: int = standard(64)
     feed_action: bool = standard(False)
     sequence_length: int = standard(16)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("tanh")
-    network: Module | None = standard(None)
     actor_network: Module | None = standard(None)
     critic_network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(0.5)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    normalize_rewards: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    learning_rate: LearningRate = schedules.Linear(start=5e-4, end=5e-5)
+    activation: Activation = "tanh"
+    max_grad_norm: Scalar | None = 0.5
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    scale_free: bool = True
+    sets: tuple[str, ...] = fixed(())
 
     @classmethod
     def supports(cls, action_space: Space) -> bool:
@@ -159,7 +139,7 @@ class MAPPO(BaseAgent[MAPPOLearner]):
         return groups
 
     def _ppo(self) -> PPO:
-        shared = {field.name for field in dataclasses.fields(PPO)} & vars(self).keys()
+        shared = {field.name for field in dataclasses.fields(PPO)} & {field.name for field in dataclasses.fields(self)}
         return PPO(
             **{name: getattr(self, name) for name in shared},
             critic_only=(TEAM,) * self.centralized_critic,

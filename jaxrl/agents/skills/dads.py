@@ -7,7 +7,6 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from gymnasium import Space
 from gymnasium.spaces import Box
 from jax.tree_util import Partial
@@ -18,33 +17,22 @@ from jaxrl.agents.common.batches import Batch
 from jaxrl.agents.common.learner import Learner
 from jaxrl.agents.common.off_policy import OffPolicyAgent, ReplayState
 from jaxrl.agents.common.outputs import ExtraLoss, UpdateOutput, merge_metrics
+from jaxrl.agents.common.soft_actor import SoftLearner
 from jaxrl.agents.common.train_state import TrainState
-from jaxrl.agents.sac import SAC, SACLearner
-from jaxrl.agents.settings.hyperparameters import setting, standard
+from jaxrl.agents.sac import SAC
+from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.agents.skills.planning import Planner, nearness
 from jaxrl.agents.skills.policy import Dynamics, SkillPolicy, Skills
 from jaxrl.core.rollout import Rollout
 from jaxrl.networks import MLP, heads
 from jaxrl.networks.model import Model
-from jaxrl.replay import Transitions, Uniform
+from jaxrl.replay import Hindsight, Transitions
 from jaxrl.spaces import Spec
-from jaxrl.types import (
-    Activation,
-    Array,
-    ArrayLike,
-    Key,
-    LearningRate,
-    Metrics,
-    Module,
-    OptimizerFactory,
-    PyTree,
-    Sampler,
-    Scalar,
-)
+from jaxrl.types import Array, ArrayLike, Cell, Key, LearningRate, Metrics, PyTree, Scalar
 
 
 class DADSLearner(Learner):
-    sac: SACLearner
+    sac: SoftLearner
     dynamics: TrainState
     dynamics_stats: normalize.Stats
 
@@ -88,35 +76,28 @@ class DADS(OffPolicyAgent[DADSLearner]):
     max_ratio: Scalar = setting(
         10.0, check=checks.positive(), help="The bound on the importance ratio policy / behaviour."
     )
-
-    learning_rate: LearningRate = standard(1e-3)
     actor_learning_rate: LearningRate | None = standard(None)
-    gamma: Scalar = standard(0.9)
     critics: int = standard(2)
     alpha: Scalar = standard(0.1)
     learn_alpha: bool = standard(False)
     target_entropy: Scalar | None = standard(None)
-
-    rollout_length: int = standard(1)
-    updates: int = standard(1)
-    batch_size: int = standard(128)
-    buffer_size: int = standard(20_000)
-    warmup_steps: int = standard(1_000)
-    sampler: Sampler = standard(Uniform())
     tau: Scalar = standard(0.02)
     target_period: int = standard(1)
     huber_delta: Scalar | None = standard(None)
-
-    hidden: tuple[int, ...] = standard((64, 64))
-    activation: Activation = standard("relu")
-    network: Module | None = standard(None)
-    scale_bytes: bool = standard(True)
-    optimizer: OptimizerFactory = standard(optax.adam)
-    max_grad_norm: Scalar | None = standard(None)
-    normalize_observations: bool = standard(True)
-    normalize_integers: bool = standard(True)
-    scale_free: bool = standard(True)
     extra_loss: ExtraLoss | None = standard(None)
+
+    gamma: Scalar = 0.9
+    batch_size: int = 128
+    buffer_size: int = 20_000
+    normalize_observations: bool = True
+    scale_free: bool = True
+    sets: tuple[str, ...] = fixed(())
+    memory: Cell | None = fixed(None)
+    hindsight: Hindsight | None = fixed(None)
+    recorded_share: float | None = fixed(None)
+    n_step: int | None = fixed(1)
+    normalize_rewards: bool = fixed(False)
+    resets: int = fixed(0)
 
     maximizes_reward: ClassVar[bool] = False
 
@@ -248,7 +229,8 @@ class DADS(OffPolicyAgent[DADSLearner]):
 
     def _sac(self) -> SAC:
         """It gets observations that are normalised already."""
-        shared = {field.name for field in dataclasses.fields(SAC)} & vars(self).keys() - {"normalize_observations"}
+        shared = {field.name for field in dataclasses.fields(SAC)} & {field.name for field in dataclasses.fields(self)}
+        shared.remove("normalize_observations")
         return SAC(
             **{name: getattr(self, name) for name in shared},
             # No folder stores the rest, so they must not follow SAC's defaults.
@@ -256,6 +238,8 @@ class DADS(OffPolicyAgent[DADSLearner]):
             policy_delay=1,
             squash="tanh",
             n_step=1,
+            resets=0,
+            alpha_learning_rate=None,
             hindsight=None,
             recorded_share=None,
             memory=None,

@@ -16,11 +16,11 @@ Part: TypeAlias = dict[int, tuple[str, jax.ShapeDtypeStruct]]
 
 
 def parts_of(agent: object, spec: Spec) -> dict[str, Part]:
-    """By the name of the state's field. Random keys begin anew, as the learner's do."""
+    """By the name of the state's field. Random keys and the count of resets begin anew, as the learner's do."""
     state, found = state_shapes.state(agent, spec).agent, defaultdict[str, Part](dict)
     for index, (name, leaf) in enumerate(zip(array_names.names_of(state), jax.tree.leaves(state), strict=True)):
         is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        if not is_key and not f"{name}/".startswith(("learner/", *REPLAY)):
+        if not is_key and not f"{name}/".startswith(("learner/", "reset_phase/", *REPLAY)):
             found[name.partition("/")[0]][index] = name, leaf
     return dict(found)
 
