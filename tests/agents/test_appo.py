@@ -70,7 +70,9 @@ def test_the_target_follows_every_period_and_the_kl_weight_adapts():
     rollout, synced = played(AGENT, learner, ENV)[0], []
     for _ in range(4):
         learner, _ = update(AGENT, learner, rollout)
-        synced.append(all(jax.tree.leaves(jax.tree.map(np.allclose, learner.target.params, learner.networks.params["actor"]))))
+        synced.append(
+            all(jax.tree.leaves(jax.tree.map(np.allclose, learner.target.params, learner.networks.params["actor"])))
+        )
     assert synced == [False, True, False, True]
     learn = jax.jit(lambda agent: agent.learn(KEY, agent.init(KEY, ENV.spec), rollout, 0.0)[0].learner.kl_scale)
     assert [learn(AGENT.replace(kl_penalty_target=target)) for target in (1e-12, 1.0)] == [1.5, 0.5]
@@ -79,6 +81,6 @@ def test_the_target_follows_every_period_and_the_kl_weight_adapts():
 def test_with_memory_a_fresh_rollout_has_ratios_of_one():
     agent = AGENT.replace(memory="lstm", memory_size=4, feed_action=True, feed_reward=True)
     learner = ready(agent, ENV)
-    learner = learner.replace(target=learner.networks.params["actor"])
+    learner = learner.replace(target=learner.target.replace(params=learner.networks.params["actor"]))
     metrics = update(agent, learner, played(agent, learner, ENV)[1])[1].metrics
     close([metrics["importance_mean"], metrics["importance_variance"]], [1, 0], 1e-6)

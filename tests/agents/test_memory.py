@@ -187,7 +187,7 @@ def test_dqn_bootstraps_a_time_limit_as_if_the_episode_had_gone_on(n_step):
     agent = jaxrl.DQN(**REPLAY, gamma=0.5, n_step=n_step, epsilon=1.0)
     cut, endless = (drift(discrete=True, end_chance=0.0, limit=limit) for limit in (6.0, 99.0))
     learner = ready(agent, cut)
-    learner = learner.replace(target=learner.critic.params)
+    learner = learner.replace(target=learner.target.replace(params=learner.critic.params))
     short, long = (played(agent, learner, env) for env in (cut, endless))
     batch = sampled(agent, learner, short, cut.spec)
     _, (time, env), _ = steps_of(batch, short)

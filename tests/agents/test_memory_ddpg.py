@@ -61,7 +61,9 @@ def by_hand(weights, nudges, *, zero_first=False, last_only=False):
         action, write = online.step(obs[t], memory)
         seen = jax.lax.stop_gradient(memory) if last_only and t < 2 else memory
         j -= q(learner.critic.params, obs[t], seen, action, write).sum() / 6
-        goal = batch.rewards[t] + 0.5 * q(learner.target.params["critic"], obs[t + 1], write, *target.step(obs[t + 1], write))
+        goal = batch.rewards[t] + 0.5 * q(
+            learner.target.params["critic"], obs[t + 1], write, *target.step(obs[t + 1], write)
+        )
         taken = batch.actions[t] / 2 - 1
         b += (
             10 * ((q(learner.critic.params, obs[t], memory, taken, write) - jax.lax.stop_gradient(goal)) ** 2).sum() / 6
@@ -118,14 +120,18 @@ def test_the_critic_learns_from_stored_values_and_each_decay_acts_on_its_own_ker
     obs, memory, target = batch.obs["obs"], batch.obs["memory"], AGENT._policy(learner, learner.target.params)
 
     def loss(critic):
-        next_q = AGENT._q(learner, learner.target.params["critic"], obs[1:], memory[1:], *target.step(obs[1:], memory[1:]))
+        next_q = AGENT._q(
+            learner, learner.target.params["critic"], obs[1:], memory[1:], *target.step(obs[1:], memory[1:])
+        )
         q = AGENT._q(learner, critic, obs[:-1], memory[:-1], batch.actions / 2 - 1, memory[1:])
         return 0.5 * ((batch.rewards + 0.5 * next_q - q) ** 2).mean()
 
     value, slope = jax.jit(jax.value_and_grad(loss))(learner.critic.params)
     close(out.metrics["critic_loss"], value)
     jax.tree.map(lambda new, old, g: close(new, old - 0.1 * g), after.critic.params, learner.critic.params, slope)
-    jax.tree.map(lambda t, new, old: close(t, 0.25 * new + 0.75 * old), after.target.params, after.weights, learner.target.params)
+    jax.tree.map(
+        lambda t, new, old: close(t, 0.25 * new + 0.75 * old), after.target.params, after.weights, learner.target.params
+    )
 
     decayed, _ = update(agent.replace(writer_l2_coef=0.2), learner, batch)
     assert not differ(decayed.weights["actor"], after.weights["actor"])

@@ -57,7 +57,9 @@ def test_dqn_does_not_bootstrap_from_a_forbidden_action():
     agent = jaxrl.DQN(hidden=(), double=False, huber_delta=None)
     learner = init_learner(agent, from_jax(Forbidden()).spec)
     weights = jax.tree.map(lambda x: jnp.array([1.0, 2.0, 50.0]) if x.ndim == 1 else 0 * x, learner.target.params)
-    learner = learner.replace(target=weights, critic=learner.critic.replace(params=weights))
+    learner = learner.replace(
+        target=learner.target.replace(params=weights), critic=learner.critic.replace(params=weights)
+    )
     obs = {"action_mask": np.array([[1.0, 0, 0], [1, 1, 0]]), "time": np.zeros(2)}
     batch = jaxrl.replay.Transitions(
         obs=obs, actions=np.full(2, 7), rewards=np.ones(2), discounts=np.ones(2), next_obs=obs

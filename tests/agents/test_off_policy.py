@@ -20,7 +20,9 @@ def test_one_sgd_update_of_dqn_is_the_rate_times_the_finite_difference_gradient(
     agent = jaxrl.DQN(hidden=(3,), activation="tanh", optimizer=optax.sgd, learning_rate=0.1, double=double)
     agent = agent.replace(layer_norm=False)
     learner = init_learner(agent, jaxrl.Spec(observation_space=Box(-9.0, 9.0, (2,)), action_space=Discrete(2)))
-    learner = learner.replace(target=jax.tree.map(lambda x: x[..., ::-1], learner.target.params))
+    learner = learner.replace(
+        target=learner.target.replace(params=jax.tree.map(lambda x: x[..., ::-1], learner.target.params))
+    )
     weights, unravel = ravel_pytree(learner.critic.params)
     rng = np.random.default_rng(0)
     obs, next_obs, rewards, actions = (

@@ -29,7 +29,9 @@ def constant(critics, outputs):
 def with_critics(agent, online, target=None):
     learner = init_learner(agent, SPEC)
     learner = learner.replace(critics=learner.critics.replace(params=constant(learner.critics.params, online)))
-    return learner if target is None else learner.replace(target=constant(learner.target.params, target))
+    if target is None:
+        return learner
+    return learner.replace(target=learner.target.replace(params=constant(learner.target.params, target)))
 
 
 def over_keys(agent, learner, count):
@@ -52,7 +54,9 @@ def test_the_actor_maximises_the_critics_minimum_or_their_mean(kind, expected):
 def test_droqs_targets_have_dropout(dropout):
     learner = with_critics(agent := jaxrl.DroQ(**COLD, hidden=(16,), dropout=dropout), [0.0, 0.0])
     blind = jax.tree.map(lambda x: x.at[1].set(0) if x.shape == (2, 16) else x, learner.target.params)  # To the action.
-    assert (over_keys(agent, learner.replace(target=blind), 20).priorities.std() > 0.01) == bool(dropout)
+    assert (
+        over_keys(agent, learner.replace(target=learner.target.replace(params=blind)), 20).priorities.std() > 0.01
+    ) == bool(dropout)
 
 
 def test_a_delayed_actor_and_its_temperature_wait_for_their_turn():

@@ -150,3 +150,31 @@ def test_bfloat16_weights_keep_their_dtype_through_the_loop(case):
     agent, env = case.agent.replace(network=nn.Dense(3, param_dtype=jnp.bfloat16), max_grad_norm=1.0), case.env()
     state = jax.eval_shape(lambda: jaxrl.run(agent, env, jaxrl.start(KEY, agent, env, steps=1000), iterations=1)[0])
     assert jnp.bfloat16 in [leaf.dtype for leaf in jax.tree.leaves(state.learner)]
+
+
+@over(CASES)
+def test_an_extra_loss_sees_each_parts_features(case):
+    def look(context):
+        widths[context.part] = context.outputs["features"].shape[-1]
+        return 0.0, {}
+
+    widths = {}
+    agent, learner, batch = ready(case)
+    jax.eval_shape(agent.replace(extra_loss=look).update, KEY, learner, batch)
+    assert set(widths.values()) == {32}
+    assert "critic" in widths
+
+
+def test_a_loss_on_the_features_has_the_gradient_of_a_plain_layer():
+    def size(context):
+        return context.outputs["features"].sum(), {}
+
+    case, settings = CASES["dqn"], {"optimizer": optax.sgd, "learning_rate": 0.1, "max_grad_norm": None}
+    agent, learner, batch = ready(case, layer_norm=False, **settings)
+    plain, pulled = (
+        update(each, KEY, learner, batch)[0].critic.params for each in (agent, agent.replace(extra_loss=size))
+    )
+    layer = learner.critic.params["mlp"]["Dense_0"]
+    is_active = np.asarray(batch.obs) @ np.asarray(layer["kernel"]) + np.asarray(layer["bias"]) > 0
+    close(pulled["mlp"]["Dense_0"]["bias"], plain["mlp"]["Dense_0"]["bias"] - 0.1 * is_active.sum(0))
+    assert is_active.any()

@@ -159,7 +159,8 @@ def test_another_algorithm_acts_as_its_source_did(source, agent):
     if isinstance(agent, jaxrl.TD3):
         assert_identical(learner.target.params["actor"], learner.actor.params)
         assert differ(
-            learner.target.params["critics"][0]["mlp"]["Dense_0"]["bias"], learner.actor.params["mlp"]["Dense_0"]["bias"]
+            learner.target.params["critics"][0]["mlp"]["Dense_0"]["bias"],
+            learner.actor.params["mlp"]["Dense_0"]["bias"],
         )
 
 

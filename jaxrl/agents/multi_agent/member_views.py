@@ -69,13 +69,13 @@ class ExploringTeam(TeamPolicy):
     def act(
         self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
-        self._check(obs)
+        self.check_members(obs)
 
         def act_alone(name: str | int, key: Key) -> Decision:
             member = self.members[name]
             return member.actor.act(key, memory and memory[name], member.view(obs[name], obs), first=first)
 
-        each = {name: act_alone(name, own) for name, own in self._keys(key).items()}
+        each = {name: act_alone(name, own) for name, own in self.split_key(key).items()}
         return Decision(
             action=spaces.join_members(self.spec.action_space, {name: own.action for name, own in each.items()}),
             memory={name: own.memory for name, own in each.items()},

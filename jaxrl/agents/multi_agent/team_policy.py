@@ -17,15 +17,15 @@ class TeamPolicy(Record):
     members: dict[str | int, PyTree]
 
     def init_memory(self, key: Key, num_envs: int) -> dict[str | int, PyTree]:
-        return {name: self.members[name].init_memory(own, num_envs) for name, own in self._keys(key).items()}
+        return {name: self.members[name].init_memory(own, num_envs) for name, own in self.split_key(key).items()}
 
     def act(
         self, key: Key, memory: PyTree, obs: PyTree, *, first: Array | None = None, last_reward: Array | None = None
     ) -> Decision:
-        self._check(obs)
+        self.check_members(obs)
         each = {
             name: self.members[name].act(own, memory and memory[name], obs[name], first=first)
-            for name, own in self._keys(key).items()
+            for name, own in self.split_key(key).items()
         }
         return Decision(
             action=spaces.join_members(
@@ -39,15 +39,17 @@ class TeamPolicy(Record):
 
     def __call__(self, obs: PyTree) -> PyTree:
         """Each member's greedy action."""
-        self._check(obs)
+        self.check_members(obs)
         return spaces.join_members(
             self.spec.action_space, {name: policy(obs[name]) for name, policy in self.members.items()}
         )
 
-    def _keys(self, key: Key) -> dict[str | int, Key]:
+    def split_key(self, key: Key) -> dict[str | int, Key]:
+        """A key for each member."""
         return dict(zip(sorted(self.members), jax.random.split(key, len(self.members)), strict=True))
 
-    def _check(self, obs: PyTree) -> None:
+    def check_members(self, obs: PyTree) -> None:
+        """Refuse observations that are not one for each member."""
         if isinstance(self.spec.observation_space, Tuple):
             form, fits = (
                 f"a tuple of {len(self.members)}",
