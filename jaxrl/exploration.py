@@ -32,6 +32,7 @@ def epsilon_greedy(key: Key, *, q_values: ArrayLike, epsilon: Scalar, mask: Arra
 
     Args:
         q_values: [..., A] the value of each action.
+        epsilon: Any number up to 0 never explores, and any from 1 always does.
         mask: [..., A] true for the actions that are allowed. Where none is, the result is -1.
 
     Example:
@@ -39,7 +40,6 @@ def epsilon_greedy(key: Key, *, q_values: ArrayLike, epsilon: Scalar, mask: Arra
         1
     """
     validate.scalars(epsilon=epsilon)
-    validate.number("epsilon", epsilon, low=0.0, high=1.0)
     q = floats(q_values)
     coin, position = jax.random.uniform(key, (2, *q.shape[:-1]))
     if mask is None:
@@ -64,7 +64,7 @@ class Noise(Protocol):
 
 
 class Gaussian(Record):
-    """Independent normal noise with standard deviation `scale`."""
+    """Independent normal noise with standard deviation `scale`: one number, or one for each action."""
 
     scale: Scheduled = 0.1
 
@@ -77,7 +77,8 @@ class Gaussian(Record):
     def perturb(
         self, key: Key, state: None, actions: Array, *, first: Array | None = None, progress: Scalar = 0.0
     ) -> tuple[None, Array]:
-        return None, actions + schedules.value_at(self.scale, progress) * jax.random.normal(key, jnp.shape(actions))
+        (scale,) = _per_action(actions, scale=schedules.value_at(self.scale, progress))
+        return None, actions + scale * jax.random.normal(key, jnp.shape(actions))
 
 
 class OrnsteinUhlenbeck(Record):
@@ -89,9 +90,11 @@ class OrnsteinUhlenbeck(Record):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", schedules.check("scale", self.scale, low=0.0))
-        object.__setattr__(self, "theta", validate.number("theta", self.theta, low=0.0))
-        object.__setattr__(self, "dt", validate.number("dt", self.dt, low=0.0, above=True))
-        validate.number("theta * dt", self.theta * self.dt, high=2.0)
+        theta, dt = validate.number("theta", self.theta, low=0.0), validate.number("dt", self.dt, low=0.0, above=True)
+        if isinstance(decay := validate.number("theta * dt", theta * dt, high=2.0), jax.core.Tracer):
+            theta = validate.nan_if(jnp.isnan(decay), theta)
+        object.__setattr__(self, "theta", theta)
+        object.__setattr__(self, "dt", dt)
 
     def init(self, shape: tuple[int, ...]) -> Array:
         return jnp.zeros(shape)
@@ -102,9 +105,22 @@ class OrnsteinUhlenbeck(Record):
         state, actions = validate.same_shape(state=state, actions=actions)
         if first is not None:
             state = select(first, jnp.zeros_like(state), state)
-        kick = schedules.value_at(self.scale, progress) * jnp.sqrt(self.dt) * jax.random.normal(key, state.shape)
-        state = state - self.theta * self.dt * state + kick
+        scale, theta, dt = _per_action(
+            actions, scale=schedules.value_at(self.scale, progress), theta=self.theta, dt=self.dt
+        )
+        state = state - theta * dt * state + scale * jnp.sqrt(dt) * jax.random.normal(key, state.shape)
         return state, actions + state
+
+
+def _per_action(actions: Array, **settings: Scalar) -> list[Scalar]:
+    shape = jnp.shape(actions)
+    for name, value in settings.items():
+        if jnp.shape(value) not in ((), shape[-1:]):
+            raise ValueError(
+                f"the noise's {name} has shape {jnp.shape(value)}, but must be one number, "
+                f"or one for each action: {shape[-1:]}."
+            )
+    return [jnp.broadcast_to(value, shape) if jnp.ndim(value) else value for value in settings.values()]
 
 
 def perturb_weights(key: Key, params: PyTree, *, scale: Scalar) -> PyTree:

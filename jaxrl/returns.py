@@ -1,10 +1,9 @@
 """Returns and advantages over time-first arrays, `[T, ...]`.
 
 All of them bootstrap unless `terminated`, and stop looking ahead at either flag. `next_values[t]` is the value of
-step t's true successor, from before any reset. Gradients flow through them; the losses stop those.
+step t's true successor, from before any reset. `gamma` is from -1 to 1, where a negative one is negamax's, for
+players who take turns. Gradients flow through the results unless `stop_target_gradients`; the losses stop them too.
 """
-
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import numpy as np
 
 from jaxrl.arrays import floats, nan_unless, pick
 from jaxrl.core import modes, validate
+from jaxrl.core.gradients import Flag, stop_gradient_if
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
@@ -42,6 +42,7 @@ def gae(
     truncated: ArrayLike,
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
+    stop_target_gradients: Flag = False,
 ) -> Array:
     """Generalised advantage estimates. Add `values` to get the value targets.
 
@@ -61,7 +62,8 @@ def gae(
         terminated, truncated, rewards=rewards, values=values, next_values=next_values
     )
     gamma, gae_lambda = _per_step(r, gamma=gamma, gae_lambda=gae_lambda)
-    return _accumulate(r + gamma * jnp.where(terminal, 0.0, next_v) - v, gamma * gae_lambda, ended)
+    deltas = r + gamma * jnp.where(terminal, 0.0, next_v) - v
+    return stop_gradient_if(stop_target_gradients, _accumulate(deltas, gamma * gae_lambda, ended))
 
 
 def td_lambda(
@@ -72,6 +74,7 @@ def td_lambda(
     truncated: ArrayLike,
     gamma: ArrayLike,
     td_lambda: ArrayLike,
+    stop_target_gradients: Flag = False,
 ) -> Array:
     """Lambda-returns: G[t] = r + gamma ((1 - lambda) V(s') + lambda G[t + 1]).
 
@@ -89,7 +92,7 @@ def td_lambda(
     """
     terminal, ended, r, next_v = _over_time(terminated, truncated, rewards=rewards, next_values=next_values)
     gamma, trace = _per_step(r, gamma=gamma, td_lambda=td_lambda)
-    return _lambda_return(r, next_v, terminal, ended, gamma, trace)
+    return stop_gradient_if(stop_target_gradients, _lambda_return(r, next_v, terminal, ended, gamma, trace))
 
 
 def q_lambda(
@@ -102,6 +105,7 @@ def q_lambda(
     truncated: ArrayLike,
     gamma: Scalar,
     td_lambda: Scalar,
+    stop_target_gradients: Flag = False,
 ) -> Array:
     """Watkins's Q(lambda): lambda-returns of the maximum of Q, cut before each action that was not greedy.
 
@@ -113,7 +117,7 @@ def q_lambda(
     References:
         Watkins, Learning from Delayed Rewards, 1989; Sutton and Barto, 2018, section 12.10.
     """
-    _check_rates(gamma=gamma, td_lambda=td_lambda)
+    gamma, td_lambda = _check_rates(gamma=gamma, td_lambda=td_lambda)
     terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
     _, a = validate.same_shape(rewards=r, actions=validate.integers("actions", actions))
     q, next_q = validate.same_shape(
@@ -121,7 +125,8 @@ def q_lambda(
     )
     taken = pick(q, a)
     trace = jnp.where(jnp.roll(taken >= q.max(-1), -1, axis=0), td_lambda, 0.0)
-    return nan_unless(~jnp.isnan(taken), _lambda_return(r, floats(next_q).max(-1), terminal, ended, gamma, trace))
+    targets = _lambda_return(r, floats(next_q).max(-1), terminal, ended, gamma, trace)
+    return stop_gradient_if(stop_target_gradients, nan_unless(~jnp.isnan(taken + td_lambda), targets))
 
 
 def retrace(
@@ -134,6 +139,7 @@ def retrace(
     log_ratios: ArrayLike,
     gamma: Scalar,
     td_lambda: Scalar = 1.0,
+    stop_target_gradients: Flag = False,
 ) -> Array:
     """Retrace: targets for one policy's Q-values from the actions of another.
 
@@ -147,13 +153,14 @@ def retrace(
     References:
         Munos et al., Safe and Efficient Off-Policy Reinforcement Learning, 2016. https://arxiv.org/abs/1606.02647
     """
-    _check_rates(gamma=gamma, td_lambda=td_lambda)
+    gamma, td_lambda = _check_rates(gamma=gamma, td_lambda=td_lambda)
     terminal, ended, r, q, next_v, log_w = _over_time(
         terminated, truncated, rewards=rewards, q_values=q_values, next_values=next_values, log_ratios=log_ratios
     )
     following = jnp.where(ended.at[-1].set(True), 0.0, jnp.roll(log_w, -1, axis=0))
     c = td_lambda * jnp.exp(jnp.minimum(following, 0.0))
-    return q + _accumulate(r + gamma * jnp.where(terminal, 0.0, next_v) - q, gamma * c, ended)
+    deltas = r + gamma * jnp.where(terminal, 0.0, next_v) - q
+    return stop_gradient_if(stop_target_gradients, q + _accumulate(deltas, gamma * c, ended))
 
 
 def discounted(
@@ -163,6 +170,7 @@ def discounted(
     truncated: ArrayLike,
     gamma: Scalar,
     next_values: ArrayLike | None = None,
+    stop_target_gradients: Flag = False,
 ) -> Array:
     """The discounted sum of each step's reward and the rest of its episode's.
 
@@ -173,15 +181,25 @@ def discounted(
         >>> discounted(rewards=[1.0, 2.0, 4.0], terminated=[0, 1, 0], truncated=[0, 0, 0], gamma=0.5)
         Array([2., 2., 4.], dtype=float32)
     """
-    _check_rates(gamma=gamma)
+    (gamma,) = _check_rates(gamma=gamma)
     if next_values is None:
         next_values = jnp.zeros_like(floats(rewards))
     terminal, ended, r, next_v = _over_time(terminated, truncated, rewards=rewards, next_values=next_values)
     bootstraps = ended.at[-1].set(True) & ~terminal
-    return _accumulate(r + gamma * jnp.where(bootstraps, next_v, 0.0), gamma, ended)
+    return stop_gradient_if(
+        stop_target_gradients, _accumulate(r + gamma * jnp.where(bootstraps, next_v, 0.0), gamma, ended)
+    )
 
 
-def n_step(*, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, gamma: Scalar, n: int) -> NStep:
+def n_step(
+    *,
+    rewards: ArrayLike,
+    terminated: ArrayLike,
+    truncated: ArrayLike,
+    gamma: Scalar,
+    n: int,
+    stop_target_gradients: Flag = False,
+) -> NStep:
     """Sum up to `n` discounted rewards from each step, stopping early at an episode's end or the array's.
 
     Example:
@@ -189,13 +207,14 @@ def n_step(*, rewards: ArrayLike, terminated: ArrayLike, truncated: ArrayLike, g
         >>> float(out.rewards[0]), float(out.discounts[0]), int(out.steps[0])
         (2.0, 0.25, 2)
     """
-    _check_rates(gamma=gamma)
+    (gamma,) = _check_rates(gamma=gamma)
     terminal, ended, r = _over_time(terminated, truncated, rewards=rewards)
     length = len(r)
     windows = jnp.minimum(
         jnp.arange(min(validate.count("n", n), length))[:, None] + jnp.arange(length)[None], length - 1
     )
-    return sum_window(r[windows], terminal[windows], ended.at[-1].set(True)[windows], gamma)
+    summed = sum_window(r[windows], terminal[windows], ended.at[-1].set(True)[windows], gamma)
+    return stop_gradient_if(stop_target_gradients, summed)
 
 
 @modes.numpy_promotion()
@@ -225,6 +244,7 @@ def vtrace(
     gae_lambda: Scalar = 1.0,
     max_rho: Scalar = 1.0,
     max_c: Scalar = 1.0,
+    stop_target_gradients: Flag = False,
 ) -> VTrace:
     """V-trace: value targets for one policy from the actions of another.
 
@@ -240,7 +260,7 @@ def vtrace(
         Espeholt et al., IMPALA: Scalable Distributed Deep-RL with Importance Weighted Actor-Learner Architectures,
         2018. https://arxiv.org/abs/1802.01561
     """
-    _check_rates(gamma=gamma, gae_lambda=gae_lambda)
+    gamma, gae_lambda = _check_rates(gamma=gamma, gae_lambda=gae_lambda)
     validate.scalars(max_rho=max_rho, max_c=max_c)
     terminal, ended, r, v, next_v, log_w = _over_time(
         terminated, truncated, rewards=rewards, values=values, next_values=next_values, log_ratios=log_ratios
@@ -251,22 +271,25 @@ def vtrace(
     deltas = r + gamma * jnp.where(terminal, 0.0, next_v) - v
     corrections = _accumulate(rho * deltas, gamma * c, ended)
     following = jnp.where(ended.at[-1].set(True), 0.0, jnp.roll(corrections, -1, axis=0))
-    return VTrace(targets=v + corrections, advantages=rho * (deltas + gamma * following))
+    found = VTrace(targets=v + corrections, advantages=rho * (deltas + gamma * following))
+    return stop_gradient_if(stop_target_gradients, found)
 
 
-def _check_rates(**rates: Scalar) -> None:
+def _check_rates(**rates: Scalar) -> list[Scalar]:
     validate.scalars(**rates)
-    for name, rate in rates.items():
-        validate.number(name, rate, low=0.0, high=1.0)
+    return [_check_rate(name, rate) for name, rate in rates.items()]
 
 
 def _per_step(rewards: Array, **rates: ArrayLike) -> list[Scalar]:
     """Rates that are one number each, or have the rewards' shape."""
-    for name, rate in rates.items():
-        if np.ndim(rate):
-            rates[name] = rate = floats(validate.same_shape(rewards=rewards, **{name: rate})[1])
-        validate.number(name, rate, low=0.0, high=1.0)
-    return cast(list[Scalar], list(rates.values()))
+    return [
+        _check_rate(name, floats(validate.same_shape(rewards=rewards, **{name: rate})[1]) if np.ndim(rate) else rate)
+        for name, rate in rates.items()
+    ]
+
+
+def _check_rate(name: str, rate: ArrayLike) -> Scalar:
+    return validate.number(name, rate, low=-1.0 if name == "gamma" else 0.0, high=1.0)
 
 
 def _lambda_return(r: Array, next_v: Array, terminal: Array, ended: Array, gamma: Scalar, trace: Scalar) -> Array:

@@ -6,7 +6,7 @@ vmapped, and changing them compiles nothing.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -52,8 +52,9 @@ class _Windowed(Schedule):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             object.__setattr__(self, name, validate.number(name, value, **_LIMITS.get(name, {})))
-        concrete = not any(isinstance(edge, jax.core.Tracer) for edge in (self.begin, self.until))
-        if concrete and np.any(np.asarray(self.until) < np.asarray(self.begin)):
+        if any(isinstance(edge, jax.core.Tracer) for edge in (self.begin, self.until)):
+            object.__setattr__(self, "start", validate.nan_if(~(jnp.asarray(self.until) >= self.begin), self.start))
+        elif np.any(np.asarray(self.until) < np.asarray(self.begin)):
             raise ValueError(f"until ({self.until}) must not come before begin ({self.begin}).")
 
     def __call__(self, progress: ArrayLike) -> Array:
@@ -67,7 +68,13 @@ class _Windowed(Schedule):
         raise NotImplementedError
 
 
-_LIMITS: dict[str, dict[str, Any]] = {
+class _Limits(TypedDict, total=False):
+    low: float
+    high: float
+    above: bool
+
+
+_LIMITS: dict[str, _Limits] = {
     "begin": {"low": 0.0, "high": 1.0},
     "until": {"low": 0.0, "high": 1.0},
     "power": {"low": 0.0, "above": True},
@@ -136,13 +143,13 @@ def value_at(setting: Scheduled, progress: Scalar) -> Scalar:
     return setting(progress) if isinstance(setting, Schedule) else setting
 
 
-def check(name: str, setting: Any, **limits: Any) -> Any:
+def check(name: str, setting: object, *, low: float = -np.inf, high: float = np.inf) -> Scheduled:
     """`validate.number` for a setting that may be a schedule, whose values at both ends must then be in range."""
     if not isinstance(setting, Schedule):
         if callable(setting):
             raise TypeError(f"{name} must be a number or a jaxrl.schedules.Schedule, but is the function {setting!r}.")
-        return validate.number(name, setting, **limits)
+        return validate.number(name, setting, low=low, high=high)
     for field in ("value", "start", "end"):
         if hasattr(setting, field):
-            validate.number(f"{name}.{field}", getattr(setting, field), **limits)
+            validate.number(f"{name}.{field}", getattr(setting, field), low=low, high=high)
     return setting

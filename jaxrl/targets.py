@@ -32,10 +32,11 @@ def sync(*, online: PyTree, target: PyTree, tau: Scalar = 1.0, step: ArrayLike =
         1.0
     """
     validate.scalars(tau=tau, step=step, period=period)
-    validate.number("tau", tau, low=0.0, high=1.0)
-    validate.number("period", period, low=1)
+    tau, cycle = validate.number("tau", tau, low=0.0, high=1.0), validate.number("period", period, low=1)
+    if isinstance(cycle, jax.core.Tracer):
+        tau = validate.nan_if(jnp.isnan(cycle), tau)
     validate.same_leaves(online=online, target=target)
-    due = jnp.asarray(step) % period == 0
+    due = (jnp.asarray(step) % period == 0) | jnp.isnan(tau)
 
     def move(new: ArrayLike, old: ArrayLike) -> jax.Array:
         return jnp.where(due, tau * new + (1 - tau) * old, old).astype(jnp.result_type(old))

@@ -88,7 +88,7 @@ def hl_gauss(*, values: ArrayLike, edges: ArrayLike, scale: Scalar) -> Array:
         Farebrother et al., Stop Regressing, 2024. https://arxiv.org/abs/2403.03950
     """
     validate.scalars(scale=scale)
-    validate.number("scale", scale, low=0.0, above=True)
+    scale = validate.number("scale", scale, low=0.0, above=True)
     z = _increasing("edges", edges)
     below = ndtr((z - jnp.clip(floats(values), z[0], z[-1])[..., None]) / scale)
     return jnp.diff(below) / (below[..., -1:] - below[..., :1])
@@ -137,7 +137,7 @@ class PopArt(Record):
             bias: [K]
         """
         validate.scalars(step_size=step_size)
-        validate.number("step_size", step_size, low=0.0, high=1.0)
+        step_size = validate.number("step_size", step_size, low=0.0, high=1.0)
         y = validate.extra_axes("targets", floats(targets), first="B", mean=self.mean)
         validate.extra_axes("kernel", kernel, first="D", bias=validate.same_shape(mean=self.mean.ravel(), bias=bias)[1])
         batch_mean = parallel.mean(y.mean(0))
@@ -160,6 +160,9 @@ def _increasing(name: str, points: ArrayLike) -> Array:
         z = floats(points)
         if z.ndim != 1 or len(z) < 2:
             raise ValueError(f"{name} must be one row of at least two numbers, but has shape {z.shape}.")
-        if not isinstance(z, jax.core.Tracer) and not (jnp.diff(z) > 0).all():
+        increases = (jnp.diff(z) > 0).all()
+        if isinstance(z, jax.core.Tracer):
+            return validate.nan_if(~increases, z)
+        if not increases:
             raise ValueError(f"{name} must increase, but is {z}.")
     return z

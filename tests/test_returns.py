@@ -187,8 +187,17 @@ class TestEveryReturn:
         data["rewards"][4:] = data["next_values"][3] = np.nan
         assert np.isfinite(function(data, 0.9)[:4]).all()
 
+    @pytest.mark.parametrize("gamma", [-1.0, -0.5])
+    def test_takes_a_negative_discount_eagerly_as_under_jit(self, function, gamma):
+        eager = function(trajectory(0), gamma)
+        assert np.isfinite(eager).all()
+        close(jax.jit(lambda gamma: function(trajectory(0), gamma))(gamma), eager)
+
+    def test_gives_nan_for_a_traced_discount_that_it_would_refuse(self, function):
+        assert np.isnan(jax.jit(lambda gamma: function(trajectory(0), gamma))(1.5)).any()
+
     def test_refuses_bad_arguments(self, function):
         with pytest.raises(ValueError, match=r"truncated has shape \(7, 3, 1\) but rewards has \(7, 3\)"):
             function(trajectory(0) | {"truncated": np.zeros((T, B, 1))}, 0.9)
-        with pytest.raises(ValueError, match="gamma must be at least 0 and at most 1"):
+        with pytest.raises(ValueError, match="gamma must be at least -1 and at most 1"):
             function(trajectory(0), 1.5)

@@ -29,6 +29,18 @@ __all__ = [
 Check: TypeAlias = Callable[[str, PyTree], PyTree]
 
 
+def _single(name: str, value: object) -> object:
+    """Refuse a number, or a schedule's, that is several: it would broadcast against the environments or the batch."""
+    for path, leaf in jax.tree.leaves_with_path(value):
+        is_own_table = path and type(value).__module__ != schedules.__name__  # A user's schedule may hold arrays.
+        if np.ndim(leaf) and not is_own_table:
+            raise ValueError(
+                f"{validate.leaf_name(name, path)} must be a single number, but has shape {np.shape(leaf)}. "
+                "To train with several values, use jaxrl.sweep, or make the agent under jax.vmap."
+            )
+    return value
+
+
 def such_that(test: Callable[[PyTree], bool], expected: str) -> Check:
     """Passes what `test` does. The error says that the value must be `expected`."""
 
@@ -46,8 +58,8 @@ def flag() -> Check:
 
 
 def number(*, low: float = -np.inf, high: float = np.inf, above: bool = False) -> Check:
-    """A finite number in [low, high], or in (low, high] with `above`. It may be an array."""
-    return lambda name, value: validate.number(name, value, low=low, high=high, above=above)
+    """A finite number in [low, high], or in (low, high] with `above`. It may be a 0-d array, or traced."""
+    return lambda name, value: _single(name, validate.number(name, value, low=low, high=high, above=above))
 
 
 def positive() -> Check:
@@ -62,7 +74,7 @@ def non_negative() -> Check:
 
 def scheduled(*, low: float = 0.0, high: float = np.inf) -> Check:
     """A number in [low, high], or a schedule within that."""
-    return lambda name, value: schedules.check(name, value, low=low, high=high)
+    return lambda name, value: _single(name, schedules.check(name, value, low=low, high=high))
 
 
 def learning_rate() -> Check:
@@ -70,7 +82,7 @@ def learning_rate() -> Check:
 
     def check(name: str, value: object) -> object:
         if not callable(value) or isinstance(value, schedules.Schedule):
-            return value if isinstance(value, schedules.ByStep) else schedules.check(name, value, low=0.0)
+            return value if isinstance(value, schedules.ByStep) else scheduled()(name, value)
         # Any other function could as well mean the progress, or as in Stable-Baselines3 the progress that remains.
         if str(value.__module__).partition(".")[0] != "optax":
             raise TypeError(
@@ -94,11 +106,12 @@ def sizes(*, minimum: int = 1) -> Check:
 
 
 def period() -> Check:
-    """A whole number from 1, for a setting that is a leaf and so may be an array."""
+    """A whole number from 1, for a setting that is a leaf and so may be a 0-d array, or traced."""
 
     def check(name: str, value: object) -> object:
         if isinstance(value, jax.Array | np.ndarray):
-            return validate.number(name, validate.integers(name, value), low=1)
+            validate.number(name, validate.integers(name, value), low=1)
+            return _single(name, value)
         return validate.size(name, value)
 
     return check

@@ -51,7 +51,7 @@ class Steps(Record):
     def __len__(self) -> int:
         return len(self.terminated)
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: int | slice | np.ndarray | jax.Array | list[int]) -> Self:
         """The steps at a slice, or at an array of indices or flags."""
         return jax.tree.map(lambda leaf: leaf[index], self)
 
@@ -59,7 +59,7 @@ class Steps(Record):
         return self[np.random.default_rng(validate.seed("seed", seed)).permutation(len(self))]
 
 
-def as_arrays(name: str, value: Any) -> PyTree:
+def as_arrays(name: str, value: object) -> PyTree:
     """Dicts and tuples are structure, and lists are arrays."""
     if isinstance(value, dict):
         return {key: as_arrays(f"{name}[{key!r}]", part) for key, part in value.items()}

@@ -1,19 +1,19 @@
-"""Argument checks. Shapes are checked at trace time, and ranges on concrete values only."""
+"""Argument checks. Shapes are checked at trace time. A number out of range is an error, or NaN if it is traced."""
 
 import math
 import numbers
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array, ArrayLike, PyTree
 
 
-def same_shape(**named: Any) -> list[Array]:
+def same_shape(**named: ArrayLike) -> list[Array]:
     """The arguments as arrays, provided that their shapes are equal: nothing is broadcast."""
     arrays = {name: jnp.asarray(value) for name, value in named.items()}
     (first_name, first), *others = arrays.items()
@@ -23,7 +23,7 @@ def same_shape(**named: Any) -> list[Array]:
     return list(arrays.values())
 
 
-def extra_axes(name: str, value: Any, /, *, first: str = "", last: str = "", **reference: Array) -> Array:
+def extra_axes(name: str, value: ArrayLike, /, *, first: str = "", last: str = "", **reference: Array) -> Array:
     """`value` as an array, provided that it has the one reference's shape plus a `first` or `last` axis, or both."""
     ((reference_name, base),) = reference.items()
     array = jnp.asarray(value)
@@ -43,14 +43,14 @@ def _mismatch(name: str, array: Array, other_name: str, other: Array, *, expecte
     return f"{name} has shape {array.shape} but {other_name} has {other.shape}; {advice}."
 
 
-def scalars(**named: Any) -> None:
+def scalars(**named: ArrayLike | None) -> None:
     """Refuse arrays where one number is meant, since they would broadcast. `None` passes."""
     for name, value in named.items():
         if value is not None and np.ndim(value) != 0:
             raise ValueError(f"{name} must be a single number, but has shape {np.shape(value)}; use vmap for several.")
 
 
-def integers(name: str, value: Any) -> Array:
+def integers(name: str, value: ArrayLike) -> Array:
     """`value` as an array, provided that it holds integers."""
     array = jnp.asarray(value)
     if not jnp.issubdtype(array.dtype, jnp.integer):
@@ -58,16 +58,15 @@ def integers(name: str, value: Any) -> Array:
     return array
 
 
-def count(name: str, value: Any, *, minimum: int = 1) -> int:
+def count(name: str, value: object, *, minimum: int = 1) -> int:
     """`value` as a Python int, provided that it is a whole number known at trace time."""
     if isinstance(value, jax.core.Tracer):
         raise TypeError(f"{name} sets the shape of the program, so it cannot be traced; make it a static argument.")
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not is_number or not _as_float(name, value).is_integer():
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _as_float(name, value).is_integer():
         raise TypeError(f"{name} must be a whole number, but is {value!r}.")
     if value < minimum:
         raise ValueError(f"{name} must be at least {minimum}, but is {value}.")
-    return int(value)
+    return int(cast(float, value))
 
 
 def size(name: str, value: object, *, minimum: int = 1) -> int:
@@ -96,20 +95,24 @@ def nesting(name: str, value: object, *, deepest: int = 32) -> None:
     raise ValueError(f"{name} is nested more than {deepest} levels deep.")
 
 
-def seed(name: str, value: Any) -> int:
+def seed(name: str, value: object) -> int:
     """`value`, provided that it fits in 32 bits: JAX would silently drop the rest."""
-    if count(name, value, minimum=0) >= 2**32:
+    if (whole := count(name, value, minimum=0)) >= 2**32:
         raise ValueError(f"{name} must be below 2**32, but is {value}.")
-    return int(value)
+    return whole
 
 
 def number(name: str, value: Any, *, low: float = -math.inf, high: float = math.inf, above: bool = False) -> Any:
     """`value`, provided that it is finite and in [low, high], or in (low, high] with `above`.
 
-    Python and NumPy numbers become floats, so that `1` and `1.0` share a compilation. Tracers pass unchecked.
+    Python and NumPy numbers become floats, so that `1` and `1.0` share a compilation. A traced number cannot raise,
+    so it becomes NaN: use the result.
     """
     if isinstance(value, jax.core.Tracer):
-        return value
+        if (low, high) == (-math.inf, math.inf):
+            return value
+        x = value if jnp.issubdtype(value.dtype, jnp.floating) else value.astype(float)
+        return nan_if(~((x > low if above else x >= low) & (x <= high if high < math.inf else x < high)), x)
     if isinstance(value, bool) or not isinstance(value, numbers.Real | np.ndarray | jax.Array):
         raise TypeError(f"{name} must be a number, but is {value!r}.")
     concrete = np.asarray(_as_float(name, value) if isinstance(value, numbers.Real) else value)
@@ -119,6 +122,12 @@ def number(name: str, value: Any, *, low: float = -math.inf, high: float = math.
         needs = " and ".join(limits) if limits and np.all(np.isfinite(concrete)) else "finite"
         raise ValueError(f"{name} must be {needs}, but is {value}.")
     return float(value) if isinstance(value, numbers.Real) else value
+
+
+def nan_if(is_invalid: ArrayLike, value: ArrayLike) -> Array:
+    """What stands for an error in a traced program."""
+    with jax.debug_nans(False):  # Without `jit`, it would stop at the constant.
+        return jnp.where(is_invalid, jnp.nan, value)
 
 
 def leading_axes(name: str, tree: PyTree, *, axes: int = 1) -> tuple[int, ...]:
@@ -135,7 +144,7 @@ def leading_axes(name: str, tree: PyTree, *, axes: int = 1) -> tuple[int, ...]:
     return first[:axes]
 
 
-def leaf_name(name: str, path: tuple[Any, ...]) -> str:
+def leaf_name(name: str, path: jax.tree_util.KeyPath) -> str:
     """How an error names one leaf of an argument, such as `obs['position']`."""
     return name + jax.tree_util.keystr(path)
 

@@ -1,7 +1,7 @@
 """Distributions over nested actions."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import jax
 
@@ -50,7 +50,7 @@ class Product(Distribution):
         values, log_probs = zip(*(p.sample_and_log_prob(k) for p, k in zip(parts, keys, strict=True)), strict=True)
         return structure.unflatten(values), self._total(log_probs)
 
-    def _flatten(self) -> tuple[list[Distribution], Any]:
+    def _flatten(self) -> tuple[list[Distribution], jax.tree_util.PyTreeDef]:
         return jax.tree.flatten(self.parts, is_leaf=_is_distribution)
 
     def _total(self, terms: Iterable[Array]) -> Array:

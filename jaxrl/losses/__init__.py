@@ -1,7 +1,10 @@
 """Losses on arrays. They call no network and reduce nothing: each returns one value per example.
 
-`B` stands for any leading axes, `A` for the actions and `N` for the critics. Shapes must match exactly. Targets,
-advantages and old values get no gradient. `discounts` is gamma**steps, or 0 after termination.
+`B` stands for any leading axes, `A` for the actions and `N` for the critics. Shapes must match exactly. `discounts`
+is gamma**steps, or 0 after termination.
+
+Targets, advantages and old values get no gradient. With `stop_target_gradients=False`, targets and advantages do, and
+so does all that they are made of: a meta-gradient with respect to gamma needs that.
 """
 
 from jaxrl.losses.appo import appo_clip

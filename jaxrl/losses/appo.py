@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 
 from jaxrl.core import validate
+from jaxrl.core.gradients import Flag
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.ppo import ppo_clip
 
@@ -15,8 +16,11 @@ def appo_clip(
     advantages: ArrayLike,
     clip: Scalar | None,
     max_ratio: Scalar = 2.0,
+    stop_target_gradients: Flag = True,
 ) -> Array:
-    """`ppo_clip` with the ratio min(mu / target, max_ratio) pi / mu. Gradients flow through `log_probs` only.
+    """`ppo_clip` with the ratio min(mu / target, max_ratio) pi / mu.
+
+    Gradients flow through `log_probs` only, unless `stop_target_gradients=False`.
 
     Args:
         log_probs: [B] under pi, the policy being trained.
@@ -33,9 +37,15 @@ def appo_clip(
         https://arxiv.org/abs/1912.00167
     """
     validate.scalars(max_ratio=max_ratio)
-    validate.number("max_ratio", max_ratio, low=0.0, above=True)
+    max_ratio = validate.number("max_ratio", max_ratio, low=0.0, above=True)
     _, behaviour, target = validate.same_shape(
         log_probs=log_probs, behavior_log_probs=behavior_log_probs, target_log_probs=target_log_probs
     )
     anchor = jnp.maximum(target, behaviour - jnp.log(max_ratio))
-    return ppo_clip(log_probs=log_probs, old_log_probs=anchor, advantages=advantages, clip=clip)
+    return ppo_clip(
+        log_probs=log_probs,
+        old_log_probs=anchor,
+        advantages=advantages,
+        clip=clip,
+        stop_target_gradients=stop_target_gradients,
+    )

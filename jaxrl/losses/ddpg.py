@@ -2,6 +2,7 @@
 
 from jaxrl.arrays import floats
 from jaxrl.core import validate
+from jaxrl.core.gradients import Flag
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -13,11 +14,13 @@ def ddpg_critic(
     discounts: ArrayLike,
     next_target_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """Regress each critic on r + discount * the minimum over the target critics, giving [N, B].
 
     With one critic this is DDPG, and with two it is TD3.
-    Gradients flow through `q_values` only.
+
+    Gradients flow through `q_values` only, unless `stop_target_gradients=False`.
 
     Args:
         q_values: [N, B] each critic at the stored (s, a).
@@ -39,7 +42,14 @@ def ddpg_critic(
     r, d = validate.same_shape(rewards=rewards, discounts=discounts)
     q = validate.extra_axes("q_values", q_values, first="N", rewards=r)
     next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
-    return td_loss(q, rewards=r, discounts=d, next_values=next_q.min(0), huber_delta=huber_delta)
+    return td_loss(
+        q,
+        rewards=r,
+        discounts=d,
+        next_values=next_q.min(0),
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
+    )
 
 
 def ddpg_actor(*, q_values: ArrayLike) -> Array:

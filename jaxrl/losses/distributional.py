@@ -5,13 +5,16 @@ import jax.numpy as jnp
 
 from jaxrl.arrays import floats, weighted
 from jaxrl.core import modes, validate
+from jaxrl.core.gradients import Flag, stop_gradient_if
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import huber
 from jaxrl.transforms import two_hot
 
 
 @modes.numpy_promotion()
-def categorical_projection(*, probs: ArrayLike, atoms: ArrayLike, rewards: ArrayLike, discounts: ArrayLike) -> Array:
+def categorical_projection(
+    *, probs: ArrayLike, atoms: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, stop_target_gradients: Flag = True
+) -> Array:
     """C51's target, [B, N]: the distribution of r + discount * Z, with each shifted atom shared by its two neighbours.
 
     Args:
@@ -33,10 +36,12 @@ def categorical_projection(*, probs: ArrayLike, atoms: ArrayLike, rewards: Array
         raise ValueError(f"atoms has shape {z.shape} but probs has {p.shape}; atoms should have shape {p.shape[-1:]}.")
     p = jnp.where(d[..., None] == 0, 1 / len(z), p)  # After a termination it may hold anything.
     shares = two_hot(values=r[..., None] + d[..., None] * z, atoms=atoms)
-    return jax.lax.stop_gradient((p[..., None] * shares).sum(-2))
+    return stop_gradient_if(stop_target_gradients, (p[..., None] * shares).sum(-2))
 
 
-def categorical_cross_entropy(*, logits: ArrayLike, target_probs: ArrayLike) -> Array:
+def categorical_cross_entropy(
+    *, logits: ArrayLike, target_probs: ArrayLike, stop_target_gradients: Flag = True
+) -> Array:
     """-sum(target_probs * log_softmax(logits)), for targets from `categorical_projection`, `two_hot` or `hl_gauss`.
 
     Args:
@@ -47,16 +52,23 @@ def categorical_cross_entropy(*, logits: ArrayLike, target_probs: ArrayLike) -> 
         Bellemare et al., A Distributional Perspective on RL, 2017. https://arxiv.org/abs/1707.06887
     """
     x, p = validate.same_shape(logits=logits, target_probs=target_probs)
-    return -weighted(jax.lax.stop_gradient(p), jax.nn.log_softmax(floats(x))).sum(-1)
+    return -weighted(stop_gradient_if(stop_target_gradients, p), jax.nn.log_softmax(floats(x))).sum(-1)
 
 
 @modes.numpy_promotion()
 def quantile_regression(
-    *, quantiles: ArrayLike, fractions: ArrayLike, targets: ArrayLike, huber_delta: Scalar | None = None
+    *,
+    quantiles: ArrayLike,
+    fractions: ArrayLike,
+    targets: ArrayLike,
+    huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> Array:
     """The quantile loss of QR-DQN, IQN and TQC: the sum over quantiles of the mean over targets of |tau - [u < 0]| |u|.
 
-    u is the target less the quantile, and tau the quantile's fraction. Gradients flow through `quantiles` only.
+    u is the target less the quantile, and tau the quantile's fraction.
+
+    Gradients flow through `quantiles` only, unless `stop_target_gradients=False`.
 
     Args:
         quantiles: [B, N]
@@ -75,7 +87,7 @@ def quantile_regression(
     if theta.ndim == 0:
         raise ValueError("quantiles is one number, but needs a last axis of N quantiles.")
     y = validate.extra_axes("targets", targets, last="M", each_quantile=theta[..., 0])
-    tau, y = jax.lax.stop_gradient((tau, y))
+    tau, y = jax.lax.stop_gradient(tau), stop_gradient_if(stop_target_gradients, y)
     u = floats(y)[..., None, :] - theta[..., None]
     sizes = jnp.abs(u) if huber_delta is None else huber(u, huber_delta) / huber_delta
     return (jnp.abs(tau[..., None] - (u < 0)) * sizes).mean(-1).sum(-1)
@@ -94,10 +106,14 @@ def quantile_fractions(count: int) -> Array:
     return (jnp.arange(validate.size("count", count), dtype=jnp.float32) + 0.5) / count
 
 
-def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7) -> Array:
+def expectile(
+    *, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7, stop_target_gradients: Flag = True
+) -> Array:
     """IQL's value loss, |expectile - [u < 0]| u^2, with u the target less the value.
 
-    At 0.5 its minimum is the targets' mean, and toward 1 it nears their maximum. Gradients flow through `values` only.
+    At 0.5 its minimum is the targets' mean, and toward 1 it nears their maximum.
+
+    Gradients flow through `values` only, unless `stop_target_gradients=False`.
 
     Example:
         >>> float(expectile(values=0.0, targets=2.0, expectile=0.75))
@@ -107,7 +123,7 @@ def expectile(*, values: ArrayLike, targets: ArrayLike, expectile: Scalar = 0.7)
         Kostrikov et al., Offline RL with Implicit Q-Learning, 2022. https://arxiv.org/abs/2110.06169
     """
     validate.scalars(expectile=expectile)
-    validate.number("expectile", expectile, low=0.0, high=1.0)
+    expectile = validate.number("expectile", expectile, low=0.0, high=1.0)
     v, y = validate.same_shape(values=values, targets=targets)
-    u = jax.lax.stop_gradient(floats(y)) - v
+    u = stop_gradient_if(stop_target_gradients, floats(y)) - v
     return jnp.where(u < 0, 1 - expectile, expectile) * jnp.square(u)

@@ -4,16 +4,22 @@ import jax
 
 from jaxrl.arrays import floats
 from jaxrl.core import validate
+from jaxrl.core.gradients import Flag
 from jaxrl.core.types import Array, ArrayLike
 from jaxrl.losses.temporal_difference import td_loss
 
 
 def memory_bellman(
-    *, q_values: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, next_target_q_values: ArrayLike
+    *,
+    q_values: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_target_q_values: ArrayLike,
+    stop_target_gradients: Flag = True,
 ) -> Array:
     """The squared Bellman error, not halved. It teaches the writer to keep what the critic needs to predict rewards.
 
-    Gradients flow through `q_values` only.
+    Gradients flow through `q_values` only, unless `stop_target_gradients=False`.
 
     Args:
         q_values: [B] the critic at the stored action and the unrolled memories and writes.
@@ -32,7 +38,15 @@ def memory_bellman(
     q, r, d, next_q = validate.same_shape(
         q_values=q_values, rewards=rewards, discounts=discounts, next_target_q_values=next_target_q_values
     )
-    return 2 * td_loss(q, rewards=r, discounts=d, next_values=next_q, huber_delta=None).loss
+    td = td_loss(
+        q,
+        rewards=r,
+        discounts=d,
+        next_values=next_q,
+        huber_delta=None,
+        stop_target_gradients=stop_target_gradients,
+    )
+    return 2 * td.loss
 
 
 def memory_saved_gradient(*, writes: ArrayLike, gradients: ArrayLike) -> Array:

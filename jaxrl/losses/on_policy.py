@@ -1,9 +1,8 @@
 """The classic on-policy losses: SARSA and the policy gradient."""
 
-import jax
-
 from jaxrl.arrays import pick, weighted
 from jaxrl.core import validate
+from jaxrl.core.gradients import Flag, stop_gradient_if
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -17,6 +16,7 @@ def sarsa(
     next_target_q_values: ArrayLike,
     next_actions: ArrayLike,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """SARSA: regress Q(s, a) on r + discount * Q(s', a'), for the action a' that was taken next.
 
@@ -35,7 +35,14 @@ def sarsa(
         q_values=validate.extra_axes("q_values", q_values, last="A", actions=a),
         next_target_q_values=next_target_q_values,
     )
-    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=pick(next_q, next_a), huber_delta=huber_delta)
+    return td_loss(
+        pick(q, a),
+        rewards=r,
+        discounts=d,
+        next_values=pick(next_q, next_a),
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
+    )
 
 
 def expected_sarsa(
@@ -47,6 +54,7 @@ def expected_sarsa(
     next_target_q_values: ArrayLike,
     next_probs: ArrayLike,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """Expected SARSA: regress Q(s, a) on r + discount * the policy's mean of Q(s', a').
 
@@ -63,11 +71,20 @@ def expected_sarsa(
         next_target_q_values=next_target_q_values,
         next_probs=next_probs,
     )
-    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=weighted(p, next_q).sum(-1), huber_delta=huber_delta)
+    return td_loss(
+        pick(q, a),
+        rewards=r,
+        discounts=d,
+        next_values=weighted(p, next_q).sum(-1),
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
+    )
 
 
-def policy_gradient(*, log_probs: ArrayLike, advantages: ArrayLike) -> Array:
-    """The loss of REINFORCE and A2C, -advantages * log_probs. Gradients flow through `log_probs` only.
+def policy_gradient(*, log_probs: ArrayLike, advantages: ArrayLike, stop_target_gradients: Flag = True) -> Array:
+    """The loss of REINFORCE and A2C, -advantages * log_probs.
+
+    Gradients flow through `log_probs` only, unless `stop_target_gradients=False`.
 
     Args:
         log_probs: [B] of the actions that were taken.
@@ -77,4 +94,4 @@ def policy_gradient(*, log_probs: ArrayLike, advantages: ArrayLike) -> Array:
         Williams, Simple statistical gradient-following algorithms, 1992. https://doi.org/10.1007/BF00992696
     """
     log_p, a = validate.same_shape(log_probs=log_probs, advantages=advantages)
-    return -jax.lax.stop_gradient(a) * log_p
+    return -stop_gradient_if(stop_target_gradients, a) * log_p

@@ -4,11 +4,21 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from jaxrl.core import validate
+from jaxrl.core.gradients import Flag, stop_gradient_if
 from jaxrl.core.types import Array, ArrayLike, Scalar
 
 
-def ppo_clip(*, log_probs: ArrayLike, old_log_probs: ArrayLike, advantages: ArrayLike, clip: Scalar | None) -> Array:
-    """The clipped surrogate loss, -min(r A, clip(r, 1 - clip, 1 + clip) A). Gradients flow through `log_probs` only.
+def ppo_clip(
+    *,
+    log_probs: ArrayLike,
+    old_log_probs: ArrayLike,
+    advantages: ArrayLike,
+    clip: Scalar | None,
+    stop_target_gradients: Flag = True,
+) -> Array:
+    """The clipped surrogate loss, -min(r A, clip(r, 1 - clip, 1 + clip) A).
+
+    Gradients flow through `log_probs` only, unless `stop_target_gradients=False`.
 
     Args:
         log_probs: [B] log-probability of each action under the policy being trained.
@@ -24,9 +34,10 @@ def ppo_clip(*, log_probs: ArrayLike, old_log_probs: ArrayLike, advantages: Arra
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
     new, old, gain = validate.same_shape(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages)
-    log_ratio, gain = new - stop_gradient(old), stop_gradient(gain)
+    log_ratio, gain = new - stop_gradient(old), stop_gradient_if(stop_target_gradients, gain)
     if clip is not None:
-        _check_clip(clip)
+        clip = _check_clip(clip)
+        gain = gain + 0 * clip  # The comparisons below would lose a NaN.
         # The minimum bounds r from above for a good action, and from below for a bad one. Bounding it before exp
         # keeps a huge ratio from overflowing into a NaN gradient.
         lowest, highest = jnp.log1p(-jnp.minimum(clip, 1.0)), jnp.log1p(clip)
@@ -43,6 +54,7 @@ def ppo_kl_penalty(
     kl: ArrayLike,
     kl_coef: Scalar,
     clip: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> Array:
     """The penalised surrogate loss, -r A + kl_coef * KL. With `clip`, the penalty is added to `ppo_clip` instead.
 
@@ -54,14 +66,27 @@ def ppo_kl_penalty(
     """
     validate.scalars(kl_coef=kl_coef)
     _, divergence = validate.same_shape(log_probs=log_probs, kl=kl)
-    surrogate = ppo_clip(log_probs=log_probs, old_log_probs=old_log_probs, advantages=advantages, clip=clip)
+    surrogate = ppo_clip(
+        log_probs=log_probs,
+        old_log_probs=old_log_probs,
+        advantages=advantages,
+        clip=clip,
+        stop_target_gradients=stop_target_gradients,
+    )
     return surrogate + kl_coef * divergence
 
 
 def ppo_value(
-    *, values: ArrayLike, targets: ArrayLike, old_values: ArrayLike | None = None, clip: Scalar | None = None
+    *,
+    values: ArrayLike,
+    targets: ArrayLike,
+    old_values: ArrayLike | None = None,
+    clip: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> Array:
-    """Half the squared error of `values`. Gradients flow through `values` only.
+    """Half the squared error of `values`.
+
+    Gradients flow through `values` only, unless `stop_target_gradients=False`.
 
     With `clip`, it is the larger of that and the same for the values held within `clip` of `old_values`.
 
@@ -73,11 +98,11 @@ def ppo_value(
         Schulman et al., Proximal Policy Optimization Algorithms, 2017. https://arxiv.org/abs/1707.06347
     """
     v, goal = validate.same_shape(values=values, targets=targets)
-    goal = stop_gradient(goal)
+    goal = stop_gradient_if(stop_target_gradients, goal)
     error = jnp.square(v - goal)
     if clip is None:
         return 0.5 * error
-    _check_clip(clip)
+    clip = _check_clip(clip)
     if old_values is None:
         raise ValueError("clip needs old_values, the predictions that the values are held near.")
     old = stop_gradient(validate.same_shape(values=v, old_values=old_values)[1])
@@ -95,6 +120,6 @@ def approx_kl(*, log_probs: ArrayLike, old_log_probs: ArrayLike) -> Array:
     return jnp.expm1(log_ratio) - log_ratio
 
 
-def _check_clip(clip: Scalar) -> None:
+def _check_clip(clip: Scalar) -> Scalar:
     validate.scalars(clip=clip)
-    validate.number("clip", clip, low=0.0)
+    return validate.number("clip", clip, low=0.0)

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 
 from jaxrl.arrays import nan_unless, pick
 from jaxrl.core import modes, validate
+from jaxrl.core.gradients import Flag
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
 
@@ -16,10 +17,11 @@ def dqn(
     discounts: ArrayLike,
     next_target_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """DQN's loss: regress Q(s, a) on r + discount * max over a' of the target's Q(s', a').
 
-    Gradients flow through `q_values` only.
+    Gradients flow through `q_values` only, unless `stop_target_gradients=False`.
 
     Args:
         q_values: [B, A] the online network at s.
@@ -46,6 +48,7 @@ def dqn(
         next_target_q_values=next_target_q_values,
         next_q_values=next_target_q_values,
         huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
     )
 
 
@@ -58,6 +61,7 @@ def double_dqn(
     next_target_q_values: ArrayLike,
     next_q_values: ArrayLike,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """Double DQN's loss: the online network chooses a', and the target network values it.
 
@@ -74,7 +78,14 @@ def double_dqn(
         next_q_values=next_q_values,
     )
     next_values = nan_unless(~jnp.isnan(choosing).any(-1), pick(valued, choosing.argmax(-1)))
-    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
+    return td_loss(
+        pick(q, a),
+        rewards=r,
+        discounts=d,
+        next_values=next_values,
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
+    )
 
 
 @modes.numpy_promotion()

@@ -8,6 +8,7 @@ from jax.lax import stop_gradient
 
 from jaxrl.arrays import floats, pick, weighted
 from jaxrl.core import modes, validate
+from jaxrl.core.gradients import Flag
 from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.ddpg import ddpg_critic
 from jaxrl.losses.temporal_difference import TDLoss, td_loss
@@ -23,6 +24,7 @@ def sac_critic(
     next_log_probs: ArrayLike,
     alpha: Scalar,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """Regress each critic on r + discount * (the minimum target Q(s', a') - alpha log pi(a' | s')), giving [N, B].
 
@@ -37,7 +39,12 @@ def sac_critic(
     next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", rewards=r)
     soft_q = next_q - alpha * log_probs
     return ddpg_critic(
-        q_values=q_values, rewards=r, discounts=discounts, next_target_q_values=soft_q, huber_delta=huber_delta
+        q_values=q_values,
+        rewards=r,
+        discounts=discounts,
+        next_target_q_values=soft_q,
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
     )
 
 
@@ -72,6 +79,7 @@ def sac_alpha(*, log_alpha: Scalar, log_probs: ArrayLike, target_entropy: Scalar
     return -log_alpha * stop_gradient(floats(log_probs) + target_entropy)
 
 
+@modes.numpy_promotion()
 def sac_discrete_critic(
     *,
     q_values: ArrayLike,
@@ -82,6 +90,7 @@ def sac_discrete_critic(
     next_log_probs: ArrayLike,
     alpha: Scalar,
     huber_delta: Scalar | None = None,
+    stop_target_gradients: Flag = True,
 ) -> TDLoss:
     """`sac_critic` with the exact expectation over a', giving [N, B].
 
@@ -99,8 +108,17 @@ def sac_discrete_critic(
     next_q = validate.extra_axes("next_target_q_values", next_target_q_values, first="M", each_critic=q[0])
     log_pi = floats(next_log_probs)
     validate.extra_axes("next_target_q_values", next_q, first="M", next_log_probs=log_pi)
-    next_values = -sac_discrete_actor(q_values=next_q, log_probs=log_pi, alpha=alpha)
-    return td_loss(pick(q, a), rewards=r, discounts=d, next_values=next_values, huber_delta=huber_delta)
+    validate.scalars(alpha=alpha)
+    soft_q = next_q.min(0) - alpha * jnp.where(jnp.isneginf(log_pi), 0.0, log_pi)
+    next_values = weighted(jnp.exp(log_pi), soft_q).sum(-1)
+    return td_loss(
+        pick(q, a),
+        rewards=r,
+        discounts=d,
+        next_values=next_values,
+        huber_delta=huber_delta,
+        stop_target_gradients=stop_target_gradients,
+    )
 
 
 def sac_discrete_actor(*, q_values: ArrayLike, log_probs: ArrayLike, alpha: Scalar) -> Array:

@@ -28,7 +28,7 @@ def skill_dynamics(
         https://arxiv.org/abs/2004.12974
     """
     validate.scalars(max_ratio=max_ratio)
-    validate.number("max_ratio", max_ratio, low=1.0)
+    max_ratio = validate.number("max_ratio", max_ratio, low=1.0)
     log_q, log_pi, log_mu = validate.same_shape(
         log_probs=log_probs, policy_log_probs=policy_log_probs, behavior_log_probs=behavior_log_probs
     )
