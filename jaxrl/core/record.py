@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -9,7 +10,7 @@ import jax
 _MOST_NUMBERS_SHOWN = 32
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: object = dataclasses.MISSING) -> Any:
     """Mark a record's field as part of the compiled program: it is not traced, and a new value compiles again."""
     return dataclasses.field(default=default, metadata={"static": True})
 
@@ -30,12 +31,12 @@ class Record:
         [2.0]
     """
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         dataclasses.dataclass(frozen=True, kw_only=True, repr=False)(cls)
         _register(cls)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """A copy with the given fields changed."""
         record: Any = self
         return dataclasses.replace(record, **changes)
@@ -54,8 +55,8 @@ def _sizes(tree: object) -> list[int]:
     return [math.prod(leaf.shape) for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype")]
 
 
-def _summary(value: Any) -> str:
-    if hasattr(value, "dtype") and hasattr(value, "ndim"):
+def _summary(value: object) -> str:
+    if hasattr(value, "dtype") and hasattr(value, "shape") and hasattr(value, "ndim"):
         return f"{value.dtype}{list(value.shape)}"
     if sizes := _sizes(value):
         return f"<{type(value).__name__} of {sum(sizes):,} numbers>"
@@ -69,14 +70,14 @@ def _register(cls: Any) -> None:
     leaves = [field.name for field in fields if field.name not in statics]
     keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
 
-    def flatten(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten(record: Record) -> tuple[list[object], tuple[object, ...]]:
         return [getattr(record, name) for name in leaves], tuple(getattr(record, name) for name in statics)
 
-    def flatten_with_keys(record: Any) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    def flatten_with_keys(record: Record) -> tuple[list[tuple[jax.tree_util.GetAttrKey, object]], tuple[object, ...]]:
         children, fixed = flatten(record)
         return list(zip(keys, children, strict=True)), fixed
 
-    def unflatten(fixed: Any, children: Any) -> Any:
+    def unflatten(fixed: tuple[object, ...], children: Iterable[object]) -> Record:
         record = object.__new__(cls)
         record.__dict__.update(zip(leaves + statics, (*children, *fixed), strict=True))
         return record
