@@ -45,6 +45,7 @@ from .agents import (
     TD3 as TD3,
     TD3BC as TD3BC,
     TQC as TQC,
+    XQC as XQC,
     CrossQ as CrossQ,
     DroQ as DroQ,
     MemoryDDPG as MemoryDDPG,

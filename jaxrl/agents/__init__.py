@@ -41,6 +41,7 @@ from jaxrl.agents.skills.dads import DADS
 from jaxrl.agents.skills.policy import SkillPolicy
 from jaxrl.agents.td3bc import TD3BC
 from jaxrl.agents.tqc import TQC
+from jaxrl.agents.xqc import XQC
 from jaxrl.interfaces.protocols import (
     Agent,
     DataParallel,
@@ -79,6 +80,7 @@ __all__ = [
     "TD3",
     "TD3BC",
     "TQC",
+    "XQC",
     "ActionNoiseExplorer",
     "ActorCriticAgent",
     "ActorCriticLearner",

@@ -6,5 +6,17 @@ from jaxrl.networks.encoders import CNN
 from jaxrl.networks.normalization import BatchRenorm
 from jaxrl.networks.simba import SimBa
 from jaxrl.networks.torsos import MLP
+from jaxrl.networks.unit_norm import BatchNormMLP, project_weights
 
-__all__ = ["CNN", "MLP", "BatchRenorm", "SimBa", "from_equinox", "from_nnx", "heads", "noisy"]
+__all__ = [
+    "CNN",
+    "MLP",
+    "BatchNormMLP",
+    "BatchRenorm",
+    "SimBa",
+    "from_equinox",
+    "from_nnx",
+    "heads",
+    "noisy",
+    "project_weights",
+]

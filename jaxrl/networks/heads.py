@@ -20,6 +20,7 @@ __all__ = [
     "Action",
     "ActionDistribution",
     "CategoricalQ",
+    "CategoricalValue",
     "ImplicitQuantileQ",
     "Mixture",
     "NormalMixture",
@@ -66,6 +67,16 @@ class Quantiles(nn.Module):
     @nn.compact
     def __call__(self, features: Features) -> Array:
         return dense(self.quantiles, gain=None)(features)
+
+
+class CategoricalValue(nn.Module):
+    """The logits of one return's atoms, [B, N], for `losses.categorical_cross_entropy`."""
+
+    atoms: int
+
+    @nn.compact
+    def __call__(self, features: Features) -> Array:
+        return dense(self.atoms, gain=None)(features)
 
 
 class CategoricalQ(nn.Module):

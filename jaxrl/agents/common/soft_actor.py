@@ -107,13 +107,14 @@ class SoftActorAgent(OffPolicyAgent[SoftLearner]):
         size = None if isinstance(spec.action_space, Discrete) else spaces.action_size(spec)
         critics = self.critic_model(spec).init_ensemble(critic_key, self.critics, action_size=size)
         actor = self.share_encoder(self.actor_model(spec).init_params(actor_key), critics)
+        online = TrainState.init(critics, self.make_optimizer())
         return SoftLearner(
             spec=spec,
             normalizers=self.make_normalizers(spec),
             actor=TrainState.init(actor, self.make_optimizer(self.actor_learning_rate)),
-            critics=TrainState.init(critics, self.make_optimizer()),
+            critics=online,
             log_alpha=TrainState.init(jnp.log(jnp.float32(self.alpha)), self._alpha_optimizer()),
-            target=TargetNetwork.init(critics),
+            target=TargetNetwork.init(online.params),
             actor_phase=None if self.policy_delay == 1 else jnp.int32(0),
             actor_metrics=None if self.policy_delay == 1 else {name: jnp.float32(0) for name in _ACTOR_METRICS},
         )
@@ -136,6 +137,14 @@ class SoftActorAgent(OffPolicyAgent[SoftLearner]):
     def for_validation(self) -> Self:
         """With no delay, or the actor's loss would be that of its last step in training."""
         return self if self.policy_delay == 1 else self.replace(policy_delay=1)
+
+    def default_target_entropy(self, spec: Spec, obs: PyTree) -> Scalar:
+        """-(action size), or 0.5 log(number of actions) if they are discrete: one number, or one for each example."""
+        if not isinstance(spec.action_space, Discrete):
+            return -float(spaces.action_size(spec))
+        # Counting forbidden actions could put the target out of reach, and the temperature would grow for ever.
+        allowed = spaces.allowed(spec, obs)
+        return 0.5 * jnp.log(spaces.action_size(spec) if allowed is None else allowed.sum(-1))
 
     def current_alpha(self, learner: SoftLearner) -> Array:
         """The temperature, in the loss's units."""
@@ -233,13 +242,8 @@ class SoftActorAgent(OffPolicyAgent[SoftLearner]):
         )
 
     def _target_entropy(self, spec: Spec, batch: Batch) -> Scalar:
-        if self.target_entropy is not None:
-            return self.target_entropy
-        if not isinstance(spec.action_space, Discrete):
-            return -float(spaces.action_size(spec))
-        if (allowed := spaces.allowed(spec, batch.obs)) is None:
-            return 0.5 * jnp.log(spaces.action_size(spec))
-        # Counting forbidden actions could put the target out of reach, and the temperature would grow for ever.
-        each = 0.5 * jnp.log(allowed.sum(-1))
+        target = self.default_target_entropy(spec, batch.obs) if self.target_entropy is None else self.target_entropy
+        if jnp.ndim(target) == 0:
+            return target
         weights = jnp.asarray(batch.weights) + 1e-12
-        return parallel.total((weights * each).sum()) / parallel.total(weights.sum())
+        return parallel.total((weights * target).sum()) / parallel.total(weights.sum())

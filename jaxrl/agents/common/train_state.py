@@ -21,11 +21,16 @@ AuxT = TypeVar("AuxT")
 
 
 class Optimizer(Record):
-    """How a `TrainState` steps. `BaseAgent.make_optimizer` gives the one that an agent's settings describe."""
+    """How a `TrainState` steps. `BaseAgent.make_optimizer` gives the one that an agent's settings describe.
+
+    Attributes:
+        projection: Applied to the weights at the start and after each step, such as `networks.project_weights`.
+    """
 
     learning_rate: LearningRate
     factory: OptimizerFactory = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
+    projection: Callable[[PyTree], PyTree] | None = static(default=None)
 
     def __post_init__(self) -> None:
         if callable(self.learning_rate) and not isinstance(self.learning_rate, Schedule):
@@ -65,6 +70,8 @@ class TrainState(Record):
     def init(cls, params: PyTree, optimizer: Optimizer) -> Self:
         """Before the first step."""
         steps = jnp.int32(0) if isinstance(optimizer.learning_rate, ByStep) else None
+        if optimizer.projection:
+            params = network_state.with_weights(params, optimizer.projection(network_state.weights_of(params)))
         # Some optimisers, such as Rprop, start their state from the rate.
         transformation = optimizer.factory(jnp.asarray(optimizer._rate(0.0, steps), jnp.float32))
         return cls(params=params, optimizer_state=transformation.init(network_state.weights_of(params)), steps=steps)
@@ -120,6 +127,7 @@ class TrainState(Record):
                 state = _with_current_hyperparams(self.optimizer_state, transformation, weights)
                 stepped = adam.plain_step(transformation, weights, state, grads, limit)
         weights, state, norm = stepped
+        weights = optimizer.projection(weights) if optimizer.projection else weights
         steps = None if self.steps is None else optax.safe_increment(self.steps)
         return self._with_params(self.with_weights(weights).params).replace(optimizer_state=state, steps=steps), norm
 

@@ -162,6 +162,7 @@ STANDARD = {
     "alpha": Setting(_positive, "The temperature; or, if it is learned, its first value, beside normalised rewards."),
     "learn_alpha": _static(flag(), "Adapt the temperature to meet the target entropy."),
     "target_entropy": Setting(
-        optional(number()), "None is -(action size), or 0.5 log(number of actions) if they are discrete."
+        optional(number()),
+        "None is -(action size), or half that in XQC; for discrete actions, 0.5 log(number of actions).",
     ),
 }
