@@ -73,6 +73,7 @@ class PythonDrift(gymnasium.Env):
 def trained(name, *, actions, source, memory=None, sampler=None, **options):
     kind, task = KINDS[name], Drift(actions=actions)
     settings = {name: TINY[name] for name in TINY.keys() & {f.name for f in dataclasses.fields(kind) if f.init}}
+    settings |= abilities.AGENTS[name.lower()].settings if kind in BUILT_IN else {}
     settings |= ({"memory": memory.lower()} if memory else {}) | ({"sampler": SAMPLERS[sampler]} if sampler else {})
     agent, sizes = kind(**settings), {"num_envs": 2, "max_episode_steps": 3}
     in_python = jaxrl.envs.from_gymnasium(lambda: PythonDrift(task), **sizes)

@@ -14,13 +14,13 @@ from jaxrl.storage import archive, array_names
 from jaxrl.storage.fingerprint import describe
 from tests.helpers import assert_identical, close, contents
 from tests.saving.stored_runs import FORMATS, RELEASES, expectations, task
-from tests.saving.write_format import RUNS
+from tests.saving.write_format import NEWER, RUNS
 
 OLDEST, NEWEST = RELEASES["0.1"], RELEASES["0.2"]
 
 
 def test_every_agent_has_a_saved_run():
-    assert {kind.__name__.lower() for kind in BUILT_IN} <= expectations(NEWEST).keys()
+    assert {kind.__name__.lower() for kind in BUILT_IN} - NEWER.keys() <= expectations(NEWEST).keys()
 
 
 def test_a_saved_sweep_and_a_saved_comparison_load_and_take_more_seeds(tmp_path):
