@@ -54,6 +54,7 @@ class Hindsight(Record):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "share", validate.number("share", self.share, low=0.0, high=1.0))
+        validate.scalars(share=self.share)
         for name, function in {"reward": self.reward, "terminated": self.terminated}.items():
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function of an achieved and a desired goal, but is {function!r}.")

@@ -78,6 +78,8 @@ class Prioritized(Record):
         object.__setattr__(self, "alpha", validate.number("alpha", self.alpha, low=0.0))
         object.__setattr__(self, "beta", schedules.check("beta", self.beta, low=0.0, high=1.0))
         object.__setattr__(self, "epsilon", validate.number("epsilon", self.epsilon, low=0.0))
+        beta = None if isinstance(self.beta, schedules.Schedule) else self.beta
+        validate.scalars(alpha=self.alpha, beta=beta, epsilon=self.epsilon)
 
     def _init(self, capacity: int) -> Priorities:
         return Priorities(masses=sum_tree.init(capacity), largest=jnp.ones((), jnp.float32), rejected=Counter.of(0))

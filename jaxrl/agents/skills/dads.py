@@ -74,7 +74,7 @@ class DADS(OffPolicyAgent[DADSLearner]):
         4, check=checks.size(), static=True, help="The normal distributions in the skill-dynamics model's mixture."
     )
     max_ratio: Scalar = setting(
-        10.0, check=checks.positive(), help="The bound on the importance ratio policy / behaviour."
+        10.0, check=checks.number(low=1.0), help="The bound on the importance ratio policy / behaviour."
     )
     actor_learning_rate: LearningRate | None = standard(None)
     critics: int = standard(2)
