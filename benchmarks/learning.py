@@ -44,7 +44,10 @@ PRESETS = [
     ("HalfCheetah-v5", "tqc", "", 5500),
     ("HalfCheetah-v5", "droq", 4271, 3500),
     ("HalfCheetah-v5", "crossq", 6345, 4500),
+    ("HalfCheetah-v5", "xqc", 6754, 5000),
     ("Hopper-v5", "ppo", 2410, 2000),
+    ("Hopper-v5", "xqc", 2735, 1700),
+    ("Walker2d-v5", "xqc", 2374, 1300),
     ("FetchReach-v4", "tqc", "", 95),
     ("Asterix-MinAtar", "pqn", 70, 55),
 ]

@@ -18,6 +18,7 @@ _DEFAULTS = {
     for name, kind in _KINDS.items()
 }
 _PARENTS = {name: kind.__base__.__name__ for name, kind in _KINDS.items() if kind.__base__ in _KINDS.values()}
+_PARENTS |= dict.fromkeys(("TQC", "CrossQ", "XQC"), "SAC")
 # A setting of more than this many agents, variants aside, is described once, with the shared ones.
 _MOST_OWNERS = 4
 
@@ -37,17 +38,18 @@ def abilities(*axes):
 
 def own_settings(*agents):
     fields = dict.fromkeys(setting for name in agents for setting in _DEFAULTS[name])
-    rows = [_row(name, agents) for name in fields if len(_owners(name)) <= _MOST_OWNERS]
+    rows = [_row(name, agents) for name in fields if not _is_shared(name)]
     return _table(["Setting", "Meaning", "Default"], rows)
 
 
 def shared_settings():
-    shared = [name for name in STANDARD if len(_owners(name)) > _MOST_OWNERS]
+    shared = [name for name in STANDARD if _is_shared(name)]
     return _table(["Setting", "Meaning", "Default"], [_row(name, ABILITIES) for name in shared])
 
 
-def _owners(setting):
-    return [name for name, defaults in _DEFAULTS.items() if setting in defaults and name not in _PARENTS]
+def _is_shared(setting):
+    owners = [name for name, defaults in _DEFAULTS.items() if setting in defaults and name not in _PARENTS]
+    return len(owners) > _MOST_OWNERS or setting in settings_of(jaxrl.agents.OffPolicyAgent)
 
 
 def _row(setting, agents):

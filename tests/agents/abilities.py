@@ -90,7 +90,7 @@ _ENTRIES = [
         (_BOX, *SAMPLERS, *SOURCES),
         "Pendulum-v1",
         {"atoms": 11},
-        probe={"critic_hidden": (32,)},
+        probe={"critic_hidden": (32,), "alpha": 0.01},
         kills=False,
     ),
     Entry(jaxrl.MemoryDDPG, (_BOX, *SAMPLERS, *SOURCES), "Pendulum-v1"),
