@@ -10,7 +10,6 @@ from typing import Any
 from jaxrl.cli.alternatives import better_policies
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
-from jaxrl.envs.evaluation_checks import has_time_limit
 from jaxrl.envs.registry import Env
 from jaxrl.evaluation.episodes import Evaluation, info_means, watched_evaluation
 from jaxrl.interfaces.protocols import Policy
@@ -39,7 +38,7 @@ def after_training(
     policy: Policy, env: Env, *, episodes: int, seed: int, progress: bool, info_keys: Sequence[str] = ()
 ) -> Evaluation:
     """The evaluation that ends a command. Without a time limit, a good policy might play for hours."""
-    seconds = math.inf if has_time_limit(env) else _SECONDS_WITHOUT_A_LIMIT
+    seconds = math.inf if env._has_time_limit() else _SECONDS_WITHOUT_A_LIMIT
     return evaluate(policy, env, episodes=episodes, seed=seed, progress=progress, seconds=seconds, info_keys=info_keys)
 
 

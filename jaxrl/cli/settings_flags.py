@@ -12,7 +12,6 @@ from jaxrl import data, presets
 from jaxrl.agents.common import registry
 from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
-from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
@@ -64,7 +63,7 @@ def add_prefill(parser: Parser) -> None:
 
 
 def prefill_from(path: str | None, env: Env) -> data.Dataset | None:
-    return None if path is None else data.load(path, max_episode_steps=time_limit(env))
+    return None if path is None else data.load(path, max_episode_steps=env._time_limit())
 
 
 def make_cpu_devices(count: int) -> None:

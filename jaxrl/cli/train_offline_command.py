@@ -10,7 +10,6 @@ from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import fixed_path
 from jaxrl.cli.settings_flags import folder_options, overrides_in, parser_for, refuse_lacking
 from jaxrl.cli.train_command import EARLIER, add_logging, loggers_for, print_evaluation
-from jaxrl.envs.evaluation_checks import time_limit
 from jaxrl.envs.registry import make_with
 from jaxrl.messages.names import printable
 from jaxrl.presets.config import ENV_SETTINGS, chosen_settings, taken_options
@@ -40,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
     of_env = {name: options.pop(name) for name in ENV_SETTINGS}
     path, held_path = fixed_path(path), fixed_path(held)
     env = task and make_with(task, of_env.pop("task_settings") or {}, **of_env)
-    limit = of_env["max_episode_steps"] or (env and time_limit(env))
+    limit = of_env["max_episode_steps"] or (env and env._time_limit())
     read = data_flags.data_reader(parser, of_data, env, limit)
     try:
         validation = None if held.lower() == "none" else float(held)

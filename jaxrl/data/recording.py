@@ -60,7 +60,7 @@ def record(
             found, capped = found + played, capped + running
     if capped and max_steps is None:
         warnings.warn(f"{capped} of {count} episodes were cut off at max_steps={cap}.", stacklevel=3)
-    return Dataset(_with_tidy_info(found, env._info_keys) if isinstance(env, PythonEnv) else found, spec=env.spec)
+    return Dataset(found if env._is_jittable else _with_tidy_info(found, env._info_keys), spec=env.spec)
 
 
 def _with_tidy_info(episodes: list[Episode], keys: tuple[str, ...]) -> list[Episode]:

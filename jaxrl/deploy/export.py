@@ -12,7 +12,7 @@ from jaxrl.arrays import select
 from jaxrl.core import modes
 from jaxrl.core.types import Array, PyTree
 from jaxrl.deploy.onnx_policy import onnx_file
-from jaxrl.interfaces.protocols import Policy
+from jaxrl.interfaces.protocols import KnowsSpaces, Policy
 from jaxrl.spaces import Spec
 from jaxrl.storage.run_folder import check_not_a_runs_own
 from jaxrl.system import extras
@@ -62,8 +62,8 @@ def export(
     is_onnx = path.name.lower().endswith(".onnx")
     _check_suffix(path.suffix.lower())
     extras.load("onnx" if is_onnx else "flatbuffers", extra="export")
-    spec = spec or getattr(policy, "spec", None)
-    if spec is None or not hasattr(policy, "act"):
+    spec = spec or (policy.spec if isinstance(policy, KnowsSpaces) else None)
+    if spec is None or not isinstance(policy, Policy):
         raise TypeError("export needs a policy, such as result.policy; for one of your own, pass spec=env.spec too.")
     (batch,) = jax.export.symbolic_shape("batch")
 

@@ -39,3 +39,23 @@ def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be true or false, but is {value!r}.")
     return value
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Definition:
+    """What an environment is made of, so that a run's folder can notice a change.
+
+    Attributes:
+        task: What may hold the user's code and its arguments.
+        description: What tells it from other environments with the same spaces.
+        code: Further classes and functions.
+        factories: The user's own; none if `make` made it. So too `attributes`.
+        has_workers: Whether other processes import its code.
+    """
+
+    task: object = None
+    description: object = None
+    code: tuple[object, ...] = ()
+    factories: tuple[object, ...] = ()
+    attributes: dict[str, object] = dataclasses.field(default_factory=dict)
+    has_workers: bool = False

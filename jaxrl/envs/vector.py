@@ -1,6 +1,6 @@
 """Many instances of a JAX environment, with a time limit."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxrl.arrays import select, strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs.origin import Origin
+from jaxrl.envs.origin import Definition, Origin
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Environment, Step
 from jaxrl.spaces import HasSpec, Spec, teams
@@ -55,6 +55,8 @@ class JaxEnv(HasSpec, Record):
     _origin: Origin | None = static(default=None)
     _info_keys: tuple[str, ...] = static(default=())
 
+    _is_jittable: ClassVar[bool] = True
+
     def resized(self, num_envs: int) -> "JaxEnv":
         """The same task, with another number of instances."""
         return self.replace(spec=self.spec.resized(num_envs))
@@ -85,6 +87,29 @@ class JaxEnv(HasSpec, Record):
         """Begin new episodes where these [B] flags are true, usually `step.terminated | step.truncated`."""
         validate.same_shape(where=where, **{"episodes.length": episodes.length})
         return select(where, self.reset(key), episodes)
+
+    def _for_tracing(self) -> "JaxEnv":
+        """What a compiled program takes in its place."""
+        return self
+
+    def _time_limit(self) -> int | None:
+        return self.max_episode_steps
+
+    def _has_time_limit(self) -> bool:
+        return self.max_episode_steps is not None
+
+    def _longest_episode(self) -> int | None:
+        """If that is certain."""
+        return self.max_episode_steps
+
+    def _with_whole_info(self) -> "JaxEnv":
+        return self
+
+    def _lent_instances(self) -> set[int]:
+        return set()
+
+    def _definition(self) -> Definition:
+        return Definition(task=self.task, description={"task": self.task, "max_episode_steps": self.max_episode_steps})
 
     def _step_one(self, key: Key, episode: EpisodeState, action: PyTree) -> tuple[EpisodeState, Step]:
         state, step = step_task(self.task, key, episode.state, action)

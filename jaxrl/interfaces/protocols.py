@@ -1,6 +1,10 @@
-"""What the training loop asks of environments, policies and agents."""
+"""What the training loop asks of environments, policies and agents.
 
-from typing import Any, Protocol, Self, TypeVar
+An ability is a protocol, and the code that serves it asks with `isinstance`. So an agent with a new need gets a new
+protocol, and no other agent changes.
+"""
+
+from typing import Protocol, Self, TypeVar, runtime_checkable
 
 from gymnasium import Space
 
@@ -27,7 +31,7 @@ class Step(Record):
     """
 
     obs: PyTree
-    reward: Any
+    reward: PyTree
     terminated: ArrayLike = False
     truncated: ArrayLike = False
     info: PyTree = None
@@ -68,6 +72,7 @@ class Decision(Record):
     extras: PyTree = None
 
 
+@runtime_checkable
 class Policy(Protocol):
     """A pytree of all that acting needs, and nothing else.
 
@@ -85,6 +90,22 @@ class Policy(Protocol):
         The policy clears its own memory where `first` marks the start of an episode. So the memory that it returns
         at an episode's last step still belongs to that episode's final observation.
         """
+
+
+@runtime_checkable
+class FollowsWarmup(Protocol):
+    """A policy whose memory must follow the warm-up's random actions."""
+
+    def at_random(self) -> Policy:
+        """The policy for the warm-up."""
+
+
+@runtime_checkable
+class KnowsSpaces(Policy, Protocol):
+    """A policy that can be checked against an environment, and exported."""
+
+    @property
+    def spec(self) -> Spec: ...
 
 
 class TrainedPolicy(Policy, Protocol):
@@ -126,13 +147,22 @@ class IterateOutput(Record):
     episode_metrics: Metrics
 
 
+class HasPolicy(Protocol):
+    """What every agent has, however it learns."""
+
+    def init(self, key: Key, spec: Spec) -> PyTree:
+        """The agent's state: a pytree with the attribute `learner`."""
+
+    def policy(self, learner: PyTree, *, explore: bool) -> Policy:
+        """The policy to collect with, or with `explore=False` the greedy one."""
+
+
+@runtime_checkable
 class Agent(Protocol[StateT, LearnerT_contra]):
     """An immutable pytree of hyperparameters. It owns no environment and no loop.
 
-    Each further ability is a protocol of its own: `Updatable`, `HasReplay`, `TrainsOffline`, `DataParallel`, and
-    `MetaAgent` in place of this one. An agent whose state follows episodes from rollout to rollout has
-    `end_episodes(state) -> state`, for when Python environments start anew. If it can learn from an older policy's
-    rollouts, `allows_policy_lag` is true.
+    These four members are all that `train` needs. Each further ability is a protocol of its own, such as `HasReplay`,
+    which an agent follows by having its members. `isinstance` tells whether it does.
     """
 
     @property
@@ -149,7 +179,8 @@ class Agent(Protocol[StateT, LearnerT_contra]):
         """Learn from one rollout. `progress` runs from 0 to 1 over a run, and each metric is one number."""
 
 
-class MetaAgent(Protocol):
+@runtime_checkable
+class MetaAgent(HasPolicy, Protocol):
     """An agent that chooses what to collect, so that it has `iterate` in place of `learn`."""
 
     @property
@@ -159,14 +190,11 @@ class MetaAgent(Protocol):
     def rollouts(self) -> int:
         """How many times `rollout_length` steps of `num_envs` instances an iteration takes."""
 
-    def init(self, key: Key, spec: Spec) -> PyTree: ...
-
-    def policy(self, learner: PyTree, *, explore: bool) -> Policy: ...
-
     def iterate(self, key: Key, state: PyTree, tasks: TaskFamily, progress: Scalar) -> IterateOutput:
         """Collect from tasks of the family, and learn."""
 
 
+@runtime_checkable
 class Updatable(Protocol):
     """An agent whose single updates can be called without a loop."""
 
@@ -177,15 +205,33 @@ class Updatable(Protocol):
         """One gradient step, and an `UpdateOutput`."""
 
 
-class HasReplay(Updatable, Protocol):
-    """An agent that gets a warm-up of random actions and `prefill=`, and that trains offline from its own replay.
-
-    For `train_offline` to size it, `buffer_size`, `warmup_steps` and `rollout_length` must be fields. Validation losses
-    are those of `for_validation()`, if it has that.
-    """
+@runtime_checkable
+class WarmsUp(Protocol):
+    """An agent that gets a warm-up of random actions, and `prefill=`."""
 
     @property
-    def warmup_steps(self) -> int: ...
+    def warmup_steps(self) -> int:
+        """Environment steps before the first call of `learn`."""
+
+    def store(self, state: PyTree, rollout: Rollout) -> PyTree:
+        """Take a rollout in without learning from it."""
+
+
+@runtime_checkable
+class FollowsEpisodes(Protocol):
+    """An agent whose state follows episodes from rollout to rollout."""
+
+    def end_episodes(self, state: PyTree) -> PyTree:
+        """Take the running episodes as cut short, since Python environments start anew, as after a resume."""
+
+
+@runtime_checkable
+class HasReplay(Agent[PyTree, PyTree], Updatable, WarmsUp, FollowsEpisodes, Protocol):
+    """An agent that can train offline from its own replay.
+
+    For `train_offline` to size it, it must be a `Record` with the fields `buffer_size`, `warmup_steps` and
+    `rollout_length`.
+    """
 
     @property
     def buffer_size(self) -> int: ...
@@ -194,17 +240,23 @@ class HasReplay(Updatable, Protocol):
     def updates(self) -> int:
         """Gradient steps in each call of `learn`."""
 
-    def store(self, state: PyTree, rollout: Rollout) -> PyTree:
-        """Take a rollout in without learning from it."""
-
-    def end_episodes(self, state: PyTree) -> PyTree:
-        """Take the running episodes as cut short."""
+    def replace(self, **changes: object) -> Self:
+        """A copy with other fields, as a `Record` gives."""
 
     def sample_batch(self, key: Key, state: PyTree) -> PyTree:
         """A batch for `update`."""
 
 
-class TrainsOffline(Updatable, Protocol):
+@runtime_checkable
+class Validates(Protocol):
+    """An agent with replay whose validation losses come from another form of it."""
+
+    def for_validation(self) -> Self:
+        """The agent whose every `update` reports all of its losses."""
+
+
+@runtime_checkable
+class TrainsOffline(HasPolicy, Updatable, Protocol):
     """An agent without replay that `train_offline` runs: each update gets `batch_size` random rows of one batch."""
 
     @property
@@ -214,6 +266,7 @@ class TrainsOffline(Updatable, Protocol):
         """What `update` takes, for all of a data set's steps."""
 
 
+@runtime_checkable
 class DataParallel(Protocol):
     """An agent that runs with `devices=`. Its state and its learner are `Record`s, and the learner has a `spec`.
 
@@ -224,7 +277,43 @@ class DataParallel(Protocol):
         """The agent that each device runs, with its share of any batch and buffer."""
 
 
+@runtime_checkable
+class ToleratesLag(Protocol):
+    """An agent that says whether it can learn from an older policy's rollouts, for `max_policy_lag=`."""
+
+    @property
+    def allows_policy_lag(self) -> bool: ...
+
+
+@runtime_checkable
+class PrefersLag(ToleratesLag, Protocol):
+    """An agent whose workers run ahead unless they are told otherwise."""
+
+    @property
+    def default_policy_lag(self) -> int: ...
+
+
+@runtime_checkable
+class HasScope(Protocol):
+    """An agent that says what it is for, as a `BaseAgent` does. Any other is taken to be for every task."""
+
+    @property
+    def maximizes_reward(self) -> bool:
+        """Whether to suggest it for learning a task online."""
+
+    def supports(self, action_space: Space) -> bool: ...
+
+
+@runtime_checkable
+class HasPrivilegedCritic(Protocol):
+    """An agent whose policy does without some keys of the observation, so that `eval_env` may lack them."""
+
+    @property
+    def critic_only(self) -> tuple[str, ...]: ...
+
+
 AnyAgent = Agent[PyTree, PyTree] | MetaAgent
+OfflineAgent = HasReplay | TrainsOffline
 AgentT = TypeVar("AgentT", bound=AnyAgent | Updatable)
 OnlineT = TypeVar("OnlineT", bound=AnyAgent)
-OfflineT = TypeVar("OfflineT", bound=HasReplay | TrainsOffline)
+OfflineT = TypeVar("OfflineT", bound=OfflineAgent)

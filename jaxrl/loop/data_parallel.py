@@ -1,6 +1,6 @@
 """One run over several devices, with `shard_map`.
 
-Each device runs the ordinary loop on its share of the environments, with replay of its own, and `core.shards` keeps the
+Each device runs the ordinary loop on its share of the environments, with replay of its own, and `parallel` keeps the
 learners equal. In the run's state, the learner is whole on every device. What has a row for each environment is split
 along that axis, and the rest of the agent's state has a new first axis, for the devices.
 """
@@ -16,13 +16,12 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxrl import parallel
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import validate
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Device, Key, Metrics, PyTree
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
-from jaxrl.interfaces.protocols import AnyAgent, HasReplay
+from jaxrl.interfaces.protocols import AnyAgent, DataParallel, FollowsEpisodes
 from jaxrl.loop import iteration, online, state_shapes
 from jaxrl.loop.divergence import DRIFTED
 from jaxrl.loop.iteration import Row
@@ -64,21 +63,21 @@ def at_home(mesh: Mesh | None) -> contextlib.AbstractContextManager[object]:
 
 def share_of(agent: AnyAgent, spec: Spec, count: int) -> tuple[AnyAgent, Spec]:
     """The agent and the environments of each device."""
-    if (per_device := capabilities(agent).per_device) is None:
+    if not isinstance(agent, DataParallel):
         raise TypeError(
             f"{type(agent).__name__} has no per_device, so it cannot run on several devices; see DataParallel."
         )
     if spec.num_envs % count:
         raise ValueError(f"the {count} devices must divide num_envs, {spec.num_envs}.")
-    return per_device(count), spec.resized(spec.num_envs // count)
+    return agent.per_device(count), spec.resized(spec.num_envs // count)
 
 
 def shapes(agent: AnyAgent, env: Env | Spec, count: int) -> RunState:
-    """As `structures.state`. It needs no devices, so a run can be loaded on fewer."""
-    whole_spec = env if isinstance(env, Spec) else env.spec
+    """As `state_shapes.state`. It needs no devices, so a run can be loaded on fewer."""
+    whole_spec, traced = (env, env) if isinstance(env, Spec) else (env.spec, env._for_tracing())
     own_agent, spec = share_of(agent, whole_spec, count)
     with _on_each(count):
-        local = state_shapes.state(own_agent, env.resized(spec.num_envs) if isinstance(env, JaxEnv) else spec)
+        local = state_shapes.state(own_agent, traced.resized(spec.num_envs))
     local = jax.eval_shape(functools.partial(_outward, spec=whole_spec), local)
 
     def whole(leaf: jax.ShapeDtypeStruct, layout: PartitionSpec) -> jax.ShapeDtypeStruct:
@@ -160,7 +159,7 @@ def learn_from(
 
 
 def end_episodes(agent: AnyAgent, spec: Spec, state: RunState, mesh: Mesh) -> RunState:
-    def local(state: RunState, agent: HasReplay) -> tuple[RunState, None]:
+    def local(state: RunState, agent: FollowsEpisodes) -> tuple[RunState, None]:
         return state.replace(agent=agent.end_episodes(state.agent)), None
 
     return _stepped(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]

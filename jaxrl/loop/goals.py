@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl import spaces
-from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.agents.common.off_policy import OffPolicyAgent
 from jaxrl.core import modes
 from jaxrl.core.record import static
 from jaxrl.core.rollout import Rollout
@@ -54,7 +54,7 @@ class _TaskHindsight(Hindsight):
 
 
 def with_task(agent: PyTree, task: object) -> PyTree:
-    """The agent for one iteration on this JAX task. It must then pass through `checked`."""
+    """The agent for one iteration on this JAX task. It must then pass through `check`."""
     if (hindsight := _lacking_reward(agent)) is None:
         return agent
     _reward_of([task])
@@ -64,7 +64,7 @@ def with_task(agent: PyTree, task: object) -> PyTree:
 @modes.numpy_promotion()
 def check(agent: PyTree, rollout: Rollout) -> tuple[PyTree, Rollout]:
     """The agent ready to learn, and the rollout with flags where hindsight's JAX functions do not reproduce it."""
-    if (hindsight := capabilities(agent).hindsight) is None or isinstance(hindsight, PythonHindsight):
+    if (hindsight := _hindsight_of(agent)) is None or isinstance(hindsight, PythonHindsight):
         return agent, rollout
     size = rollout.rewards.size
     steps = GoalSteps.of(rollout, _info_to_pass(rollout.info), lambda leaf: leaf.reshape(size, *leaf.shape[2:]))
@@ -118,9 +118,7 @@ def check_curriculum(agent: object, env: Env) -> None:
 
 def keeping_info(agent: object, env: Env) -> Env:
     """The environment to collect from. A Python one's methods are checked with each step's whole `info`."""
-    if isinstance(env, PythonEnv) and _lacking_reward(agent) is not None:
-        return dataclasses.replace(env, _keeps_whole_info=True)
-    return env
+    return env if _lacking_reward(agent) is None else env._with_whole_info()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,8 +168,12 @@ def with_env(
             yield bound
 
 
+def _hindsight_of(agent: object) -> Hindsight | None:
+    return agent.hindsight if isinstance(agent, OffPolicyAgent) else None
+
+
 def _lacking_reward(agent: object) -> Hindsight | None:
-    hindsight = capabilities(agent).hindsight
+    hindsight = _hindsight_of(agent)
     return hindsight if type(hindsight) is Hindsight and hindsight.reward is None else None
 
 

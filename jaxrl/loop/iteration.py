@@ -1,13 +1,14 @@
 """The parts of an iteration that do not depend on where the environment runs."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl import normalize, parallel
-from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.agents.common.off_policy import OffPolicyAgent
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.counter import Counter
@@ -19,12 +20,14 @@ from jaxrl.envs.collecting import Collector
 from jaxrl.envs.families import Family
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces import value_checks
-from jaxrl.interfaces.protocols import AnyAgent, MetaAgent, Policy
+from jaxrl.interfaces.protocols import AnyAgent, FollowsWarmup, HasPolicy, MetaAgent, Policy, WarmsUp
 from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.loop import divergence, goals
 from jaxrl.loop.divergence import Fault
 from jaxrl.loop.state import RunState
 from jaxrl.spaces import Spec
+
+TableT = TypeVar("TableT", Array, np.ndarray)
 
 EPISODE_METRICS = ("episodes", "episode_return", "episode_length")
 _RESERVED = ("step", "eval_return", *EPISODE_METRICS)
@@ -56,12 +59,12 @@ class Row(Record):
         values = jnp.array([position, *metrics.values()], jnp.float32)
         return cls(values=values, metrics=tuple(metrics), watched=watched, shape=shape)
 
-    def columns(self, table: Any) -> Metrics:
+    def columns(self, table: TableT) -> dict[str, TableT]:
         """The metrics in a table of such vectors."""
         return dict(zip(self.metrics, table[:, 1:].T, strict=True))
 
 
-def initial(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: Scalar) -> RunState:
+def initial(key: Key, agent: HasPolicy, env: JaxEnv | Spec, horizon: Scalar) -> RunState:
     """A run before its warm-up. With only a `Spec`, the state holds no episodes."""
     spec, reset = (env, lambda key: None) if isinstance(env, Spec) else (env.spec, env.reset)
     key, agent_key, reset_key, memory_key = jax.random.split(key, 4)
@@ -79,21 +82,22 @@ def initial(key: Key, agent: AnyAgent, env: JaxEnv | Spec, horizon: Scalar) -> R
     )
 
 
-def fill_replay(agent: Any, state: RunState, rollouts: Rollout | None) -> RunState:
+def fill_replay(agent: HasPolicy, state: RunState, rollouts: Rollout | None) -> RunState:
     """The state with `[N, T, B, ...]` recorded rollouts stored."""
     if rollouts is None:
         return state
-    store = agent.store_recorded if capabilities(agent).recorded_share else agent.store
+    assert isinstance(agent, WarmsUp)
+    store = agent.store_recorded if isinstance(agent, OffPolicyAgent) and agent.recorded_share else agent.store
     stored, _ = jax.lax.scan(lambda now, rollout: (store(now, rollout), None), state.agent, rollouts)
     return state.replace(agent=normalize.fade_in(stored))
 
 
 def collecting_policy(agent: AnyAgent, learner: PyTree, spec: Spec, *, learns: bool) -> Policy:
     """The exploring policy, or during the warm-up a random one."""
-    policy: Any = agent.policy(learner, explore=True)
+    policy = agent.policy(learner, explore=True)
     if learns:
         return policy
-    return policy.at_random() if hasattr(policy, "at_random") else RandomPolicy(spec=spec)
+    return policy.at_random() if isinstance(policy, FollowsWarmup) else RandomPolicy(spec=spec)
 
 
 def collect_key(key: Key) -> Key:
@@ -102,15 +106,17 @@ def collect_key(key: Key) -> Key:
 
 
 def learn_from(
-    agent: Any, spec: Spec, state: RunState, rollout: Rollout, episode_metrics: Metrics, *, learns: bool
+    agent: AnyAgent, spec: Spec, state: RunState, rollout: Rollout, episode_metrics: Metrics, *, learns: bool
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
     agent, rollout = goals.check(agent, rollout)
     experience = rollout.replace(_bad_flags=None)
     if learns:
+        assert not isinstance(agent, MetaAgent)
         agent_state, metrics = agent.learn(learn_key, state.agent, experience, state.progress)
     else:
+        assert isinstance(agent, WarmsUp)
         agent_state, metrics = agent.store(state.agent, experience), {}
     return _record_metrics(spec, state.replace(key=key, agent=agent_state), rollout, metrics, episode_metrics)
 
@@ -121,7 +127,7 @@ def meta_iteration(agent: MetaAgent, tasks: Family, state: RunState) -> tuple[Ru
     done = agent.iterate(per_device_key, state.agent, tasks, state.progress)
     if (shape := done.rollout._check_shape()) != (promised := (agent.rollouts * agent.rollout_length, tasks.num_envs)):
         raise ValueError(f"iterate took {shape} steps, but (rollouts * rollout_length, num_envs) is {promised}.")
-    episode_metrics = _pooled(done.episode_metrics, lambda each: jax.tree.map(jnp.sum, each))
+    episode_metrics = _pool(done.episode_metrics, lambda each: jax.tree.map(jnp.sum, each))
     state = state.replace(key=key, agent=done.state)
     return _record_metrics(tasks.env.spec, state, done.rollout, done.metrics, episode_metrics)
 
@@ -130,7 +136,7 @@ def _record_metrics(
     spec: Spec, state: RunState, rollout: Rollout, metrics: Metrics, episode_metrics: Metrics
 ) -> tuple[RunState, Row]:
     if parallel.count() > 1:
-        episode_metrics = _pooled(episode_metrics, parallel.total)
+        episode_metrics = _pool(episode_metrics, parallel.total)
     length, num_envs = len(rollout.rewards), rollout.rewards.shape[1] * parallel.count()
     count = state.count.add(length * num_envs)
     row = Row.of(
@@ -143,7 +149,7 @@ def _record_metrics(
     return state.replace(count=count), row
 
 
-def _pooled(metrics: Metrics, total: Callable[[Metrics], Metrics]) -> Metrics:
+def _pool(metrics: Metrics, total: Callable[[Metrics], Metrics]) -> Metrics:
     """The episode metrics of several groups of environments, as those of one."""
     count = metrics["episodes"]
     additive = {name: values for name, values in metrics.items() if name == "episodes" or info.is_total(name)}
@@ -166,6 +172,6 @@ def first_fault(fault: Fault, begin: Counter, shapes: Row, table: Array, iterati
     return fault.note(shapes.watched + shapes.metrics, which, step, found=bad.any())
 
 
-def weight_fault(agent: AnyAgent, learner: PyTree, fault: Fault, count: Counter) -> Fault:
+def weight_fault(agent: HasPolicy, learner: PyTree, fault: Fault, count: Counter) -> Fault:
     """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
     return fault.note(["a policy weight"], 0, count, found=value_checks.any_in(agent.policy(learner, explore=False)))

@@ -5,21 +5,21 @@ An agent with no replay makes one large batch of the data, and gets random rows 
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl import normalize, spaces
 from jaxrl.accel import memory_limits
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.common.learner import update_normalizers
+from jaxrl.agents.common.off_policy import OffPolicyAgent
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, Metrics, PyTree
 from jaxrl.data.episodes import Dataset
 from jaxrl.data.filling import as_rollouts
+from jaxrl.interfaces.protocols import HasReplay, OfflineAgent, OfflineT, TrainsOffline, Validates
 from jaxrl.loop import iteration, online
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
@@ -35,78 +35,80 @@ class Table(Record):
 
     batch: PyTree
 
-    def sample(self, key: Key, agent: Any) -> PyTree:
+    def sample(self, key: Key, agent: TrainsOffline) -> PyTree:
         rows = jax.random.randint(key, (agent.batch_size,), 0, len(self.batch.rewards))
         return jax.tree.map(lambda leaf: leaf[rows], self.batch)
 
 
-def has_replay(agent: Any) -> bool:
-    return capabilities(agent).replay is not None
-
-
-def stride(agent: Any) -> int:
+def stride(agent: OfflineAgent) -> int:
     """The gradient steps in an iteration."""
-    return capabilities(agent).updates
+    return agent.updates if isinstance(agent, HasReplay) else 1
 
 
-def sized(agent: Any, data: Dataset, spec: Spec) -> Any:
+def fit_to_data(agent: OfflineT, data: Dataset, spec: Spec) -> OfflineT:
     """The agent with no warm-up, and a buffer that holds all of the data."""
-    if not has_replay(agent):
+    if not isinstance(agent, HasReplay):
         return agent
-    if capabilities(agent).recorded_share:
-        raise ValueError("offline, all of a batch is recorded; recorded_share is for train with prefill.")
+    window, changes = 0, {"warmup_steps": 0, "rollout_length": _ROLLOUT_LENGTH}
+    if isinstance(agent, OffPolicyAgent):
+        if agent.recorded_share:
+            raise ValueError("offline, all of a batch is recorded; recorded_share is for train with prefill.")
+        window = agent.sequence_length + agent.burn_in
+        if agent.n_step is None:  # Longer returns would value the recorded behaviour, and not the policy.
+            changes["n_step"] = 1
     frames = spaces.stack_depth(spec.observation_space)
-    spare = (1 + frames) * _ROLLOUT_LENGTH + capabilities(agent).window
-    size = int(data.lengths.sum()) + frames * len(data) + spare
-    if getattr(agent, "n_step", 1) is None:  # Longer returns would value the recorded behaviour, and not the policy.
-        agent = agent.replace(n_step=1)
-    return agent.replace(buffer_size=size, warmup_steps=0, rollout_length=_ROLLOUT_LENGTH)
+    size = int(data.lengths.sum()) + frames * len(data) + (1 + frames) * _ROLLOUT_LENGTH + window
+    return agent.replace(buffer_size=size, **changes)
 
 
-def start(key: Key, agent: Any, spec: Spec, steps: Steps, horizon: float, transfer: Transfer | None = None) -> RunState:
+def start(
+    key: Key, agent: OfflineAgent, spec: Spec, steps: Steps, horizon: float, transfer: Transfer | None = None
+) -> RunState:
     return memory_limits.guarded(_start)(key, agent, spec, as_rollouts(steps, 1, _ROLLOUT_LENGTH), horizon, transfer)
 
 
-def table(agent: Any, steps: Steps) -> Table | None:
-    return None if has_replay(agent) else _table(agent, steps)
+def table(agent: OfflineAgent, steps: Steps) -> Table | None:
+    return None if isinstance(agent, HasReplay) else _table(agent, steps)
 
 
-def held_out(agent: Any, spec: Spec, data: Dataset, steps: Steps) -> tuple[Any, Any]:
+def held_out(agent: OfflineAgent, spec: Spec, data: Dataset, steps: Steps) -> tuple[OfflineAgent, PyTree]:
     """An agent and a source for `validate`. Its replay draws evenly, since no priority is ever set there."""
-    if not has_replay(agent):
+    if not isinstance(agent, HasReplay):
         return agent, _table(agent, steps)
-    agent = capabilities(sized(agent, data, spec)).for_validation()
+    agent = fit_to_data(agent, data, spec)
+    agent = agent.for_validation() if isinstance(agent, Validates) else agent
     return agent, start(jax.random.key(0), agent, spec, steps, 1.0).agent
 
 
 @jax.jit
-def validate(agent: Any, learner: Any, source: Any, progress: Array) -> Metrics:
+def validate(agent: OfflineAgent, learner: PyTree, source: PyTree, progress: Array) -> Metrics:
     """The means of the losses on batches that are the same at each call."""
 
-    def measured(key: Key) -> Metrics:
+    def measure(key: Key) -> Metrics:
         sample_key, update_key = jax.random.split(key)
         batch = (
-            source.sample(sample_key, agent) if isinstance(source, Table) else agent.sample_batch(sample_key, source)
+            agent.sample_batch(sample_key, source) if isinstance(agent, HasReplay) else source.sample(sample_key, agent)
         )
         metrics = agent.update(update_key, learner, batch, progress=progress)[1].metrics
         return {f"validation_{name}": value for name, value in metrics.items() if "loss" in name}
 
-    return jax.tree.map(jnp.mean, jax.lax.map(measured, jax.random.split(jax.random.key(0), _VALIDATION_BATCHES)))
+    return jax.tree.map(jnp.mean, jax.lax.map(measure, jax.random.split(jax.random.key(0), _VALIDATION_BATCHES)))
 
 
 def advance(
-    agent: Any, data: Table | None, state: RunState, iterations: int | Array, rows: int
+    agent: OfflineAgent, data: Table | None, state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
     """As `online.advance`."""
     state, metrics = online.repeat(functools.partial(_iterate, agent, data), state, iterations, rows)
     return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
 
 
-def _iterate(agent: Any, data: Table | None, state: RunState) -> tuple[RunState, Row]:
+def _iterate(agent: OfflineAgent, data: Table | None, state: RunState) -> tuple[RunState, Row]:
     key, sample_key, learn_key = jax.random.split(state.key, 3)
-    if data is None:
+    if isinstance(agent, HasReplay):
         agent_state, metrics = agent.learn(learn_key, state.agent, _padding(state.learner.spec), state.progress)
     else:
+        assert data is not None
         learner, out = agent.update(learn_key, state.learner, data.sample(sample_key, agent), progress=state.progress)
         agent_state, metrics = state.agent.replace(learner=learner), out.metrics
     count = state.count.add(stride(agent))
@@ -117,25 +119,32 @@ def _iterate(agent: Any, data: Table | None, state: RunState) -> tuple[RunState,
 def _padding(spec: Spec) -> Rollout:
     obs, no = spaces.zeros(spec.observation_space, (1, 1)), jnp.zeros((1, 1), bool)
     actions = spaces.zeros(spec.action_space, (1, 1))
-    flags: dict[str, Any] = dict.fromkeys(("terminated", "truncated", "valid", "first"), no)
-    return Rollout(obs=obs, actions=actions, rewards=jnp.zeros((1, 1), jnp.float32), next_obs=obs, **flags)
+    rewards = jnp.zeros((1, 1), jnp.float32)
+    return Rollout(
+        obs=obs, actions=actions, rewards=rewards, next_obs=obs, terminated=no, truncated=no, valid=no, first=no
+    )
 
 
 @jax.jit
-def _start(key: Key, agent: Any, spec: Spec, rollouts: Rollout, horizon: float, transfer: Transfer | None) -> RunState:
+def _start(
+    key: Key, agent: OfflineAgent, spec: Spec, rollouts: Rollout, horizon: float, transfer: Transfer | None
+) -> RunState:
     state = _with_data(agent, iteration.initial(key, agent, spec, horizon), rollouts)
     return transfer.with_arrays(state) if transfer else state
 
 
-def _with_data(agent: Any, state: RunState, rollouts: Rollout) -> RunState:
-    if has_replay(agent):
+def _with_data(agent: OfflineAgent, state: RunState, rollouts: Rollout) -> RunState:
+    if isinstance(agent, HasReplay):
         return iteration.fill_replay(agent, state, rollouts)
-    learner, _ = jax.lax.scan(
-        lambda now, rollout: (update_normalizers(agent, now, rollout), None), state.learner, rollouts
-    )
+
+    def take_in(learner: PyTree, rollout: Rollout) -> tuple[PyTree, None]:
+        # Only an agent that normalises rewards needs a `gamma`.
+        return update_normalizers(agent, learner, rollout), None  # type: ignore[arg-type]
+
+    learner, _ = jax.lax.scan(take_in, state.learner, rollouts)
     return state.replace(agent=state.agent.replace(learner=normalize.fade_in(learner)))
 
 
 @jax.jit
-def _table(agent: Any, steps: Steps) -> Table:
+def _table(agent: TrainsOffline, steps: Steps) -> Table:
     return Table(batch=agent.make_batch(steps))

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl import spaces
-from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.agents.common.off_policy import OffPolicyAgent
 from jaxrl.core import modes, validate
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics
@@ -20,7 +20,8 @@ from jaxrl.envs.collecting import collect, with_gaps, with_info_means
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
-from jaxrl.interfaces.protocols import AnyAgent
+from jaxrl.interfaces import contract
+from jaxrl.interfaces.protocols import AnyAgent, HasReplay, MetaAgent, WarmsUp
 from jaxrl.loop import goals, iteration
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
@@ -58,7 +59,7 @@ def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tu
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    with modes.keys_under_vmap(capabilities(agent).meta is not None):
+    with modes.keys_under_vmap(isinstance(agent, MetaAgent)):
         return _run(agent, env, state, validate.size("iterations", iterations), not jax.debug_nans.value)
 
 
@@ -71,45 +72,36 @@ def init_arguments(
 
 def check_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     """`steps` as an int, provided that the agent and the environment are what they should be."""
-    can = capabilities(agent)
-    if can.offline and not can.is_online:
-        raise TypeError(
-            f"{type(agent).__name__} learns from recorded episodes; use train_offline, or jaxrl train-offline."
-        )
-    if not can.is_online:
-        raise TypeError(f"agent must be an instance, such as jaxrl.PPO(), but is {agent!r}.")
+    contract.check_online(agent)
     registry.check(env)
-    if can.meta and not isinstance(env, JaxEnv):
+    if isinstance(agent, MetaAgent) and not env._is_jittable:
         raise TypeError(f"{type(agent).__name__} runs many tasks under vmap, so it needs a JAX environment.")
     return validate.count("steps", steps)
 
 
 def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Rollout | None:
     """`prefill` as rollouts, provided that it suits the environment and that replay can hold all of it."""
-    can = capabilities(agent)
     if prefill is None:
-        if can.recorded_share:
+        if isinstance(agent, OffPolicyAgent) and agent.recorded_share:
             raise ValueError("recorded_share needs recorded episodes; pass them to train as prefill.")
         return None
-    if not can.replay:
+    if not isinstance(agent, WarmsUp):
         raise TypeError(f"prefill is for agents with replay, and {type(agent).__name__} has none.")
     if not (data := as_dataset("prefill", prefill)).has_rewards:
         raise ValueError("prefill needs rewards, and these episodes have none.")
-    rollouts: Any = as_rollouts(
-        conform(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length
-    )
-    widths = rollouts.valid * (
-        1 + spaces.stack_depth(env.observation_space) * (rollouts.terminated | rollouts.truncated)
+    rollouts = as_rollouts(conform(data.flatten().replace(info=None), env.spec), env.num_envs, agent.rollout_length)
+    widths = np.asarray(rollouts.valid) * (
+        1 + spaces.stack_depth(env.observation_space) * np.logical_or(rollouts.terminated, rollouts.truncated)
     )
     needed = int(widths.sum((0, 1)).max()) * env.num_envs
-    if (size := can.buffer_size) is not None and needed > size:
+    if isinstance(agent, HasReplay) and needed > (size := agent.buffer_size):
         raise ValueError(f"prefill needs a buffer_size of {needed:,}, but it is {size:,}; raise it, or pass less.")
     return rollouts
 
 
 def stride(agent: AnyAgent, env: Env) -> int:
     """The environment steps in an iteration."""
-    return capabilities(agent).rollouts * agent.rollout_length * env.num_envs
+    return (agent.rollouts if isinstance(agent, MetaAgent) else 1) * agent.rollout_length * env.num_envs
 
 
 def iterations_for(agent: AnyAgent, env: Env, steps: int) -> int:
@@ -118,10 +110,8 @@ def iterations_for(agent: AnyAgent, env: Env, steps: int) -> int:
 
 
 def warmup_iterations(agent: AnyAgent, env: Env, steps: int) -> int:
-    iterations = iterations_for(agent, env, min(capabilities(agent).warmup_steps, steps))
-    return (
-        validate.size("warmup_steps, in iterations,", iterations, minimum=0) if isinstance(env, JaxEnv) else iterations
-    )
+    iterations = iterations_for(agent, env, min(contract.warmup_steps(agent), steps))
+    return validate.size("warmup_steps, in iterations,", iterations, minimum=0) if env._is_jittable else iterations
 
 
 @functools.partial(jax.jit, static_argnames="warmup")
@@ -138,7 +128,7 @@ def init_run(
     state = iteration.initial(key, agent, env, horizon)
     state = iteration.fill_replay(agent, transfer.with_replay(agent, state) if transfer else state, prefill)
     state = transfer.with_arrays(state) if transfer else state
-    if warmup and isinstance(env, JaxEnv):
+    if warmup and not isinstance(env, Spec):
         once = functools.partial(_iterate, agent, env, learns=False, at_random=transfer is None)
         state, _ = repeat(once, state, warmup, warmup)
     return state
@@ -162,8 +152,8 @@ def advance(
 def _iterate(
     agent: AnyAgent, env: JaxEnv, state: RunState, *, learns: bool, at_random: bool = False
 ) -> tuple[RunState, Row]:
-    if meta := capabilities(agent).meta:
-        return iteration.meta_iteration(meta, Family(env=env), state)
+    if isinstance(agent, MetaAgent):
+        return iteration.meta_iteration(agent, Family(env=env), state)
     policy = iteration.collecting_policy(agent, state.learner, env.spec, learns=not at_random)
     key = iteration.collect_key(state.key)
     collector, rollout, episode_metrics = collect(key, env, policy, state.collector, agent.rollout_length)

@@ -13,13 +13,13 @@ from typing import Any
 from jaxrl import schedules
 from jaxrl.agents.checks import optional
 from jaxrl.agents.common import registry
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.agents.settings import config_text, hyperparameters
 from jaxrl.agents.settings.standard import Setting
 from jaxrl.core import validate
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import check_flag, check_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
+from jaxrl.interfaces.protocols import Agent, MetaAgent
 from jaxrl.interfaces.run_options import OPTIONS, RunOptions
 from jaxrl.messages.names import look_up
 from jaxrl.presets import files, wrapper_text
@@ -148,8 +148,8 @@ def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
 
 def available() -> dict[str, list[str]]:
     """For each algorithm, the tasks that it has a preset for. A * stands for any text."""
-    online = [name for name in registry.known_names() if capabilities(registry.look_up(name).make()).is_online]
-    return {name: list(_presets(name)) for name in online}
+    agents = {name: registry.look_up(name).make() for name in registry.known_names()}
+    return {name: list(_presets(name)) for name, agent in agents.items() if isinstance(agent, Agent | MetaAgent)}
 
 
 def settings_of(algorithm: str) -> dict[str, Setting]:

@@ -127,7 +127,7 @@ class AgentConfig:
         there = absent | migrations.for_class(self.described, type(agent))
         return dict(migrations.with_newer_fields(there, agent))
 
-    def _entry(self, folder: object) -> registry.Entry:
+    def _entry(self, folder: object) -> registry.Registration:
         if not isinstance(self.algorithm, str):
             raise ValueError(f"{folder} was trained with an agent of your own; pass it as agent=.")
         if (entry := registry.find(self.algorithm)) is None:

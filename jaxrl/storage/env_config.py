@@ -4,8 +4,7 @@ import dataclasses
 from typing import Self
 
 from jaxrl.envs import registry
-from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.origin import Origin
+from jaxrl.envs.origin import Definition, Origin
 from jaxrl.envs.registry import Env
 from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Json, Table, arguments, describe, differences, is_custom
@@ -74,22 +73,15 @@ class EnvConfig:
     @classmethod
     def of(cls, env: Env | Spec) -> Self:
         """An offline run may have only a `Spec`."""
-        origin, what, factory, attributes = None, None, None, {}
-        if isinstance(env, PythonEnv):
-            origin, what = env._origin, env._kind
-            if origin is None:
-                factory = numbers_held(env._factories[0]) or None if env._factories else None
-                attributes = arguments.as_json(env._attributes or {})
-        elif not isinstance(env, Spec):
-            origin, what = env._origin, {"task": env.task, "max_episode_steps": env.max_episode_steps}
+        origin, made_of = (None, Definition()) if isinstance(env, Spec) else (env._origin, env._definition())
         return cls(
             num_envs=env.num_envs,
             recipe=Recipe.of(origin) if origin else None,
             observation_space=write_space(env.observation_space),
             action_space=write_space(env.action_space),
-            environment=describe(what),
-            factory=factory,
-            attributes=attributes,
+            environment=describe(made_of.description),
+            factory=numbers_held(made_of.factories[0]) or None if made_of.factories else None,
+            attributes=arguments.as_json(made_of.attributes),
         )
 
     @classmethod

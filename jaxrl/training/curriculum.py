@@ -11,6 +11,7 @@ import numpy as np
 from jaxrl import schedules
 from jaxrl.core.types import PyTree
 from jaxrl.envs.vector import JaxEnv
+from jaxrl.envs.wrappers import Wrapper
 from jaxrl.messages import names
 from jaxrl.storage import agent_config
 from jaxrl.storage.fingerprint import Json
@@ -84,7 +85,7 @@ def applied(env: JaxEnv, settings: TaskSettings) -> JaxEnv:
 
 
 def _unknown(task: PyTree, name: str, known: list[str]) -> str:
-    while hasattr(task, "inner"):
+    while isinstance(task, Wrapper):
         task = task.inner
     if dataclasses.is_dataclass(task) and name in (field.name for field in dataclasses.fields(task)):
         return f"{name} is part of the compiled program, so a curriculum cannot change it; make it a leaf."

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 from urllib.parse import unquote
 
 import filelock
@@ -20,6 +20,7 @@ from jaxrl.system.files import absolute, replacing
 _LONGEST_MLFLOW_KEY = 250
 
 
+@runtime_checkable
 class Logger(Protocol):
     """What `train` takes in `loggers`."""
 

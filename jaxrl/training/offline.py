@@ -10,7 +10,6 @@ from typing import Any
 import jax
 
 from jaxrl.accel.precision import Precision
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
@@ -19,7 +18,8 @@ from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
-from jaxrl.interfaces.protocols import OfflineT
+from jaxrl.interfaces import contract
+from jaxrl.interfaces.protocols import HasReplay, OfflineT
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import offline, state_shapes
 from jaxrl.loop.state import RunState
@@ -72,10 +72,9 @@ def train_offline(
         env: For `eval_every`, and for the spaces. Nothing is learned from it.
     """
     options = options_in(locals())
-    if not ((can := capabilities(agent)).replay or can.offline):
-        raise TypeError(f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}.")
+    contract.check_offline(agent)
     data, held = _split(as_dataset("data", data), validation, validate.seed("seed", seed))
-    if can.replay and not all(part.has_rewards for part in (data, held) if part):
+    if isinstance(agent, HasReplay) and not all(part.has_rewards for part in (data, held) if part):
         raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
     if env is not None:
         registry.check(env)
@@ -86,7 +85,7 @@ def train_offline(
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     if isinstance(init, Init) and init.replay:
         raise ValueError("offline, replay holds the data, so init cannot bring its own.")
-    agent, options["init"] = prepare_init(init, offline.sized(agent, data, spec), spec, out)
+    agent, options["init"] = prepare_init(init, offline.fit_to_data(agent, data, spec), spec, out)
     plan = OfflinePlan(**options, env=env, agent=agent, spec=spec, data=data, held=held)
     return finish(Run(agent, plan, seed=plan.seed, out=out, loggers=loggers), _open_driver, progress)
 

@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 import jax
 
 from jaxrl.accel.precision import Precision
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes
 from jaxrl.core.types import Device
 from jaxrl.data.episodes import Episode
-from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
-from jaxrl.interfaces.protocols import OnlineT
+from jaxrl.interfaces.protocols import MetaAgent, OnlineT, PrefersLag
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import data_parallel, online
 from jaxrl.loop.divergence import TrainingError
@@ -103,10 +101,10 @@ def train(
     mesh = data_parallel.mesh_of(devices)
     options["devices"] = mesh and mesh.size
     if max_policy_lag is None:
-        options["max_policy_lag"] = capabilities(agent).default_policy_lag * bool(workers)
+        options["max_policy_lag"] = agent.default_policy_lag if workers and isinstance(agent, PrefersLag) else 0
     plan = Plan(**options, env=env, agent=agent, mesh=mesh)
     run = Run(agent, plan, seed=plan.seed, out=out, loggers=loggers)
-    if plan.workers or isinstance(env, PythonEnv):
+    if plan.workers or not env._is_jittable:
         return finish(run, host.open_driver, progress)
     return finish(run, sharded.open_driver if plan.mesh else compiled.open_driver, progress)
 
@@ -117,7 +115,7 @@ def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
         data_parallel.at_home(run.plan.mesh),
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
-        modes.keys_under_vmap(capabilities(run.agent).meta is not None),
+        modes.keys_under_vmap(isinstance(run.agent, MetaAgent)),
         run.opened(),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.processes.is_leader and not run.is_finished

@@ -10,12 +10,11 @@ from typing import Any
 from jax.sharding import Mesh
 
 from jaxrl import spaces
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
-from jaxrl.envs.host.env import PythonEnv, shares_instances
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import HasPrivilegedCritic, MetaAgent, ToleratesLag
 from jaxrl.interfaces.run_options import RunOptions
 from jaxrl.loop import data_parallel, goals, online, state_shapes
 from jaxrl.loop.state import RunState
@@ -82,25 +81,25 @@ class Plan(RunOptions):
             object.__setattr__(self, "eval_env", self.env)
         registry.check(self.eval_env)
         for name in ("observation_space", "action_space"):
-            unseen = capabilities(agent).critic_only if name == "observation_space" else ()
+            unseen = agent.critic_only if isinstance(agent, HasPrivilegedCritic) and name == "observation_space" else ()
             ours, theirs = (spaces.without(getattr(env, name), unseen) for env in (self.env, self.eval_env))
             if not spaces.are_alike(ours, theirs):
                 raise ValueError(f"eval_env's {name} is {theirs}, but env's is {ours}.")
-        if self.eval_every is not None and shares_instances(self.env, self.eval_env):
+        if self.eval_every is not None and self.env._lent_instances() & self.eval_env._lent_instances():
             raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
 
     def _check_scale(self, agent: Any) -> None:
         if self.mesh is not None:
             data_parallel.share_of(agent, self.env.spec, self.mesh.size)
-        if self.has_several_hosts and (self.workers or isinstance(self.env, PythonEnv)):
+        if self.has_several_hosts and (self.workers or not self.env._is_jittable):
             raise ValueError("a run over several processes needs a JAX environment, and no workers.")
-        if self.workers and capabilities(agent).meta:
+        if self.workers and isinstance(agent, MetaAgent):
             raise ValueError(f"{type(agent).__name__} collects for itself, so it takes no workers; use devices.")
         if self.workers and self.env.num_envs % self.workers:
             raise ValueError(f"the {self.workers} workers must divide num_envs, {self.env.num_envs}.")
-        if self.workers and shares_instances(self.env, self.env):
+        if self.workers and self.env._lent_instances():
             raise ValueError("workers make their own instances; give from_gymnasium a factory, not instances.")
-        if self.max_policy_lag and not (self.workers and capabilities(agent).allows_policy_lag):
+        if self.max_policy_lag and not (self.workers and isinstance(agent, ToleratesLag) and agent.allows_policy_lag):
             raise ValueError("max_policy_lag needs workers, and APPO or an off-policy agent.")
         if self.curriculum is not None:
             curricula.check(self.curriculum)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from jaxrl.accel import precision
-from jaxrl.agents.common.capabilities import capabilities
+from jaxrl.interfaces import contract
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.session import Run
@@ -68,7 +68,7 @@ class _ChunkLoop:
     def go(self, *, until: int) -> None:
         first = next(iter(self._cohort.values()))
         plan = first.plan
-        warm = first.rounded(min(capabilities(first.agent).warmup_steps, plan.steps))
+        warm = first.rounded(min(contract.warmup_steps(first.agent), plan.steps))
         if first.step == 0 and warm == first.total:
             warnings.warn(f"the warm-up takes all {warm} steps, so nothing is learned; raise steps.", stacklevel=6)
         for run in self._cohort.values():

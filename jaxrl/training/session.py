@@ -18,10 +18,10 @@ import numpy as np
 
 from jaxrl import targets
 from jaxrl.accel import memory_limits, precision
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core.counter import Counter
 from jaxrl.envs import info
 from jaxrl.evaluation.episodes import evaluate, info_means
+from jaxrl.interfaces import contract
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
@@ -65,8 +65,7 @@ class Run:
         member: str | None = None,
     ) -> None:
         """`member` is its name in a sweep."""
-        methods = ("open", "log", "close")
-        if not isinstance(loggers, Sequence) or not all(hasattr(each, name) for each in loggers for name in methods):
+        if not isinstance(loggers, Sequence) or not all(isinstance(each, Logger) for each in loggers):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
         self.agent, self.plan, self.seed = agent, plan, seed
         self.processes, self.keeps_checkpoints = Processes(are_several=plan.has_several_hosts), out is not None
@@ -365,7 +364,7 @@ class Run:
     def _take_up(self, folder: RunFolder, checkpoint: Checkpoint) -> None:
         self.history, self.horizon = checkpoint.history, checkpoint.horizon
         self.step = self._saved_step = checkpoint.state.steps
-        if self.step < min(capabilities(self.agent).warmup_steps, self.total):
+        if self.step < min(contract.warmup_steps(self.agent), self.total):
             raise ValueError(f"{folder.path} holds a run that ended within its warm-up; choose another folder.")
         learner = checkpoint.state.learner
         if self.step < self.total:

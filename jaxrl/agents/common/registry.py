@@ -9,9 +9,9 @@ from typing import TypeVar, cast
 
 from gymnasium import Space
 
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core.record import Record
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.protocols import Agent, HasScope, MetaAgent
 from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.messages import names
 
@@ -27,7 +27,7 @@ RESERVED = frozenset(OPTIONS) | frozenset(
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class Registration:
     cls: type[Record]
     presets: Presets
 
@@ -36,7 +36,7 @@ class Entry:
         return cast(Callable[..., PyTree], self.cls)
 
 
-_ENTRIES: dict[str, Entry] = {}
+_ENTRIES: dict[str, Registration] = {}
 
 
 def register(cls: AgentClass, *, name: str | None = None, presets: Presets | None = None) -> AgentClass:
@@ -61,7 +61,7 @@ def register(cls: AgentClass, *, name: str | None = None, presets: Presets | Non
     # A notebook's cell may define its class again.
     if name in _ENTRIES and _path(taken := _ENTRIES[name].cls) != _path(cls):
         raise ValueError(f"{name!r} is the name of {_path(taken)} already; pass another name=.")
-    _ENTRIES[name] = Entry(cls, presets or {})
+    _ENTRIES[name] = Registration(cls, presets or {})
     return cls
 
 
@@ -70,7 +70,7 @@ def known_names() -> list[str]:
     return list(dict.fromkeys([*_ENTRIES, *_offered()]))
 
 
-def find(name: str) -> Entry | None:
+def find(name: str) -> Registration | None:
     """The agent of this name. A name selects among the installed entry points, and is never an import path."""
     if name not in _ENTRIES and (point := _offered().get(name)):
         try:
@@ -82,7 +82,7 @@ def find(name: str) -> Entry | None:
     return _ENTRIES.get(name)
 
 
-def look_up(name: str) -> Entry:
+def look_up(name: str) -> Registration:
     if entry := find(name):
         return entry
     raise ValueError(names.unknown("algorithm", name, known_names()))
@@ -100,16 +100,26 @@ def is_named(cls: type, name: str) -> bool:
 
 def agents_for(action_space: Space) -> dict[str, type]:
     """The registered agents that can learn one task with these actions, by name."""
-    each = {name: capabilities(entry.make()) for name, entry in _ENTRIES.items()}
-    general = {name: can for name, can in each.items() if can.is_online and can.maximizes_reward and not can.meta}
-    return {name: _ENTRIES[name].cls for name, can in general.items() if can.supports(action_space)}
+    agents = {name: entry.make() for name, entry in _ENTRIES.items()}
+    return {
+        name: type(agent) for name, agent in agents.items() if _is_general(agent) and _supports(agent, action_space)
+    }
 
 
 def check_supported(agent: object, action_space: Space) -> None:
-    if not capabilities(agent).supports(action_space):
+    if not _supports(agent, action_space):
         *others, last = [cls.__name__ for cls in agents_for(action_space).values()]
         choice = " or ".join(filter(None, [", ".join(others), last]))
         raise ValueError(f"{type(agent).__name__} cannot act in {action_space}; use {choice}.")
+
+
+def _is_general(agent: object) -> bool:
+    learns_online = isinstance(agent, Agent) and not isinstance(agent, MetaAgent)
+    return learns_online and (not isinstance(agent, HasScope) or agent.maximizes_reward)
+
+
+def _supports(agent: object, action_space: Space) -> bool:
+    return not isinstance(agent, HasScope) or agent.supports(action_space)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from jaxrl.core.types import Key
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Pool, claimed, identity
 from jaxrl.envs.info import WHOLE
-from jaxrl.envs.origin import Origin
+from jaxrl.envs.origin import Definition, Origin
 from jaxrl.spaces import HasSpec, Spec
 
 
@@ -30,7 +30,7 @@ class PythonEnv(HasSpec):
     spec: Spec
     # From the number of instances wanted, which a vector environment ignores; a seed; and the first one's index.
     _opener: Callable[[int, int, int], AbstractContextManager[Pool]]
-    _borrowed: tuple[Any, ...] = ()
+    _borrowed: tuple[object, ...] = ()
     _info_keys: tuple[str, ...] = ()
     _keeps_whole_info: bool = False  # Rollouts then have it as objects, at `info[WHOLE]`.
     _kind: Any = None  # What tells it from other environments with the same spaces.
@@ -40,8 +40,44 @@ class PythonEnv(HasSpec):
     _origin: Origin | None = None
     _attributes: dict[str, object] | None = None  # Only plots compare these.
 
+    _is_jittable: ClassVar[bool] = False
+
     def __repr__(self) -> str:
         return f"PythonEnv({self.spec})"
+
+    def _for_tracing(self) -> Spec:
+        """What a compiled program takes in its place."""
+        return self.spec
+
+    def _time_limit(self) -> int | None:
+        """As far as it is known."""
+        return (self._kind or {}).get("max_episode_steps") or (self._origin.max_episode_steps if self._origin else None)
+
+    def _has_time_limit(self) -> bool:
+        """ALE and EnvPool, which have no `_kind`, bring their own."""
+        return self._kind is None or self._kind.get("max_episode_steps") is not None
+
+    def _longest_episode(self) -> int | None:
+        """Never certain, since a wrapper may count steps in its own way."""
+        return None
+
+    def _with_whole_info(self) -> "PythonEnv":
+        return dataclasses.replace(self, _keeps_whole_info=True)
+
+    def _lent_instances(self) -> set[int]:
+        """The identities of those that were passed in, which cannot be made afresh."""
+        return {identity(env) for env in self._borrowed}
+
+    def _definition(self) -> Definition:
+        is_own = self._origin is None
+        return Definition(
+            task=self._kind,
+            description=self._kind,
+            code=(*self._code, *self._factories),
+            factories=self._factories if is_own else (),
+            attributes=(self._attributes or {}) if is_own else {},
+            has_workers=self._processes > 0,
+        )
 
 
 @contextlib.contextmanager
@@ -50,11 +86,6 @@ def opened(env: PythonEnv, *, size: int, seed: int, first: int = 0, every_info: 
     with claimed(env._borrowed), env._opener(size, seed, first) as pool:
         pool.watch(env._info_keys + (WHOLE,) * env._keeps_whole_info, every_info or bool(env._info_keys))
         yield HostEpisodes(pool, env.spec, env._info_keys)
-
-
-def shares_instances(first: object, second: object) -> bool:
-    ours, theirs = ({identity(env) for env in getattr(side, "_borrowed", ())} for side in (first, second))
-    return not ours.isdisjoint(theirs)
 
 
 def seeds_from(key: Key, count: int) -> list[int]:

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from jaxrl.envs.host.env import PythonEnv
-from jaxrl.envs.vector import JaxEnv
+from jaxrl.envs.origin import Definition
+from jaxrl.envs.registry import Env
 from jaxrl.storage.fingerprint import arguments
 from jaxrl.storage.fingerprint.describing import Json, Table
 from jaxrl.storage.fingerprint.reachable import Reachable, file_digests
@@ -33,26 +33,20 @@ class Fingerprint:
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, env: object, *, has_workers: bool = False, **others: object) -> Self:
+    def of(cls, env: Env | None, *, has_workers: bool = False, **others: object) -> Self:
         """Of an environment, and of an agent or anything else that may hold code."""
-        parts = others | {"environment": env.task if isinstance(env, JaxEnv) else None}
-        code, factories, attributes = tuple[object, ...](), tuple[object, ...](), dict[str, object]()
-        if isinstance(env, PythonEnv):
-            parts["environment"], code, has_workers = (
-                env._kind,
-                (*env._code, *env._factories),
-                has_workers or env._processes > 0,
-            )
-            if env._origin is None:
-                factories, attributes = env._factories, env._attributes or {}
+        made_of = Definition() if env is None else env._definition()
+        parts, code = others | {"environment": made_of.task}, made_of.code
         reachable = Reachable(*code, parts)
         # Workers import the environment's modules as they are on the disk, and not as this process has them.
-        on_disk = file_digests(Reachable(*code, parts["environment"]).modules) if has_workers else {}
+        on_disk = (
+            file_digests(Reachable(*code, parts["environment"]).modules) if has_workers or made_of.has_workers else {}
+        )
         return cls(
             python=f"{sys.version_info.major}.{sys.version_info.minor}",
             definitions=reachable.definitions,
-            values=reachable.values(attributes) | on_disk,
-            arguments=arguments.record(parts, factories),
+            values=reachable.values(made_of.attributes) | on_disk,
+            arguments=arguments.record(parts, made_of.factories),
             files=reachable.files,
         )
 

@@ -2,23 +2,22 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import cast
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxrl.accel import memory_limits
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.arrays import strongly_typed
 from jaxrl.core.counter import Counter
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, Key
+from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.interfaces import value_checks
-from jaxrl.interfaces.protocols import AnyAgent
+from jaxrl.interfaces.protocols import AnyAgent, FollowsEpisodes
 from jaxrl.loop import data_parallel, goals, iteration, online
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
@@ -49,13 +48,12 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     ):
         if run.state:
             state, run.state = data_parallel.placed(run.state, mesh) if mesh else run.state, None
-            state = jit_donated(_with_episodes_ended, "mesh")(agent, env.spec, state, mesh)
+            state = jit_donated(_end_episodes, "mesh")(agent, env.spec, state, mesh)
         else:
-            given = env.spec if isinstance(env, PythonEnv) else strongly_typed(env)
             arguments = (
                 key,
                 agent,
-                given,
+                strongly_typed(env._for_tracing()),
                 float(run.horizon),
                 0,
                 online.recorded(agent, env, plan.prefill),
@@ -109,15 +107,15 @@ class _Host(SingleDriver):
         cast(Local, self._source).set_attributes(settings)  # A run with workers has no curriculum.
         self._bound.set_attributes(settings)
 
-    def take_metrics(self) -> dict[str, Any]:
+    def take_metrics(self) -> dict[str, np.ndarray]:
         rows, self._rows = self._rows, []
         if not rows:
             return {}
-        columns: dict[str, Any] = rows[0][0].columns(np.array([row.values for row, _ in rows]))
+        columns = rows[0][0].columns(np.array([row.values for row, _ in rows]))
         columns |= {name: np.array([own[name] for _, own in rows]) for name in rows[0][1]}
         return {name: values[None] for name, values in columns.items()}
 
-    def learner(self, slot: int) -> Any:
+    def learner(self, slot: int) -> PyTree:
         return data_parallel.local_learner(self._state) if self._mesh else self._state.learner
 
     def iterate(self, *, learns: bool, at_random: bool = False) -> tuple[Row, dict[str, float]]:
@@ -136,7 +134,7 @@ class _Host(SingleDriver):
             python_goals.check(got.rollout, infos)
         self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
         if got.has_restarted:
-            state = jit_donated(_with_episodes_ended, "mesh")(agent, spec, state, self._mesh)
+            state = jit_donated(_end_episodes, "mesh")(agent, spec, state, self._mesh)
         self._state, row = self._learn_from[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
 
         values = np.asarray(row.values)
@@ -153,13 +151,13 @@ class _Host(SingleDriver):
         _weight_fault(self._agent, self._state.learner, self._state.fault, self._state.count).raise_if_found()
 
 
-def _with_episodes_ended(agent: Any, spec: Spec, state: RunState, mesh: Mesh | None) -> RunState:
+def _end_episodes(agent: AnyAgent, spec: Spec, state: RunState, mesh: Mesh | None) -> RunState:
     """For when environments begin new episodes, as those of a resumed run do."""
-    if (end_episodes := capabilities(agent).end_episodes) is None:
+    if not isinstance(agent, FollowsEpisodes):
         return state
-    return (
-        data_parallel.end_episodes(agent, spec, state, mesh) if mesh else state.replace(agent=end_episodes(state.agent))
-    )
+    if mesh:
+        return data_parallel.end_episodes(agent, spec, state, mesh)
+    return state.replace(agent=agent.end_episodes(state.agent))
 
 
 def _learn_from(

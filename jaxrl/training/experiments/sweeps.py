@@ -18,7 +18,6 @@ from jaxrl.accel.precision import Precision
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import modes
 from jaxrl.data.episodes import Episode
-from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.interfaces.run_options import options_in
@@ -161,7 +160,7 @@ class Sweep:
         axes = sweep_folder.written_axes(self.axes)
         with sweep_folder.owned(self._place, axes) if self._place else contextlib.nullcontext():
             for group in self._groups:
-                is_batched = not isinstance(group[0].plan.env, PythonEnv) and not callable(group[0].plan.curriculum)
+                is_batched = group[0].plan.env._is_jittable and not callable(group[0].plan.curriculum)
                 for turn in [group] if is_batched else [[run] for run in group]:
                     _finish(turn, held, show)
 
@@ -227,7 +226,7 @@ class _Silent:
 
 
 def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
-    is_batched = not isinstance(group[0].plan.env, PythonEnv)
+    is_batched = group[0].plan.env._is_jittable
     with contextlib.ExitStack() as stack:
         for run in group:
             run.is_stopped = run.is_out_of_time()

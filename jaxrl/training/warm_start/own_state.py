@@ -6,6 +6,7 @@ from typing import TypeAlias
 import jax
 import numpy as np
 
+from jaxrl.interfaces.protocols import HasPolicy
 from jaxrl.loop import state_shapes
 from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
@@ -15,7 +16,7 @@ from jaxrl.training.warm_start.source import REPLAY, Source
 Part: TypeAlias = dict[int, tuple[str, jax.ShapeDtypeStruct]]
 
 
-def parts_of(agent: object, spec: Spec) -> dict[str, Part]:
+def parts_of(agent: HasPolicy, spec: Spec) -> dict[str, Part]:
     """By the name of the state's field. Random keys and the count of resets begin anew, as the learner's do."""
     state, found = state_shapes.state(agent, spec).agent, defaultdict[str, Part](dict)
     for index, (name, leaf) in enumerate(zip(array_names.names_of(state), jax.tree.leaves(state), strict=True)):

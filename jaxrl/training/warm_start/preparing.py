@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.protocols import WarmsUp
 from jaxrl.loop.transfer import Transfer
 from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Table, describe, fields_of
@@ -58,7 +58,7 @@ def prepare_init(
     listed = [leaf for leaf in leaves if leaf.original is None and leaf.kind is not Kind.COUNTER]
     every = {leaf.label: leaf.index in arrays for leaf in listed}
     every |= {name: bool(own_arrays.get(name)) for name in own_parts}
-    every |= {"replay": init.replay} if capabilities(agent).replay else {}
+    every |= {"replay": init.replay} if isinstance(agent, WarmsUp) else {}
     report = InitReport(
         source=old.name,
         taken=tuple(parts.shortest([label for label, is_taken in every.items() if is_taken], every)),

@@ -11,6 +11,7 @@ import jax
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.recurrent import RecurrentPolicy
 from jaxrl.core.types import Array, PyTree
+from jaxrl.interfaces.protocols import KnowsSpaces, Policy
 from jaxrl.spaces import Spec
 from jaxrl.storage import array_names
 from jaxrl.storage.fingerprint import Table, describe
@@ -52,10 +53,10 @@ def read(source: object, *, with_replay: bool) -> Source:
         return _of_path(absolute(source), with_replay)
     if isinstance(source, Result):
         return _of_result(source, with_replay)
-    if isinstance(source, type) or not hasattr(source, "act"):
+    if isinstance(source, type) or not isinstance(source, Policy):
         advice = "; of a sweep, choose one member(...)" if hasattr(source, "member") else ""
         raise TypeError(f"init must be a result, a run's folder or a policy, but is a {type(source).__name__}{advice}.")
-    arrays, spec = array_names.flatten(source), getattr(source, "spec", None)
+    arrays, spec = array_names.flatten(source), source.spec if isinstance(source, KnowsSpaces) else None
     return Source(name="policy", spec=spec, policy=arrays, learner={}, replay={}, state={}, settings=of_policy(source))
 
 

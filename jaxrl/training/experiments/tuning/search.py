@@ -13,12 +13,11 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from jaxrl.accel.precision import Precision
-from jaxrl.agents.common.capabilities import capabilities
 from jaxrl.core import modes, validate
 from jaxrl.envs import registry
-from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces import contract
 from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import online
@@ -110,7 +109,7 @@ class _Tuner(Generic[AgentT]):
         self.journal = Journal(config=plan.config(agent, plan.seed), space=space.table())
         self.on_progress: Callable[[], None] = lambda: None
         self.best_return, self._budget = math.nan, 0.0
-        self._batch = _BATCH if space.is_one_program and not isinstance(plan.env, PythonEnv) else 1
+        self._batch = _BATCH if space.is_one_program and plan.env._is_jittable else 1
         # Drawn, so that the small seeds which people try afterwards are fresh too.
         seeds = np.random.default_rng(plan.seed).choice(
             2**31, 1 + _MOST_SELECTION_SEEDS + _MOST_TEST_SEEDS, replace=False
@@ -120,7 +119,7 @@ class _Tuner(Generic[AgentT]):
 
     def compile(self) -> None:
         """One iteration compiles everything, which would otherwise count as the time of a run."""
-        brief = min(capabilities(self._agent).warmup_steps + self._plan.stride(self._agent), self._plan.steps)
+        brief = min(contract.warmup_steps(self._agent) + self._plan.stride(self._agent), self._plan.steps)
         self._finish(self._sweep([START], range(self._batch), brief, reserve=0))
         self._budget = self._time_left()
         self._save()
