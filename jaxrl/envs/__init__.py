@@ -18,6 +18,7 @@ from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.builtin.point_goal import PointGoal
 from jaxrl.envs.builtin.point_mass import PointMass
 from jaxrl.envs.builtin.spread import Spread
+from jaxrl.envs.collecting import Collector
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.masking import ObserveActionMask
 from jaxrl.envs.registry import make, tasks
@@ -31,6 +32,7 @@ __all__ = [
     "CartPole",
     "CartPoleNoVel",
     "Chain",
+    "Collector",
     "Environment",
     "EpisodeState",
     "GridWorld",

@@ -1,25 +1,72 @@
 """Collecting a rollout from a JAX environment."""
 
-from typing import Any
+import functools
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from jaxrl.accel import hoisting
+from jaxrl.arrays import strongly_typed
+from jaxrl.core import validate
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, Key, Metrics, PyTree
-from jaxrl.envs import info, restarts
-from jaxrl.envs.vector import JaxEnv
+from jaxrl.core.types import Array, Key, MaybeNone, Metrics, PyTree
+from jaxrl.envs import info, registry, restarts
+from jaxrl.envs.evaluation_checks import check_policy_fits
+from jaxrl.envs.vector import EpisodeState, JaxEnv
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Policy
 
 
 class Collector(Record):
-    """Where collecting stands between two rollouts."""
+    """Collects rollouts from a JAX environment, for a loop of your own. It goes under `jit`, `vmap` and `scan`.
 
-    episodes: Any  # `None` for Python environments, which keep their own.
+    Attributes:
+        episodes: Those that are running. The next rollout goes on with them.
+        memory: The policy's.
+
+    Example:
+        >>> import jaxrl
+        >>> agent, env = jaxrl.PPO(), jaxrl.make("CartPole-v1", num_envs=4)
+        >>> keys = jax.random.split(jax.random.key(0), 3)
+        >>> policy = agent.policy(agent.init_learner(keys[0], env.spec), explore=True)
+        >>> collector, rollout, metrics = Collector.init(keys[1], env, policy).collect(keys[2], env, policy, length=8)
+        >>> rollout.obs.shape
+        (8, 4, 4)
+    """
+
+    episodes: EpisodeState | MaybeNone  # `None` in a run on Python environments, which keep their own.
     memory: PyTree
+
+    @classmethod
+    def init(cls, key: Key, env: JaxEnv, policy: Policy) -> Self:
+        """Begin an episode in every instance."""
+        registry.check(env, compiled=True)
+        check_policy_fits(policy, env)
+        reset_key, memory_key = jax.random.split(key)
+        return cls(episodes=env.reset(reset_key), memory=strongly_typed(policy.init_memory(memory_key, env.num_envs)))
+
+    def collect(self, key: Key, env: JaxEnv, policy: Policy, *, length: int) -> tuple["Collector", Rollout, Metrics]:
+        """Take `length` steps in every instance, resetting each as its episode ends. Values are not checked for NaN.
+
+        Returns:
+            The collector to go on with; a `[length, num_envs]` rollout; and `episodes`, `episode_return` and
+            `episode_length` of the episodes that ended, as `run` gives them.
+        """
+        registry.check(env, compiled=True)
+        check_policy_fits(policy, env)
+        if (count := len(self.episodes.length)) != env.num_envs:
+            raise ValueError(f"the collector has {count} instances, but env has {env.num_envs}; make a new collector.")
+        return _collect(key, env, policy, self, validate.size("length", length), not jax.debug_nans.value)
+
+
+@functools.partial(jax.jit, static_argnames=("length", "has_gaps"))
+def _collect(
+    key: Key, env: JaxEnv, policy: Policy, collector: Collector, length: int, has_gaps: bool
+) -> tuple[Collector, Rollout, Metrics]:
+    collector, rollout, metrics = collect(key, env, policy, collector, length)
+    return collector, rollout.replace(_bad_flags=None), for_users(metrics, has_gaps=has_gaps)
 
 
 def collect(
@@ -69,16 +116,21 @@ def collect(
     return collector, rollout, metrics | info.totals_of_arrays(rollout.info, env._info_keys, rollout.ended)
 
 
-def with_info_means(metrics: Metrics, *, gap: float) -> Metrics:
-    """The metrics with the totals of `info` as means, and `gap` for the means of nothing."""
-    means = {}
+def for_users(metrics: Metrics, *, has_gaps: bool) -> Metrics:
+    """The metrics with the totals of `info` as means.
+
+    Args:
+        has_gaps: The mean of nothing is NaN, and not 0. Not for `jax_debug_nans`, which takes that for an error.
+    """
+    means, gap = {}, jnp.nan if has_gaps else 0.0
     for column in info.totalled(metrics):
         count = metrics[info.COUNT + column]
         means[column] = jnp.where(count > 0, metrics[info.SUM + column] / jnp.maximum(count, 1), gap)
-    return means | {name: values for name, values in metrics.items() if not info.is_total(name)}
+    metrics = means | {name: values for name, values in metrics.items() if not info.is_total(name)}
+    return with_gaps(metrics) if has_gaps else metrics
 
 
 def with_gaps(metrics: Metrics) -> Metrics:
-    """The metrics with NaN for the means of no episodes. Not for `jax_debug_nans`, which takes that for an error."""
+    """The metrics with NaN for the means of no episodes."""
     means = ("episode_return", "episode_length")
     return metrics | {name: jnp.where(metrics["episodes"] > 0, metrics[name], jnp.nan) for name in means}

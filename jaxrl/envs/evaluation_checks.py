@@ -17,13 +17,18 @@ _any_in = jax.jit(value_checks.any_in)
 
 
 def check_policy(policy: object, env: Env) -> None:
+    check_policy_fits(policy, env)
+    if _any_in(policy):
+        raise value_checks.InvalidValueError("a policy weight")
+
+
+def check_policy_fits(policy: object, env: Env) -> None:
+    """What can be checked under a trace."""
     registry.check(env)
     if not isinstance(policy, Policy):
         raise TypeError(f"policy must have init_memory and act, as result.policy does, but is {type(policy).__name__}.")
     if isinstance(policy, KnowsSpaces) and not spaces.are_alike(policy.spec.action_space, env.action_space):
         raise ValueError(f"the policy acts in {policy.spec.action_space}, but the environment in {env.action_space}.")
-    if _any_in(policy):
-        raise value_checks.InvalidValueError("a policy weight")
 
 
 def key_from(seed: int) -> Key:

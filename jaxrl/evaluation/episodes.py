@@ -3,19 +3,20 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxrl import spaces
 from jaxrl.arrays import select
 from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import info, registry
-from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
+from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, check_policy_fits, key_from, step_cap
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.policy_functions import PolicyFunction, actions_of, actor, is_function
 from jaxrl.envs.registry import Env
@@ -29,9 +30,10 @@ Watch: TypeAlias = Callable[[int, int], bool]
 _STEPS_PER_CALL = 500  # Ctrl-C and a `Watch` are answered between compiled calls.
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """One entry for each episode.
+    """One entry for each episode. From under `jit` or `vmap`, these and their means are JAX arrays.
 
     Attributes:
         returns: The undiscounted sum of its rewards.
@@ -48,20 +50,30 @@ class Evaluation:
 
     @property
     def mean_return(self) -> float:
-        return float(self.returns.mean())
+        return _mean(self.returns)
 
     @property
     def success_rate(self) -> float | None:
         """The share of the episodes that ended with `info["is_success"]` true; `None` if none had that key."""
-        return float(np.nan_to_num(self.info[info.SUCCESS]).mean()) if info.SUCCESS in self.info else None
+        if (flags := self.info.get(info.SUCCESS)) is None:
+            return None
+        return _mean(jnp.nan_to_num(flags) if isinstance(flags, jax.Array) else np.nan_to_num(flags))
 
     def __repr__(self) -> str:
+        if isinstance(self.returns, jax.core.Tracer) or np.ndim(self.returns) != 1:
+            return f"Evaluation(returns={self.returns!r})"
         text = f"return {self.mean_return:.4g} ± {self.returns.std():.3g} over {len(self.returns)} episodes"
         return (
             f"Evaluation({text})"
             if self.success_rate is None
             else f"Evaluation({text}, success {self.success_rate:.0%})"
         )
+
+
+def _mean(values: PyTree) -> float:
+    """Over the episodes. A JAX array's stays one."""
+    mean = values.mean(-1)
+    return float(mean) if isinstance(mean, np.generic) else mean
 
 
 def info_means(score: Evaluation, keys: Sequence[str]) -> dict[str, float]:
@@ -78,13 +90,16 @@ def evaluate(
     env: Env,
     *,
     episodes: int = 100,
-    seed: int = 0,
+    seed: int | Array = 0,
     max_steps: int | None = None,
     info_keys: Sequence[str] = (),
 ) -> Evaluation:
     """Play `episodes` episodes on fresh instances of the task, or on those that `env` was made from.
 
     They are played in rounds of one episode to each instance, so short ones are not favoured.
+
+    With an agent's policy and a JAX environment, it goes under `jit` and `vmap`, also over `seed`, and plays the same
+    episodes. There it can neither warn nor raise: read `capped`, and after a bad value all of the returns are NaN.
 
     Args:
         policy: An agent's; or any Python function from one observation to an action, such as a heuristic.
@@ -95,9 +110,62 @@ def evaluate(
     Raises:
         ValueError: An observation, an action, a reward or a flag is NaN or infinite.
     """
+    with modes.on_host():
+        key = _key_of(seed)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((key, policy, env))):
+            return _evaluate_traced(key, policy, env, episodes, max_steps, info_keys)
+        seed = int(seed)
     return watched_evaluation(
         policy, env, episodes=episodes, seed=seed, max_steps=max_steps, info_keys=info_keys, watch=lambda *_: False
     )
+
+
+def _key_of(seed: int | Array) -> Key:
+    if not isinstance(seed, jax.core.Tracer):
+        return key_from(validate.seed("seed", seed))
+    if seed.shape or not jnp.issubdtype(seed.dtype, jnp.integer):
+        raise TypeError(f"seed must be one integer, but is {seed.dtype}{list(seed.shape)}.")
+    return jax.random.key(seed.astype(jnp.uint32))
+
+
+def _evaluate_traced(
+    key: Key, policy: Policy | PolicyFunction, env: Env, episodes: int, max_steps: int | None, info_keys: Sequence[str]
+) -> Evaluation:
+    registry.check(env)
+    if not isinstance(env, JaxEnv):
+        raise TypeError("under jit or vmap, evaluate needs a JAX environment; for a Python one, call it outside them.")
+    if not isinstance(policy, Policy):
+        raise TypeError("under jit or vmap, evaluate needs a policy with init_memory and act, and no plain function.")
+    check_policy_fits(policy, env)
+    episodes, cap = validate.size("episodes", episodes), validate.size("max_steps", step_cap(env, max_steps))
+    rounds, width = _rounds_and_width(episodes)
+    wide = info.reporting(env, info_keys).resized(width)
+
+    def play(key: Key) -> Playing:
+        begin_key, steps_key = jax.random.split(key)
+        return _play(steps_key, Playing.begin(begin_key, policy, wide), policy, wide, cap)
+
+    def reported(key: Key) -> dict[str, Array]:
+        _, step = wide.step(key, wide.reset(jax.random.clone(key)), spaces.zeros(wide.action_space, (width,)))
+        return info.arrays_in(step.info, wide._info_keys, (width,))
+
+    def join(values: Array) -> PyTree:
+        return values.ravel()[:episodes]
+
+    ends = jax.lax.map(play, jax.random.split(key, rounds))
+    is_invalid = (ends.raised >= 0).any() | value_checks.any_in(policy)
+    finals = {name: ends.info[name] for name in jax.eval_shape(reported, key)}
+    return Evaluation(
+        returns=join(jnp.where(is_invalid, jnp.nan, ends.episodes.total_reward)),
+        lengths=join(ends.episodes.length),
+        capped=join(ends.running),
+        info={name: join(jnp.where(jnp.isfinite(x), x, jnp.nan)) for name, x in finals.items()},
+    )
+
+
+def _rounds_and_width(episodes: int) -> tuple[int, int]:
+    rounds = -(-episodes // MOST_AT_ONCE)
+    return rounds, -(-episodes // rounds)
 
 
 @modes.on_host()
@@ -117,10 +185,15 @@ def watched_evaluation(
         check_policy(policy, env)
     episodes, env = validate.size("episodes", episodes), info.reporting(env, info_keys)
     cap = step_cap(env, max_steps)
-    rounds: Any = _host_rounds if isinstance(env, PythonEnv) else _compiled_rounds
+    key = key_from(seed)
+    rounds = (
+        _host_rounds(key, policy, env, episodes, cap)
+        if isinstance(env, PythonEnv)
+        else _compiled_rounds(key, policy, env, episodes, cap)
+    )
     played: list[_Round] = []
     done = 0
-    with contextlib.closing(rounds(key_from(seed), policy, env, episodes, cap)) as stages:
+    with contextlib.closing(rounds) as stages:
         for now in stages:
             steps = int(now.lengths.max())
             if steps >= cap or not now.running.any():
@@ -151,7 +224,7 @@ class _Round(NamedTuple):
 
 def _host_rounds(
     key: Key, policy: Policy | PolicyFunction, env: PythonEnv, episodes: int, cap: int
-) -> Iterator[_Round]:
+) -> Generator[_Round, None, None]:
     # Other seeds than those that a run with this key trains on.
     seeds_key, key = jax.random.split(key)
     seeds = seeds_from(seeds_key, episodes + env.num_envs)
@@ -173,9 +246,8 @@ def _host_rounds(
 
 def _compiled_rounds(
     key: Key, policy: Policy | PolicyFunction, env: JaxEnv, episodes: int, cap: int
-) -> Iterator[_Round]:
-    rounds = -(-episodes // MOST_AT_ONCE)
-    width = -(-episodes // rounds)
+) -> Generator[_Round, None, None]:
+    rounds, width = _rounds_and_width(episodes)
     env = env.resized(width)
     for round_key in jax.random.split(key, rounds):
         begin_key, steps_key = jax.random.split(round_key)

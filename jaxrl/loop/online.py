@@ -16,7 +16,7 @@ from jaxrl.data.conforming import conform
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.data.filling import as_rollouts
 from jaxrl.envs import registry
-from jaxrl.envs.collecting import collect, with_gaps, with_info_means
+from jaxrl.envs.collecting import collect, for_users
 from jaxrl.envs.families import Family
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
@@ -137,8 +137,7 @@ def init_run(
 @functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
 def _run(agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
     state, metrics = advance(agent, env, state, iterations, iterations)
-    metrics = with_info_means(metrics, gap=jnp.nan if has_gaps else 0.0)
-    return state, with_gaps(metrics) if has_gaps else metrics
+    return state, for_users(metrics, has_gaps=has_gaps)
 
 
 def advance(
