@@ -15,7 +15,7 @@ from jaxrl.core import validate
 from jaxrl.messages import names
 from jaxrl.system import cpu, extras, files
 from jaxrl.training.experiments.comparison_results import Baselines, check_baselines
-from jaxrl.training.experiments.comparisons import Cell, blaming, run_comparison
+from jaxrl.training.experiments.comparisons import Pairing, blaming, run_comparison
 
 _DESCRIPTION = """Train agents x tasks x seeds, each agent with its preset for the task, and print the interquartile
 means of the final policies' returns with their 95 percent intervals."""
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
                 "accept_changes": given["accept_changes"],
                 "prefill": prefill_from(given["prefill"], config.env),
             }
-            cells[name, task] = Cell(agent=config.agent, env=config.env, options=options | {"init": init})
+            cells[name, task] = Pairing(agent=config.agent, env=config.env, options=options | {"init": init})
     first, count = (config_text.read(name, given[name]) for name in ("seed", "seeds"))
     seeds = range(first := validate.seed("seed", first), first + validate.count("seeds", count))
     study = run_comparison(cells, seeds=seeds, out=given["out"], progress=given["progress"], loggers=loggers)

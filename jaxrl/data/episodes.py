@@ -182,7 +182,7 @@ def concatenate(parts: Sequence[Any]) -> Any:
     return Dataset((episode for part in parts for episode in part), spec=specs[0] if specs else None)
 
 
-def as_dataset(name: str, data: Any) -> Dataset:
+def as_dataset(name: str, data: object) -> Dataset:
     """`data`, provided that it holds episodes."""
     if not isinstance(data, Sequence) or isinstance(data, str):
         fix = "jaxrl.data.Dataset.from_steps(steps)" if isinstance(data, Steps) else "jaxrl.data.load(path)"
@@ -231,13 +231,13 @@ def follows(next_obs: PyTree, obs: PyTree) -> np.ndarray:
     return np.all(jax.tree.leaves(jax.tree.map(equal, next_obs, obs)), axis=0)
 
 
-def run_ends(steps: Steps, cuts: Any = False) -> np.ndarray:
+def run_ends(steps: Steps, cuts: np.ndarray | bool = False) -> np.ndarray:
     """Where each stretch of steps that follow each other stops. `cuts` adds places, as [B - 1] flags."""
     is_linked = follows(rows(steps.next_obs, slice(-1)), rows(steps.obs, slice(1, None)))
     return np.append(np.flatnonzero((steps.terminated | steps.truncated)[:-1] | ~is_linked | cuts) + 1, len(steps))
 
 
-def runs_in(steps: Steps, cuts: Any = False) -> list[Steps]:
+def runs_in(steps: Steps, cuts: np.ndarray | bool = False) -> list[Steps]:
     return [steps[start:stop] for start, stop in itertools.pairwise([0, *run_ends(steps, cuts)]) if stop > start]
 
 

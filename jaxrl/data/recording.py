@@ -19,8 +19,9 @@ from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome
 from jaxrl.envs.policy_functions import actor, is_function
 from jaxrl.envs.registry import Env
-from jaxrl.envs.vector import JaxEnv
+from jaxrl.envs.vector import EpisodeState, JaxEnv
 from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.protocols import Step
 from jaxrl.interfaces.random_policy import RandomPolicy
 
 
@@ -145,13 +146,13 @@ class _JaxEpisodes:
 
 
 @jax.jit
-def _reset(env: JaxEnv, seed: int) -> tuple[Key, Any]:
+def _reset(env: JaxEnv, seed: int) -> tuple[Key, EpisodeState]:
     key, reset_key = jax.random.split(jax.random.key(seed))
     return key, env.reset(reset_key)
 
 
 @jax.jit
-def _step(env: JaxEnv, key: Key, episodes: Any, actions: PyTree) -> tuple[Key, Any, Any]:
+def _step(env: JaxEnv, key: Key, episodes: EpisodeState, actions: PyTree) -> tuple[Key, EpisodeState, Step]:
     key, step_key = jax.random.split(key)
     episodes, step = env.step(step_key, episodes, actions)
     info.arrays_in(step.info, env._info_keys, (env.num_envs,))  # To refuse a key that it lacks.

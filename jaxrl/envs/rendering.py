@@ -25,7 +25,7 @@ def as_in_gymnasium(name: str, state: PyTree) -> np.ndarray:
     return twin.render()
 
 
-def from_host(rendered: Any, space: Space, obs: PyTree) -> np.ndarray:
+def from_host(rendered: object, space: Space, obs: PyTree) -> np.ndarray:
     """What a Python environment drew; or else its observation, if that is a stack of grey frames as in Atari."""
     if isinstance(rendered, np.ndarray):
         return rendered

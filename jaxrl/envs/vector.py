@@ -10,7 +10,7 @@ from jaxrl import spaces
 from jaxrl.arrays import select, strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs.origin import Definition, Origin
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Environment, Step
@@ -183,7 +183,7 @@ def from_jax(task: Environment, *, num_envs: int = 1, max_episode_steps: int | N
     return JaxEnv(task=task, spec=spec, max_episode_steps=max_episode_steps)
 
 
-def _pair(method: str, form: str, result: Any) -> tuple[Any, Any]:
+def _pair(method: str, form: str, result: object) -> tuple[Any, Any]:
     if not isinstance(result, tuple) or len(result) != 2:
         found = f"{len(result)} values" if isinstance(result, tuple) else f"a {type(result).__name__}"
         raise TypeError(f"{method} must return {form}, but gave {found}.")
@@ -206,7 +206,7 @@ def _bad_flags(step: Step) -> dict[str, Array] | None:
     return (step._bad_flags or {}) | found or None
 
 
-def _single(name: str, value: Any, dtype: Any) -> Array:
+def _single(name: str, value: ArrayLike, dtype: type) -> Array:
     array = jnp.asarray(value)
     if array.size != 1:
         raise ValueError(f"{name} must be one number, but has shape {array.shape}.")
@@ -217,7 +217,7 @@ def _like(old: PyTree, new: PyTree) -> PyTree:
     """The state after a step, which must have the form of the one from `reset`."""
     validate.same_leaves(**{"step's state": new, "reset's state": old})
 
-    def convert(path: tuple[Any, ...], before: Array, after: Array) -> Array:
+    def convert(path: jax.tree_util.KeyPath, before: Array, after: Array) -> Array:
         if jnp.issubdtype(before.dtype, jax.dtypes.prng_key):
             return after
         if jnp.result_type(before, after) != before.dtype:

@@ -31,7 +31,7 @@ def adapt(agent: MAML, learner: MAMLLearner, env: JaxEnv, *, inner_steps: int = 
         if not spaces.are_alike(ours := getattr(learner.spec, name), theirs := getattr(env, name)):
             raise ValueError(f"env's {name} is {theirs}, but the policy's is {ours}.")
     for step in range(validate.count("inner_steps", inner_steps, minimum=0)):
-        learner, rollout = _adapted(jax.random.fold_in(key_from(seed), step), agent, learner, env)
+        learner, rollout = _adapt(jax.random.fold_in(key_from(seed), step), agent, learner, env)
         names = [name for name, _ in divergence.watched(env.spec, rollout)]
         time, place = divmod(int(divergence.first_in(env.spec, rollout)), len(names))
         if time < agent.rollout_length:
@@ -43,7 +43,7 @@ def adapt(agent: MAML, learner: MAMLLearner, env: JaxEnv, *, inner_steps: int = 
 
 
 @jax.jit
-def _adapted(key: Key, agent: MAML, learner: MAMLLearner, env: JaxEnv) -> tuple[MAMLLearner, Rollout]:
+def _adapt(key: Key, agent: MAML, learner: MAMLLearner, env: JaxEnv) -> tuple[MAMLLearner, Rollout]:
     policy = agent.policy(learner, explore=True)
     rollout, _ = Family(env=env).collect(key, env.task, policy, num_envs=env.num_envs, length=agent.rollout_length)
     return agent.inner_update(learner, rollout), rollout

@@ -1,7 +1,6 @@
 """What can be wrong with the values of observations and actions, as flags that work inside `jit`."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -107,5 +106,5 @@ def check_flags(terminated: float, truncated: float) -> None:
         raise InvalidValueError("truncated")
 
 
-def _any(flags: Any, batch_axes: int) -> Array:
+def _any(flags: Array, batch_axes: int) -> Array:
     return flags.any(tuple(range(batch_axes, flags.ndim)))

@@ -121,7 +121,7 @@ def start(
     given = (_WHOLE,) * 4 + (PartitionSpec(None, None, parallel.AXIS), _WHOLE)
     whole = shapes(agent, env, mesh.size)
     layouts = _layouts(transfer.marked(whole) if transfer else whole)
-    return _mapped(local, mesh, given, layouts)(key, own_agent, env, horizon, prefill, transfer)
+    return _shard_map(local, mesh, given, layouts)(key, own_agent, env, horizon, prefill, transfer)
 
 
 def advance(
@@ -133,7 +133,7 @@ def advance(
     def local(state: RunState, agent: AnyAgent, env: JaxEnv, iterations: int) -> tuple[RunState, Metrics]:
         return online.advance(agent, env, state, iterations, rows)
 
-    return _stepped(local, mesh, state, (_WHOLE,) * 3)(own_agent, env.resized(spec.num_envs), iterations)
+    return _step_on_each(local, mesh, state, (_WHOLE,) * 3)(own_agent, env.resized(spec.num_envs), iterations)
 
 
 def learn_from(
@@ -153,7 +153,7 @@ def learn_from(
         share = episodes | {"episodes": episodes["episodes"] / mesh.size}
         return iteration.learn_from(agent, own_spec, state, rollout, share, learns=learns)
 
-    return _stepped(local, mesh, state, (_WHOLE, PartitionSpec(None, parallel.AXIS), _WHOLE))(
+    return _step_on_each(local, mesh, state, (_WHOLE, PartitionSpec(None, parallel.AXIS), _WHOLE))(
         own_agent, rollout, episode_metrics
     )
 
@@ -162,17 +162,17 @@ def end_episodes(agent: AnyAgent, spec: Spec, state: RunState, mesh: Mesh) -> Ru
     def local(state: RunState, agent: FollowsEpisodes) -> tuple[RunState, None]:
         return state.replace(agent=agent.end_episodes(state.agent)), None
 
-    return _stepped(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]
+    return _step_on_each(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]
 
 
-def _stepped(function: Callable[..., Any], mesh: Mesh, state: RunState, given: tuple[PartitionSpec, ...]) -> Any:
+def _step_on_each(function: Callable[..., Any], mesh: Mesh, state: RunState, given: tuple[PartitionSpec, ...]) -> Any:
     """`function(state, ...) -> (state, what is equal everywhere)` on each device, with the state filled in."""
 
     def local(state: RunState, *arguments: Any) -> Any:
         after, report = function(_around_learner(state, lambda leaf: leaf[0]), *arguments)
         return _outward(_check(after), state.learner.spec), report
 
-    return functools.partial(_mapped(local, mesh, (_layouts(state), *given), (_layouts(state), _WHOLE)), state)
+    return functools.partial(_shard_map(local, mesh, (_layouts(state), *given), (_layouts(state), _WHOLE)), state)
 
 
 def _check(state: RunState) -> RunState:
@@ -192,7 +192,7 @@ def _numbers(leaf: Array) -> Array:
     return (jax.random.key_data(leaf) if is_key else leaf).astype(jnp.float32)
 
 
-def _mapped(function: Callable[..., Any], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., Any]:
+def _shard_map(function: Callable[..., Any], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         with _on_each(mesh.size):
             return jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=results, check_vma=False)(*arguments)

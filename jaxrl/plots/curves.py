@@ -112,7 +112,7 @@ def having(curves: Sequence[Curve], *metrics: str) -> list[Curve]:
 
 
 def draw_group(ax: Axes, group: list[Curve], metric: str, smooth: int, index: int, **style: str) -> None:
-    steps, scores = _aligned(group, metric, validate.count("smooth", smooth))
+    steps, scores = _align(group, metric, validate.count("smooth", smooth))
     (line,) = ax.plot(steps, stats.interquartile_mean(scores), marker="o" if len(steps) == 1 else None)
     line.set(linestyle=figures.line_style(index), gid=figures.LABELLED, **style)
     if len(group) > 1 and len(steps):
@@ -129,7 +129,7 @@ def name_axes(ax: Axes, metric: str, title: str, *, is_offline: bool = False) ->
     ax.grid(alpha=0.3)
 
 
-def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
+def _smooth(values: np.ndarray, window: int) -> np.ndarray:
     """A centred moving average. Near the ends it has fewer rows."""
     if window == 1 or not len(values):
         return values
@@ -138,13 +138,13 @@ def _smoothed(values: np.ndarray, window: int) -> np.ndarray:
     return np.convolve(values, kernel)[centre] / np.convolve(np.ones(len(values)), kernel)[centre]
 
 
-def _aligned(group: list[Curve], metric: str, smooth: int) -> tuple[np.ndarray, np.ndarray]:
+def _align(group: list[Curve], metric: str, smooth: int) -> tuple[np.ndarray, np.ndarray]:
     """Steps, and `[steps, runs]` values. They span what all runs have, except that one that diverged turns NaN."""
     series, spans = [], []
     for curve in group:
         steps = curve.history.get("step", np.array([]))
         values = curve.history.get(metric, np.full(len(steps), np.nan))
-        series.append((steps[~np.isnan(values)], _smoothed(values[~np.isnan(values)], smooth)))
+        series.append((steps[~np.isnan(values)], _smooth(values[~np.isnan(values)], smooth)))
         if len(series[-1][0]) and not curve.config.diverged:
             spans.append(series[-1][0][[0, -1]])
     grid = np.unique(np.concatenate([steps for steps, _ in series]))

@@ -20,6 +20,7 @@ from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.evaluation.episodes import Playing
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.messages import names
 from jaxrl.plots import headless
 from jaxrl.storage.env_config import Recipe
@@ -31,7 +32,7 @@ _CODECS = {".gif": None, ".mp4": "libx264", ".webm": "libvpx-vp9"}
 
 @modes.on_host()
 def record_video(
-    policy: Any,
+    policy: Policy,
     env: Env,
     path: str | os.PathLike[str],
     *,
@@ -64,7 +65,9 @@ def record_video(
             first.save(out, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)
 
 
-def _jax_frames(key: Key, policy: Any, env: JaxEnv, render: Any) -> Iterator[np.ndarray]:
+def _jax_frames(
+    key: Key, policy: Policy, env: JaxEnv, render: Callable[[PyTree], np.ndarray] | None
+) -> Iterator[np.ndarray]:
     env, (begin_key, key) = env.resized(1), jax.random.split(key)
     now = Playing.begin(begin_key, policy, env)
     for time in itertools.count():
@@ -76,7 +79,9 @@ def _jax_frames(key: Key, policy: Any, env: JaxEnv, render: Any) -> Iterator[np.
         now.check(env)
 
 
-def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator[np.ndarray]:
+def _host_frames(
+    key: Key, policy: Policy, env: PythonEnv, render: Callable[[PyTree], np.ndarray] | None
+) -> Iterator[np.ndarray]:
     origin = env._origin
     if not render and origin and origin.backend == "gymnasium" and not atari.is_game(origin.name):
         settings: dict[str, Any] = origin.settings | {"render_mode": "rgb_array"}
@@ -97,7 +102,7 @@ def _host_frames(key: Key, policy: Any, env: PythonEnv, render: Any) -> Iterator
             now.step(actor.act(now))
 
 
-def _check(frame: Any) -> np.ndarray:
+def _check(frame: object) -> np.ndarray:
     array = np.array(frame)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[-1] != 3:
         raise ValueError(f"a frame must be uint8 of shape (H, W, 3), but is {array.dtype} of shape {array.shape}.")

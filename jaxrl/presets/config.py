@@ -118,7 +118,7 @@ def chosen_settings(
     """The run's settings, and those of the agent's that are not left to their defaults."""
     known = settings_of(algorithm)
     preset = next((table for name, table in _presets(algorithm).items() if fnmatch.fnmatchcase(task, name)), {})
-    chosen: dict[str, Any] = RUN_DEFAULTS | _converted(known, preset)
+    chosen: dict[str, Any] = RUN_DEFAULTS | _convert(known, preset)
     if file is not None:
         table = files.read(file)
         try:
@@ -132,12 +132,12 @@ def chosen_settings(
             if "format" in table and "record" in table:  # A run's, whose gaps today's defaults must not fill.
                 version = validate.count("format", config_text.read("format", table["format"]))
                 table = migrations.upgrade_settings(table | {"algorithm": algorithm}, version)
-            chosen |= _converted(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
+            chosen |= _convert(known, {name: value for name, value in table.items() if name not in _NOT_SETTINGS})
         except (TypeError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
         if "wrappers" not in (overrides or {}) and named_wrappers.imports_code(chosen["wrappers"]):
             raise ValueError(f"{file}: a file imports no code, so give its wrappers with --wrappers, or as overrides.")
-    return chosen | _converted(known, overrides or {})
+    return chosen | _convert(known, overrides or {})
 
 
 def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def settings_of(algorithm: str) -> dict[str, Setting]:
     return RUN_SETTINGS | hyperparameters.settings_of(registry.look_up(algorithm).cls)
 
 
-def _converted(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
+def _convert(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
     declared = {key: look_up("setting", key, known) for key in table}
     return {key: each.check(key, each.read(key, table[key])) for key, each in declared.items()}
 

@@ -1,6 +1,6 @@
 """EPIC and ERC (Gleave et al., 2021): Pearson distances between rewards, from 0 for the same to 1 for opposites."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxrl.arrays import floats, nan_unless
 from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, ArrayLike, Scalar
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.rewards.functions import Reward, check_gamma, shaping
 from jaxrl.rewards.meshes import MAX_BYTES, evaluated, mean_rewards
 
@@ -95,7 +95,7 @@ def tabular_epic(
 
 
 @modes.on_host()
-def erc(a: Reward, b: Reward, episodes: Any, *, gamma: Scalar, max_bytes: int = MAX_BYTES) -> Array:
+def erc(a: Reward, b: Reward, episodes: Sequence[Episode], *, gamma: Scalar, max_bytes: int = MAX_BYTES) -> Array:
     """Episode return correlation: the Pearson distance of the two rewards' discounted returns on these episodes."""
     data, gamma = as_dataset("episodes", episodes), check_gamma(gamma)
     steps, which = data.flatten(), np.repeat(np.arange(len(data)), data.lengths)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from jaxrl.accel.memory_limits import size_of
 from jaxrl.arrays import merge_axes
@@ -92,7 +92,7 @@ def _block(reward: Reward, example: Steps, max_bytes: int) -> tuple[int, Any]:
     return room // each, (str(small), *held)
 
 
-def _bytes_in(jaxpr: Any) -> int:
+def _bytes_in(jaxpr: Jaxpr) -> int:
     results = [result.aval for step in jaxpr.eqns for result in step.outvars if hasattr(result.aval, "shape")]
     return size_of(results) + sum(_bytes_in(inner) for step in jaxpr.eqns for inner in jaxprs_in_params(step.params))
 

@@ -13,7 +13,9 @@ from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import PyTree
 from jaxrl.data import record
+from jaxrl.envs.policy_functions import PolicyFunction
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.rewards.functions import bare
 from jaxrl.spaces import Spec, check_spec
 
@@ -21,7 +23,9 @@ from jaxrl.spaces import Spec, check_spec
 Dynamics = Callable[[PyTree, PyTree], PyTree]
 
 
-def rollout_steps(policy: Any, env: Env, count: int, *, episodes: int = 100, seed: int = 0) -> Steps:
+def rollout_steps(
+    policy: Policy | PolicyFunction | None, env: Env, count: int, *, episodes: int = 100, seed: int = 0
+) -> Steps:
     """`count` random steps of the episodes that `data.record` plays. A `policy` of `None` acts at random."""
     steps = record(policy, env, episodes=episodes, seed=seed).flatten()
     if len(steps) < validate.count("count", count):

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import Space
 
 from jaxrl import spaces
 from jaxrl.core.steps import Steps
@@ -39,7 +40,7 @@ def with_reward(env: Env, reward: Reward) -> Any:
 
 
 class _WithReward(wrappers.Wrapper):
-    reward: Any
+    reward: Reward
 
     def reset(self, key: Key) -> tuple[PyTree, PyTree]:
         state, obs = super().reset(key)
@@ -76,7 +77,7 @@ class _RewardedPool:
         return outcome
 
 
-def _tree(space: Any, leaves: Leaves) -> PyTree:
+def _tree(space: Space, leaves: Leaves) -> PyTree:
     """Copies, since an environment may write to the actions that it is given."""
     parts, structure = spaces.innermost(space)
     return structure.unflatten(

@@ -85,7 +85,7 @@ def _on_each_device(function: Callable[[Array], Array], trees: Any) -> Callable[
     return jax.jit(jax.vmap(function) if trees.ndim > 1 else function)
 
 
-def _words(path: tuple[Any, ...], owners: dict[Any, list[Any]]) -> list[str]:
+def _words(path: jax.tree_util.KeyPath, owners: dict[Any, list[Any]]) -> list[str]:
     words: list[str] = []
     for index, key in enumerate(path):
         if words[:2] == ["environment", "state"] or not isinstance(key, GetAttrKey):

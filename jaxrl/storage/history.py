@@ -9,14 +9,14 @@ import numpy as np
 from jaxrl.envs import info
 from jaxrl.loop.iteration import EPISODE_METRICS
 
-Entry: TypeAlias = dict[str, float]
+HistoryRow: TypeAlias = dict[str, float]
 
 COUNTS = ("step", "episodes")
 _PER_EPISODE = EPISODE_METRICS[1:]
 _MOST_ROWS = 2048
 
 
-class History:
+class RunHistory:
     """Sums up iterations until a row is closed. When the rows grow too many, neighbours are merged in pairs.
 
     Args:
@@ -27,9 +27,9 @@ class History:
         lacks_rows: `rows` ended before the last row that `unfinished` knows of.
     """
 
-    def __init__(self, rows: Iterable[Entry] = (), unfinished: dict[str, Any] | None = None) -> None:
-        self.last: Entry = {"step": 0} | dict.fromkeys(_PER_EPISODE, math.nan)
-        self._rows: list[Entry] = []
+    def __init__(self, rows: Iterable[HistoryRow] = (), unfinished: dict[str, Any] | None = None) -> None:
+        self.last: HistoryRow = {"step": 0} | dict.fromkeys(_PER_EPISODE, math.nan)
+        self._rows: list[HistoryRow] = []
         self._appended, self._group = 0, 1
         for row in rows:
             self._append(row)
@@ -71,7 +71,7 @@ class History:
                 return total / count
         return math.nan
 
-    def next_row(self, step: int, **measured: float) -> Entry:
+    def next_row(self, step: int, **measured: float) -> HistoryRow:
         """A row of all that was added since the last."""
         episodes = {name: self._episode_mean(name) for name in _PER_EPISODE}
         episodes["episodes"] = int(self._sums.get("episodes", 0))
@@ -84,7 +84,7 @@ class History:
         self._append(self.next_row(step, **measured))
         self._sums, self._iterations = {}, 0
 
-    def rescore(self, scores: Entry) -> None:
+    def rescore(self, scores: HistoryRow) -> None:
         """Put another evaluation in the last row."""
         self.last = self.last | scores
         self._rows[-1:] = [row | scores for row in self._rows[-1:]]
@@ -98,7 +98,7 @@ class History:
             self._sums[name] / self._sums["episodes"] if self._sums.get("episodes") else self.last.get(name, math.nan)
         )
 
-    def _info_means(self) -> Entry:
+    def _info_means(self) -> HistoryRow:
         """There is a success rate once an episode has had `is_success`. From then on, one without it has failed."""
         means = {}
         for name in info.totalled(self._sums):
@@ -110,12 +110,12 @@ class History:
             means[name] = self._sums[info.SUM + name] / count if count else before
         return means
 
-    def _append(self, row: Entry) -> None:
+    def _append(self, row: HistoryRow) -> None:
         if self._appended == _MOST_ROWS * self._group:
-            self._rows = [_merged(*pair, 0.5) for pair in zip(self._rows[::2], self._rows[1::2], strict=True)]
+            self._rows = [_merge(*pair, 0.5) for pair in zip(self._rows[::2], self._rows[1::2], strict=True)]
             self._group *= 2
         if place := self._appended % self._group:
-            self._rows[-1] = _merged(self._rows[-1], row, 1 / (place + 1))
+            self._rows[-1] = _merge(self._rows[-1], row, 1 / (place + 1))
         else:
             self._rows.append(row)
         self.last, self._appended = row, self._appended + 1
@@ -125,7 +125,7 @@ def is_of_evaluation(column: str) -> bool:
     return column == "eval_return" or (column.startswith("eval_") and info.is_column(column.removeprefix("eval_")))
 
 
-def _merged(early: Entry, late: Entry, share: float) -> Entry:
+def _merge(early: HistoryRow, late: HistoryRow, share: float) -> HistoryRow:
     """One row for both. `share` is the later one's in the agent's metrics; a NaN gives way to a number."""
     episodes = early.get("episodes", 0) + late.get("episodes", 0)
     per_episode = (*_PER_EPISODE, *filter(info.is_column, late))

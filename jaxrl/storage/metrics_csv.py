@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TextIO
 
 from jaxrl.storage.files import Damaged
-from jaxrl.storage.history import COUNTS, Entry
+from jaxrl.storage.history import COUNTS, HistoryRow
 from jaxrl.system.files import replacing, unused
 
 # A spreadsheet would run a name that starts like this, unless it has an apostrophe in front.
@@ -25,12 +25,12 @@ _FORMULA = r"'*[=+\-@\t\r]"
 _TORN = re.compile(r"[-+.,\deinfa\0]*")
 
 
-def read(path: Path, *, until: float = math.inf) -> Iterator[Entry]:
+def read(path: Path, *, until: float = math.inf) -> Iterator[HistoryRow]:
     """The rows up to a step, in order."""
     return _Table(path, until).rows() if path.exists() else iter(())
 
 
-def append(path: Path, row: Entry) -> None:
+def append(path: Path, row: HistoryRow) -> None:
     """Add a row. A new column, as when evaluation is turned on later, makes the file be written again."""
     if not path.exists():
         _write(path, list(row), [row])
@@ -44,7 +44,7 @@ def append(path: Path, row: Entry) -> None:
         file.write(_line(_cells(header, row)))
 
 
-def replace_last(path: Path, row: Entry) -> None:
+def replace_last(path: Path, row: HistoryRow) -> None:
     """Put a row in place of the one that `append` has just added."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         start = text.rfind(b"\n", 0, -1) + 1
@@ -87,17 +87,17 @@ class _Table:
         if is_harmful:
             raise Damaged(f"{self.problem}; mend it, or move it away to go on without its rows.")
 
-    def rows(self) -> Iterator[Entry]:
+    def rows(self) -> Iterator[HistoryRow]:
         rows = (row for row in self._entries() if not isinstance(row, str) and row["step"] <= self._until)
         if self._is_sorted:
             return rows
-        by_step: dict[float, Entry] = {}
+        by_step: dict[float, HistoryRow] = {}
         for row in rows:
             if str(by_step.setdefault(row["step"], row)) != str(row):  # As text, since NaN differs from itself.
                 raise Damaged(f"{self._path} has two different rows for step {row['step']}; delete one.")
         return (by_step[step] for step in sorted(by_step))
 
-    def _entries(self) -> Iterator[Entry | str]:
+    def _entries(self) -> Iterator[HistoryRow | str]:
         """Each row, or where and why it cannot be read."""
         with _opened(self._path) as file:
             header, delimiter = _header(file)
@@ -105,12 +105,12 @@ class _Table:
                 yield "in line 1 (it is not UTF-8; save it as CSV UTF-8)"
             elif "step" in header:
                 self.header = header
-                yield from _parsed(file, header, delimiter)
+                yield from _parse(file, header, delimiter)
             elif self._path.stat().st_size:
                 yield "in line 1 (it must name the columns, among them step)"
 
 
-def _parsed(file: TextIO, header: list[str], delimiter: str) -> Iterator[Entry | str]:
+def _parse(file: TextIO, header: list[str], delimiter: str) -> Iterator[HistoryRow | str]:
     first = 2 + "".join(header).count("\n")
     for number, line in enumerate(file, first):
         try:
@@ -122,10 +122,10 @@ def _parsed(file: TextIO, header: list[str], delimiter: str) -> Iterator[Entry |
                 yield f"in line {number} ({error})"
 
 
-def _row(header: list[str], cells: list[str], *, has_decimal_comma: bool) -> Entry:
+def _row(header: list[str], cells: list[str], *, has_decimal_comma: bool) -> HistoryRow:
     if len(cells) < len(header) or any(cells[len(header) :]):
         raise ValueError(f"it has {len(cells)} cells for {len(header)} columns")
-    row: Entry = {}
+    row: HistoryRow = {}
     for name, cell in zip(header, cells, strict=False):
         if name in row:
             raise ValueError(f"two columns are called {name!r}")
@@ -171,13 +171,13 @@ def _ends_a_line(path: Path) -> bool:
         return file.read() == b"\n"
 
 
-def _write(path: Path, header: list[str], rows: Iterable[Entry]) -> None:
+def _write(path: Path, header: list[str], rows: Iterable[HistoryRow]) -> None:
     with replacing(path) as file:
         file.write(_line(re.sub(f"^(?={_FORMULA})", "'", name) for name in header))
         file.writelines(_line(_cells(header, row)) for row in rows)
 
 
-def _cells(header: list[str], row: Entry) -> list[float | str]:
+def _cells(header: list[str], row: HistoryRow) -> list[float | str]:
     return [row.get(name, math.nan if name else "") for name in header]
 
 

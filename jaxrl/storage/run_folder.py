@@ -19,7 +19,7 @@ from jaxrl.loop.state import RunState
 from jaxrl.storage import archive, array_names, files, metrics_csv, migrations, schema
 from jaxrl.storage.files import Damaged
 from jaxrl.storage.fingerprint import Table
-from jaxrl.storage.history import Entry, History
+from jaxrl.storage.history import HistoryRow, RunHistory
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.sweep_folder import SWEEP
 from jaxrl.system.files import UNFINISHED, absolute, replacing, sync, unused
@@ -43,7 +43,7 @@ class Checkpoint:
     """`horizon` is the step at which schedules end, and `task_settings` what a curriculum has set."""
 
     state: RunState
-    history: History
+    history: RunHistory
     horizon: int
     task_settings: Table = dataclasses.field(default_factory=dict)
 
@@ -89,8 +89,8 @@ class RunFolder:
             raise Damaged(f"{self.path / SETTINGS} is damaged, or is from a later jaxrl: {error}") from None
         return RunConfig.from_table(saved)
 
-    def history(self) -> History:
-        return History(metrics_csv.read(self._metrics))
+    def history(self) -> RunHistory:
+        return RunHistory(metrics_csv.read(self._metrics))
 
     def checkpoint_steps(self) -> list[int]:
         """Newest first."""
@@ -101,7 +101,7 @@ class RunFolder:
         if (found := self.latest_arrays()) is None:
             return None
         step, arrays, notes = found
-        history = History(metrics_csv.read(self._metrics, until=step), notes["history"])
+        history = RunHistory(metrics_csv.read(self._metrics, until=step), notes["history"])
         if self._metrics.exists() and history.lacks_rows:
             warnings.warn(f"{self._metrics} has lost its last rows, up to step {step:,}.", stacklevel=2)
         return Checkpoint(
@@ -198,10 +198,10 @@ class RunFolder:
             shutil.rmtree(leftover)
         metrics_csv.cut(self._metrics, step)
 
-    def add_row(self, row: Entry) -> None:
+    def add_row(self, row: HistoryRow) -> None:
         metrics_csv.append(self._metrics, row)
 
-    def replace_last_row(self, row: Entry) -> None:
+    def replace_last_row(self, row: HistoryRow) -> None:
         metrics_csv.replace_last(self._metrics, row)
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> None:

@@ -19,7 +19,7 @@ POINT = "point"  # The axis whose values are tables of settings.
 TASK = "task."  # What a task's settings begin with.
 
 
-def written_axes(axes: dict[str, tuple[Any, ...]]) -> dict[str, list[Any]]:
+def written_axes(axes: dict[str, tuple[object, ...]]) -> dict[str, list[Any]]:
     return {name: [written_value(name, value) for value in values] for name, values in axes.items()}
 
 

@@ -126,7 +126,7 @@ class MLflow:
         client.update_run(self._id, status="RUNNING")
 
         # MLflow never changes a parameter, but a resumed run may have more steps, for example.
-        values, entities = dict(_flattened(_hyperparameters(settings))), self._mlflow.entities
+        values, entities = dict(_flatten(_hyperparameters(settings))), self._mlflow.entities
         client.log_batch(
             self._id,
             params=[entities.Param(key, value) for key, value in values.items() if key not in logged],
@@ -182,10 +182,10 @@ def _hyperparameters(settings: Mapping[str, Any]) -> dict[str, object]:
     return kept | {"versions": settings.get("record", {}).get("versions", {})}
 
 
-def _flattened(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flatten(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in table.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield _mlflow_key(f"{prefix}{name}"), str(value)
 

@@ -19,7 +19,7 @@ from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces import contract
-from jaxrl.interfaces.protocols import HasReplay, OfflineT
+from jaxrl.interfaces.protocols import HasPolicy, HasReplay, OfflineT
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import offline, state_shapes
 from jaxrl.loop.state import RunState
@@ -101,7 +101,7 @@ class OfflinePlan(Plan):
     def stride(self, agent: Any) -> int:
         return offline.stride(agent)
 
-    def _unmarked_shapes(self, agent: Any) -> RunState:
+    def _unmarked_shapes(self, agent: HasPolicy) -> RunState:
         return state_shapes.state(agent, self.spec)
 
     @property

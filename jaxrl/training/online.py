@@ -16,7 +16,7 @@ from jaxrl.interfaces.protocols import MetaAgent, OnlineT, PrefersLag
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import data_parallel, online
 from jaxrl.loop.divergence import TrainingError
-from jaxrl.training import interruption, signals
+from jaxrl.training import interruption, opening, signals
 from jaxrl.training.curriculum import Curriculum
 from jaxrl.training.drivers import compiled, host, sharded
 from jaxrl.training.loggers import Logger
@@ -116,7 +116,7 @@ def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
         modes.keys_under_vmap(isinstance(run.agent, MetaAgent)),
-        run.opened(),
+        opening.open_run(run),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.processes.is_leader and not run.is_finished
         ) as show,

@@ -10,6 +10,7 @@ from typing import Any
 from jax.sharding import Mesh
 
 from jaxrl import spaces
+from jaxrl.core.types import PyTree
 from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
@@ -162,7 +163,7 @@ class Plan(RunOptions):
     def code_at_start(self) -> tuple[Fingerprint, EvaluationConfig | None]:
         return self.code()
 
-    def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
+    def measurer(self, agent: Any) -> Callable[[Callable[[], PyTree], float], dict[str, float]]:
         """From a function that gives the learner, and the progress, to further columns of a row."""
         return lambda learner, progress: {}
 

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from types import FrameType
 
 _SAVING = "stopping after a checkpoint; a second signal stops without one."
 _STOPPING = "stopping after this update; Ctrl-C again stops at once."
@@ -57,7 +57,7 @@ class Signals:
         if self.received is not None:
             raise _Unwind
 
-    def handle(self, number: int, frame: Any) -> None:
+    def handle(self, number: int, frame: FrameType | None) -> None:
         # `received` may have come from another process of the run.
         first_at, self.received = self._first_at, self.received or number
         if first_at is None:

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import jaxrl
 from jaxrl.envs import Step, from_gymnasium, from_jax
 from jaxrl.interfaces.random_policy import RandomPolicy
-from jaxrl.storage.history import History
+from jaxrl.storage.history import RunHistory
 from tests.contract import Recorder
 from tests.helpers import KEY, close, stop_at
 
@@ -149,7 +149,7 @@ def test_a_key_that_is_absent_or_is_no_number_is_named():
 def test_merged_rows_weigh_success_by_their_episodes():
     pair = [{"episodes": 1, "success_rate": 1.0, "eval_success_rate": 0.2}]
     pair += [{"episodes": 3, "success_rate": 0.0, "eval_success_rate": 0.6}]
-    columns = History({"step": step + 1} | pair[step % 2] for step in range(2050)).columns()
+    columns = RunHistory({"step": step + 1} | pair[step % 2] for step in range(2050)).columns()
     close([columns["success_rate"][0], columns["eval_success_rate"][0]], [0.25, 0.6])
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import jaxrl
 from jaxrl.envs import from_gymnasium
-from jaxrl.storage.history import History
+from jaxrl.storage.history import RunHistory
 from tests import contract
 from tests.helpers import assert_identical, stop_at
 from tests.host.python_envs import Counter
@@ -50,12 +50,12 @@ def test_an_environment_that_is_broken_off_leaves_the_iterations_before():
 
 @shared
 def test_a_sweep_keeps_every_members_policy(monkeypatch):
-    def close_and_press(history, step, close_row=History.close_row, **measured):
+    def close_and_press(history, step, close_row=RunHistory.close_row, **measured):
         close_row(history, step, **measured)
         press(step == 40 and not pressed and not pressed.append(step))
 
     pressed = []
-    monkeypatch.setattr(History, "close_row", close_and_press)
+    monkeypatch.setattr(RunHistory, "close_row", close_and_press)
     with pytest.raises(KeyboardInterrupt):
         jaxrl.sweep(AGENT, ENV, steps=10**6, seeds=4, log_every=20)
     members = [jaxrl.last_interrupted().member(seed=seed) for seed in range(4)]

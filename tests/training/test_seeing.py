@@ -20,7 +20,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import jaxrl
 from jaxrl.interfaces.random_policy import RandomPolicy
 from jaxrl.plots import curves
-from jaxrl.storage.history import History
+from jaxrl.storage.history import RunHistory
 from jaxrl.training import TensorBoard
 from tests.helpers import Count, close, stop_at
 from tests.host.python_envs import Counter
@@ -59,7 +59,7 @@ def test_a_logger_is_opened_given_each_row_and_closed_after_an_error():
 
 
 def test_a_history_of_any_length_is_bounded_and_keeps_its_totals():
-    history, rng = History(), np.random.default_rng(0)
+    history, rng = RunHistory(), np.random.default_rng(0)
     episodes, returns, losses = rng.integers(3, size=8192), rng.normal(size=8192), rng.normal(size=8192)
     for step, values in enumerate(zip(episodes, returns, returns, losses, strict=True), 1):
         names = ("episodes", "episode_return", "episode_length", "loss")

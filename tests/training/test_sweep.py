@@ -16,6 +16,7 @@ from jaxrl.envs import from_gymnasium
 from jaxrl.evaluation import stats
 from jaxrl.plots import grouping
 from jaxrl.storage import files, sweep_folder
+from jaxrl.training import opening
 from jaxrl.training.experiments import sweeps
 from tests.agents.cases import CASES, over
 from tests.helpers import assert_identical, close, compilations, contents
@@ -222,7 +223,7 @@ class Moody(jaxrl.PPO):
 def test_an_outside_agents_settings_are_read_as_it_declares_them(capsys, monkeypatch, tmp_path):
     monkeypatch.setattr(registry, "_ENTRIES", dict(registry._ENTRIES))
     jaxrl.agents.register(Moody, name="my-moody")
-    monkeypatch.setattr(sweeps, "_finish", lambda group, *_: [run.opened().__enter__() for run in group])
+    monkeypatch.setattr(sweeps, "_finish", lambda group, *_: [opening.open_run(run).__enter__() for run in group])
     points = "--point mood=none lags=2 --point mood=a-b"
     cli.main(f"sweep my-moody CartPole-v1 --seeds 1 {points} --grid hidden=4 --out {tmp_path}".split())
     loaded = jaxrl.load(tmp_path)

@@ -208,12 +208,12 @@ def _episode(columns: dict[str, PyTree], spec: Spec | None, options: Options) ->
         fields[name] = host_arrays.copied(_COLUMNS[name], fields[name], (len(fields[name]),), "an episode")
     for name, space in (("obs", spec.observation_space), ("actions", spec.action_space)) if spec else ():
         parts = spaces.unpack(_COLUMNS[name], space, fields[name])
-        fields[name] = spaces.innermost(space)[1].unflatten(_decoded(*part, options) for part in parts)
+        fields[name] = spaces.innermost(space)[1].unflatten(_decode(*part, options) for part in parts)
     length = len(fields["rewards"])
     return Episode(**fields, info=fitting(columns.get("infos"), (length, length + 1)))
 
 
-def _decoded(name: str, space: Any, column: np.ndarray, options: Options) -> np.ndarray:
+def _decode(name: str, space: Any, column: np.ndarray, options: Options) -> np.ndarray:
     """Minari stores large images as JPEG."""
     if len(space.shape) < 2 or column.ndim > 2 or space.dtype != np.uint8:
         return (

@@ -23,10 +23,10 @@ def unpack(text: str, options: Options) -> PyTree:
     except ValueError:
         raise ValueError("it is text, but not base64 of compressed arrays.") from None
     options.spent -= len(text)  # It was counted with its line, and now counts as what it expands to.
-    return pickles.load_arrays(_decompressed(frame, options), options)
+    return pickles.load_arrays(_decompress(frame, options), options)
 
 
-def _decompressed(frame: bytes, options: Options) -> bytes:
+def _decompress(frame: bytes, options: Options) -> bytes:
     lz4, most = extras.load("lz4.frame", extra="data"), options.max_column_bytes
     decompressor, output = lz4.LZ4FrameDecompressor(), io.BytesIO()
     declared = lz4.get_frame_info(frame)["content_size"]

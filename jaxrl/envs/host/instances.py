@@ -85,7 +85,7 @@ class Instances:
             outcome.member_rewards = {name: np.array([own[name] for own in rewards], np.float32) for name in rewards[0]}
         return outcome
 
-    def render(self) -> Any:
+    def render(self) -> object:
         return self.instances[0].render() if getattr(self.instances[0], "render_mode", None) == "rgb_array" else None
 
     def _action(self, index: int, leaves: Leaves) -> PyTree:

@@ -7,7 +7,7 @@ an array that it has returned.
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -64,17 +64,17 @@ class Pool(Protocol):
     def set_attributes(self, values: Mapping[str, object]) -> None:
         """Set attributes that every instance has already, until the pool is closed."""
 
-    def render(self) -> Any:
+    def render(self) -> object:
         """A picture of the first instance, or `None`."""
 
 
-def identity(env: Any) -> int:
+def identity(env: object) -> int:
     """Equal for two wrappers round one environment."""
     return id(getattr(env, "unwrapped", env))
 
 
 @contextlib.contextmanager
-def claimed(envs: Iterable[Any]) -> Iterator[None]:
+def claimed(envs: Iterable[object]) -> Iterator[None]:
     """Make sure that nothing else of ours steps these environments meanwhile."""
     mine = [identity(env) for env in envs]
     if len(set(mine)) < len(mine) or not _in_use.isdisjoint(mine):

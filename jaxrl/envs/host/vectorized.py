@@ -80,7 +80,7 @@ class Vectorized:
             outcome.obs = [np.where(ended, new.T, old.T).T for new, old in zip(fresh, outcome.obs, strict=True)]
         return outcome
 
-    def render(self) -> Any:
+    def render(self) -> object:
         return self._env.render()[0] if getattr(self._env, "render_mode", None) == "rgb_array" else None
 
     def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:

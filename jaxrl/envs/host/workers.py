@@ -134,9 +134,9 @@ class Workers:
         return _ask(self._workers, [(function, *arguments(share)) for share in self._shares], while_waiting)
 
     def reset(self, seeds: list[int]) -> Leaves:
-        return _joined(self.call(Instances.reset, lambda share: [seeds[share]]))
+        return _join(self.call(Instances.reset, lambda share: [seeds[share]]))
 
-    def render(self) -> Any:
+    def render(self) -> object:
         return _ask(self._workers[:1], [(Instances.render,)])[0]
 
     def watch(self, keys: tuple[str, ...], every_step: bool) -> None:
@@ -148,7 +148,7 @@ class Workers:
     def step(self, actions: Leaves) -> Outcome:
         parts = self.call(Instances.step, lambda share: [[leaf[share] for leaf in actions]])
         fields = [field.name for field in dataclasses.fields(Outcome) if field.name != "infos"]
-        outcome = Outcome(**_joined([{name: getattr(part, name) for name in fields} for part in parts]))
+        outcome = Outcome(**_join([{name: getattr(part, name) for name in fields} for part in parts]))
         for share, part in zip(self._shares, parts, strict=True):
             outcome.infos |= {share.start + index: values for index, values in part.infos.items()}
         return outcome
@@ -228,5 +228,5 @@ def _close(workers: list[_Worker], random_state: RandomState) -> None:
         raise errors[0]
 
 
-def _joined(parts: list[Any]) -> Any:
+def _join(parts: list[Any]) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -13,8 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxrl.accel import memory_limits
 from jaxrl.arrays import strongly_typed
 from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.core.types import Array, Key, Metrics, PyTree
 from jaxrl.envs.evaluation_checks import key_from
+from jaxrl.envs.vector import JaxEnv
+from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
@@ -41,24 +43,24 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
     what = f"a sweep of {sharing_memory} such runs at once"
     memory_limits.check_fits(what, sharing_memory * memory_limits.size_of(state_shapes.state(first.agent, env)))
 
-    agents = _stacked(mesh, [strongly_typed(run.agent) for run in slots])
+    agents = _stack(mesh, [strongly_typed(run.agent) for run in slots])
     for run in slots:
         run.policy = None
     if first.step == 0:
-        keys = _stacked(mesh, [key_from(run.seed) for run in slots])
-        horizons = _stacked(mesh, [jnp.asarray(float(run.horizon)) for run in slots])
+        keys = _stack(mesh, [key_from(run.seed) for run in slots])
+        horizons = _stack(mesh, [jnp.asarray(float(run.horizon)) for run in slots])
         _, warmup, prefill = online.init_arguments(first.agent, env, first.plan.steps, first.plan.prefill)
         start = memory_limits.guarded(jit_fast_compile(_start, "warmup", "mesh"))
         states = start(keys, agents, env, horizons, warmup, prefill, first.plan.transfer, mesh)
     else:
-        states = _restored(mesh, slots)
+        states = _restore(mesh, slots)
     yield _Batched(states, agents, env, mesh)
 
 
 class _Batched:
     is_single = False
 
-    def __init__(self, states: RunState, agents: Any, env: Any, mesh: Mesh) -> None:
+    def __init__(self, states: RunState, agents: AnyAgent, env: JaxEnv, mesh: Mesh) -> None:
         self._states, self._agents, self._env, self._mesh, self.is_intact = states, agents, env, mesh, True
         self._metrics: dict[str, np.ndarray] = {}
         self._learners: PyTree = None
@@ -95,16 +97,16 @@ class _Batched:
         return jax.device_put(_take(share, index), jax.local_devices()[0])
 
 
-def _usable_devices(env: Any) -> int:
+def _usable_devices(env: JaxEnv) -> int:
     return 1 if jax.local_device_count() == 1 or calls_lapack(env) else jax.local_device_count()
 
 
-def _stacked(mesh: Mesh, trees: list[PyTree]) -> PyTree:
+def _stack(mesh: Mesh, trees: list[PyTree]) -> PyTree:
     sharding, home = NamedSharding(mesh, _SPLIT), jax.local_devices()[0]
     return jax.tree.map(lambda *leaves: jax.device_put(jnp.stack(jax.device_put(leaves, home)), sharding), *trees)
 
 
-def _restored(mesh: Mesh, slots: list[Run]) -> RunState:
+def _restore(mesh: Mesh, slots: list[Run]) -> RunState:
     """From the runs' checkpoints. A device holds its share, and one more state while that is put in its slot."""
     each, sharding = len(slots) // mesh.size, NamedSharding(mesh, _SPLIT)
     shapes, shares = slots[0].plan.shapes(slots[0].agent), []
@@ -128,8 +130,8 @@ def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) 
 
 def _start(
     keys: Key,
-    agents: Any,
-    env: Any,
+    agents: AnyAgent,
+    env: JaxEnv,
     horizons: Array,
     warmup: int,
     prefill: Rollout | None,
@@ -137,7 +139,7 @@ def _start(
     mesh: Mesh,
 ) -> RunState:
     def init_run(
-        key: Key, agent: Any, env: Any, horizon: float, given: tuple[Rollout | None, Transfer | None]
+        key: Key, agent: AnyAgent, env: JaxEnv, horizon: float, given: tuple[Rollout | None, Transfer | None]
     ) -> RunState:
         return online.init_run(key, agent, env, horizon, warmup, *given)
 
@@ -146,7 +148,7 @@ def _start(
     )
 
 
-def _advance(agents: Any, env: Any, state: RunState, iterations: int, mesh: Mesh) -> Any:
+def _advance(agents: AnyAgent, env: JaxEnv, state: RunState, iterations: int, mesh: Mesh) -> tuple[RunState, Metrics]:
     advance = functools.partial(online.advance, rows=MOST_ITERATIONS)
     return _over_runs(advance, mesh, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(agents, env, state, iterations)
 

@@ -1,12 +1,14 @@
 """Compiling the programs that `train` runs."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
 
 from jaxrl import spaces
+from jaxrl.envs.vector import EpisodeState, JaxEnv
+from jaxrl.interfaces.protocols import Step
 from jaxrl.kernels.threefry import with_native_draws
 
 _FOR_SPEED = {
@@ -35,7 +37,7 @@ def jit_fast_compile(function: Callable[..., Any], *static: str) -> Any:
     return jax.jit(with_native_draws(function), static_argnames=static, compiler_options=_supported(_FOR_FAST_COMPILE))
 
 
-def calls_lapack(env: Any) -> bool:
+def calls_lapack(env: JaxEnv) -> bool:
     """On a CPU, batched LAPACK calls wait for a free thread, and there is none if each device has taken one."""
     if jax.default_backend() != "cpu":
         return False
@@ -43,12 +45,12 @@ def calls_lapack(env: Any) -> bool:
 
 
 @jax.jit
-def _first_step(env: Any) -> Any:
+def _first_step(env: JaxEnv) -> tuple[EpisodeState, Step]:
     key = jax.random.key(0)
     return env.step(key, env.reset(jax.random.key(1)), spaces.zeros(env.action_space, (env.num_envs,)))
 
 
-def _supported(options: dict[str, Any]) -> dict[str, Any] | None:
+def _supported(options: Mapping[str, object]) -> dict[str, object] | None:
     """On a CPU, those of the options that this version of XLA knows: they are not a stable interface."""
     if jax.default_backend() != "cpu":
         return None
@@ -56,7 +58,7 @@ def _supported(options: dict[str, Any]) -> dict[str, Any] | None:
 
 
 @functools.cache
-def _is_known(name: str, value: Any) -> bool:
+def _is_known(name: str, value: object) -> bool:
     try:
         jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
     except (jax.errors.JaxRuntimeError, ValueError):

@@ -16,10 +16,13 @@ import cloudpickle
 import jax
 import numpy as np
 
-from jaxrl.core.types import Key
+from jaxrl.core.types import Array, Key
+from jaxrl.envs.registry import Env
+from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
+from jaxrl.spaces import Spec
 from jaxrl.training.drivers import ray_cluster
 from jaxrl.training.drivers.ray_worker import Inherited, Worker
 from jaxrl.training.drivers.sources import Collected, InvalidValueAt
@@ -54,7 +57,7 @@ class Orders:
 
 
 @contextlib.contextmanager
-def open_pool(agent: Any, env: Any, key: Key, orders: Orders, signals: Signals) -> Iterator["Pool"]:
+def open_pool(agent: AnyAgent, env: Env, key: Key, orders: Orders, signals: Signals) -> Iterator["Pool"]:
     try:
         pickled = cloudpickle.dumps((agent, env))
     except Exception as error:
@@ -70,7 +73,7 @@ def open_pool(agent: Any, env: Any, key: Key, orders: Orders, signals: Signals) 
 
 class Pool:
     def __init__(
-        self, ray: Any, agent: Any, spec: Any, pickled: bytes, key: Key, orders: Orders, signals: Signals
+        self, ray: Any, agent: AnyAgent, spec: Spec, pickled: bytes, key: Key, orders: Orders, signals: Signals
     ) -> None:
         self._ray, self._agent, self._spec, self._pickled, self._key = ray, agent, spec, pickled, key
         self._orders, self._signals, self._done = orders, signals, 0
@@ -107,7 +110,7 @@ class Pool:
         errors = []
         for member, closing in [(member, member.actor.close.remote()) for member in self._members]:
             try:
-                self._awaited(closing, member)
+                self._wait_for(closing, member)
             except self._ray.exceptions.RayTaskError as error:
                 errors.append(error.cause)
             except self._ray.exceptions.RayError:
@@ -145,8 +148,8 @@ class Pool:
             order, version = member.orders.popleft()
             try:
                 if member.opening is not None:
-                    member.opening = self._awaited(member.opening, member)
-                return self._awaited(order, member), self._done - version, attempts > 0
+                    member.opening = self._wait_for(member.opening, member)
+                return self._wait_for(order, member), self._done - version, attempts > 0
             except self._ray.exceptions.RayError as error:
                 attempts, now = attempts + 1, time.monotonic()
                 member.failures = [*(then for then in member.failures if now - then < _WITHIN_SECONDS), now]
@@ -158,7 +161,7 @@ class Pool:
             self._open(member)
             self._order(member, shared)
 
-    def _awaited(self, promise: Any, member: _Member) -> Any:
+    def _wait_for(self, promise: Any, member: _Member) -> Any:
         for seconds in itertools.count(1):
             if self._ray.wait([promise], timeout=1.0)[0]:
                 return self._ray.get(promise)
@@ -178,6 +181,6 @@ def _own_error(error: Exception, index: int) -> BaseException:
 
 
 @jax.jit
-def _policies(agent: Any, learner: Any, spec: Any) -> list[Any]:
+def _policies(agent: AnyAgent, learner: Any, spec: Spec) -> list[list[Array]]:
     """The leaves of the warm-up's policy, and of the exploring one."""
     return [jax.tree.leaves(iteration.collecting_policy(agent, learner, spec, learns=flag)) for flag in (False, True)]

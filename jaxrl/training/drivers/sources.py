@@ -13,7 +13,7 @@ from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host import acting, collecting
 from jaxrl.envs.host.episodes import HostEpisodes
-from jaxrl.interfaces.protocols import AnyAgent, Decision
+from jaxrl.interfaces.protocols import AnyAgent, Decision, Policy
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration
 from jaxrl.loop.state import RunState
@@ -71,7 +71,7 @@ class Local:
         key, memory = _collect_key(state.key), state.collector.memory
         if self._is_sharded:
             key, memory = jax.device_put((key, memory), parallel.home_device())
-        policy: Any = _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns)
+        policy: Policy = _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns)
         if self._agent.rollout_length >= acting.LONG_ROLLOUT:
             policy = _built(policy)
         actor = acting.actor_for(key, policy, memory, self._episodes, rollout_length=self._agent.rollout_length)
@@ -103,7 +103,7 @@ class _Collecting(Record):
     def act(self, key: Key, memory: PyTree, obs: PyTree, **context: Array | None) -> Decision:
         return self._policy().act(key, memory, obs, **context)
 
-    def _policy(self) -> Any:
+    def _policy(self) -> Policy:
         return iteration.collecting_policy(self.agent, self.learner, self.spec, learns=self.learns)
 
 

@@ -14,7 +14,7 @@ from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.training.curriculum import Curriculum
 from jaxrl.training.experiments.comparison_results import Comparison
-from jaxrl.training.experiments.comparisons import Cell, blaming, run_comparison
+from jaxrl.training.experiments.comparisons import Pairing, blaming, run_comparison
 from jaxrl.training.experiments.sweeps import MemberLoggers
 from jaxrl.training.results import Report
 from jaxrl.training.warm_start.options import Init, InitSource
@@ -79,7 +79,7 @@ def compare(
                 agent, env = _agent_and_env(cast(AnyAgent | str, _entry("the agent", given, task)), source, count)
                 options = shared | {option: _entry(option, shared[option], task) for option in by_task}
                 options["init"] = _entry("init", _entry("init", shared["init"], name), task)
-            cells[name, task] = Cell(agent=agent, env=env, options=options)
+            cells[name, task] = Pairing(agent=agent, env=env, options=options)
     return run_comparison(cells, seeds=seeds, out=out, progress=progress, loggers=loggers)
 
 

@@ -19,7 +19,7 @@ from jaxrl.training.plan import Clock
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Cell:
+class Pairing:
     """One agent on one task. `options` are as `sweep` takes them, but for `out` and `loggers`."""
 
     agent: AnyAgent
@@ -29,7 +29,7 @@ class Cell:
 
 @modes.on_host()
 def run_comparison(
-    cells: Mapping[tuple[str, str], Cell],
+    cells: Mapping[tuple[str, str], Pairing],
     *,
     seeds: int | Sequence[int],
     out: str | os.PathLike[str] | None,

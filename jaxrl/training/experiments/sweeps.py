@@ -25,7 +25,7 @@ from jaxrl.loop import online, state_shapes
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.storage import sweep_folder
 from jaxrl.storage.fingerprint import describe
-from jaxrl.training import interruption, resuming, signals
+from jaxrl.training import interruption, opening, resuming, signals
 from jaxrl.training.curriculum import Curriculum
 from jaxrl.training.drivers import batched, host
 from jaxrl.training.experiments import sweep_axes
@@ -171,7 +171,7 @@ class Sweep:
     def _check_folder(self, folder: Path) -> None:
         """New members follow the schedules that the others have had, also in a sweep that has been extended."""
         sweep_folder.check_axes(folder, sweep_folder.written_axes(self.axes))
-        saved = {run: run.check_folder() for run in self.runs}
+        saved = {run: opening.check_folder(run) for run in self.runs}
         begun, new = [config for config in saved.values() if config], [run for run in self.runs if not saved[run]]
         for run in new if begun else ():
             run.horizon = min(config.horizon for config in begun)
@@ -230,7 +230,7 @@ def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
     with contextlib.ExitStack() as stack:
         for run in group:
             run.is_stopped = run.is_out_of_time()
-            stack.enter_context(run.opened())
+            stack.enter_context(opening.open_run(run))
             if is_batched:
                 run.state = None  # All of them might not fit on one device. The driver reads each onto its own.
         try:
