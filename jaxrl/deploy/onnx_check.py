@@ -129,7 +129,7 @@ def _check_extremes(
             for name, limit in limits.items():
                 limits[name] = np.maximum(limit, 4 * abs(nearby[name].astype(float) - expected[name]))
     if (is_wrong := _action_mismatches(found, expected) & ~is_unstable).any():
-        raise _refusal(f"it chose another action at {_described(inputs, int(is_wrong.argmax()))}")
+        raise _refusal(f"it chose another action at {_describe(inputs, int(is_wrong.argmax()))}")
     _compare_floats(found, expected, limits, is_unstable, inputs)
 
 
@@ -194,10 +194,10 @@ def _float_mismatch(
 
 def _compare_floats(found: Arrays, expected: Arrays, limits: Arrays, skipped_rows: np.ndarray, inputs: Arrays) -> None:
     if mismatch := _float_mismatch(found, expected, limits, skipped_rows):
-        raise _refusal(f"{mismatch[0]}, at {_described(inputs, mismatch[1])}")
+        raise _refusal(f"{mismatch[0]}, at {_describe(inputs, mismatch[1])}")
 
 
-def _described(inputs: Arrays, row: int) -> str:
+def _describe(inputs: Arrays, row: int) -> str:
     shown = {
         name: np.array2string(x[row].ravel(), threshold=12) for name, x in inputs.items() if name.startswith("obs")
     }

@@ -54,17 +54,17 @@ def imports_code(layers: Sequence[Mapping[str, PyTree]]) -> bool:
 
 
 def for_python(layers: Named) -> Wrap | None:
-    return functools.partial(_applied, _functions(layers, in_jax=False)) if layers else None
+    return functools.partial(_apply, _functions(layers, in_jax=False)) if layers else None
 
 
 def around_jax(env: JaxEnv, layers: Named) -> JaxEnv:
-    wrapped = _applied(_functions(layers, in_jax=True), lambda: env)
+    wrapped = _apply(_functions(layers, in_jax=True), lambda: env)
     if not isinstance(wrapped, JaxEnv):
         raise TypeError(f"a wrapper of a JAX environment must return one, but gave a {type(wrapped).__name__}.")
     return wrapped
 
 
-def _applied(functions: list[Callable[[PyTree], PyTree]], factory: Callable[[], PyTree]) -> PyTree:
+def _apply(functions: list[Callable[[PyTree], PyTree]], factory: Callable[[], PyTree]) -> PyTree:
     return functools.reduce(lambda env, function: function(env), functions, factory())
 
 

@@ -86,7 +86,7 @@ def mismatches(
         """[K, N]. A goal at a threshold may have been rounded across it, and a step may have drawn a new goal."""
         values = [function(steps.achieved, steps.desired, steps.info)]
         if _may_hold(doubt(values[0])):
-            others = *(_moved(steps, sign) for sign in (-1, 1)), steps.earlier_desired
+            others = *(_move(steps, sign) for sign in (-1, 1)), steps.earlier_desired
             values += [function(steps.achieved, goal, steps.info) for goal in others]
         return values[0].__array_namespace__().stack(values)
 
@@ -123,7 +123,7 @@ def differ(first: Array, second: Array, scale: Array | float = 0.0) -> Array:
     return ~(abs(first - second) <= _RELATIVE * (abs(second) + scale) + _ABSOLUTE)
 
 
-def _moved(steps: GoalSteps, sign: int) -> PyTree:
+def _move(steps: GoalSteps, sign: int) -> PyTree:
     """The desired goals, a rounding error nearer to the achieved ones or farther from them."""
 
     def move(achieved: Array, desired: Array) -> Array:

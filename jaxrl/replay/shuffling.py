@@ -40,10 +40,10 @@ def minibatches(key: Key, data: PyTree, batch_size: int, *, axis: int = 0, drop_
             f"drop_remainder=True to leave {remainder} out."
         )
     order = permutation(key, size)[: size - remainder].reshape(batches, -1)
-    return _gathered(jax.tree.map(jnp.asarray, data), order)
+    return _gather(jax.tree.map(jnp.asarray, data), order)
 
 
-def _gathered(data: PyTree, order: Array) -> PyTree:
+def _gather(data: PyTree, order: Array) -> PyTree:
     """A gather costs by the row, so the narrow float32 leaves share one."""
     leaves, structure = jax.tree.flatten(data)
     widths = [math.prod(leaf.shape[1:]) for leaf in leaves]

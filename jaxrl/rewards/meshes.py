@@ -69,7 +69,7 @@ def evaluated(reward: Reward, steps: Steps, max_bytes: int = MAX_BYTES) -> Array
     """[B] the reward of each step."""
     reward, steps = as_pytree("reward", reward, is_watched=True), bare(steps)
     size, trace = _block(reward, steps[:1], validate.count("max_bytes", max_bytes))
-    return _evaluated(reward, steps, _even(len(steps), size), trace)
+    return _evaluate(reward, steps, _even(len(steps), size), trace)
 
 
 def _block(reward: Reward, example: Steps, max_bytes: int) -> tuple[int, Any]:
@@ -109,7 +109,7 @@ def _in_blocks(function: Any, count: int, size: int) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _evaluated(reward: Reward, steps: Steps, size: int, trace: Any) -> Array:
+def _evaluate(reward: Reward, steps: Steps, size: int, trace: Any) -> Array:
     return _in_blocks(lambda index: rewards_of(reward, steps[index]), len(steps), size)
 
 

@@ -12,7 +12,7 @@ COMPARISON = "comparison.json"
 
 def place(agent: str, task: str) -> str:
     """Where a pair's sweep is within the folder. Names such as "ALE/Pong-v5" are percent-encoded."""
-    return f"{_encoded(agent)}/{_encoded(task)}"
+    return f"{_encode(agent)}/{_encode(task)}"
 
 
 def check_names(agents: Sequence[str], tasks: Sequence[str]) -> None:
@@ -42,5 +42,5 @@ def owned(folder: Path, agents: Sequence[str], tasks: Sequence[str]) -> Iterator
         yield
 
 
-def _encoded(name: str) -> str:
+def _encode(name: str) -> str:
     return quote(name, safe="=,+ ").replace(".", "%2E")

@@ -31,11 +31,11 @@ def restore(path: Path, names: Iterable[str]) -> dict[str, np.ndarray]:
     from orbax.checkpoint import RestoreArgs
 
     as_numpy = {name: RestoreArgs(restore_type=np.ndarray) for name in names}
-    with _plain_path(path) if (path / _INDEX).exists() else _unmerged(path.resolve()) as readable:
+    with _plain_path(path) if (path / _INDEX).exists() else _unmerge(path.resolve()) as readable:
         return _checkpointer().restore(readable, restore_args=as_numpy)
 
 
-def _unmerged(path: Path) -> contextlib.AbstractContextManager[Path]:
+def _unmerge(path: Path) -> contextlib.AbstractContextManager[Path]:
     """A view of a checkpoint that jaxrl 0.1.0 wrote at a path that is not plain. It has no index, but all the data."""
     store = path / _WRITERS_STORE
     if not store.exists():  # A backslash sent it to another folder, where the drafts were never renamed.

@@ -37,7 +37,7 @@ def _select(which: np.ndarray, if_false: np.ndarray, if_true: np.ndarray) -> np.
     return np.where(which, if_true, if_false)
 
 
-def _joined(join: Operation, axis: int, *parts: np.ndarray) -> np.ndarray:
+def _join(join: Operation, axis: int, *parts: np.ndarray) -> np.ndarray:
     return join(parts, axis)
 
 
@@ -140,9 +140,9 @@ def _rearrangement(equation: JaxprEqn, x: ShapedArray, result: ShapedArray) -> O
             strides = params["strides"] or [1] * x.ndim
             return itemgetter(tuple(map(slice, params["start_indices"], params["limit_indices"], strides)))
         case "concatenate":
-            return partial(_joined, np.concatenate, params["dimension"])
+            return partial(_join, np.concatenate, params["dimension"])
         case "stack":
-            return partial(_joined, np.stack, params["axis"])
+            return partial(_join, np.stack, params["axis"])
     return None
 
 

@@ -101,8 +101,8 @@ def write(path: Path, data: Dataset) -> None:
                 group = file.create_group(f"episode_{index}")
                 group.attrs.update(id=index, total_steps=len(episode))
                 columns = {theirs: getattr(episode, ours) for ours, theirs in _COLUMNS.items()}
-                columns["observations"] = _shaped("obs", spec.observation_space, episode.obs, len(episode) + 1)
-                columns["actions"] = _shaped("actions", spec.action_space, episode.actions, len(episode))
+                columns["observations"] = _reshape("obs", spec.observation_space, episode.obs, len(episode) + 1)
+                columns["actions"] = _reshape("actions", spec.action_space, episode.actions, len(episode))
                 hdf5.write_members(
                     group, as_groups(columns | {"infos": episode.info if isinstance(episode.info, dict) else {}})
                 )
@@ -118,7 +118,7 @@ def write(path: Path, data: Dataset) -> None:
     minari_ids.declare_namespaces(path)
 
 
-def _shaped(name: str, space: Space, value: PyTree, size: int) -> PyTree:
+def _reshape(name: str, space: Space, value: PyTree, size: int) -> PyTree:
     """Minari takes the columns to have the shapes of their spaces."""
     return spaces.innermost(space)[1].unflatten(part for _, _, part in shaped_parts(name, space, value, size))
 
@@ -188,17 +188,17 @@ def _from_arrow(folder: Path, kind: str, indices: Iterable[int], stored: dict[st
             options.spend(max(table.nbytes - len(table) * row_bytes, 0))
             columns = {name: arrow.to_numpy(table[name]) for name in table.column_names}
             for name, space in stored.items():
-                columns[_SPACE_COLUMNS[name]] = _nested(columns[_SPACE_COLUMNS[name]], space)
+                columns[_SPACE_COLUMNS[name]] = _nest(columns[_SPACE_COLUMNS[name]], space)
             for name in _COLUMNS.values():
                 columns[name] = columns[name] if name == "observations" else rows(columns[name], slice(-1))
         yield (folder / str(index),), columns
 
 
-def _nested(column: PyTree, space: Any) -> PyTree:
+def _nest(column: PyTree, space: Any) -> PyTree:
     if isinstance(space, Dict):
-        return {key: _nested(column[key], part) for key, part in space.items()}
+        return {key: _nest(column[key], part) for key, part in space.items()}
     if isinstance(space, Tuple):
-        return tuple(_nested(column[str(index)], part) for index, part in enumerate(space))
+        return tuple(_nest(column[str(index)], part) for index, part in enumerate(space))
     return column if column.dtype == object else column.reshape(len(column), *space.shape)
 
 

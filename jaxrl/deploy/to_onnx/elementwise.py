@@ -46,16 +46,16 @@ def _erf(g: Graph, equation: JaxprEqn, x: Value) -> Value:
 
 @rule("exp")
 def _exp(g: Graph, equation: JaxprEqn, x: Value) -> Value:
-    return _flushed(g, g.op("Exp", x))
+    return _flush(g, g.op("Exp", x))
 
 
 @rule("logistic")
 def _logistic(g: Graph, equation: JaxprEqn, x: Value) -> Value:
     """ONNX Runtime's `Sigmoid` is 0 from about -17 on, where its logarithm is still an ordinary number."""
-    return _flushed(g, g.op("Reciprocal", g.op("Add", g.op("Exp", g.op("Neg", x)), g.constant(1, FLOAT))))
+    return _flush(g, g.op("Reciprocal", g.op("Add", g.op("Exp", g.op("Neg", x)), g.constant(1, FLOAT))))
 
 
-def _flushed(g: Graph, positive: Value) -> Value:
+def _flush(g: Graph, positive: Value) -> Value:
     """XLA flushes denormals to zero, and runtimes do not."""
     is_denormal = g.op("Less", positive, g.constant(np.finfo(FLOAT).tiny, FLOAT), dtype=BOOL)
     return g.op("Where", is_denormal, g.constant(0, FLOAT), positive)

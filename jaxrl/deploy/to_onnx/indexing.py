@@ -115,7 +115,7 @@ def padded(g: Graph, x: Value, shape: Shape, filler: Value, padding: Sequence[tu
 def _dynamic_slice(g: Graph, equation: JaxprEqn, x: Value, *starts: Value) -> Value:
     for axis, (whole, size) in enumerate(zip(operand(equation).shape, result(equation).shape, strict=True)):
         if size != whole:
-            x = g.op("Gather", x, g.op("Add", _clamped(g, starts[axis], whole - size), g.iota([size], 0)), axis=axis)
+            x = g.op("Gather", x, g.op("Add", _clamp(g, starts[axis], whole - size), g.iota([size], 0)), axis=axis)
     return x
 
 
@@ -165,12 +165,12 @@ def _places(
     for column, axis in enumerate(numbers.start_index_map):
         start = g.op("Gather", indices, g.constant(column), axis=-1)
         start = g.reshape(start, [size if other in index_axes else 1 for other, size in enumerate(shape)])
-        clamped = _clamped(g, start, source[axis] - (shape[windows[axis]] if axis in windows else 1))
+        clamped = _clamp(g, start, source[axis] - (shape[windows[axis]] if axis in windows else 1))
         is_inside = g.op("And", is_inside, g.op("Equal", start, clamped, dtype=BOOL))
         terms.append((axis, clamped))
     steps = [g.op("Mul", index, g.size(math.prod(source[axis + 1 :]))) for axis, index in terms]
     return g.expand(functools.reduce(functools.partial(g.op, "Add"), steps, g.constant(0)), shape), is_inside
 
 
-def _clamped(g: Graph, index: Value, highest: int) -> Value:
+def _clamp(g: Graph, index: Value, highest: int) -> Value:
     return extreme(g, "Min", extreme(g, "Max", index, g.constant(0)), g.size(highest))

@@ -60,7 +60,7 @@ def _results(g: Graph, equation: JaxprEqn, operands: Sequence[Value]) -> list[Va
         if all(0 in each.shape for each in types):
             return [g.expand(g.constant(0, held_as(each.dtype)), each.shape) for each in types]
         if name in DECOMPOSITIONS:
-            values = _inlined(g, equation, DECOMPOSITIONS[name], operands)
+            values = _inline(g, equation, DECOMPOSITIONS[name], operands)
         elif name in RULES:
             given = RULES[name](g, equation, *operands)
             values = [given] if isinstance(given, Value) else list(given)
@@ -70,21 +70,21 @@ def _results(g: Graph, equation: JaxprEqn, operands: Sequence[Value]) -> list[Va
         where = source_info_util.summarize(equation.source_info)
         reason = f"the operation {name}{error}" + (f", at {where}" if where else "")
         return [g.refused(reason, operands, held_as(each.dtype)) for each in types]
-    return [_rounded(g, value, each.dtype) for value, each in zip(values, types, strict=True)]
+    return [_round(g, value, each.dtype) for value, each in zip(values, types, strict=True)]
 
 
 def _can_hold(dtype: np.dtype) -> bool:
     return dtype == threefry.key_dtype() if is_key(dtype) else dtype.kind != "c"
 
 
-def _rounded(g: Graph, value: Value, dtype: np.dtype) -> Value:
+def _round(g: Graph, value: Value, dtype: np.dtype) -> Value:
     if dtype in (jnp.bfloat16, jnp.float16):
         g.has_short_floats = True
         return g.cast(g.cast(value, dtype), FLOAT)
     return g.cast(value, held_as(dtype))
 
 
-def _inlined(g: Graph, equation: JaxprEqn, function: Callable[..., object], operands: Sequence[Value]) -> list[Value]:
+def _inline(g: Graph, equation: JaxprEqn, function: Callable[..., object], operands: Sequence[Value]) -> list[Value]:
     types = [jax.ShapeDtypeStruct((x := operand(equation, i)).shape, x.dtype) for i in range(len(operands))]
     with modes.numpy_promotion():
         return translate(g, jax.make_jaxpr(functools.partial(function, **equation.params))(*types), *operands)
@@ -92,7 +92,7 @@ def _inlined(g: Graph, equation: JaxprEqn, function: Callable[..., object], oper
 
 @rule("jaxrl_kernel")
 def _kernel(g: Graph, equation: JaxprEqn, *operands: Value) -> list[Value]:
-    return _inlined(g, equation, equation.primitive.impl, operands)
+    return _inline(g, equation, equation.primitive.impl, operands)
 
 
 @rule(*jaxprs.CALLS)

@@ -52,7 +52,7 @@ class Instances:
         self._overrides.restore()
 
     def reset(self, seeds: list[int]) -> Leaves:
-        return _stacked([self._reset(index, seed) for index, seed in enumerate(seeds)])
+        return _stack([self._reset(index, seed) for index, seed in enumerate(seeds)])
 
     def step(self, actions: Leaves) -> Outcome:
         successors, results, fresh, infos = [], [], {}, {}
@@ -70,9 +70,9 @@ class Instances:
                 whole_infos[index] = snapshot(info)
             if terminated or truncated:
                 fresh[index] = self._reset(index, None)
-        next_obs, (rewards, *flags) = _stacked(successors), zip(*results, strict=True)
+        next_obs, (rewards, *flags) = _stack(successors), zip(*results, strict=True)
         outcome = Outcome(
-            obs=_stacked([fresh.get(index, obs) for index, obs in enumerate(successors)]) if fresh else next_obs,
+            obs=_stack([fresh.get(index, obs) for index, obs in enumerate(successors)]) if fresh else next_obs,
             next_obs=next_obs,
             rewards=np.array([*map(teams.total, rewards)], float),
             terminated=np.array(flags[0], bool),
@@ -171,5 +171,5 @@ def _single(name: str, value: Any) -> Any:
     return value if isinstance(value, _NUMBERS) else host_arrays.copied(name, value, (), "one step")
 
 
-def _stacked(observations: list[Leaves]) -> Leaves:
+def _stack(observations: list[Leaves]) -> Leaves:
     return [np.array(parts) for parts in zip(*observations, strict=True)]

@@ -58,7 +58,7 @@ class Vectorized:
 
     def reset(self, seeds: list[int]) -> Leaves:
         self._ended = np.zeros(self.size, bool)
-        with _deaths_explained(self._env):
+        with _explain_deaths(self._env):
             return self._observations(self._env.reset(seed=seeds[0] if self._takes_seeds else None)[0])
 
     def step(self, actions: Leaves) -> Outcome:
@@ -74,7 +74,7 @@ class Vectorized:
         elif ended.any() and self._mode == AutoresetMode.SAME_STEP:
             outcome.next_obs = self._with_finals(outcome.obs, info, ended)
         elif ended.any():
-            with _deaths_explained(self._env):
+            with _explain_deaths(self._env):
                 fresh = self._observations(self._env.reset(options={"reset_mask": ended.copy()})[0])
             # Only these rows: the others may have passed through a wrapper a second time.
             outcome.obs = [np.where(ended, new.T, old.T).T for new, old in zip(fresh, outcome.obs, strict=True)]
@@ -85,7 +85,7 @@ class Vectorized:
 
     def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:
         ordered = spaces.in_declared_order(self._action_space, self._action_structure.unflatten(actions))
-        with _deaths_explained(self._env):
+        with _explain_deaths(self._env):
             obs, rewards, terminated, truncated, info = self._env.step(ordered)
         if self._mode == AutoresetMode.SAME_STEP and (finals := _finals(info)) is not None:
             final_observations.check_not_overwritten(finals, obs)
@@ -156,7 +156,7 @@ def _finals(info: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _deaths_explained(env: Any) -> Iterator[None]:
+def _explain_deaths(env: Any) -> Iterator[None]:
     try:
         yield
     except (EOFError, BrokenPipeError, ConnectionResetError) as error:

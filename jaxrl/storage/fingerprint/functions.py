@@ -62,23 +62,23 @@ def bytecode_digest(code: CodeType) -> str:
 
 def syntax_digest(code: CodeType) -> str | None:
     """`None` if the source is not at hand, or has been edited since it was run."""
-    tree, compiled = _parsed("".join(linecache.getlines(code.co_filename)))
+    tree, compiled = _parse("".join(linecache.getlines(code.co_filename)))
     if bytecode_digest(code) not in (bytecode_digest(each) for each in compiled.get(code.co_firstlineno, ())):
         return None
     on_its_line = [
         node for node in tree.get(code.co_firstlineno, ()) if getattr(node, "name", "<lambda>") == code.co_name
     ]
-    return digest(_dumped(on_its_line[0])) if len(on_its_line) == 1 else None
+    return digest(_dump(on_its_line[0])) if len(on_its_line) == 1 else None
 
 
 def module_digest(source: bytes) -> str:
-    return digest(_dumped(ast.parse(source)))
+    return digest(_dump(ast.parse(source)))
 
 
 @functools.lru_cache(1024)
 def uses(code: CodeType) -> Uses:
     found = Uses()
-    for inner in _nested(code):
+    for inner in _nest(code):
         steps = list(_steps(inner))
         found.words.update(inner.co_names, inner.co_varnames, *map(_texts, inner.co_consts))
         # An expression such as `self.rows[0] = x` starts where `self.rows` does.
@@ -114,10 +114,10 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
     return (step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def _nest(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
-        yield from _nested(constant) if isinstance(constant, CodeType) else ()
+        yield from _nest(constant) if isinstance(constant, CodeType) else ()
 
 
 def _start(step: dis.Instruction) -> object:
@@ -152,7 +152,7 @@ def _key_taken(following: list[dis.Instruction]) -> str | None:
 
 
 @functools.lru_cache(32)
-def _parsed(source: str) -> tuple[dict[int, list[ast.AST]], dict[int, list[CodeType]]]:
+def _parse(source: str) -> tuple[dict[int, list[ast.AST]], dict[int, list[CodeType]]]:
     """A file's functions by their first lines, as syntax trees and compiled."""
     trees: dict[int, list[ast.AST]] = {}
     compiled: dict[int, list[CodeType]] = {}
@@ -163,16 +163,16 @@ def _parsed(source: str) -> tuple[dict[int, list[ast.AST]], dict[int, list[CodeT
         return trees, compiled
     for node in (node for node in ast.walk(tree) if isinstance(node, _Definition)):
         trees.setdefault(min(each.lineno for each in [node, *getattr(node, "decorator_list", ())]), []).append(node)
-    for code in _nested(module):
+    for code in _nest(module):
         compiled.setdefault(code.co_firstlineno, []).append(code)
     return trees, compiled
 
 
-def _dumped(node: object) -> object:
+def _dump(node: object) -> object:
     """Without docstrings, annotations, or the empty fields that newer versions of Python add."""
     if isinstance(node, list):
-        return [_dumped(x) for x in node if not (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))]
+        return [_dump(x) for x in node if not (isinstance(x, ast.Expr) and isinstance(x.value, ast.Constant))]
     if not isinstance(node, ast.AST):
         return node
     fields = ((name, value) for name, value in ast.iter_fields(node) if name not in ("annotation", "returns", "kind"))
-    return type(node).__name__, [(name, _dumped(value)) for name, value in fields if value is not None and value != []]
+    return type(node).__name__, [(name, _dump(value)) for name, value in fields if value is not None and value != []]

@@ -72,7 +72,7 @@ def taken(
         raise ValueError(f"init ({source.name}) has nothing that this agent takes.")
     if (is_whole or squash != "clip") and _has_head(leaves, wanted):
         _warn_of_bounds(old_spec.action_space, spec.action_space)
-    return {index: _converted(offered[name], leaves[index]) for index, name in sorted(chosen.items())}
+    return {index: _convert(offered[name], leaves[index]) for index, name in sorted(chosen.items())}
 
 
 def takes_learner(source: Source, leaves: Sequence[Leaf]) -> bool:
@@ -163,7 +163,7 @@ def _warn_of_bounds(there: Space, here: Space) -> None:
         warnings.warn(f"init acted in {there}, so its actions are now stretched to {here}.", stacklevel=6)
 
 
-def _converted(array: object, leaf: Leaf) -> np.ndarray:
+def _convert(array: object, leaf: Leaf) -> np.ndarray:
     plain = np.asarray(array)
     # NumPy's files do not know bfloat16.
     return plain.view(leaf.dtype) if plain.dtype.type is np.void else plain.astype(leaf.dtype)

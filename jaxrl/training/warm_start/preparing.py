@@ -41,7 +41,7 @@ def prepare_init(
         return agent, WarmStart(transfer=resumed(record, agent, spec), record=record)
 
     old = source.read(init.source, with_replay=init.replay)
-    scaling = _adopted_scaling(old, agent, spec, init.skip)
+    scaling = _adopt_scaling(old, agent, spec, init.skip)
     leaves, shown = parts.traced(agent := _with(agent, scaling), spec)
     settings = scaling | _adopted_squash(old, agent, leaves, init.skip)
     own_parts = own_state.parts_of(agent, spec)
@@ -104,7 +104,7 @@ def _asked(init: Init) -> Table:
     return {"path": path, "replay": init.replay, "skip": list(init.skip), "freeze": list(init.freeze)}
 
 
-def _adopted_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
+def _adopt_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
     """What the source's weights were trained without stays off, such as normalised inputs."""
     off = [name for name in ("scale_bytes", "normalize_integers") if old.settings.get(name) is False]
     leaves = parts.traced(agent, spec)[0]

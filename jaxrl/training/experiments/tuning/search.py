@@ -88,7 +88,7 @@ def tune(
             files.claim(tuner.folder, tune_folder.JOURNAL, "search")
             stack.enter_context(files.locked(tuner.folder, "search"))
             if (tuner.folder / tune_folder.JOURNAL).exists():
-                tuner.journal = _resumed(tuner.folder, tuner.journal, plan, tuner.search_seed)
+                tuner.journal = _resume(tuner.folder, tuner.journal, plan, tuner.search_seed)
         title, total = f"Tuning {type(agent).__name__}, seconds", math.ceil(max_seconds)
         show = stack.enter_context(progress_bar(title, total, enabled=progress, counts_steps=False))
         tuner.on_progress = lambda: show(min(int(time.monotonic() - began), total), tuner.best_return)
@@ -276,7 +276,7 @@ class _Tuner(Generic[AgentT]):
             self.journal.write(self.folder)
 
 
-def _resumed(folder: Path, given: Journal, plan: Plan, search_seed: int) -> Journal:
+def _resume(folder: Path, given: Journal, plan: Plan, search_seed: int) -> Journal:
     """After an accepted change, the trials still guide the search, but every rerun is made again."""
     if not (saved := Journal.read(folder)).scores:
         return given

@@ -72,7 +72,7 @@ class SearchSpace:
                 names.look_up("setting", name, known)
             self.ranges = {name: _read(name, space[name], getattr(agent, name)) for name in sorted(space)}
         extremes = [
-            sweep_axes.agent_with(agent, {name: _scaled(getattr(agent, name), each.value(x))})
+            sweep_axes.agent_with(agent, {name: _scale(getattr(agent, name), each.value(x))})
             for name, each in self.ranges.items()
             for x in (range(len(each.choices)) or (each.low, each.high))
         ]
@@ -80,7 +80,7 @@ class SearchSpace:
 
     def settings(self, point: Point) -> dict[str, object]:
         pairs = zip(self.ranges.items(), point, strict=False)
-        return {name: _scaled(getattr(self.agent, name), each.value(x)) for (name, each), x in pairs}
+        return {name: _scale(getattr(self.agent, name), each.value(x)) for (name, each), x in pairs}
 
     def table(self) -> Table:
         return {
@@ -132,12 +132,12 @@ def _peak(value: object) -> float | None:
     return float(cast(float, value)) if _is_number(value) else None
 
 
-def _scaled(old: object, new: object) -> object:
+def _scale(old: object, new: object) -> object:
     """`new`, unless that is a number and `old` a schedule or a noise: then `old`, scaled so that this is its peak."""
     if type(old) not in _SCALED_FIELDS or not _is_number(new):
         return new
     peak, parts = _peak(old), {name: getattr(old, name) for name in _SCALED_FIELDS[type(old)]}
     shares = {name: (_peak(part) or 0.0) / peak if peak else 1.0 for name, part in parts.items()}
     return cast(Record, old).replace(
-        **{name: _scaled(parts[name], float(f"{shares[name] * cast(float, new):.12g}")) for name in parts}
+        **{name: _scale(parts[name], float(f"{shares[name] * cast(float, new):.12g}")) for name in parts}
     )
