@@ -130,12 +130,14 @@ class JaxEnv(HasSpec, Record):
         return after, step
 
 
+@jax.default_matmul_precision("highest")
 def reset_task(task: Environment, key: Key) -> tuple[PyTree, PyTree]:
     """`task.reset`, checked, and with fixed dtypes."""
     state, obs = _pair("reset", "(state, obs)", task.reset(key))
     return strongly_typed(state), spaces.conform("obs", task.observation_space, obs, batched=False)[0]
 
 
+@jax.default_matmul_precision("highest")  # A GPU's own TF32 makes physics unstable.
 def step_task(task: Environment, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
     """`task.step`, checked, with fixed dtypes and a score."""
     action = spaces.in_declared_order(task.action_space, action)

@@ -54,6 +54,13 @@ def test_every_product_of_a_gpus_program_has_the_precision(memory, chosen, mark)
     assert [line for line in products if line != simulators and mark not in line] == []
 
 
+def test_by_default_only_the_simulators_product_is_in_full_float32_on_a_gpu():
+    state = jax.eval_shape(lambda: jaxrl.start(KEY, AGENT, ENV, steps=32))
+    run = jax.jit(lambda state: jaxrl.run(AGENT, ENV, state, iterations=1))
+    products = re.findall(r"dot_general.*HIGHEST.*", run.trace(state).lower(lowering_platforms=("cuda",)).as_text())
+    assert ["(tensor<2x2xf32>, tensor<2x2xf32>)" in line for line in products] == [True]
+
+
 def test_an_unknown_precision_is_refused():
     with pytest.raises(ValueError, match=r"precision.*bfloat16"):
         jaxrl.train(AGENT, ENV, steps=32, precision="bf16")

@@ -12,7 +12,7 @@ from jaxrl.system import extras
 def make(
     name: str, /, *, num_envs: int, max_episode_steps: int | None, domain_randomization: bool = False, **settings: Any
 ) -> JaxEnv:
-    """The settings override the task's config. `impl` is "jax" by default, since that runs on every device."""
+    """The settings override the task's config. `impl` is "jax", since Warp is not supported."""
     registry = extras.load("mujoco_playground", extra="playground").registry
     names.look_up("MuJoCo Playground task", name, dict.fromkeys(registry.ALL_ENVS))
     randomizer = registry.get_domain_randomizer(name) if domain_randomization else None

@@ -48,6 +48,11 @@ def heavier(model, rng):
     return model.tree_replace({"body_mass": masses}), axes
 
 
+def test_playgrounds_warp_back_end_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"Warp.*'impl': 'jax'"):
+        jaxrl.envs.from_brax(mujoco_playground.registry.load("CartpoleBalance", config_overrides={"impl": "warp"}))
+
+
 def test_each_episode_has_the_physics_that_playgrounds_own_wrapper_gives_its_model():
     raw = mujoco_playground.registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
     env, push = jaxrl.envs.from_brax(raw, num_envs=3, randomizer=heavier), jnp.ones((3, 1))
