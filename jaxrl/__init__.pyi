@@ -62,6 +62,7 @@ from .training import (
     TrainingError as TrainingError,
     adapt as adapt,
     evaluate as evaluate,
+    evaluate_offline as evaluate_offline,
     export as export,
     last_interrupted as last_interrupted,
     load as load,

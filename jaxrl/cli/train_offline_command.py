@@ -1,6 +1,7 @@
 """`jaxrl train-offline`."""
 
 import argparse
+import math
 from collections.abc import Sequence
 
 from jaxrl import training
@@ -21,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = parser_for(
         "train-offline", _SUMMARY, arguments, source=("data", "A file, a folder or a glob, of episodes or of tables.")
     )
-    parser.add_argument("--task", help="An environment for the spaces, and to evaluate in.")
+    parser.add_argument("--task", help="An environment for the spaces, and to evaluate in. [evaluate on the data]")
     parser.add_argument("--validation", default="0.1", metavar="X", help="A share to hold out, or other data. [0.1]")
     data_flags.add_data_flags(parser)
     add_init(parser, has_replay=False)
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
         validation = read(held_path)  # type: ignore[assignment]
 
     agent, episodes = registry.look_up(algorithm.lower()).make(**chosen), read(path)
-    options |= of_folder | {"callbacks": [print_evaluation], "loggers": loggers}
+    options |= of_folder | {"callbacks": [print_evaluation, _print_estimate], "loggers": loggers}
     result = training.train_offline(agent, episodes, validation=validation, env=env, init=init, **options)
     found = [f"{printable(name)} {column[-1]:.4g}" for name, column in result.history.items() if "loss" in name]
     score, better = evaluating.final_score(result, options)
@@ -55,3 +56,12 @@ def main(arguments: Sequence[str]) -> int:
     effort = f"{result.steps:,} steps{'' if result.new_steps else EARLIER}"
     print(f"{type(agent).__name__} on {episodes}, after {effort}: {', '.join(found)}.", *better, sep="\n")
     return 0
+
+
+def _print_estimate(report: training.Report) -> None:
+    row = report.metrics
+    if not math.isnan(unsupported := row.get("eval_unsupported", math.nan)):
+        estimate = "estimated value {eval_value:.4g} ({eval_value_low:.4g} to {eval_value_high:.4g})".format_map(row)
+        estimate = "no estimate" if math.isnan(row["eval_value"]) else estimate
+        context = f"the logged behaviour has {row['eval_behavior_value']:.4g}; {unsupported:.0%} unsupported"
+        print(f"step {report.step:,}: {estimate}; {context}", flush=True)

@@ -3,6 +3,7 @@
 from jaxrl.deploy.export import export
 from jaxrl.evaluation.adaptation import adapt
 from jaxrl.evaluation.episodes import Evaluation, evaluate
+from jaxrl.evaluation.offline import OfflineEvaluation, evaluate_offline
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.online import run, start
 from jaxrl.loop.state import RunState
@@ -30,6 +31,7 @@ __all__ = [
     "InitReport",
     "Logger",
     "MLflow",
+    "OfflineEvaluation",
     "Report",
     "Result",
     "RunState",
@@ -41,6 +43,7 @@ __all__ = [
     "WeightsAndBiases",
     "adapt",
     "evaluate",
+    "evaluate_offline",
     "export",
     "last_interrupted",
     "load",

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxrl.accel.precision import Precision
 from jaxrl.arrays import strongly_typed
@@ -18,13 +20,16 @@ from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.registry import Env
+from jaxrl.evaluation.offline import OfflineEvaluator, check_memoryless
 from jaxrl.interfaces import contract
-from jaxrl.interfaces.protocols import HasPolicy, HasReplay, OfflineT
+from jaxrl.interfaces.protocols import HasPolicy, HasReplay, OfflineT, Policy
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import offline, state_shapes
 from jaxrl.loop.state import RunState
 from jaxrl.spaces import Spec
-from jaxrl.storage.run_config import RunConfig
+from jaxrl.storage.fingerprint import Fingerprint
+from jaxrl.storage.history import HistoryRow
+from jaxrl.storage.run_config import EvaluationConfig, RunConfig
 from jaxrl.training.drivers.base import Driver
 from jaxrl.training.drivers.compiled import Compiled
 from jaxrl.training.drivers.jit_options import jit_donated
@@ -32,7 +37,7 @@ from jaxrl.training.loggers import Logger
 from jaxrl.training.online import finish
 from jaxrl.training.plan import Plan
 from jaxrl.training.results import Report, Result
-from jaxrl.training.session import Run
+from jaxrl.training.session import Evaluator, Run
 from jaxrl.training.warm_start.options import Init, InitSource
 from jaxrl.training.warm_start.preparing import prepare_init
 
@@ -70,6 +75,9 @@ def train_offline(
         validation: The share of the episodes to hold out, rounded down; or other episodes; or `None`. Each row of the
             history then has the agent's losses on them, as `validation_...`.
         env: For `eval_every`, and for the spaces. Nothing is learned from it.
+        eval_every: Without `env`, each evaluation is that of `evaluate_offline` on the training episodes, with the
+            agent's `gamma`, or else 0.99. It gives the columns `eval_value`, `eval_value_low`, `eval_value_high`,
+            `eval_behavior_value` and `eval_unsupported`, and the best policy is that with the highest value.
     """
     options = options_in(locals())
     contract.check_offline(agent)
@@ -78,16 +86,21 @@ def train_offline(
         raise ValueError(f"{type(agent).__name__} needs rewards, and these episodes have none; use BC.")
     if env is not None:
         registry.check(env)
-    elif eval_every is not None:
-        raise ValueError("eval_every needs env, an environment to evaluate in.")
     if eval_every is None and stop_return is not None:
         raise ValueError("offline, stop_return needs eval_every, since only evaluations have returns.")
+    if env is None and stop_return is not None:
+        raise ValueError("stop_return needs env, since only evaluations in an environment have returns.")
     spec = (spec_of(Dataset([*data, *(held or ())], spec=data.spec)) if env is None else env.spec).resized(1)
     if isinstance(init, Init) and init.replay:
         raise ValueError("offline, replay holds the data, so init cannot bring its own.")
     agent, options["init"] = prepare_init(init, offline.fit_to_data(agent, data, spec), spec, out)
     plan = OfflinePlan(**options, env=env, agent=agent, spec=spec, data=data, held=held)
-    return finish(Run(agent, plan, seed=plan.seed, out=out, loggers=loggers), _open_driver, progress)
+    evaluator = _offline_evaluator(agent, plan) if env is None and eval_every is not None else None
+    run = Run(agent, plan, seed=plan.seed, out=out, loggers=loggers, evaluator=evaluator)
+    result = finish(run, _open_driver, progress)
+    if result.best_policy is None and not np.isnan(result.history.get("eval_unsupported", np.nan)).all():
+        warnings.warn("no policy stayed close enough to the data to be valued, so there is no best one.", stacklevel=3)
+    return result
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -111,6 +124,9 @@ class OfflinePlan(Plan):
     def config(self, agent: object, seed: int) -> RunConfig:
         return dataclasses.replace(super().config(agent, seed), offline=fingerprint(self.data))
 
+    def code(self) -> tuple[Fingerprint, EvaluationConfig | None]:
+        return super().code() if self.env is not None else (Fingerprint.of(None, agent=self.agent), None)
+
     def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
         if self.held is None:
             return super().measurer(agent)
@@ -120,6 +136,18 @@ class OfflinePlan(Plan):
 
     def conform(self, data: Dataset) -> Steps:
         return conform(data.flatten().replace(info=None), self.spec)
+
+
+def _offline_evaluator(agent: HasPolicy, plan: OfflinePlan) -> Evaluator:
+    check_memoryless(state_shapes.policy(agent, plan.spec))
+    logs = OfflineEvaluator(plan.data, plan.spec, gamma=getattr(agent, "gamma", 0.99), seed=plan.seed)
+    columns = ("eval_value", "eval_value_low", "eval_value_high", "eval_behavior_value", "eval_unsupported")
+
+    def evaluate(policy: Policy) -> HistoryRow:
+        found = logs.evaluate(policy)
+        return dict(zip(columns, (found.value, *found.interval, found.behavior_value, found.unsupported), strict=True))
+
+    return Evaluator(columns=columns, evaluate=evaluate)
 
 
 @contextlib.contextmanager

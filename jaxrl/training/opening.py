@@ -143,7 +143,7 @@ def _score_afresh(run: Run, folder: RunFolder) -> None:
         run.state
         and run.plan.eval_every
         and last["step"] == run.step
-        and not math.isnan(last.get("eval_return", math.nan))
+        and not all(math.isnan(last.get(name, math.nan)) for name in run.evaluator.columns)
     ):
         with precision.applied(run.plan.precision):
             run.history.rescore(run.evaluate(run.state.learner))

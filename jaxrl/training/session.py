@@ -18,6 +18,7 @@ from jaxrl import targets
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.evaluation.episodes import evaluate, info_means
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
@@ -34,6 +35,18 @@ from jaxrl.training.results import Report, Result, StopTraining
 from jaxrl.training.signals import Signals
 
 _copy = jax.jit(targets.init)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluator:
+    """How a run scores its greedy policy.
+
+    Attributes:
+        columns: Those that each evaluation gives. The first is the score, by which the best policy is chosen.
+    """
+
+    columns: tuple[str, ...]
+    evaluate: Callable[[Policy], HistoryRow]
 
 
 class Run:
@@ -57,8 +70,9 @@ class Run:
         out: str | os.PathLike[str] | None,
         loggers: Sequence[Logger] = (),
         member: str | None = None,
+        evaluator: Evaluator | None = None,
     ) -> None:
-        """`member` is its name in a sweep."""
+        """`member` is its name in a sweep. The default `evaluator` plays episodes in the plan's `eval_env`."""
         if not isinstance(loggers, Sequence) or not all(isinstance(each, Logger) for each in loggers):
             raise TypeError("loggers must be a list of objects with the methods open, log and close.")
         self.agent, self.plan, self.seed = agent, plan, seed
@@ -68,6 +82,7 @@ class Run:
             out, callbacks, loggers = None, (), ()
         self.folder = None if out is None else RunFolder(out)
         self._callbacks, self.loggers, self.member = callbacks, loggers, member
+        self.evaluator = evaluator or Evaluator(columns=("eval_return",), evaluate=functools.partial(_play, plan, seed))
         self.stride = plan.stride(agent)
         self.total = self.rounded(plan.steps)
         self.step, self.horizon, self.history = 0, plan.steps, RunHistory()
@@ -250,22 +265,26 @@ class Run:
                 warnings.warn(info.absence(key), stacklevel=10)
 
     def _not_evaluated(self) -> HistoryRow:
-        columns = ("eval_return", *filter(is_of_evaluation, self.history.last)) if self.plan.eval_every else ()
-        return dict.fromkeys(columns, math.nan)
+        columns = (*self.evaluator.columns, *filter(is_of_evaluation, self.history.last))
+        return dict.fromkeys(columns if self.plan.eval_every else (), math.nan)
 
     def evaluate(self, learner: PyTree) -> HistoryRow:
-        policy, plan = self.greedy_policy(_copy(learner)), self.plan
+        policy = self.greedy_policy(_copy(learner))
         try:
-            found = evaluate(
-                policy, plan.eval_env, episodes=plan.eval_episodes, seed=self.seed, info_keys=plan.info_keys
-            )
+            row = self.evaluator.evaluate(policy)
         except InvalidValueError as error:
             raise TrainingError(error.quantity, self.step) from error
-        if (score := found.mean_return) > (self.best.score if self.best else -math.inf):
+        if (score := row[self.evaluator.columns[0]]) > (self.best.score if self.best else -math.inf):
             self.best = SavedPolicy(policy=policy, step=self.step, score=score)
             if self.folder is not None:
                 self.folder.write_policy("best", self.best)
-        return {f"eval_{name}": x for name, x in ({"return": score} | info_means(found, plan.info_keys)).items()}
+        return row
 
     def with_horizon(self, state: RunState) -> RunState:
         return state.replace(horizon=jnp.full_like(state.horizon, float(self.horizon)))
+
+
+def _play(plan: Plan, seed: int, policy: Policy) -> HistoryRow:
+    found = evaluate(policy, plan.eval_env, episodes=plan.eval_episodes, seed=seed, info_keys=plan.info_keys)
+    means = {"return": found.mean_return} | info_means(found, plan.info_keys)
+    return {f"eval_{name}": mean for name, mean in means.items()}

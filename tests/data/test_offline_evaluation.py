@@ -9,8 +9,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import jaxrl
-from jaxrl import data
-from jaxrl.evaluation.offline import evaluate_offline
+from jaxrl import data, evaluate_offline
+from jaxrl.evaluation.offline import OfflineEvaluator
+from tests.cli.test_commands import jaxrl as command
 
 STEPS = 1200
 STATES = np.arange(4)
@@ -154,3 +155,49 @@ def test_a_policy_with_memory_or_other_actions_is_refused():
         evaluate_offline(policy_of(jaxrl.DQN(hidden=(4,), memory="gru", memory_size=4)), ring(episodes=3))
     with pytest.raises(ValueError, match="the policy acts in Discrete"):
         evaluate_offline(policy_of(jaxrl.BC(hidden=(4,))), days(clock=range(6)))
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setitem(OfflineEvaluator.__init__.__kwdefaults__, "steps", 300)
+
+
+def bandit(*, arms=(0, 0, 0, 1)):
+    """The action that is logged least often pays most."""
+    episodes = [data.Episode(obs=[0, 1], actions=[arm], rewards=[1.0 + 4 * arm], terminated=True) for arm in arms * 10]
+    return data.Dataset(episodes, spec=TABULAR)
+
+
+def test_training_keeps_the_policy_with_the_best_estimate_also_over_a_resume(tmp_path, few_steps):
+    """Cloning starts from the better action, and then learns the usual one."""
+    agent, options = jaxrl.BC(hidden=(4,), learning_rate=0.01), {"validation": None, "progress": False}
+    start = jaxrl.train_offline(agent, bandit(arms=(1,)), steps=100, **options)
+    options |= {"init": start.policy, "out": tmp_path / "run", "eval_every": 400, "log_every": 200}
+    jaxrl.train_offline(agent, bandit(), steps=1, **options)
+    with pytest.warns(UserWarning, match="extending"):
+        result = jaxrl.train_offline(agent, bandit(), steps=400, **options)
+    np.testing.assert_allclose(result.history["eval_value"], [5, np.nan, 1], atol=0.01)
+    np.testing.assert_allclose(result.history["eval_behavior_value"], [2, np.nan, 2])
+    assert (result.policy(0), result.best_policy(0), jaxrl.load_policy(tmp_path / "run", best=True)(0)) == (0, 1, 1)
+
+
+def test_a_policy_without_an_estimate_is_never_the_best():
+    agent, options = jaxrl.BC(hidden=(4,), learning_rate=0.01), {"validation": None, "progress": False}
+    start = jaxrl.train_offline(agent, bandit(arms=(1,)), steps=100, **options)
+    with pytest.warns(UserWarning, match="no best one"):
+        result = jaxrl.train_offline(agent, bandit(arms=(0,)), steps=1, eval_every=1, init=start.policy, **options)
+    assert (result.best_policy, result.history["eval_unsupported"].tolist()) == (None, [1.0])
+
+
+def test_the_command_prints_its_estimates(tmp_path, capsys, few_steps):
+    data.save(tmp_path / "log.npz", bandit())
+    flags = "--steps 200 --eval-every 200 --hidden 4 --learning-rate 0.01 --validation none"
+    _, out, _ = command(capsys, f"train-offline bc {tmp_path / 'log.npz'} {flags}")
+    assert "step 200: estimated value 1 (1 to 1); the logged behaviour has 2; 0% unsupported" in out
+
+
+def test_training_refuses_at_once_what_it_could_not_evaluate(tmp_path):
+    options = {"steps": 1, "eval_every": 1, "out": tmp_path / "run"}
+    with pytest.raises(ValueError, match="policy with memory"):
+        jaxrl.train_offline(jaxrl.DQN(memory="gru"), bandit(), **options)
+    assert not options["out"].exists()
