@@ -50,9 +50,9 @@ def tabular(rng, *, ending, unit):
     return data.Dataset(episodes, spec=spec), [table.__getitem__ for table in tables], values
 
 
-def regulator(rng, *, unit):
-    """A noisy linear system with quadratic costs, cut off after 50 steps; and linear policies with their values."""
-    dynamics, push, noise = np.array([[0.9, 0.2], [0.0, 0.9]]), np.array([0.0, 0.5]), 0.1
+def regulator(rng, *, noise, unit):
+    """A linear system with quadratic costs, cut off after 50 steps; and linear policies with their values."""
+    dynamics, push = np.array([[0.9, 0.2], [0.0, 0.9]]), np.array([0.0, 0.5])
     episodes = []
     for _ in range(LOGGED_STEPS // 50):
         obs, actions = [rng.normal(size=2)], []
@@ -63,10 +63,12 @@ def regulator(rng, *, unit):
         costs = np.square(obs[:-1]).sum(1) + np.square(actions[:, 0])
         episodes.append(data.Episode(obs=unit * (obs + 5), actions=unit * actions, rewards=-unit * costs))
     gains, values = np.array([[0.4, 0.8], [0.0, 0.1], [0.6, 0.3]]), []
+    starts = np.array([episode.obs[0] / unit - 5 for episode in episodes])
     for gain in gains:
         closed = dynamics - np.outer(push, gain)
         cost = solve_discrete_lyapunov(GAMMA**0.5 * closed.T, np.eye(2) + np.outer(gain, gain))
-        values.append(-unit * np.trace(cost) * (1 + noise**2 * GAMMA / (1 - GAMMA)))
+        of_noise = np.trace(cost) * noise**2 * GAMMA / (1 - GAMMA)
+        values.append(-unit * ((starts @ cost * starts).sum(1).mean() + of_noise))
     spec = Spec(observation_space=Box(-np.inf, np.inf, (2,)), action_space=Box(-np.inf, np.inf, (1,)))
     return data.Dataset(episodes, spec=spec), [lambda obs, k=k: [-k @ (obs - 5 * unit)] for k in gains], values
 
@@ -75,7 +77,8 @@ def exact(seeds=SEEDS):
     tasks = {
         "tabular, terminations": functools.partial(tabular, ending=0.15, unit=1.0),
         "tabular, time limit, rewards times 1e6": functools.partial(tabular, ending=0.0, unit=1e6),
-        "linear-quadratic, time limit, all times 1e4": functools.partial(regulator, unit=1e4),
+        "linear-quadratic, time limit, all times 1e4": functools.partial(regulator, noise=0.0, unit=1e4),
+        "the same, with noise": functools.partial(regulator, noise=0.1, unit=1e4),
     }
     row("Task", "Median error, of the range", "Largest", "Intervals that hold the value")
     for name, task in tasks.items():

@@ -13,8 +13,8 @@ from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.networks import MLP
 
 _WIDTH = 64
-# Without LayerNorm, Q grows beyond the data, and backups then feed on that.
-_TORSO = MLP(hidden=(_WIDTH, _WIDTH), activation="silu", layer_norm=True)
+# ReLU and LayerNorm both fit curved values less well, and the horizon multiplies that error.
+_TORSO = MLP(hidden=(_WIDTH, _WIDTH), activation="silu")
 _BATCH_SIZE = 128
 _LEARNING_RATE = 3e-3
 _BACKUPS = 300
