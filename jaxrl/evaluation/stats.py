@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl.core import validate
+from jaxrl.core.resampling import percentile_interval, percentiles
 
 _RESAMPLES = 2000
 
@@ -91,15 +91,13 @@ def bootstrap(
     """
     if not callable(statistic) or not scores:
         raise TypeError("bootstrap takes a statistic and then its scores, as in bootstrap(iqm, scores).")
-    if not 0 < validate.number("confidence", confidence) < 1:
-        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, but is {confidence}.")
-    tables, rng = [check("scores", each) for each in scores], np.random.default_rng(validate.seed("seed", seed))
+    tables = [check("scores", each) for each in scores]
 
-    def resampled(table: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(table, rng.integers(len(table), size=table.shape), axis=0)
+    def of_resample(rng: np.random.Generator) -> ArrayLike:
+        return statistic(*(np.take_along_axis(x, rng.integers(len(x), size=x.shape), axis=0) for x in tables))
 
-    values = [statistic(*map(resampled, tables)) for _ in range(validate.count("resamples", resamples))]
-    ends = _percentiles(np.array(values, float), confidence) * (1 if min(map(len, tables)) > 1 else np.nan)
+    ends = percentile_interval(of_resample, confidence=confidence, resamples=resamples, seed=seed)
+    ends *= 1 if min(map(len, tables)) > 1 else np.nan
     parts = np.asarray(statistic(*tables), float), *ends
     return Estimate(*(part if part.ndim else float(part) for part in parts))
 
@@ -137,12 +135,6 @@ def interval(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The 95% percentile interval of `interquartile_mean`; NaN for one seed, which says nothing of the variance."""
     seeds = scores.shape[-1]
     picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, seeds))
-    ends = [_percentiles(interquartile_mean(row[picks]), 0.95) for row in scores.reshape(-1, seeds)]
+    ends = [percentiles(interquartile_mean(row[picks]), 0.95) for row in scores.reshape(-1, seeds)]
     low, high = np.array(ends).T.reshape(2, *scores.shape[:-1]) * (1 if seeds > 1 else np.nan)
     return low, high
-
-
-def _percentiles(values: np.ndarray, confidence: float) -> np.ndarray:
-    """The low and the high end along the first axis. A NaN ranks lowest."""
-    tail = min(round(len(values) * (1 - confidence) / 2), (len(values) - 1) // 2)
-    return -np.sort(-values, axis=0)[[-1 - tail, tail]]

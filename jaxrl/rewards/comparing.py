@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.core import modes, validate
+from jaxrl.core import modes
+from jaxrl.core.resampling import percentile_interval
 from jaxrl.core.steps import Steps
 from jaxrl.data.episodes import as_dataset, run_ends
 from jaxrl.system import extras
@@ -32,18 +33,17 @@ def bootstrap(
     are as many as before.
     """
     data = data if isinstance(data, Steps) else as_dataset("data", data)
-    tail = (1 - validate.number("confidence", confidence, low=0.0, high=1.0, above=True)) / 2
-    rng, estimate = np.random.default_rng(validate.seed("seed", seed)), float(distance(data))
+    estimate = float(distance(data))
     ends = run_ends(jax.tree.map(np.asarray, data)) if isinstance(data, Steps) else np.arange(1, len(data) + 1)
     sizes = np.diff(ends, prepend=0)
 
-    def resampled() -> Any:
+    def of_resample(rng: np.random.Generator) -> float:
         picks = rng.integers(len(ends), size=len(data))
         picks = picks[: np.searchsorted(sizes[picks].cumsum(), len(data)) + 1]
-        return data[np.repeat(ends[picks] - sizes[picks].cumsum(), sizes[picks])[: len(data)] + np.arange(len(data))]
+        offsets = np.repeat(ends[picks] - sizes[picks].cumsum(), sizes[picks])[: len(data)]
+        return float(distance(data[offsets + np.arange(len(data))]))
 
-    found = [float(distance(resampled())) for _ in range(validate.count("resamples", resamples, minimum=2))]
-    low, high = np.quantile(found, [tail, 1 - tail]).tolist()
+    low, high = percentile_interval(of_resample, confidence=confidence, resamples=resamples, seed=seed).tolist()
     return Interval(estimate=estimate, low=low, high=high)
 
 
