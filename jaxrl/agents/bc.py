@@ -25,13 +25,8 @@ class BCLearner(Learner):
     actor: TrainState
 
 
-class BC(BaseAgent[BCLearner]):
-    """Behaviour cloning: maximum likelihood of the recorded actions, for any action space. It needs no rewards.
-
-    References:
-        Pomerleau, ALVINN: An Autonomous Land Vehicle in a Neural Network, 1988.
-        https://papers.nips.cc/paper/95-alvinn-an-autonomous-land-vehicle-in-a-neural-network
-    """
+class CloningAgent(BaseAgent[BCLearner]):
+    """An actor that is fitted to given actions by maximum likelihood. A subclass says where those come from."""
 
     batch_size: int = standard(256)
     choose_from: str | None = standard(None)
@@ -54,13 +49,6 @@ class BC(BaseAgent[BCLearner]):
         """Samples the actor's distribution, or takes its mode."""
         rule = rules.Sample() if explore else rules.Mode()
         return self.make_policy(learner, rule, (self.actor_model(learner.spec), learner.actor.params))
-
-    def make_batch(self, steps: Steps) -> Transitions:
-        """What `update` takes, from `dataset.flatten()`. Take any rows of it as a minibatch."""
-        zeros = jnp.zeros(len(steps), jnp.float32)
-        return Transitions(
-            obs=steps.obs, actions=steps.actions, rewards=zeros, discounts=zeros, next_obs=steps.next_obs
-        )
 
     def update(
         self, key: Key, learner: BCLearner, batch: Transitions, *, progress: Scalar = 0.0
@@ -88,3 +76,19 @@ class BC(BaseAgent[BCLearner]):
     def actor_model(self, spec: Spec) -> Model:
         """The policy's network."""
         return self.make_model(spec, heads.ActionDistribution(spec=spec), part="actor", orthogonal=True)
+
+
+class BC(CloningAgent):
+    """Behaviour cloning: maximum likelihood of the recorded actions, for any action space. It needs no rewards.
+
+    References:
+        Pomerleau, ALVINN: An Autonomous Land Vehicle in a Neural Network, 1988.
+        https://papers.nips.cc/paper/95-alvinn-an-autonomous-land-vehicle-in-a-neural-network
+    """
+
+    def make_batch(self, steps: Steps) -> Transitions:
+        """What `update` takes, from `dataset.flatten()`. Take any rows of it as a minibatch."""
+        zeros = jnp.zeros(len(steps), jnp.float32)
+        return Transitions(
+            obs=steps.obs, actions=steps.actions, rewards=zeros, discounts=zeros, next_obs=steps.next_obs
+        )

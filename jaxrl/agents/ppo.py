@@ -106,6 +106,14 @@ class PPO(ActorCriticAgent):
         The batch is flattened to [T * B, ...], or with memory cut into sequences, which may span episodes.
         """
         rollout = mask_padding(rollout)
+        batch = self.make_steps(learner, rollout)
+        if self.memory is None:
+            return merge_axes(batch, 2)
+        batch, memory = self.to_sequences(batch, rollout)
+        return batch.replace(memory=memory)
+
+    def make_steps(self, learner: ActorCriticLearner, rollout: Rollout) -> PPOBatch:
+        """The batch while it is still [T, B, ...], from a rollout that has been through `mask_padding`."""
         actions, log_probs = rules.Sample.read_extras(rollout)
         values = self.value(learner, rollout)
         advantages = returns.gae(
@@ -117,7 +125,7 @@ class PPO(ActorCriticAgent):
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
         )
-        batch = PPOBatch(
+        return PPOBatch(
             obs=rollout.obs,
             actions=actions,
             log_probs=log_probs,
@@ -127,10 +135,6 @@ class PPO(ActorCriticAgent):
             distribution=rollout.extras.get("distribution"),
             valid=rollout.valid,
         )
-        if self.memory is None:
-            return merge_axes(batch, 2)
-        batch, memory = self.to_sequences(batch, rollout)
-        return batch.replace(memory=memory)
 
     def update(
         self, key: Key, learner: ActorCriticLearner, batch: PPOBatch, *, progress: Scalar = 0.0

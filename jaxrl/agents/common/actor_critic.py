@@ -63,7 +63,7 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
     def init_learner(self, key: Key, spec: Spec) -> ActorCriticLearner:
         """The weights, the optimiser and the normalisers."""
         self.check_spec(spec)
-        parts = self._models(spec)
+        parts = self.models(spec)
         keys = jax.random.split(key, len(parts))
         params = {part: model.init_params(key) for key, (part, model) in zip(keys, parts.items(), strict=True)}
         networks, normalizers = TrainState.init(params, self.make_optimizer()), self.make_normalizers(spec)
@@ -71,7 +71,7 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
 
     def policy(self, learner: ActorCriticLearner, *, explore: bool) -> NetworkPolicy:
         """Samples the actor's distribution, or takes its mode."""
-        parts, params = self._models(learner.spec), learner.networks.params
+        parts, params = self.models(learner.spec), learner.networks.params
         critics = (parts["critic"], (params["critic"],)) if explore and "critic" in parts else None
         rule = rules.Sample() if explore else rules.Mode()
         return self.make_policy(learner, rule, (parts["actor"], params["actor"]), critics)
@@ -83,14 +83,14 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
 
     def forward(self, spec: Spec, params: PyTree, obs: PyTree, inputs: PyTree) -> tuple[Distribution, Array]:
         """The policy's distribution and the values, for what `model_inputs` or `sequence_inputs` gave."""
-        outputs = {part: model.run(params[part], inputs) for part, model in self._models(spec).items()}
+        outputs = {part: model.run(params[part], inputs) for part, model in self.models(spec).items()}
         distribution, values = outputs["actor"] if self.shared_network else (outputs["actor"], outputs["critic"])
         return spaces.masked(spec, obs, distribution), values
 
     def next_values(self, learner: ActorCriticLearner, rollout: Rollout) -> Array:
         """The values of `next_obs`, each with the hidden state that its own step left, also where an episode ended."""
         part = "actor" if self.shared_network else "critic"
-        outputs = self.next_outputs(learner, self._models(learner.spec)[part], learner.networks.params[part], rollout)
+        outputs = self.next_outputs(learner, self.models(learner.spec)[part], learner.networks.params[part], rollout)
         return learner.normalizers.to_task_units(outputs[1] if self.shared_network else outputs)
 
     def update(
@@ -151,7 +151,7 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
             batch: With normalised `obs`. `extra_loss` is given it, and its terms are added here.
             loss: From the policy's distribution and the values to the loss, the actions' log-probabilities and metrics.
         """
-        models = self._models(learner.spec)
+        models = self.models(learner.spec)
 
         def objective(params: PyTree) -> tuple[Array, Metrics]:
             def extra_term(part: str, **outputs: PyTree) -> tuple[Scalar, Metrics]:
@@ -169,8 +169,7 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
 
         networks, step = learner.networks.minimize(objective, self.make_optimizer(), progress=progress, train=False)
         if not self.shared_network:
-            old, new, further = learner.networks.weights["critic"], networks.weights["critic"], self.critic_rate_factor
-            critic = jax.tree.map(lambda x, y: y + (jnp.asarray(further, y.dtype) - 1) * (y - x), old, new)
+            critic = self.extend_critic_step(learner.networks.weights["critic"], networks.weights["critic"])
             networks = networks.with_weights(networks.weights | {"critic": critic})
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
         return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
@@ -194,7 +193,12 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
         # Bounded, because a weight that has underflowed to 0 could never grow again.
         return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
 
-    def _models(self, spec: Spec) -> dict[str, Model]:
+    def extend_critic_step(self, old: PyTree, new: PyTree) -> PyTree:
+        """A critic's weights after a step that is `critic_rate_factor` times as long as this one."""
+        return jax.tree.map(lambda x, y: y + (jnp.asarray(self.critic_rate_factor, y.dtype) - 1) * (y - x), old, new)
+
+    def models(self, spec: Spec) -> dict[str, Model]:
+        """The networks, by part."""
         actor, critic = heads.ActionDistribution(spec=spec), heads.Value(gain=1.0)
         if self.shared_network:
             return {"actor": self.make_model(spec, (actor, critic), part="actor", orthogonal=True)}
@@ -204,10 +208,10 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
         }
 
 
-def standardize(values: Array, valid: Array | None = None) -> Array:
-    """With mean 0 and standard deviation 1, over the valid values of all devices."""
+def standardize(values: Array, valid: Array | None = None, *, epsilon: float = 1e-8) -> Array:
+    """Less the mean, over the standard deviation plus `epsilon`; both of the valid values of all devices."""
     centred = values - parallel.mean(masked_mean(values, valid))
-    return centred / (jnp.sqrt(parallel.mean(masked_mean(centred**2, valid))) + 1e-8)
+    return centred / (jnp.sqrt(parallel.mean(masked_mean(centred**2, valid))) + epsilon)
 
 
 def explained_variance(values: Array, targets: Array, valid: Array | None = None) -> Array:
