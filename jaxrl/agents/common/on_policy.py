@@ -31,12 +31,14 @@ class OnPolicyAgent(BaseAgent[LearnerT]):
     feed_reward: bool = standard(False)
     sequence_length: int = standard(16)
 
-    def next_outputs(self, learner: LearnerT, model: Model, params: PyTree, rollout: Rollout) -> PyTree:
+    def next_outputs(
+        self, learner: LearnerT, model: Model, params: PyTree, rollout: Rollout, *, member: int = 0
+    ) -> PyTree:
         """A model's outputs on `next_obs`, each with the hidden state that its step left, also at an episode's end."""
         inputs = learner.normalizers.obs(rollout.next_obs)
         if not isinstance(model, RecurrentModel):
             return model.run(params, inputs)
-        _, states = model.unroll(params, self.model_inputs(learner, rollout)[1])
+        _, states = model.unroll(params, self.model_inputs(learner, rollout)[1], member)
         previous = self._feed.after_steps(learner.spec, rollout)
         previous = recurrent.normalize_previous(previous, self._feed.return_stats(learner))
         steps = (inputs, previous, jnp.zeros(rollout.rewards.shape, bool))
