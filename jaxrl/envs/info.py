@@ -3,6 +3,7 @@
 Iterations report a sum and a count for each, which add up across devices, workers and iterations.
 """
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -74,7 +75,7 @@ def numbers_in(info: object, keys: tuple[str, ...]) -> Values:
         if is_number and (array := np.asarray(value)).dtype.kind in "biuf":
             found[key] = float(array.item())
         elif key in keys:
-            raise TypeError(f"info_keys needs one number at info[{key!r}], but it is {value!r:.60}.")
+            raise TypeError(f"the run needs one number at info[{key!r}], but it is {value!r:.60}.")
     return found
 
 
@@ -124,18 +125,20 @@ def snapshot(value: object) -> PyTree:
 def arrays_in(info: PyTree, keys: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, Array]:
     """The chosen keys of a JAX environment's batched `info`, and `is_success` if it has that."""
     found = {}
-    for key in (SUCCESS, *keys):
-        value = _at(info, key)
-        if isinstance(value, jax.Array | np.ndarray) and value.size == math.prod(shape):
-            found[key] = jnp.asarray(value, jnp.float32).reshape(shape)
-        elif key in keys and value is None:
-            paths = (
-                jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(info)
-            )
-            raise ValueError(names.unknown("key of info", key, paths))
-        elif key in keys:
-            raise TypeError(f"info_keys needs one number at info[{key!r}] in each step.")
-    return found
+    with contextlib.suppress(TypeError, ValueError):
+        found[SUCCESS] = array_at(info, SUCCESS, shape, "")
+    return found | {key: array_at(info, key, shape, "info_keys") for key in keys}
+
+
+def array_at(info: PyTree, key: str, shape: tuple[int, ...], reader: str) -> Array:
+    """One key of a batched `info`. The errors say which `reader` needs it."""
+    if (value := _at(info, key)) is None:
+        paths = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(info)]
+        found = names.unknown("key of info", key, paths) if paths else "the environment's steps have no info."
+        raise ValueError(f"{reader} needs info[{key!r}]: {found}")
+    if not isinstance(value, jax.Array | np.ndarray) or value.size != math.prod(shape):
+        raise TypeError(f"{reader} needs one number at info[{key!r}] in each step.")
+    return jnp.asarray(value, jnp.float32).reshape(shape)
 
 
 def totals_of_arrays(info: PyTree, keys: tuple[str, ...], ended: Array) -> Metrics:

@@ -4,6 +4,7 @@ An ability is a protocol, and the code that serves it asks with `isinstance`. So
 protocol, and no other agent changes.
 """
 
+from collections.abc import Callable
 from typing import Protocol, Self, TypeVar, runtime_checkable
 
 from gymnasium import Space
@@ -310,6 +311,24 @@ class HasPrivilegedCritic(Protocol):
 
     @property
     def critic_only(self) -> tuple[str, ...]: ...
+
+
+@runtime_checkable
+class ReadsInfo(Protocol):
+    """An agent that learns from numbers in each step's `info`. A step that lacks one is an error."""
+
+    @property
+    def required_info(self) -> tuple[str, ...]:
+        """Their keys. `learn` finds each as [T, B] at `rollout.info[key]`, also a key such as "a.b"."""
+
+
+@runtime_checkable
+class NeedsLabels(Protocol):
+    """An agent that asks a function for an action at each observation, which JAX may be unable to trace."""
+
+    @property
+    def labeler(self) -> Callable[[PyTree], PyTree] | None:
+        """A run that collects outside its compiled program puts the actions at `rollout.extras["labels"]`."""
 
 
 AnyAgent = Agent[PyTree, PyTree] | MetaAgent

@@ -17,6 +17,7 @@ Flags = list[tuple[str, Array]]
 
 OF_OUTCOME = ("reward", "terminated", "truncated")
 FROM_A_STEP = ("observation", *OF_OUTCOME)
+INFO = "info["  # What a quantity begins with if an agent reads it from `info`.
 EMPTY_MASK_ADVICE = "if the environment then takes any action, give it allow_empty_mask"
 _OUTSIDE, _OLDER_FRAMES = " category", "'s older frames"
 

@@ -41,6 +41,11 @@ class TrainingError(RuntimeError):
             return f"{self.quantity} differs from device to device at step {self.step}; {advice}."
         if self.quantity in goal_checks.PROBLEMS:
             return f"hindsight cannot relabel this task: at step {self.step}, {goal_checks.PROBLEMS[self.quantity]}"
+        if self.quantity.startswith(value_checks.INFO):
+            advice = "the agent needs a number there at every step, so check the key's name and the environment"
+            return f"{self.quantity} is missing or not finite at step {self.step}; {advice}."
+        if self.quantity == "label_loss":
+            return f"by step {self.step}, the expert gave an action that is masked, outside the space, or not finite."
         from_env = self.quantity.startswith(value_checks.FROM_A_STEP)
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         if self.quantity == masks.KEY:

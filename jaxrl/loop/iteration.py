@@ -22,7 +22,7 @@ from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import AnyAgent, FollowsWarmup, HasPolicy, MetaAgent, Policy, WarmsUp
 from jaxrl.interfaces.random_policy import RandomPolicy
-from jaxrl.loop import divergence, goals
+from jaxrl.loop import divergence, goals, supplying
 from jaxrl.loop.divergence import Fault
 from jaxrl.loop.state import RunState
 from jaxrl.spaces import Spec
@@ -110,7 +110,7 @@ def learn_from(
 ) -> tuple[RunState, Row]:
     """Learn from a rollout, or during the warm-up only store it, and count its steps."""
     key, _, learn_key = jax.random.split(state.key, 3)
-    agent, rollout = goals.check(agent, rollout)
+    agent, rollout = goals.check(agent, supplying.add_info(agent, rollout))
     experience = rollout.replace(_bad_flags=None)
     if learns:
         assert not isinstance(agent, MetaAgent)

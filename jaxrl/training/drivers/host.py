@@ -16,9 +16,10 @@ from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs import info
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
+from jaxrl.envs.registry import Env
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import AnyAgent, FollowsEpisodes
-from jaxrl.loop import data_parallel, goals, iteration, online
+from jaxrl.loop import data_parallel, goals, iteration, online, supplying
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
 from jaxrl.loop.state import RunState
@@ -61,7 +62,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
             )
             start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
-        driver = _Host(state, bound, env.spec, source, mesh, run.signals)
+        driver = _Host(state, bound, env, source, mesh, run.signals)
         for _ in range(warmup):
             driver.iterate(learns=False, at_random=at_random)
         yield driver
@@ -69,7 +70,7 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
 
 @contextlib.contextmanager
 def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source]:
-    plan, env = run.plan, goals.keeping_info(agent, run.plan.env)
+    plan, env = run.plan, supplying.keep_info(agent, goals.keeping_info(agent, run.plan.env))
     if plan.workers:
         orders = ray_pool.Orders(
             workers=plan.workers, lag=plan.max_policy_lag, warmup=warmup, total=(run.total - run.step) // run.stride
@@ -87,11 +88,11 @@ def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source
 
 class _Host(SingleDriver):
     def __init__(
-        self, state: RunState, bound: goals.Bound, spec: Spec, source: Source, mesh: Mesh | None, signals: Signals
+        self, state: RunState, bound: goals.Bound, env: Env, source: Source, mesh: Mesh | None, signals: Signals
     ) -> None:
         super().__init__(state)
-        self._agent, self._spec, self._source, self._mesh = bound.agent, spec, source, mesh
-        self._bound, self._signals = bound, signals
+        self._agent, self._spec, self._source, self._mesh = bound.agent, env.spec, source, mesh
+        self._bound, self._signals, self._info_keys = bound, signals, env._info_keys
         self._rows: list[tuple[Row, dict[str, float]]] = []
         self._learn_from = {
             learns: memory_limits.guarded(jit_donated(_learn_from, "learns", "mesh")) for learns in (False, True)
@@ -123,6 +124,7 @@ class _Host(SingleDriver):
         try:
             with self._signals.interruptible():
                 got = self._source.collect(state, self.learner(0), learns=not at_random)
+                got.rollout = supplying.add_labels(agent, spec, got.rollout)
         except InvalidValueAt as error:
             self._check_weights()
             # The environment's values came from the step before, and the rest would have been the next one's.
@@ -145,7 +147,7 @@ class _Host(SingleDriver):
         if values[0] < agent.rollout_length * len(row.watched) or not is_fine.all():
             iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()
         self.is_intact = True
-        return row, got.metrics
+        return row, supplying.drop_unreported(got.metrics, self._info_keys)
 
     def _check_weights(self) -> None:
         _weight_fault(self._agent, self._state.learner, self._state.fault, self._state.count).raise_if_found()
