@@ -25,7 +25,7 @@ _RECORDS: dict[str, Any] = {
 }
 _OPTIMIZERS = {"adam": optax.adam, "adamw": optax.adamw, "rmsprop": optax.rmsprop, "sgd": optax.sgd}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-PYTHON_ONLY = ("network", "actor_network", "critic_network", "extra_loss")
+PYTHON_ONLY = ("network", "actor_network", "critic_network", "extra_loss", "expert")
 _QUOTED = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""", re.DOTALL)
 
 
