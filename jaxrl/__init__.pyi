@@ -47,8 +47,10 @@ from .agents import (
     TQC as TQC,
     XQC as XQC,
     CrossQ as CrossQ,
+    DAgger as DAgger,
     DroQ as DroQ,
     MemoryDDPG as MemoryDDPG,
+    PPOLagrangian as PPOLagrangian,
     Rainbow as Rainbow,
 )
 from .core.record import Record as Record, static as static

@@ -22,6 +22,7 @@ from jaxrl.agents.common.registry import register
 from jaxrl.agents.common.soft_actor import SoftActorAgent, SoftLearner
 from jaxrl.agents.common.train_state import Minimized, Optimizer, TrainState, l2_penalty
 from jaxrl.agents.crossq import CrossQ
+from jaxrl.agents.dagger import DAgger
 from jaxrl.agents.ddpg import DDPG, TD3
 from jaxrl.agents.dqn import DQN
 from jaxrl.agents.iql import IQL
@@ -33,6 +34,7 @@ from jaxrl.agents.multi_agent.maddpg import MADDPG
 from jaxrl.agents.multi_agent.mappo import IPPO, MAPPO
 from jaxrl.agents.multi_agent.team_policy import TeamPolicy
 from jaxrl.agents.ppo import PPO, PPOBatch
+from jaxrl.agents.ppo_lagrangian import PPOLagrangian
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.qrdqn import IQN, QRDQN
 from jaxrl.agents.sac import REDQ, SAC, DroQ
@@ -89,6 +91,7 @@ __all__ = [
     "BaseAgent",
     "Batch",
     "CrossQ",
+    "DAgger",
     "DataParallel",
     "Decision",
     "DroQ",
@@ -111,6 +114,7 @@ __all__ = [
     "OnPolicyAgent",
     "Optimizer",
     "PPOBatch",
+    "PPOLagrangian",
     "PartOutput",
     "PerturbedPolicy",
     "Policy",

@@ -64,6 +64,10 @@ class Entry:
         return self.kind(**self.settings_from(common) | settings)
 
 
+def follow_the_pole(obs):
+    return obs[2] + obs[3] > 0
+
+
 _LIVE, _OFFLINE = SOURCES[:2], SOURCES[2:]
 _DISCRETE, _BOX, _TEAM = "`Discrete`", "bounded `Box`", "a team's"
 _REPLAY = (*MEMORIES, *SAMPLERS, *SOURCES)
@@ -103,6 +107,8 @@ _ENTRIES = [
     Entry(jaxrl.MARWIL, (*ACTIONS, *_OFFLINE), "CartPole-v1"),
     Entry(jaxrl.IQL, _SAC, "CartPole-v1", probe={}, **_VARIANT),
     Entry(jaxrl.TD3BC, _DDPG, "Pendulum-v1", kills=False),
+    Entry(jaxrl.PPOLagrangian, (*ACTIONS, *MEMORIES, *_LIVE), "BitFlip-v0", {"cost_key": "is_success"}, kills=False),
+    Entry(jaxrl.DAgger, (*ACTIONS, *_LIVE), "CartPole-v1", {"expert": follow_the_pole, "updates": 1}, kills=False),
 ]
 AGENTS = {entry.kind.__name__.lower(): entry for entry in _ENTRIES}
 ONLINE = {name: entry for name, entry in AGENTS.items() if entry.is_online}

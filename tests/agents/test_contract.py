@@ -53,7 +53,7 @@ class Drift(jaxrl.Record):
 
     def step(self, key, place, action):
         place += self.speed * sum(leaf.sum() for leaf in jax.tree.leaves(action))
-        return place, jaxrl.envs.Step(obs=self.shared(place), reward=self.shared(place[0]))
+        return place, jaxrl.envs.Step(obs=self.shared(place), reward=self.shared(place[0]), info={"cost": place[0]})
 
 
 class PythonDrift(gymnasium.Env):
@@ -67,13 +67,16 @@ class PythonDrift(gymnasium.Env):
     def step(self, action):
         assert self.action_space.contains(action)
         self.place = self.place + 0.1 * sum(np.sum(leaf) for leaf in jax.tree.leaves(action))
-        return self.task.shared(self.place), self.task.shared(self.place[0]), False, False, {}
+        return self.task.shared(self.place), self.task.shared(self.place[0]), False, False, {"cost": self.place[0]}
 
 
 def trained(name, *, actions, source, memory=None, sampler=None, **options):
     kind, task = KINDS[name], Drift(actions=actions)
     settings = {name: TINY[name] for name in TINY.keys() & {f.name for f in dataclasses.fields(kind) if f.init}}
     settings |= abilities.AGENTS[name.lower()].settings if kind in BUILT_IN else {}
+    task.action_space.seed(0)
+    action = task.action_space.sample()
+    settings |= {"PPOLagrangian": {"cost_key": "cost"}, "DAgger": {"expert": lambda obs: action}}.get(name, {})
     settings |= ({"memory": memory.lower()} if memory else {}) | ({"sampler": SAMPLERS[sampler]} if sampler else {})
     agent, sizes = kind(**settings), {"num_envs": 2, "max_episode_steps": 3}
     in_python = jaxrl.envs.from_gymnasium(lambda: PythonDrift(task), **sizes)

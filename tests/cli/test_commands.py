@@ -52,7 +52,7 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
         main(["train", algorithm, "--help"])
     flags = set(re.findall(r"--([\w-]+)", capsys.readouterr().out))
     settings = {field.name.replace("_", "-") for field in dataclasses.fields(ALGORITHMS[algorithm]) if field.init}
-    assert settings - flags == settings & {"network", "actor-network", "critic-network", "extra-loss"}
+    assert settings - flags == settings & {"network", "actor-network", "critic-network", "extra-loss", "expert"}
 
 
 @pytest.mark.parametrize(

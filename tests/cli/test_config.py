@@ -74,7 +74,10 @@ def test_sizes_in_quotes_and_pasted_spaces_are_read():
     assert (agent.hidden, agent.clip.end) == ((8, 10), 0)
 
 
-@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in ("iql", "td3bc", "c51", "rainbow")])
+WITHOUT_PRESETS = ("iql", "td3bc", "c51", "rainbow", "ppolagrangian", "dagger")
+
+
+@pytest.mark.parametrize("algorithm", [name for name in ALGORITHMS if name not in WITHOUT_PRESETS])
 def test_every_preset_loads_and_its_settings_read_back_as_written(algorithm):
     assert presets.available()[algorithm]
     for task in presets.available()[algorithm]:

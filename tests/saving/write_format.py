@@ -76,6 +76,8 @@ NEWER = {
 
 def code_of(name):
     """What `load` needs for a run."""
+    if name in NEWER:
+        return {setting: value for setting, value in AGENTS[name].settings.items() if callable(value)}
     return {"agent": RUNS[name][0]} if name == "subclass" else OWN_CODE.get(name, dict)()
 
 
