@@ -58,9 +58,8 @@ class ReservoirBuffer(BaseBuffer):
         order, (keep_key, slot_key) = jnp.arange(count, dtype=jnp.int32), jax.random.split(key)
         is_free = old.filled + order < capacity
         # Whole bits, since `uniform` cannot tell apart the small chances of a long run.
-        is_kept = (
-            jax.random.bits(keep_key, (count,), jnp.uint32) / 2.0**32 * (old.seen.approximate() + order + 1) < capacity
-        )
+        chances = jnp.float32(jax.random.bits(keep_key, (count,), jnp.uint32)) / 2.0**32
+        is_kept = chances * (old.seen.approximate() + jnp.float32(order) + 1) < capacity
         drawn = jnp.where(is_kept, jax.random.randint(slot_key, (count,), 0, capacity, jnp.int32), capacity)
         slots = storage.last_only(jnp.where(is_free, old.filled + order, drawn), capacity)
 
