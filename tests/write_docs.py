@@ -38,13 +38,18 @@ def abilities(*axes):
 
 def own_settings(*agents):
     fields = dict.fromkeys(setting for name in agents for setting in _DEFAULTS[name])
-    rows = [_row(name, agents) for name in fields if not _is_shared(name)]
+    rows = [_row(name, agents) for name in fields if not _is_shared(name) and _is_new(name, agents)]
     return _table(["Setting", "Meaning", "Default"], rows)
 
 
 def shared_settings():
     shared = [name for name in STANDARD if _is_shared(name)]
     return _table(["Setting", "Meaning", "Default"], [_row(name, ABILITIES) for name in shared])
+
+
+def _is_new(setting, agents):
+    """A variant's page leaves its parent's settings to the parent's."""
+    return any(_PARENTS.get(name) in (None, *agents) or setting not in _DEFAULTS[_PARENTS[name]] for name in agents)
 
 
 def _is_shared(setting):

@@ -77,6 +77,11 @@ def action_repeat(env: JaxEnv, repeats: int) -> JaxEnv:
     return repeating.replace(max_episode_steps=None if limit is None else -(-limit // repeats))
 
 
+def repeats_actions(task: Environment) -> bool:
+    """Whether `action_repeat` is among its wrappers."""
+    return isinstance(task, _ActionRepeat) or (isinstance(task, Wrapper) and repeats_actions(task.inner))
+
+
 def transform_observation(env: JaxEnv, function: Callable[[PyTree], PyTree], space: Space | None = None) -> JaxEnv:
     """Observe `function(obs)`, which is given one observation.
 

@@ -22,7 +22,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces import contract
 from jaxrl.interfaces.protocols import AnyAgent, HasReplay, MetaAgent, WarmsUp
-from jaxrl.loop import goals, iteration
+from jaxrl.loop import goals, iteration, supplying
 from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
@@ -125,6 +125,8 @@ def init_run(
     transfer: Transfer | None = None,
 ) -> RunState:
     """`start`, unchecked. For Python environments, `env` is their `Spec`, and the warm-up is left to the caller."""
+    if not isinstance(env, Spec):
+        supplying.check_info_is_whole(agent, env)
     state = iteration.initial(key, agent, env, horizon)
     state = iteration.fill_replay(agent, transfer.with_replay(agent, state) if transfer else state, prefill)
     state = transfer.with_arrays(state) if transfer else state

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.rollout import Rollout
-from jaxrl.envs import info, policy_functions
+from jaxrl.envs import info, policy_functions, wrappers
 from jaxrl.envs.registry import Env
+from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import NeedsLabels, ReadsInfo
 from jaxrl.spaces import Spec
@@ -20,6 +21,14 @@ EnvT = TypeVar("EnvT", bound=Env)
 def keep_info(agent: object, env: EnvT) -> EnvT:
     """The environment to collect from. Of a Python one's `info`, rollouts have only the keys that are asked for."""
     return info.reporting(env, env._info_keys + agent.required_info) if isinstance(agent, ReadsInfo) else env
+
+
+def check_info_is_whole(agent: object, env: JaxEnv) -> None:
+    if isinstance(agent, ReadsInfo) and wrappers.repeats_actions(env.task):
+        raise ValueError(
+            f"{type(agent).__name__} reads info[{agent.required_info[0]!r}] at each step, but action_repeat keeps only "
+            "the last of its steps' info. Repeat the action in your task's step, and sum that key there."
+        )
 
 
 def drop_unreported(metrics: dict[str, float], keys: tuple[str, ...]) -> dict[str, float]:

@@ -151,3 +151,9 @@ def test_a_missing_cost_is_named():
         jaxrl.train(AGENT.replace(rollout_length=7), from_gymnasium(lambda: Meter(silent_at=3), num_envs=2), steps=14)
     with pytest.raises(jaxrl.TrainingError, match=r"info\['usage.fuel'\] is missing or not finite"):
         jaxrl.train(AGENT, from_jax(Boost(fuel=np.inf), num_envs=8), steps=256)
+
+
+def test_repeated_actions_are_refused_since_their_costs_would_be_lost():
+    env = jaxrl.envs.frame_stack(jaxrl.envs.action_repeat(from_jax(Boost()), 2), 2)
+    with pytest.raises(ValueError, match=r"usage\.fuel.*action_repeat"):
+        jaxrl.train(AGENT, env, steps=64)
