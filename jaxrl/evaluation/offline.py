@@ -29,6 +29,7 @@ from jaxrl.spaces import Spec
 _NETWORKS = 5
 _STEPS = 6000
 _MOST_UNSUPPORTED, _MOST_FAR = 1 / 3, 0.05
+_WIDEST_MARGIN = 3  # Standard deviations of the logged returns.
 _LONGEST_PATH = 3000
 _ROWS_AT_ONCE = 4096
 
@@ -73,7 +74,7 @@ def evaluate_offline(
     with a clock, a number that moves the same way at every step. The sum then ends where the logs' clock does.
 
     The value is NaN, with a warning, if over a third of the policy's steps are `unsupported`, or if over 5% follow one
-    that is like nothing in the logs.
+    that is like nothing in the logs; or if the interval is far wider than the logged returns vary.
 
     Args:
         policy: An agent's, without memory; or any Python function from one observation to an action.
@@ -151,8 +152,8 @@ class OfflineEvaluator:
         solutions = [fitted_q.solve(key, bellman, starts, steps=self._steps) for key in keys]
         value, margin = self._summarize(solutions)
         low, high = bellman.bounds
-        if not math.isfinite(value + margin):
-            return decline(declined="fitting diverged")
+        if not margin <= _WIDEST_MARGIN * bellman.returns.std() + 1e-3 * max(abs(low), abs(high)):
+            return decline(declined="its interval is far wider than the logged returns vary; log more episodes")
         value, lower, upper = np.clip([value, value - margin, value + margin], low, high).tolist()
         return result(value=value, interval=(lower, upper))
 

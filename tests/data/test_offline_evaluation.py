@@ -102,6 +102,12 @@ def test_a_policy_that_leaves_the_data_gets_no_value(policy, episodes):
     assert "no value" in repr(found)
 
 
+def test_an_estimate_that_says_nothing_is_declined():
+    episodes = [data.Episode(obs=[0, 1], actions=[0], rewards=[pay], terminated=True) for pay in (0.0, 1.0)]
+    with pytest.warns(UserWarning, match="far wider"):
+        assert math.isnan(evaluate_offline(lambda obs: 0, data.Dataset(episodes, spec=TABULAR), steps=300).value)
+
+
 def test_unsupported_is_the_discounted_share_from_the_first_step_outside_on():
     with pytest.warns(UserWarning, match="left the data"):
         found = evaluate_offline(lambda obs: [6000.0 if obs[0] == 2 else 2000.0], days(clock=range(6)), gamma=0.5)
