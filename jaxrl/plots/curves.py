@@ -18,7 +18,7 @@ from jaxrl.system import extras
 Baseline: TypeAlias = float | Evaluation | Mapping[str, float | Evaluation]
 
 _MOST_POINTS = 200
-_RETURNS = ("episode_return", "eval_return")
+_RETURNS = ("episode_return", "eval_return", "eval_value")
 _PANEL_HEIGHT = 2.2  # Inches.
 
 
@@ -39,6 +39,7 @@ def draw(
     columns = {name: None for curve in curves for name in curve.history}
     is_offline = all(curve.config.offline is not None for curve in curves)
     default = next((name for name in columns if is_offline and "loss" in name), "episode_return")
+    default = "eval_value" if is_offline and "eval_value" in columns else default
     metrics = [metric or default] if metric is None or isinstance(metric, str) else list(metric) or [default]
     for name in metrics:
         names.look_up("metric", name, columns)

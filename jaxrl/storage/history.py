@@ -122,7 +122,9 @@ class RunHistory:
 
 
 def is_of_evaluation(column: str) -> bool:
-    return column == "eval_return" or (column.startswith("eval_") and info.is_column(column.removeprefix("eval_")))
+    name = column.removeprefix("eval_")
+    own = ("return", "value", "value_low", "value_high", "behavior_value", "unsupported")
+    return name != column and (name in own or info.is_column(name))
 
 
 def _merge(early: HistoryRow, late: HistoryRow, share: float) -> HistoryRow:
