@@ -111,6 +111,15 @@ def python(session, name, arguments, **variables):
     run(session, f"{environment(session, name)}/python {arguments}", **variables)
 
 
+def loopback_if_possible():
+    """The manual's examples and the notebooks use ONNX Runtime, but must also run where there are no namespaces."""
+    return (
+        LOOPBACK_ONLY
+        if subprocess.run(f"{LOOPBACK_ONLY} true", shell=True, capture_output=True).returncode == 0
+        else ""
+    )
+
+
 @nox.session
 def install(session):
     """Build the environments that are named."""
@@ -147,13 +156,13 @@ def notebook(session):
 @nox.session(name="test-quick", tags=["tests"])
 def quick(session):
     """The tests that are not marked slow, the doctests and the manual's examples."""
-    pytest(session, "dev", "-n 2 -m 'not slow'", **ONE_THREAD)
+    pytest(session, "dev", "-n 2 -m 'not slow'", under=loopback_if_possible(), **ONE_THREAD)
 
 
 @nox.session(name="test-slow", tags=["tests"])
 def slow(session):
     """The tests that compile and run many whole training loops."""
-    pytest(session, "dev", "-n 2 -m slow -o testpaths=tests", **ONE_THREAD)
+    pytest(session, "dev", "-n 2 -m slow -o testpaths=tests", under=loopback_if_possible(), **ONE_THREAD)
 
 
 @nox.session(name="test-cuda", tags=["tests"])

@@ -42,6 +42,7 @@ nav:
   - Getting started: [tutorial.md, concepts.md, choosing.md, troubleshooting.md, coming-from.md]
   - Guides:
       - guide.md
+      - from-logs.md
       - Environments: [environments.md, own-environment.md]
       - Experiments: [training.md, runs.md, seeing.md, sweeps.md, comparing.md, fine-tuning.md, deployment.md]
       - Data and rewards: [data.md, rewards.md]

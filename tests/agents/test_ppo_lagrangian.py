@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 import jaxrl
 from jaxrl.agents.ppo_lagrangian import PID
-from jaxrl.envs import Step, from_gymnasium, from_jax
+from jaxrl.envs import Step, from_gymnasium, from_jax, wrappers
 from jaxrl.envs.collecting import Collector, collect
 from tests.helpers import KEY, assert_identical, close, stop_at
 
@@ -154,6 +154,6 @@ def test_a_missing_cost_is_named():
 
 
 def test_repeated_actions_are_refused_since_their_costs_would_be_lost():
-    env = jaxrl.envs.frame_stack(jaxrl.envs.action_repeat(from_jax(Boost()), 2), 2)
+    env = wrappers.frame_stack(wrappers.action_repeat(from_jax(Boost()), 2), 2)
     with pytest.raises(ValueError, match=r"usage\.fuel.*action_repeat"):
         jaxrl.train(AGENT, env, steps=64)
