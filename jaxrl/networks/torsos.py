@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -28,6 +28,13 @@ class Deferred:
     inputs: Array
     parameters: list[Array]
     activation: str
+    norms: list[Array]
+    masks: list[Array]
+
+    def compute(self, *head: Array) -> Array:
+        """The features, or the outputs of a head with these weights and biases."""
+        whole = [*self.parameters, *head]
+        return kernels.mlp(self.inputs, whole, self.activation, has_head=bool(head), norms=self.norms, masks=self.masks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +59,7 @@ def computed(features: Features) -> Array:
     """A head with several layers calls this first, or each of them would compute the features again."""
     if isinstance(features, RowFeatures):
         return features.features
-    if not isinstance(features, Deferred):
-        return features
-    return kernels.mlp(features.inputs, features.parameters, features.activation, has_head=False)
+    return features.compute() if isinstance(features, Deferred) else features
 
 
 def for_several_layers(features: Features) -> Features:
@@ -67,9 +72,10 @@ class Dense(nn.Dense):
 
     def __call__(self, inputs: Features) -> Array:
         if isinstance(inputs, Deferred):
-            own = _parameters(self.variables["params"], len(inputs.parameters[-1]), self.features)
-            if own and kernels.serves(inputs.inputs, whole := inputs.parameters + own):
-                return kernels.mlp(inputs.inputs, whole, inputs.activation, has_head=True)
+            shape = (len(inputs.parameters[-1]), self.features)
+            own = _parameters(self.variables["params"], kernel=shape, bias=shape[1:])
+            if own and kernels.serves(inputs.inputs, inputs.parameters + own):
+                return inputs.compute(*own)
         return super().__call__(computed(inputs))
 
 
@@ -124,20 +130,28 @@ def has_training_mode(network: Module | None) -> bool:
 
 def deferred(mlp: MLP, x: Array, *, train: bool = False) -> Features:
     """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
-    if mlp.layer_norm or has_training_mode(mlp):
+    is_named = isinstance(mlp.activation, str) and mlp.activation in ACTIVATIONS
+    if type(mlp) is not MLP or mlp.batch_renorm or mlp.is_initializing() or not is_named:
+        return mlp(x, train) if has_training_mode(mlp) else mlp(x)
+    stored, shapes = mlp.variables.get("params", {}), list(enumerate(itertools.pairwise((x.shape[-1], *mlp.hidden))))
+    layers = [_parameters(stored.get(f"Dense_{i}", {}), kernel=shape, bias=shape[1:]) for i, shape in shapes]
+    normalized = shapes if mlp.layer_norm else []
+    norms = [_parameters(stored.get(f"LayerNorm_{i}", {}), scale=shape[1:], bias=shape[1:]) for i, shape in normalized]
+    parameters, of_norms = [*itertools.chain(*layers)], [*itertools.chain(*norms)]
+    if not (all(layers + norms) and kernels.serves(x, parameters, of_norms)):
         return mlp(x, train)
-    if mlp.is_initializing() or not (isinstance(mlp.activation, str) and mlp.activation in ACTIVATIONS):
-        return mlp(x)
-    stored, sizes = mlp.variables.get("params", {}), itertools.pairwise((x.shape[-1], *mlp.hidden))
-    layers = [_parameters(stored.get(f"Dense_{i}", {}), *size) for i, size in enumerate(sizes)]
-    parameters = [array for layer in layers for array in layer]
-    return Deferred(x, parameters, mlp.activation) if all(layers) and kernels.serves(x, parameters) else mlp(x)
+    masks = [_draw_mask(mlp, i, (len(x), size)) for i, size in enumerate(mlp.hidden) if mlp.dropout and train]
+    return Deferred(x, parameters, cast(str, mlp.activation), of_norms, masks)
 
 
-def _parameters(layer: Mapping[str, Array], inputs: int, outputs: int) -> list[Array]:
-    """A layer's weights and biases. Empty if they do not fit, which flax then reports."""
-    fits = {name: jnp.shape(array) for name, array in layer.items()} == {
-        "kernel": (inputs, outputs),
-        "bias": (outputs,),
-    }
-    return [layer["kernel"], layer["bias"]] if fits else []
+def _draw_mask(mlp: MLP, layer: int, shape: tuple[int, int]) -> Array:
+    """The factors that the MLP's own dropout would apply. flax derives their key from the layer's path."""
+    assert mlp.scope is not None
+    dropout = nn.Dropout(mlp.dropout, deterministic=False, parent=mlp.scope.rewound().push(f"Dropout_{layer}"))
+    return dropout(jnp.ones(shape, jnp.float32))
+
+
+def _parameters(layer: Mapping[str, Array], **shapes: tuple[int, ...]) -> list[Array]:
+    """A layer's arrays of these names. Empty if they do not fit, which flax then reports."""
+    fits = {name: jnp.shape(array) for name, array in layer.items()} == shapes
+    return [layer[name] for name in shapes] if fits else []

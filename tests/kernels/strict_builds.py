@@ -13,7 +13,8 @@ from pathlib import Path
 from jaxrl.kernels import build
 
 TESTS = [
-    str(Path(__file__).with_name(f"test_{name}.py")) for name in ("mlp", "convolution", "adam", "threefry", "operands")
+    str(Path(__file__).with_name(f"test_{name}.py"))
+    for name in ("mlp", "layer_norm", "convolution", "adam", "threefry", "operands")
 ]
 
 

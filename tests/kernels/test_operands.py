@@ -6,12 +6,14 @@ import pytest
 
 pytestmark = pytest.mark.usefixtures("native")
 
-NETWORK = {"activation": 1, "layers": 1, "activated": 1, "stride": 0}  # GELU, which keeps slopes too.
-PRIMALS = [(5, 3), (3, 4), (4,)]
+# GELU, which keeps slopes too.
+NETWORK = {"activation": 1, "layers": 1, "activated": 1, "stride": 0, "layer_norm": True, "dropout": True}
+PRIMALS, MASK, RESIDUALS = [(5, 3), (3, 4), *[(4,)] * 3], (5, 4), [*[(5, 4)] * 3, (5, 1)]
+BOTH = {"of_inputs": True, "of_parameters": True}
 # The arguments, the results and the attributes of a sound call.
 CALLS = {
-    "jaxrl_mlp_forward": (PRIMALS, [(5, 4)] * 2, NETWORK | {"keeps_residuals": True}),
-    "jaxrl_mlp_backward": (PRIMALS + [(5, 4)] * 3, PRIMALS, NETWORK | {"of_inputs": True, "of_parameters": True}),
+    "jaxrl_mlp_forward": ([*PRIMALS, MASK], RESIDUALS, NETWORK | {"keeps_residuals": True}),
+    "jaxrl_mlp_backward": ([*PRIMALS, MASK, *RESIDUALS, (5, 4)], PRIMALS, NETWORK | BOTH),
     "jaxrl_adam": ([()] * 3 + [(3,)] * 4, [()] * 2 + [(3,)] * 3, {"b1": 0.9, "b2": 0.9, "eps": 1.0, "clips": True}),
     "jaxrl_threefry": ([(3, 2)], [(3, 10)], {"per_key": 5, "keeps_pairs": True}),
 }
@@ -52,11 +54,11 @@ def test_an_attribute_out_of_range_is_refused(name, wrong):
 
 
 def test_each_wrong_shape_of_a_convolution_is_refused():
-    primals, outputs, network = [(2, 7, 5, 3), (3, 3, 3, 4), (4,)], (2, 3, 2, 4), NETWORK | {"stride": 2}
-    both = {"of_inputs": True, "of_parameters": True}
+    primals, outputs = [(2, 7, 5, 3), (3, 3, 3, 4), (4,)], (2, 3, 2, 4)
+    network = NETWORK | {"stride": 2, "layer_norm": False, "dropout": False}
     for name, arguments, results, attributes in [
         ("jaxrl_mlp_forward", primals, [outputs] * 2, network | {"keeps_residuals": True}),
-        ("jaxrl_mlp_backward", primals + [outputs] * 3, primals, network | both),
+        ("jaxrl_mlp_backward", primals + [outputs] * 3, primals, network | BOTH),
     ]:
         call(name, arguments, results, attributes)
         wrong = [(each, results, attributes) for each in changed(arguments)]
@@ -64,6 +66,8 @@ def test_each_wrong_shape_of_a_convolution_is_refused():
         wrong += [
             ([shape, *arguments[1:]], results, attributes) for shape in [(2, 2, 5, 3), (2, 9, 5, 3), (2, 7, 3, 3)]
         ]
+        if attributes.get("keeps_residuals"):
+            wrong += [([*arguments, outputs], results, attributes | {"dropout": True})]
         for each in [*wrong, *((arguments, results, attributes | {"stride": s}) for s in (1, -2))]:
             with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jaxrl's kernel"):
                 call(name, *each)

@@ -49,7 +49,7 @@ def learner_of(agent):
     [
         ({}, 1),
         ({"dueling": True}, 1),
-        ({"layer_norm": True}, 0),
+        ({"layer_norm": True}, 1),
         ({"hidden": (512, 512)}, 0),
         ({"hidden": ()}, 0),
         ({"activation": jnp.sin}, 0),

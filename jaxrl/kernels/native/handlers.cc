@@ -61,11 +61,13 @@ struct Network {
   long rows = 0;
   Windows windows{};
 
-  Network(Operands& operands, int64_t activation, int64_t layers, int64_t activated, int64_t stride) {
+  Network(Operands& operands, int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool layer_norm,
+          bool dropout) {
     const bool is_valid = layers >= 1 && layers <= (stride ? 1 : kMaxLayers) && activated >= layers - 1 &&
                           activated <= layers && activation >= 0 &&
                           activation < static_cast<int64_t>(Activation::kCount) && stride >= 0 && stride <= INT32_MAX;
     operands.Require(is_valid, "the layers, the activation or the stride are out of range");
+    operands.Require(!stride || !(layer_norm || dropout), "a convolution has no LayerNorm or dropout");
     if (!is_valid) return;
     mlp.layers = layers, mlp.activated = activated, mlp.activation = static_cast<Activation>(activation);
     if (stride) {
@@ -83,6 +85,11 @@ struct Network {
       mlp.weights[i] = operands.Argument(Weights(i));
       mlp.biases[i] = operands.Argument(Row(mlp.widths[i + 1]));
     }
+    for (int i = 0; layer_norm && i < mlp.activated; ++i) {
+      mlp.norms[i].scales = operands.Argument(Row(mlp.widths[i + 1]));
+      mlp.norms[i].shifts = operands.Argument(Row(mlp.widths[i + 1]));
+    }
+    for (int i = 0; dropout && i < mlp.activated; ++i) mlp.masks[i] = operands.Argument(Values(i + 1));
   }
 
   Lengths Values(int depth) const {
@@ -99,15 +106,20 @@ struct Network {
   template <typename Take>
   void TakeResiduals(Take take) {
     for (int i = 0; i < mlp.layers; ++i) mlp.outputs[i] = take(Values(i + 1));
-    if (mlp.activation != Activation::kGelu && mlp.activation != Activation::kSilu) return;
-    for (int i = 0; i < mlp.activated; ++i) mlp.slopes[i] = take(Values(i + 1));
+    const bool has_slopes = mlp.activation == Activation::kGelu || mlp.activation == Activation::kSilu;
+    for (int i = 0; has_slopes && i < mlp.activated; ++i) mlp.slopes[i] = take(Values(i + 1));
+    for (int i = 0; i < mlp.activated && mlp.norms[i].scales; ++i) {
+      mlp.norms[i].standardized = take(Values(i + 1));
+      mlp.norms[i].inverse_stds = take(Matrix(rows, 1));
+    }
   }
 };
 
 ffi::Error HandleForward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                         int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool keeps_residuals) {
+                         int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool layer_norm,
+                         bool dropout, bool keeps_residuals) {
   return ForMembers(threads, arguments, results, OwnAxes(stride), [&](Operands& operands) {
-    Network net(operands, activation, layers, activated, stride);
+    Network net(operands, activation, layers, activated, stride, layer_norm, dropout);
     if (keeps_residuals) {
       net.TakeResiduals([&](Shape shape) { return operands.Result(shape); });
     } else if (net.mlp.layers) {
@@ -118,10 +130,10 @@ ffi::Error HandleForward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, 
 }
 
 ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                          int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool of_inputs,
-                          bool of_parameters) {
+                          int64_t activation, int64_t layers, int64_t activated, int64_t stride, bool layer_norm,
+                          bool dropout, bool of_inputs, bool of_parameters) {
   return ForMembers(threads, arguments, results, OwnAxes(stride), [&](Operands& operands) {
-    Network net(operands, activation, layers, activated, stride);
+    Network net(operands, activation, layers, activated, stride, layer_norm, dropout);
     net.TakeResiduals([&](Shape shape) { return operands.Argument(shape); });
     const float* cotangents = operands.Argument(net.Values(net.mlp.layers));
     Gradients wanted{};
@@ -129,6 +141,10 @@ ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
     for (int i = 0; of_parameters && i < net.mlp.layers; ++i) {
       wanted.weights[i] = operands.Result(net.Weights(i));
       wanted.biases[i] = operands.Result(Row(net.mlp.widths[i + 1]));
+    }
+    for (int i = 0; of_parameters && layer_norm && i < net.mlp.activated; ++i) {
+      wanted.scales[i] = operands.Result(Row(net.mlp.widths[i + 1]));
+      wanted.shifts[i] = operands.Result(Row(net.mlp.widths[i + 1]));
     }
     return [net, cotangents, wanted] {
       net.windows.stride ? Backward(net.mlp, net.windows, cotangents, wanted)
@@ -181,7 +197,9 @@ auto BindMlp() {
       .Attr<int64_t>("activation")
       .Attr<int64_t>("layers")
       .Attr<int64_t>("activated")
-      .Attr<int64_t>("stride");
+      .Attr<int64_t>("stride")
+      .Attr<bool>("layer_norm")
+      .Attr<bool>("dropout");
 }
 
 }  // namespace

@@ -33,9 +33,21 @@ long Parts(long most) {
 
 long Padded(long size) { return (size + 15) / 16 * 16; }
 
+// Calls `visit(kind, layer, size)` for each array of parameters. Its gradient is `(gradients.*kind)[layer]`.
+template <typename Visit>
+void ForParameters(const Mlp& mlp, const Visit& visit) {
+  for (int i = 0; i < mlp.layers; ++i) {
+    visit(&Gradients::weights, i, mlp.widths[i] * mlp.widths[i + 1]);
+    visit(&Gradients::biases, i, mlp.widths[i + 1]);
+    if (!mlp.norms[i].scales) continue;
+    visit(&Gradients::scales, i, mlp.widths[i + 1]);
+    visit(&Gradients::shifts, i, mlp.widths[i + 1]);
+  }
+}
+
 long Parameters(const Mlp& mlp) {
   long total = 0;
-  for (int i = 0; i < mlp.layers; ++i) total += Padded(mlp.widths[i] * mlp.widths[i + 1]) + Padded(mlp.widths[i + 1]);
+  ForParameters(mlp, [&](auto, int, long size) { total += Padded(size); });
   return total;
 }
 
@@ -57,17 +69,13 @@ float* Scratch(const Mlp& mlp) {
   return Reserve(storage, 2 * kTileRows * *std::max_element(mlp.widths + 1, mlp.widths + 1 + mlp.layers));
 }
 
-// `wanted`, with the gradients of the weights and biases going to `room`.
+// `wanted`, with the gradients of the parameters going to `room`.
 Gradients Redirected(const Mlp& mlp, Gradients wanted, float* room) {
-  for (int i = 0; i < mlp.layers; ++i) {
-    wanted.weights[i] = room;
-    wanted.biases[i] = room += Padded(mlp.widths[i] * mlp.widths[i + 1]);
-    room += Padded(mlp.widths[i + 1]);
-  }
+  ForParameters(mlp, [&](auto kind, int layer, long size) { (wanted.*kind)[layer] = room, room += Padded(size); });
   return wanted;
 }
 
-// Calls `task(part, gradients)`, each with gradients of its own for the weights and biases, and adds those up in order.
+// Calls `task(part, gradients)`, each with gradients of its own for the parameters, and adds those up in order.
 template <typename Task>
 void SumOverParts(const Mlp& mlp, long parts, const Gradients& wanted, const Task& task) {
   thread_local std::vector<float> storage;
@@ -82,16 +90,12 @@ void SumOverParts(const Mlp& mlp, long parts, const Gradients& wanted, const Tas
 
   const long slices = Parts(size * (parts - 1) / kLeastElements);
   ParallelFor(slices, [&](long slice) {
-    const auto add = [&](float* sums, const float* terms, long count) {
-      const auto [begin, end] = Part(count, slices, slice);
-      routines->add(sums + begin, terms + begin, end - begin);
-    };
     for (long part = 1; part < parts; ++part) {
       const Gradients partial = of_part(part);
-      for (int i = 0; i < mlp.layers; ++i) {
-        add(wanted.weights[i], partial.weights[i], mlp.widths[i] * mlp.widths[i + 1]);
-        add(wanted.biases[i], partial.biases[i], mlp.widths[i + 1]);
-      }
+      ForParameters(mlp, [&](auto kind, int layer, long count) {
+        const auto [begin, end] = Part(count, slices, slice);
+        routines->add((wanted.*kind)[layer] + begin, (partial.*kind)[layer] + begin, end - begin);
+      });
     }
   });
 }

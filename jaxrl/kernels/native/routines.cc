@@ -2,6 +2,7 @@
 #include "routines.h"
 
 #include "activations.h"
+#include "layer_norm.h"
 #include "matmul.h"
 
 namespace jaxrl {
@@ -22,6 +23,8 @@ void Forward(const Mlp& mlp, long begin, long end, float* scratch) {
       const long in = mlp.widths[i], out = mlp.widths[i + 1];
       float* y = mlp.outputs[i] ? mlp.outputs[i] + row * out : Tile(mlp, scratch, i);
       Multiply({rows, out, in, {x, in, 1}, {mlp.weights[i], out, 1}, {mlp.biases[i], 0, 1}, y, out});
+      if (mlp.masks[i]) Drop(mlp.masks[i] + row * out, y, rows * out);
+      if (mlp.norms[i].scales) Normalize(mlp.norms[i], row, rows, out, y);
       if (i < mlp.activated)
         Activate(mlp.activation, y, mlp.slopes[i] ? mlp.slopes[i] + row * out : nullptr, rows * out);
       x = y;
@@ -81,6 +84,12 @@ void Backward(const Mlp& mlp, const float* cotangents, const Gradients& wanted, 
       if (i < mlp.activated) {
         float* tile = Tile(mlp, scratch, i);
         PullBack(mlp.activation, g, (mlp.slopes[i] ? mlp.slopes[i] : mlp.outputs[i]) + row * out, tile, rows * out);
+        if (wanted.scales[i]) {
+          if (is_first) __builtin_memset(wanted.scales[i], 0, 4 * out);
+          BiasGradient({tile, out, 1}, rows, out, wanted.shifts[i], is_first);
+        }
+        if (mlp.norms[i].scales) PullBack(mlp.norms[i], row, rows, out, tile, wanted.scales[i]);
+        if (mlp.masks[i]) Drop(mlp.masks[i] + row * out, tile, rows * out);
         g = tile;
       }
       if (wanted.weights[i]) {
@@ -113,8 +122,7 @@ float SumOfSquares(const float* values, long size) {
       i, size, [&](long k, long count) __attribute__((always_inline)) {
         sums[0] += Load(values + k, count) * Load(values + k, count);
       });
-  const Quad total = Fold((sums[0] + sums[1]) + (sums[2] + sums[3]));
-  return (total[0] + total[1]) + (total[2] + total[3]);
+  return Sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 void Adam(const AdamStep& shared, const AdamLeaf& arrays, long begin, long end) {
@@ -132,35 +140,50 @@ void Adam(const AdamStep& shared, const AdamLeaf& arrays, long begin, long end) 
       });
 }
 
-// Threefry-2x32 with 20 rounds (Salmon et al., 2011).
-void Threefry(const Draws& draws, long begin, long end) {
-  using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+// Threefry-2x32 with 20 rounds (Salmon et al., 2011), from the counters in `y` to pairs of words.
+template <int kCount>
+JAXRL_INLINE void Hash(Words key0, Words key1, Words (&x)[kCount], Words (&y)[kCount]) {
   constexpr int kRotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+  const Words schedule[3] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDAu};
+  JAXRL_UNROLL for (int i = 0; i < kCount; ++i) x[i] = key0, y[i] += key1;
+  JAXRL_UNROLL for (uint32_t round = 0; round < 20; ++round) {
+    const uint32_t bits = kRotations[round % 8], block = round / 4 + 1;
+    JAXRL_UNROLL for (int i = 0; i < kCount; ++i) {
+      x[i] += y[i];
+      y[i] = (y[i] << bits | y[i] >> (32 - bits)) ^ x[i];
+      if (round % 4 == 3) x[i] += schedule[block % 3], y[i] += schedule[(block + 1) % 3] + block;
+    }
+  }
+}
+
+void Threefry(const Draws& draws, long begin, long end) {
+  constexpr int kCount = 4;  // Several vectors at once, since each is a long chain of dependent operations.
+  Words lanes{};
+  JAXRL_UNROLL for (long i = 0; i < kLanes; ++i) lanes[i] = i;
   for (long key = begin / draws.per_key, counter = begin % draws.per_key; begin < end; begin += kLanes) {
+    // A long draw from one key, such as a dropout mask, needs no work lane by lane.
+    while (!draws.keeps_pairs && Min(end - begin, draws.per_key - counter) > kCount * kLanes) {
+      Words x[kCount], y[kCount];
+      JAXRL_UNROLL for (int i = 0; i < kCount; ++i) y[i] = lanes + static_cast<uint32_t>(counter + i * kLanes);
+      Hash(draws.keys[2 * key] + Words{}, draws.keys[2 * key + 1] + Words{}, x, y);
+      JAXRL_UNROLL for (int i = 0; i < kCount; ++i) Store(draws.results + begin + i * kLanes, x[i] ^ y[i]);
+      begin += kCount * kLanes, counter += kCount * kLanes;
+    }
     const long count = Min(kLanes, end - begin);
-    Words schedule[3] = {}, y{};
+    Words key0{}, key1{}, x[1], y[1] = {};
     JAXRL_UNROLL for (long i = 0; i < kLanes; ++i) {
       if (i == count) break;
-      schedule[0][i] = draws.keys[2 * key], schedule[1][i] = draws.keys[2 * key + 1], y[i] = counter;
+      key0[i] = draws.keys[2 * key], key1[i] = draws.keys[2 * key + 1], y[0][i] = counter;
       if (++counter == draws.per_key) counter = 0, ++key;
     }
-    schedule[2] = schedule[0] ^ schedule[1] ^ 0x1BD11BDAu;
-    Words x = schedule[0];
-    y += schedule[1];
-    JAXRL_UNROLL for (uint32_t block = 1; block <= 5; ++block) {
-      JAXRL_UNROLL for (int round = 0; round < 4; ++round) {
-        const int bits = kRotations[(block - 1) % 2 * 4 + round];
-        x += y;
-        y = (y << bits | y >> (32 - bits)) ^ x;
-      }
-      x += schedule[block % 3];
-      y += schedule[(block + 1) % 3] + block;
-    }
+    Hash(key0, key1, x, y);
     for (long i = 0; i < count; ++i) {
       if (draws.keeps_pairs) {
-        draws.results[2 * (begin + i)] = x[i], draws.results[2 * (begin + i) + 1] = y[i];
+        draws.results[2 * (begin + i)] = x[0][i], draws.results[2 * (begin + i) + 1] = y[0][i];
       } else {
-        draws.results[begin + i] = x[i] ^ y[i];
+        draws.results[begin + i] = x[0][i] ^ y[0][i];
       }
     }
   }

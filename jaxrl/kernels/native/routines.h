@@ -11,7 +11,13 @@ constexpr long kTileRows = 96;  // The rows that pass through all layers togethe
 // In the order of ACTIVATIONS in mlp.py.
 enum class Activation { kElu, kGelu, kLeakyRelu, kRelu, kSilu, kTanh, kCount };
 
-// Layer i maps widths[i] to widths[i + 1] values. The first `activated` layers end in the activation.
+struct LayerNorm {
+  const float *scales, *shifts;        // Null for a layer that has none.
+  float *standardized, *inverse_stds;  // What the backward pass needs. Null if they are not kept.
+};
+
+// Layer i maps widths[i] to widths[i + 1] values. The first `activated` layers end in the activation, and may have
+// dropout and LayerNorm before it.
 struct Mlp {
   int layers, activated;
   Activation activation;
@@ -19,6 +25,8 @@ struct Mlp {
   const float* inputs;
   const float* weights[kMaxLayers];
   const float* biases[kMaxLayers];
+  const float* masks[kMaxLayers];  // Dropout's factor for each value. Null without dropout.
+  LayerNorm norms[kMaxLayers];
   float* outputs[kMaxLayers];  // Null for a hidden layer whose outputs are not kept.
   float* slopes[kMaxLayers];   // The activation's derivatives. Null if they follow from its outputs, or are not kept.
 };
@@ -28,7 +36,9 @@ struct Gradients {
   float* inputs;
   float* weights[kMaxLayers];
   float* biases[kMaxLayers];
-  bool accumulates;  // Adds to the gradients of the weights and biases, instead of setting them.
+  float* scales[kMaxLayers];
+  float* shifts[kMaxLayers];
+  bool accumulates;  // Adds to the gradients of the parameters, instead of setting them.
 };
 
 struct AdamStep {
@@ -54,7 +64,7 @@ struct Draws {
 // `scratch` has room for two tiles of the widest layer.
 struct Routines {
   void (*forward)(const Mlp&, long begin, long end, float* scratch);
-  // The gradients of the weights and biases are sums over these rows.
+  // The gradients of the parameters are sums over these rows.
   void (*backward)(const Mlp&, const float* cotangents, const Gradients&, long begin, long end, float* scratch);
   void (*add)(float* sums, const float* terms, long size);
   float (*sum_of_squares)(const float* values, long size);

@@ -26,7 +26,7 @@ JAXRL_INLINE V Load(const float* from, long count = sizeof(V) / 4) {
 }
 
 template <typename V>
-JAXRL_INLINE void Store(float* to, V vector, long count = sizeof(V) / 4) {
+JAXRL_INLINE void Store(void* to, V vector, long count = sizeof(V) / 4) {
   __builtin_memcpy(to, &vector, 4 * count);
 }
 
@@ -61,6 +61,11 @@ JAXRL_INLINE Quad Fold(Vector x) {
   Quad sum = parts.quads[0];
   JAXRL_UNROLL for (long i = 1; i < kLanes / 4; ++i) sum += parts.quads[i];
   return sum;
+}
+
+JAXRL_INLINE float Sum(Vector x) {
+  const Quad quad = Fold(x);
+  return (quad[0] + quad[1]) + (quad[2] + quad[3]);
 }
 
 // Four lanes of `a` and `b` joined.
