@@ -1,5 +1,7 @@
 """Losses for the distribution of returns, and for its expectiles."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -88,9 +90,50 @@ def quantile_regression(
         raise ValueError("quantiles is one number, but needs a last axis of N quantiles.")
     y = validate.extra_axes("targets", targets, last="M", each_quantile=theta[..., 0])
     tau, y = jax.lax.stop_gradient(tau), stop_gradient_if(stop_target_gradients, y)
-    u = floats(y)[..., None, :] - theta[..., None]
-    sizes = jnp.abs(u) if huber_delta is None else huber(u, huber_delta) / huber_delta
-    return (jnp.abs(tau[..., None] - (u < 0)) * sizes).mean(-1).sum(-1)
+    if huber_delta is not None:
+        validate.scalars(huber_delta=huber_delta)
+        huber_delta = validate.number("huber_delta", huber_delta, low=0.0, above=True)
+    return _sum_quantile_losses(theta, tau, floats(y), huber_delta) / y.shape[-1]
+
+
+@jax.jit  # Or each call outside `jit` would compile the loop again.
+def _sum_quantile_losses(quantiles: Array, fractions: Array, targets: Array, huber_delta: Scalar | None) -> Array:
+    """Over all pairs. A CPU is several times as fast if it takes one target at a time, with the examples last."""
+    theta, tau, y = (jnp.moveaxis(x, -1, 0) for x in (quantiles, fractions, targets))
+
+    def loss(target: Array) -> Array:
+        u = target[None] - theta
+        weights = tau - (u < 0)
+        return weights * u if huber_delta is None else jnp.abs(weights) * huber(u, huber_delta) / huber_delta
+
+    def at_once() -> Array:
+        return jax.vmap(loss)(y).sum(0)
+
+    def in_turn() -> Array:
+        add = jax.checkpoint(lambda total, target: (total + loss(target), None), prevent_cse=False)
+        return jax.lax.scan(add, jnp.zeros_like(loss(y.sum(0))), y)[0]
+
+    is_short = jnp.finfo(y.dtype).bits < 32  # Such floats would round after each term.
+    return (at_once() if is_short else jax.lax.platform_dependent(cpu=in_turn, default=at_once)).sum(0)
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def drop_highest(values: Array, count: int) -> Array:
+    """All but the `count` highest along the last axis, in no particular order. XLA's sort is slow on a CPU."""
+
+    def insert(highest: Array, x: Array) -> tuple[Array, Array]:
+        """`highest` is increasing. The least of those and `x` leaves."""
+        ends = jnp.full_like(x, jnp.inf)[None]
+        merged = jnp.minimum(jnp.maximum(jnp.concatenate([-ends, highest]), x[None]), jnp.concatenate([highest, ends]))
+        return merged[1:], merged[0]
+
+    def by_insertion() -> Array:
+        columns = jnp.moveaxis(values, -1, 0)
+        return jnp.moveaxis(jax.lax.scan(insert, jnp.full_like(columns[:count], -jnp.inf), columns)[1][count:], 0, -1)
+
+    return jax.lax.platform_dependent(
+        cpu=by_insertion, default=lambda: jnp.sort(values)[..., : values.shape[-1] - count]
+    )
 
 
 def quantile_fractions(count: int) -> Array:
