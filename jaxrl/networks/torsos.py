@@ -147,8 +147,8 @@ def deferred(mlp: MLP, x: Array, *, train: bool = False) -> Features:
 def _draw_mask(mlp: MLP, layer: int, shape: tuple[int, int]) -> Array:
     """The factors that the MLP's own dropout would apply. flax derives their key from the layer's path."""
     assert mlp.scope is not None
-    dropout = nn.Dropout(mlp.dropout, deterministic=False, parent=mlp.scope.rewound().push(f"Dropout_{layer}"))
-    return dropout(jnp.ones(shape, jnp.float32))
+    scope = mlp.scope.rewound().push(f"Dropout_{layer}")
+    return nn.Dropout(mlp.dropout, deterministic=False, parent=scope)(jnp.ones(shape, jnp.float32))  # type: ignore[arg-type]
 
 
 def _parameters(layer: Mapping[str, Array], **shapes: tuple[int, ...]) -> list[Array]:

@@ -18,21 +18,39 @@ void Drop(const float* mask, float* values, long size) {
       });
 }
 
-// In place, on a tile that begins at `row`. All statistics come first, so that no row waits for its square root.
-void Normalize(const LayerNorm norm, long row, long rows, long width, float* tile) {
-  float means[kTileRows], own_inverse_stds[kTileRows];
-  float* inverse_stds = norm.inverse_stds ? norm.inverse_stds + row : own_inverse_stds;
-  for (long i = 0; i < rows; ++i) {
-    Vector sums{}, squares{};
-    ForVectors(
-        0, width, [&](long j, long count) __attribute__((always_inline)) {
-          const Vector x = Load(tile + i * width + j, count);
-          sums += x, squares += x * x;
-        });
-    means[i] = Sum(sums) / width;
-    const float variance = Sum(squares) / width - means[i] * means[i];
-    inverse_stds[i] = 1 / __builtin_sqrtf((variance < 0 ? 0 : variance) + kEpsilon);
+// Two means over each row of a tile. `add(first, second, row, column, count)` adds one vector's terms to their sums.
+template <typename Add>
+JAXRL_INLINE void RowMeans(long rows, long width, float* firsts, float* seconds, Add add) {
+  static_assert(kTileRows % 4 == 0);
+  for (long row = 0; row < rows; row += 4) {
+    Quad folded[2][4] = {};
+    JAXRL_UNROLL for (long i = 0; i < 4; ++i) {
+      if (row + i == rows) break;
+      Vector first{}, second{};
+      ForVectors(
+          0, width, [&](long j, long count) __attribute__((always_inline)) { add(first, second, row + i, j, count); });
+      folded[0][i] = Fold(first), folded[1][i] = Fold(second);
+    }
+    Store(firsts + row, Totals(folded[0]) / static_cast<float>(width));
+    Store(seconds + row, Totals(folded[1]) / static_cast<float>(width));
   }
+}
+
+// In place, on a tile that begins at `row`.
+void Normalize(const LayerNorm norm, long row, long rows, long width, float* tile) {
+  float means[kTileRows], squares[kTileRows];
+  RowMeans(
+      rows, width, means,
+      squares, [=](Vector & first, Vector & second, long i, long j, long count) __attribute__((always_inline)) {
+        const Vector x = Load(tile + i * width + j, count);
+        first += x, second += x * x;
+      });
+  float* inverse_stds = norm.inverse_stds ? norm.inverse_stds + row : squares;
+  ForVectors(
+      0, rows, [&](long i, long count) __attribute__((always_inline)) {
+        const Vector mean = Load(means + i, count), variance = Load(squares + i, count) - mean * mean;
+        Store(inverse_stds + i, 1 / Sqrt(AtLeast(variance, Vector{}) + kEpsilon), count);
+      });
   for (long i = 0; i < rows; ++i, tile += width) {
     const float mean = means[i], inverse_std = inverse_stds[i];
     ForVectors(
@@ -48,17 +66,14 @@ void Normalize(const LayerNorm norm, long row, long rows, long width, float* til
 void PullBack(const LayerNorm norm, long row, long rows, long width, float* tile, float* of_scales) {
   float means[kTileRows], covariances[kTileRows];
   const float* standardized = norm.standardized + row * width;
-  for (long i = 0; i < rows; ++i) {
-    Vector sums{}, products{};
-    ForVectors(
-        0, width, [&](long j, long count) __attribute__((always_inline)) {
-          const Vector g = Load(tile + i * width + j, count), scale = Load(norm.scales + j, count);
-          const Vector product = g * Load(standardized + i * width + j, count);
-          sums += g * scale, products += product * scale;
-          if (of_scales) Store(of_scales + j, Load(of_scales + j, count) + product, count);
-        });
-    means[i] = Sum(sums) / width, covariances[i] = Sum(products) / width;
-  }
+  RowMeans(
+      rows, width, means,
+      covariances, [=](Vector & first, Vector & second, long i, long j, long count) __attribute__((always_inline)) {
+        const Vector g = Load(tile + i * width + j, count), scale = Load(norm.scales + j, count);
+        const Vector product = g * Load(standardized + i * width + j, count);
+        first += g * scale, second += product * scale;
+        if (of_scales) Store(of_scales + j, Load(of_scales + j, count) + product, count);
+      });
   for (long i = 0; i < rows; ++i, tile += width, standardized += width) {
     const float mean = means[i], covariance = covariances[i], inverse_std = norm.inverse_stds[row + i];
     ForVectors(

@@ -130,9 +130,7 @@ void Narrow(const Product p) {
             const Vector b = Load(columns + j * kDepth + k, lanes);
             JAXRL_UNROLL for (int i = 0; i < 4; ++i) sums[i] += Load(rows[i] + k, lanes) * b;
           });
-      Quad square[4] = {Fold(sums[0]), Fold(sums[1]), Fold(sums[2]), Fold(sums[3])};
-      Transpose(square);
-      const Quad totals = (square[0] + square[1]) + (square[2] + square[3]);
+      const Quad folded[4] = {Fold(sums[0]), Fold(sums[1]), Fold(sums[2]), Fold(sums[3])}, totals = Totals(folded);
       for (long i = 0; i < count; ++i) {
         p.c[(row + i) * p.c_stride + j] = totals[i] + (p.start.data ? p.start(row + i, j) : 0.0f);
       }

@@ -122,7 +122,8 @@ float SumOfSquares(const float* values, long size) {
       i, size, [&](long k, long count) __attribute__((always_inline)) {
         sums[0] += Load(values + k, count) * Load(values + k, count);
       });
-  return Sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  const Quad total = Fold((sums[0] + sums[1]) + (sums[2] + sums[3]));
+  return (total[0] + total[1]) + (total[2] + total[3]);
 }
 
 void Adam(const AdamStep& shared, const AdamLeaf& arrays, long begin, long end) {

@@ -19,16 +19,50 @@ constexpr long Min(long a, long b) { return a < b ? a : b; }
 JAXRL_INLINE Vector Splat(float value) { return value - Vector{}; }
 
 template <typename V = Vector>
-JAXRL_INLINE V Load(const float* from, long count = sizeof(V) / 4) {
-  V vector{};
-  __builtin_memcpy(&vector, from, 4 * count);
+JAXRL_INLINE V Load(const float* from) {
+  V vector;
+  __builtin_memcpy(&vector, from, sizeof(V));
   return vector;
 }
 
 template <typename V>
-JAXRL_INLINE void Store(void* to, V vector, long count = sizeof(V) / 4) {
-  __builtin_memcpy(to, &vector, 4 * count);
+JAXRL_INLINE void Store(void* to, V vector) {
+  __builtin_memcpy(to, &vector, sizeof(V));
 }
+
+// The first `count` lanes; a load sets the others to 0. A `memcpy` of them takes longer than a narrow layer's row does.
+#if defined(__AVX512F__) && JAXRL_LANES == 16
+JAXRL_INLINE Vector LoadPart(const float* from, long count) {
+  return __builtin_ia32_loadups512_mask(from, Vector{}, (1 << count) - 1);
+}
+JAXRL_INLINE void StorePart(float* to, Vector x, long count) {
+  __builtin_ia32_storeups512_mask(to, x, (1 << count) - 1);
+}
+#elif defined(__AVX2__) && JAXRL_LANES == 8
+JAXRL_INLINE auto FirstLanes(long count) { return Vector{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<float>(count); }
+JAXRL_INLINE Vector LoadPart(const float* from, long count) {
+  return __builtin_ia32_maskloadps256(reinterpret_cast<const Vector*>(from), FirstLanes(count));
+}
+JAXRL_INLINE void StorePart(float* to, Vector x, long count) {
+  __builtin_ia32_maskstoreps256(reinterpret_cast<Vector*>(to), FirstLanes(count), x);
+}
+#else
+JAXRL_INLINE Vector LoadPart(const float* from, long count) {
+  Vector x{};
+  JAXRL_UNROLL for (long i = 0; i < kLanes - 1; ++i) {
+    if (i < count) x[i] = from[i];
+  }
+  return x;
+}
+JAXRL_INLINE void StorePart(float* to, Vector x, long count) {
+  JAXRL_UNROLL for (long i = 0; i < kLanes - 1; ++i) {
+    if (i < count) to[i] = x[i];
+  }
+}
+#endif
+
+JAXRL_INLINE Vector Load(const float* from, long count) { return count == kLanes ? Load(from) : LoadPart(from, count); }
+JAXRL_INLINE void Store(float* to, Vector x, long count) { count == kLanes ? Store(to, x) : StorePart(to, x, count); }
 
 // Calls `body(offset, count)` for each vector of a range. Only the last may have fewer than kLanes values.
 template <typename Body>
@@ -63,11 +97,6 @@ JAXRL_INLINE Quad Fold(Vector x) {
   return sum;
 }
 
-JAXRL_INLINE float Sum(Vector x) {
-  const Quad quad = Fold(x);
-  return (quad[0] + quad[1]) + (quad[2] + quad[3]);
-}
-
 // Four lanes of `a` and `b` joined.
 template <int... kLane>
 JAXRL_INLINE Quad Pick(Quad a, Quad b) {
@@ -84,6 +113,13 @@ JAXRL_INLINE void Transpose(Quad (&rows)[4]) {
   const Quad r = Pick<2, 6, 3, 7>(rows[0], rows[1]), s = Pick<2, 6, 3, 7>(rows[2], rows[3]);
   rows[0] = Pick<0, 1, 4, 5>(p, q), rows[1] = Pick<2, 3, 6, 7>(p, q);
   rows[2] = Pick<0, 1, 4, 5>(r, s), rows[3] = Pick<2, 3, 6, 7>(r, s);
+}
+
+// The sum of each one's lanes.
+JAXRL_INLINE Quad Totals(const Quad* four) {
+  Quad square[4] = {four[0], four[1], four[2], four[3]};
+  Transpose(square);
+  return (square[0] + square[1]) + (square[2] + square[3]);
 }
 
 }  // namespace
