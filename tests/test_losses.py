@@ -215,7 +215,7 @@ def call(name, arguments):
 
 
 def test_every_loss_on_arrays_has_a_contract():
-    others = {"TDLoss", "negative_log_likelihood", "categorical_projection", "quantile_fractions"}
+    others = {"TDLoss", "negative_log_likelihood", "categorical_projection", "quantile_fractions", "drop_highest"}
     assert set(CONTRACTS) == set(losses.__all__) - others
 
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from jaxrl import losses
-from jaxrl.losses.distributional import drop_highest
 from tests.helpers import close
 
 FORM = jax.make_user_context(None)  # It keys jit's cache.
@@ -23,7 +22,14 @@ def platform(request, monkeypatch):
 def test_only_the_highest_values_are_dropped(count):
     values = np.random.default_rng(0).integers(-4, 5, (2, 20, 7)).astype("f")
     values[0, :3, 0], values[0, 2:5, -1] = np.inf, -np.inf
-    np.testing.assert_array_equal(np.sort(drop_highest(values, count)), np.sort(values)[..., : 7 - count])
+    kept = losses.drop_highest(values=values, count=count)
+    np.testing.assert_array_equal(np.sort(kept), np.sort(values)[..., : 7 - count])
+
+
+@pytest.mark.parametrize(("values", "count"), [([1.0, 2.0], 2), ([1.0, 2.0], -1), (1.0, 0)])
+def test_a_count_that_is_negative_or_leaves_nothing_is_refused(values, count):
+    with pytest.raises(ValueError, match="count"):
+        losses.drop_highest(values=values, count=count)
 
 
 @pytest.mark.usefixtures("platform")

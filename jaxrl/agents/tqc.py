@@ -51,10 +51,8 @@ class TQC(SoftActorAgent):
         dropout_key, _ = jax.random.split(jax.random.fold_in(critic_key, 1))
         _, next_actions, next_log_probs = self.sample_actions(critic_key, spec, learner.actor.params, batch.next_inputs)
         next_quantiles = self.run_critics(spec, learner.target.params, batch.next_inputs, next_actions, dropout_key)
-        pooled = jnp.sort(jnp.concatenate(list(next_quantiles), axis=-1))
-        soft = (
-            pooled[..., : self.critics * (self.quantiles - self.dropped_quantiles)] - alpha * next_log_probs[..., None]
-        )
+        pooled, dropped = jnp.concatenate(list(next_quantiles), axis=-1), self.critics * self.dropped_quantiles
+        soft = losses.drop_highest(values=pooled, count=dropped) - alpha * next_log_probs[..., None]
         targets = batch.rewards[..., None] + weighted(batch.discounts[..., None], soft)
 
         def critic_loss(params: PyTree) -> tuple[losses.TDLoss, Array]:

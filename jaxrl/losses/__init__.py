@@ -13,6 +13,7 @@ from jaxrl.losses.ddpg import ddpg_actor, ddpg_critic
 from jaxrl.losses.distributional import (
     categorical_cross_entropy,
     categorical_projection,
+    drop_highest,
     expectile,
     quantile_fractions,
     quantile_regression,
@@ -44,6 +45,7 @@ __all__ = [
     "ddpg_critic",
     "double_dqn",
     "dqn",
+    "drop_highest",
     "dueling_q",
     "expected_sarsa",
     "expectile",

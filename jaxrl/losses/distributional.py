@@ -117,9 +117,29 @@ def _sum_quantile_losses(quantiles: Array, fractions: Array, targets: Array, hub
     return (at_once() if is_short else jax.lax.platform_dependent(cpu=in_turn, default=at_once)).sum(0)
 
 
+def drop_highest(*, values: ArrayLike, count: int) -> Array:
+    """TQC's truncation: all but the `count` highest along the last axis, [B, N - count], in no particular order.
+
+    Args:
+        values: [B, N]
+
+    Example:
+        >>> sorted(drop_highest(values=[3.0, 1.0, 4.0, 2.0], count=2).tolist())
+        [1.0, 2.0]
+
+    References:
+        Kuznetsov et al., Controlling Overestimation Bias with Truncated Mixture of Continuous Distributional Quantile
+        Critics, 2020. https://arxiv.org/abs/2005.04269
+    """
+    x, count = floats(values), validate.size("count", count, minimum=0)
+    if x.ndim == 0 or count >= x.shape[-1]:
+        raise ValueError(f"values has shape {x.shape}, but needs a last axis of more than count={count}.")
+    return _drop_highest(x, count)
+
+
 @functools.partial(jax.jit, static_argnames="count")
-def drop_highest(values: Array, count: int) -> Array:
-    """All but the `count` highest along the last axis, in no particular order. XLA's sort is slow on a CPU."""
+def _drop_highest(values: Array, count: int) -> Array:
+    """On a CPU, XLA's sort takes twenty times as long as this insertion."""
 
     def insert(highest: Array, x: Array) -> tuple[Array, Array]:
         """`highest` is increasing. The least of those and `x` leaves."""
