@@ -10,7 +10,7 @@ from jaxrl.accel import hoisting
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.record import Record
-from jaxrl.core.rollout import Rollout
+from jaxrl.core.rollout import Rollout, drop_start_only, with_start_memory
 from jaxrl.core.types import Array, Key, MaybeNone, Metrics, PyTree
 from jaxrl.envs import info, registry, restarts
 from jaxrl.envs.evaluation_checks import check_policy_fits
@@ -94,7 +94,7 @@ def collect(
             next_obs=outcome.obs,
             first=first,
             last_rewards=last_reward,
-            memory=now.memory,
+            memory=drop_start_only(now.memory),
             extras=decision.extras,
             info=outcome.info,
             member_rewards=outcome.reward if isinstance(outcome.reward, dict) else None,
@@ -104,16 +104,17 @@ def collect(
         after = Collector(episodes=restart(reset, episodes, row.ended, endings), memory=decision.memory)
         return (after, endings + row.ended.astype(endings.dtype)), (row, scores)
 
-    (collector, _), (rollout, scores) = hoisting.scan(
+    (end, _), (rollout, scores) = hoisting.scan(
         step,
         (collector, jnp.zeros(env.num_envs, jnp.int32)),
         (act_keys, step_keys, resets),
         max_bytes=restarts.MAX_BYTES_DRAWN_AHEAD,
     )
+    rollout = rollout.replace(memory=with_start_memory(rollout.memory, collector.memory))
     finished = rollout.ended.sum().astype(jnp.float32)
     mean_return, mean_length = jnp.where(rollout.ended[:, None], scores, 0.0).sum((0, 2)) / jnp.maximum(finished, 1)
     metrics = {"episodes": finished, "episode_return": mean_return, "episode_length": mean_length}
-    return collector, rollout, metrics | info.totals_of_arrays(rollout.info, env._info_keys, rollout.ended)
+    return end, rollout, metrics | info.totals_of_arrays(rollout.info, env._info_keys, rollout.ended)
 
 
 def for_users(metrics: Metrics, *, has_gaps: bool) -> Metrics:

@@ -13,6 +13,7 @@ from jax.tree_util import PyTreeDef
 from jaxrl.accel.in_numpy import stages
 from jaxrl.accel.in_numpy.stages import Leaves, Program, Stages
 from jaxrl.arrays import concatenate
+from jaxrl.core.rollout import drop_start_only
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
@@ -44,7 +45,7 @@ class Actor:
         return action
 
     def kept(self) -> dict[str, PyTree]:
-        """A rollout's `[T, B, ...]` actions, extras and memory."""
+        """A rollout's `[T, B, ...]` actions, extras and memory, without its `StartOnly` parts."""
         raise NotImplementedError
 
     def _answer(self, seen: PyTree) -> PyTree:
@@ -162,7 +163,7 @@ class _Traced:
         decision = policy.act(jax.random.wrap_key_data(words), memory, obs, first=first, last_reward=last_reward)
         flags = [flag for _, flag in value_checks.of_decisions(self._spec, obs, decision.action)]
         raised = concatenate([flag[:, None] for flag in (jnp.zeros(first.shape, bool), *flags)], 1).argmax(1)
-        rest = {"memory": memory, "extras": decision.extras} if self.keeps else {}
+        rest = {"memory": drop_start_only(memory), "extras": decision.extras} if self.keeps else {}
         return jax.tree.map(jnp.asarray, ((raised, decision.action, decision.memory), rest))
 
     def _act(self, leaves: list[Array], words: Array, seen: _Seen) -> tuple[dict[str, Array], PyTree, _Form]:

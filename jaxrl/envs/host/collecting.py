@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxrl.core.rollout import Rollout
+from jaxrl.core.rollout import Rollout, with_start_memory
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.envs.host.acting import Actor, NumpyActor
@@ -37,12 +37,14 @@ def collect(
         The rollout; the number of episodes that ended with their mean return and length, 0 if there were none; and
         the totals of what `info` held at their ends.
     """
+    start = actor.memory
     if isinstance(episodes.pool, Workers) and isinstance(actor, NumpyActor) and actor.program.is_row_wise:
         (columns, logged), endings = _play_in_workers(episodes.pool, episodes, actor, length, check_time)
         kept = actor.kept(logged)
     else:
         columns, endings = _play(episodes, actor, length, check_time)
         kept = actor.kept()
+    kept["memory"] = with_start_memory(kept["memory"], start)
     means = np.mean([(each.total_reward, each.length) for each in endings], axis=0) if endings else [0, 0]
     rollout = Rollout(**dict(zip(_COLUMNS, columns, strict=True)), **kept)
     totals = info.totals_of_numbers([each.info for each in endings], episodes.info_keys)
