@@ -1,15 +1,18 @@
-"""The built-in recurrent cells.
+"""The built-in recurrent cells, by name.
 
-They take inputs that are already projected to `gates * size`, since that product can be done for all steps at once.
+The two here take inputs that are already projected to `gates * size`, which can be done for all steps at once.
 """
 
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from jaxrl.core.types import Array, Key
+from jaxrl.networks.mingru import MinGRU
 from jaxrl.networks.torsos import dense
+from jaxrl.networks.transformer import Transformer
 
 
 class GRU(nn.Module):
@@ -56,4 +59,4 @@ class LSTM(nn.Module):
         return jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32)
 
 
-CELLS: dict[str, Any] = {"gru": GRU, "lstm": LSTM}
+CELLS: dict[str, Callable[..., nn.Module]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU, "transformer": Transformer}

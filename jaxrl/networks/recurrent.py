@@ -1,7 +1,7 @@
 """A model with a recurrent cell between its features and its head."""
 
 import functools
-from typing import cast
+from typing import TypeAlias, cast
 
 import flax.linen as nn
 import jax
@@ -10,12 +10,16 @@ import jax.numpy as jnp
 from jaxrl import spaces
 from jaxrl.accel import precision
 from jaxrl.arrays import merge_axes, over_one_batch_axis, select
+from jaxrl.core import validate
 from jaxrl.core.record import Record, static
+from jaxrl.core.rollout import StartOnly
 from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.cells import GRU, LSTM
 from jaxrl.networks.model import Model
 from jaxrl.networks.state import apply, in_evaluation, variables_of
 from jaxrl.networks.torsos import dense
+
+States: TypeAlias = dict[str, tuple[PyTree, ...]]
 
 
 class History(Record):
@@ -28,13 +32,13 @@ class History(Record):
         states: [B, ...] as the first step began: for each part of the agent, a tuple with one for each network.
         skipped: [burn_in, B] steps of the burn-in that leave the memory as it is.
         at: [T', B] the steps after the burn-in, counted from 0, that outputs are wanted for; `None` for all.
-        burn_in: How many steps only warm the memory up. They get no gradient.
+        burn_in: How many steps only warm the memory up. They get no gradient, unless the cell has a `context_length`.
     """
 
     obs: PyTree
     previous: Array
     first: Array
-    states: dict[str, tuple[PyTree, ...]]
+    states: States
     skipped: Array | None = None
     at: Array | None = None
     burn_in: int = static(default=0)
@@ -66,7 +70,17 @@ class RecurrentModel(Model):
         after, outputs = self.cell(state, inputs)
         if jnp.ndim(outputs) != 2:
             raise ValueError(f"memory must map [B, D] inputs to [B, H] outputs, but gave shape {jnp.shape(outputs)}.")
-        return jax.tree.map(lambda new, old: new.astype(old.dtype), after, state), outputs
+        return _cast_like(after, state), outputs
+
+    def cell_unroll(self, state: PyTree, inputs: Array, first: Array) -> tuple[PyTree, Array]:
+        after, outputs = self.cell.unroll(state, inputs, first)
+        shapes, expected = (jax.tree.map(jnp.shape, each) for each in (after, state))
+        if jnp.shape(outputs)[:-1] != first.shape or shapes != expected:
+            raise ValueError(
+                f"memory's unroll must give the last state, of shape {expected}, and [T, B, H] outputs for [T, B] = "
+                f"{first.shape}, but gave {shapes} and {jnp.shape(outputs)}."
+            )
+        return _cast_like(after, state), outputs
 
     @nn.nowrap
     def initial_state(self, batch_size: int) -> PyTree:
@@ -77,18 +91,15 @@ class RecurrentModel(Model):
 
     @nn.nowrap
     def unroll(self, params: PyTree, history: History, member: int = 0) -> tuple[Array, PyTree]:
-        """For each step after the burn-in, what the head is given and the state that the step leaves."""
-        if member >= len(history.states.get(self.part, ())):
-            raise ValueError(
-                f"no hidden state was kept for this {self.part}; give critics= to the exploring make_policy."
-            )
-        state, steps = history.states[self.part][member], (history.obs, history.previous, history.first)
+        """What the head is given at each step after the burn-in, and the state that the last step leaves."""
+        state, steps = self._start(history, member), (history.obs, history.previous, history.first)
         if history.burn_in:
             early, steps = (jax.tree.map(lambda x, span=span: x[span], steps) for span in _split(history.burn_in))
-            fixed, state, early = jax.lax.stop_gradient((in_evaluation(params), state, early))
-            _, states = self._scan(fixed, state, early, history.skipped)
-            state = jax.tree.map(lambda x: x[-1], states)
-        return self._scan(params, state, steps, None)
+            given = in_evaluation(params), state, early
+            # A context is the cell's input. With no gradient there, what only later steps need would be trained away.
+            given = jax.lax.stop_gradient(given) if context_length(self.cell) is None else given
+            _, state = self._scan(*given, history.skipped)
+        return self._scan(params, state, steps)
 
     @nn.nowrap
     def run(self, params: PyTree, inputs: History, actions: Array | None = None, *, member: int = 0) -> PyTree:
@@ -98,30 +109,83 @@ class RecurrentModel(Model):
         return self.run_head(params, unrolled, actions)
 
     @nn.nowrap
+    def run_successors(
+        self, params: PyTree, history: History, next_obs: PyTree, next_previous: Array, member: int
+    ) -> PyTree:
+        """The outputs on each step's successor, with the state that the step left, also at an episode's end."""
+        state, steps = self._start(history, member), (history.obs, history.previous, history.first)
+        shape = history.first.shape
+        successors = next_obs, next_previous, jnp.zeros(shape, bool)
+        if not (self._has_unroll() or isinstance(history.states, StartOnly)):
+            _, states = self._scan(params, state, steps, every_state=True)
+            flat = jax.tree.map(lambda x: x[None], merge_axes(successors, 2))
+            outputs = self.run_head(params, self._scan(params, merge_axes(states, 2), flat)[0])
+            return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), outputs)
+
+        # With no state for each step, an episode must run on for one step, which takes the place of the next episode's
+        # first and spoils it. So one pass serves the even episodes, and another the odd ones.
+        def extend(is_served: Array) -> Array:
+            later = select(is_served, successors, jax.tree.map(lambda x: jnp.roll(x, -1, axis=0), steps))
+            return self._scan(params, state, jax.tree.map(lambda x, y: jnp.concatenate([x[:1], y]), steps, later))[0]
+
+        is_odd = history.first.cumsum(0) % 2 == 1
+        odd, even = jax.lax.map(extend, jnp.stack([is_odd, ~is_odd]))[:, 1:]
+        return self.run_head(params, select(is_odd, odd, even))
+
+    @nn.nowrap
+    def _has_unroll(self) -> bool:
+        return callable(getattr(type(self.cell), "unroll", None))
+
+    @nn.nowrap
+    def _start(self, history: History, member: int) -> PyTree:
+        if member >= len(history.states.get(self.part, ())):
+            raise ValueError(
+                f"no hidden state was kept for this {self.part}; give critics= to the exploring make_policy."
+            )
+        return history.states[self.part][member]
+
+    @nn.nowrap
     def _blank(self, input_shape: tuple[int, ...]) -> PyTree:
         cell = self.cell.bind({}) if self.cell.scope is None else self.cell  # It may need what its `setup` makes.
         state = cell.initialize_carry(jax.random.key(0), (1, input_shape[-1]))
         return jax.tree.map(lambda x: jnp.repeat(x, input_shape[0], axis=0), state)
 
     @nn.nowrap
-    def _scan(self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None) -> tuple[Array, PyTree]:
+    def _scan(
+        self, params: PyTree, state: PyTree, steps: PyTree, skipped: Array | None = None, *, every_state: bool = False
+    ) -> tuple[Array, PyTree]:
         obs, previous, first = steps
+
+        def call(method: str, *arguments: PyTree) -> tuple[PyTree, Array]:
+            with precision.in_networks():
+                return cast(tuple[PyTree, Array], self.apply(variables_of(params), *arguments, method=method))
 
         def step(state: PyTree, given: PyTree) -> tuple[PyTree, PyTree]:
             inputs, is_first, is_skipped = given
-            before = select(is_first, self._blank(inputs.shape), state)
-            with precision.in_networks():
-                after, outputs = cast(PyTree, self.apply(variables_of(params), before, inputs, method="cell_step"))
+            after, outputs = call("cell_step", select(is_first, self._blank(inputs.shape), state), inputs)
             after = after if is_skipped is None else select(is_skipped, state, after)
-            return after, (outputs, after)
+            return after, (outputs, after if every_state else None)
 
         embed = functools.partial(apply, self, params, method="embed")
         features, inputs = over_one_batch_axis(embed, first.shape, self.conform(obs)[0], previous)
         if len(first) == 1:  # As in acting. A loop would cost more than its body.
-            outputs, states = jax.tree.map(lambda x: x[None], step(state, merge_axes((inputs, first, skipped), 2))[1])
+            state, each = step(state, merge_axes((inputs, first, skipped), 2))
+            outputs, states = jax.tree.map(lambda x: x[None], each)
+        elif self._has_unroll():  # Skipped steps come before an episode's first, which clears what they leave.
+            (state, outputs), states = call("cell_unroll", state, inputs, first), None
         else:
-            _, (outputs, states) = jax.lax.scan(step, state, (inputs, first, skipped))
-        return jnp.concatenate([outputs, features], axis=-1), states
+            state, (outputs, states) = jax.lax.scan(step, state, (inputs, first, skipped))
+        return jnp.concatenate([outputs, features], axis=-1), states if every_state else state
+
+
+def context_length(cell: nn.Module | None) -> int | None:
+    """How many earlier steps a cell's output can depend on, if it says so."""
+    length = getattr(cell, "context_length", None)
+    return None if length is None else validate.count("memory's context_length", length, minimum=0)
+
+
+def _cast_like(new: PyTree, old: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, y: x.astype(y.dtype), new, old)
 
 
 def _split(time: int) -> tuple[slice, slice]:

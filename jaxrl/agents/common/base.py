@@ -1,5 +1,6 @@
 """The base of all built-in agents: checked settings, and the networks, policies and optimisers that they describe."""
 
+import math
 from collections.abc import Mapping
 from typing import ClassVar, Generic, Self, TypeVar
 
@@ -23,7 +24,7 @@ from jaxrl.messages import names
 from jaxrl.network_state import weights_of
 from jaxrl.networks.cells import CELLS
 from jaxrl.networks.model import Model
-from jaxrl.networks.recurrent import RecurrentModel
+from jaxrl.networks.recurrent import RecurrentModel, context_length
 from jaxrl.networks.torsos import MLP
 from jaxrl.spaces import Spec, action_size, masks
 from jaxrl.spaces.sets import Set, sets_in
@@ -162,9 +163,8 @@ class BaseAgent(Settings, Generic[LearnerT]):
         )
         if self.memory is None:
             return model
-        cell = CELLS[self.memory](size=self.memory_size) if isinstance(self.memory, str) else self.memory
         previous_size = self.feed_action * action_size(spec) + self.feed_reward
-        return RecurrentModel.of(model, cell=cell, part=part, previous_size=previous_size)
+        return RecurrentModel.of(model, cell=self._cell(), part=part, previous_size=previous_size)
 
     def make_policy(
         self, learner: LearnerT, rule: Rule, actor: tuple[Model, PyTree], critics: tuple[Model, PyTree] | None = None
@@ -188,6 +188,7 @@ class BaseAgent(Settings, Generic[LearnerT]):
             return_stats=self._feed.return_stats(learner),
             critic=critic,
             critic_params=each,
+            max_recorded=self._max_recorded(),
         )
 
     def model_inputs(self, learner: LearnerT, obs: PyTree) -> tuple[PyTree, PyTree]:
@@ -212,6 +213,16 @@ class BaseAgent(Settings, Generic[LearnerT]):
             if value is None or jnp.ndim(value) != 0:
                 raise ValueError(f"extra_loss's {name} must be one number, but is {value!r}; take its mean.")
         return term, {name: jnp.asarray(value, jnp.float32) for name, value in metrics.items()}
+
+    def _cell(self) -> Module | None:
+        return CELLS[self.memory](size=self.memory_size) if isinstance(self.memory, str) else self.memory
+
+    def _context_length(self) -> int | None:
+        return context_length(self._cell())
+
+    def _max_recorded(self) -> float:
+        """The size of the largest hidden state that rollouts keep for every step."""
+        return math.inf if self._context_length() is None else 0
 
     @property
     def _feed(self) -> recurrent.Feed:

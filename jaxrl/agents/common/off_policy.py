@@ -119,7 +119,7 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
         """Take a rollout into the buffer and the normalisers, without learning from it."""
         if self.memory is not None and rollout.memory is None:  # Recorded steps. They rely on the burn-in.
             length, num_envs = rollout.rewards.shape
-            blank = self._blank_start(state.learner, num_envs)
+            blank = self._to_store(self._blank_start(state.learner, num_envs))
             kept = rollout.replace(memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (length, *x.shape)), blank))
         else:
             kept = self.for_replay(rollout)
@@ -133,7 +133,9 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
 
     def for_replay(self, rollout: Rollout) -> Rollout:
         """A rollout of the exploring policy, with the `memory` that `update` needs of replayed sequences."""
-        return rollout if self.memory is None else rollout.replace(memory=self._feed.starts_of(rollout))
+        if self.memory is None:
+            return rollout
+        return rollout.replace(memory=self._to_store(self._feed.starts_of(rollout)))
 
     def sample_batch(self, key: Key, state: ReplayState[LearnerT]) -> Transitions | Sequences:
         """A batch for `update`, from the state's replay."""
@@ -147,6 +149,8 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
             raise TypeError(f"batch must be a jaxrl.replay.Sequences, but is a {type(batch).__name__}.")
         steps, successors = Batch.of_sequences(learner, batch, gamma=self.gamma, n_step=self._n_step())
         start = self._blank_start(learner, steps.rewards.shape[1]) if batch.memory is None else batch.memory
+        if self._context_length() is not None and isinstance(start, dict):
+            start = start | {"states": self._blank_start(learner, steps.rewards.shape[1])["states"]}
         history = self._feed.history(learner, batch, start)
         obs, previous, first = jax.tree.map(lambda x: x[:-1], (history.obs, history.previous, history.first))
         inputs = history.replace(obs=obs, previous=previous, first=first)
@@ -219,11 +223,15 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
         if self.memory is None:
             return TransitionBuffer(capacity=size, sampler=self.sampler, n_step=self._n_step(), gamma=self.gamma)
         # Windows that do not overlap replay every step equally often, an episode's last as well.
-        return SequenceBuffer(capacity=size, sampler=self.sampler, length=length, stride=length, burn_in=self.burn_in)
+        return SequenceBuffer(
+            capacity=size, sampler=self.sampler, length=length, stride=length, burn_in=self._burn_in()
+        )
 
     def replay_examples(self, learner: LearnerT) -> dict[str, PyTree]:
         """One step's example of each optional part of a `Rollout` that replay should keep, such as `extras`."""
-        return {} if self.memory is None else {"memory": jax.tree.map(lambda x: x[0], self._blank_start(learner, 1))}
+        if self.memory is None:
+            return {}
+        return {"memory": jax.tree.map(lambda x: x[0], self._to_store(self._blank_start(learner, 1)))}
 
     def init_replay(self, spec: Spec, *, held_out: float | None = None, **examples: PyTree) -> BufferState:
         """`make_buffer`'s first state, provided that it suits the rollouts and the device.
@@ -246,7 +254,10 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
             stack_axes = spaces.map_leaves(spaces.stack_axis, spec.observation_space)
             return buffer.init(obs=obs, action=action, num_envs=spec.num_envs, stack_axes=stack_axes, **examples)
 
-        memory_limits.check_fits(f"a buffer_size of {buffer.capacity:,}", memory_limits.size_of(jax.eval_shape(build)))
+        what = f"a buffer_size of {buffer.capacity:,}"
+        if self.memory is not None and (states := examples.get("memory", {}).get("states")):
+            what += f", with {memory_limits.size_of(states):,} bytes of the memory's hidden states in each row,"
+        memory_limits.check_fits(what, memory_limits.size_of(jax.eval_shape(build)))
         return build()
 
     def update_replay(self, replay: BufferState, ids: Array, output: UpdateOutput) -> BufferState:
@@ -304,11 +315,18 @@ class OffPolicyAgent(BaseAgent[LearnerT]):
         """Longer returns follow the behaviour, which must be near the policy. Toward a relabelled goal it is not."""
         return self.n_step or (3 if self.hindsight is None else 1)
 
+    def _burn_in(self) -> int:
+        return max(self.burn_in, self._context_length() or 0)
+
     def _window(self) -> int:
         return self.sequence_length if isinstance(self.make_buffer(), SequenceBuffer) else 1
 
     def _blank_start(self, learner: LearnerT, batch_size: int) -> dict[str, PyTree]:
         return self._feed.blank_start(self.policy(learner, explore=True), batch_size)
+
+    def _to_store(self, start: dict[str, PyTree]) -> dict[str, PyTree]:
+        """A memory with a `context_length` needs no stored states: a burn-in of that length rebuilds them exactly."""
+        return start if self._context_length() is None else {"previous": start["previous"]}
 
 
 def _joined(first: Sample, second: Sample) -> Sample:

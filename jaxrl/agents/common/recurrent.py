@@ -1,5 +1,6 @@
 """What every agent with `memory` shares: its policy, and how experience becomes a `History` for its networks."""
 
+import math
 from typing import cast
 
 import jax
@@ -11,11 +12,11 @@ from jaxrl.agents.common.learner import Learner, reward_scale
 from jaxrl.agents.common.policies import NetworkPolicy, seen_by
 from jaxrl.arrays import merge_axes
 from jaxrl.core.record import Record, static
-from jaxrl.core.rollout import Rollout
+from jaxrl.core.rollout import Rollout, StartOnly
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.interfaces.protocols import Decision, Policy
 from jaxrl.networks.model import Model
-from jaxrl.networks.recurrent import History, RecurrentModel
+from jaxrl.networks.recurrent import History, RecurrentModel, States
 from jaxrl.replay import Sequences
 from jaxrl.spaces import Spec, actions
 from jaxrl.transforms import symexp, symlog
@@ -32,7 +33,7 @@ class Memory(Record):
         noise: The rule's own.
     """
 
-    states: dict[str, tuple[PyTree, ...]]
+    states: States
     last_action: Array
     noise: PyTree
 
@@ -72,6 +73,8 @@ class Feed(Record):
         memory = parameter_noise.unwrapped(rollout.memory)
         if not isinstance(memory, Memory) or rollout.first is None:
             raise ValueError("with memory, a rollout needs first, and the memory of the agent's exploring policy.")
+        if isinstance(memory.states, StartOnly) and any(len(x) != 1 for x in jax.tree.leaves(memory.states)):
+            raise ValueError("this rollout has hidden states for its first step only, so it cannot be cut or joined.")
         previous = self.joined(memory.last_action, rollout.last_rewards, rollout.first)
         return {"states": memory.states, "previous": previous}
 
@@ -104,16 +107,23 @@ class Feed(Record):
 
 
 class RecurrentPolicy(NetworkPolicy):
-    """While it explores it also runs the critics' cells, so that a rollout has every network's state at every step."""
+    """While it explores it also runs the critics' cells, so that a rollout has every network's state.
+
+    Attributes:
+        max_recorded: If a network's state has more numbers than this, a rollout keeps its first step's states only.
+    """
 
     feed: Feed
     critic: Model | None = static()
     critic_params: tuple[PyTree, ...]
     return_stats: normalize.Stats | None = None
     is_random: bool = static(default=False)
+    max_recorded: float = static(default=math.inf)
 
     def init_memory(self, key: Key, num_envs: int) -> Memory:
         states = {model.part: (model.initial_state(num_envs),) * len(each) for model, each in self._networks()}
+        largest = max(sum(math.prod(x.shape[1:]) for x in jax.tree.leaves(each[0])) for each in states.values() if each)
+        states = StartOnly(states) if largest > self.max_recorded else states
         size = actions.feature_size(self.spec.action_space) * self.feed.action
         last_action = jnp.zeros((num_envs, size), jnp.float32)
         return Memory(states=states, last_action=last_action, noise=self.rule.init(self.spec, num_envs))
@@ -129,18 +139,26 @@ class RecurrentPolicy(NetworkPolicy):
         starts = jnp.zeros(batch_shape, bool) if first is None else jnp.asarray(first, bool)
         previous = normalize_previous(self.feed.joined(memory.last_action, last_reward, starts), self.return_stats)
 
-        unrolled = {}
-        for model, each in self._networks():
-            step = jax.tree.map(lambda x: x[None], (seen_by(model, self.obs_stats, obs), previous, starts))
-            history = History(obs=step[0], previous=step[1], first=step[2], states=memory.states)
-            unrolled[model.part] = [merge_axes(model.unroll(params, history, i), 2) for i, params in enumerate(each)]
-        actor = cast(RecurrentModel, self.model)
-        output = self._masked(seen, actor.run_head(self.params, unrolled[actor.part][0][0]))
+        step = jax.tree.map(lambda x: x[None], (self.observe_all(obs), previous, starts))
+        features, states = self.unroll(memory.states, *step)
+        output = self._masked(seen, self.model.run_head(self.params, merge_axes(features, 2)))
 
         decision = self.decide(key, memory.noise, seen, output, first, at_random=self.is_random)
-        states = {part: tuple(state for _, state in each) for part, each in unrolled.items()}
         last_action = self.feed.of_action(self.spec, decision.action)
         return decision.replace(memory=Memory(states=states, last_action=last_action, noise=decision.memory))
+
+    def observe_all(self, obs: PyTree) -> dict[str, PyTree]:
+        """What each part's networks see of the observations."""
+        return {model.part: seen_by(model, self.obs_stats, obs) for model, _ in self._networks()}
+
+    def unroll(self, states: States, seen: dict[str, PyTree], previous: Array, first: Array) -> tuple[Array, States]:
+        """The actor's features on [T, B, ...] steps, and every network's state after them."""
+        unrolled = {}
+        for model, each in self._networks():
+            history = History(obs=seen[model.part], previous=previous, first=first, states=states)
+            unrolled[model.part] = [model.unroll(params, history, i) for i, params in enumerate(each)]
+        after = {part: tuple(state for _, state in each) for part, each in unrolled.items()}
+        return unrolled[cast(RecurrentModel, self.model).part][0][0], type(states)(after)
 
     def at_random(self) -> "RecurrentPolicy":
         return self.replace(is_random=True)

@@ -46,7 +46,7 @@ def _cell(name: str, value: object) -> object:
     if isinstance(value, str):
         names.look_up(name, value, CELLS)
         return value
-    expected = "'gru', 'lstm', or an instance of a linen cell, such as nn.GRUCell(64)"
+    expected = f"{', '.join(map(repr, CELLS))}, or an instance of a linen cell, such as nn.GRUCell(64)"
     return such_that(lambda x: isinstance(x, Module) and hasattr(x, "initialize_carry"), expected)(name, value)
 
 
@@ -83,8 +83,10 @@ STANDARD = {
     ),
     "extra_loss": _static(optional(such_that(callable, "a function")), "Your own term to add to the loss."),
     # Memory.
-    "memory": _static(optional(_cell), f"A recurrent cell for each network: {' or '.join(CELLS)}."),
-    "memory_size": _static(count, "The size of a built-in cell's hidden state, or of what MemoryDDPG writes."),
+    "memory": _static(optional(_cell), f"The memory of each network: one of {', '.join(CELLS)}."),
+    "memory_size": _static(
+        count, "The width of a memory that is given by its name alone, or of what MemoryDDPG writes."
+    ),
     "feed_action": _static(flag(), "Give the memory the previous action."),
     "feed_reward": _static(flag(), "Give the memory the previous reward."),
     "sequence_length": _static(count, "With memory, the truncated BPTT length."),
