@@ -109,7 +109,7 @@ class PPO(ActorCriticAgent):
         batch = self.make_steps(learner, rollout)
         if self.memory is None:
             return merge_axes(batch, 2)
-        batch, memory = self.to_sequences(batch, rollout)
+        batch, memory = self.to_sequences(learner, batch, rollout)
         return batch.replace(memory=memory)
 
     def make_steps(self, learner: ActorCriticLearner, rollout: Rollout) -> PPOBatch:

@@ -131,7 +131,7 @@ class PQN(OnPolicyAgent[PQNLearner]):
         batch = PQNBatch(obs=rollout.obs, actions=actions, targets=targets, valid=rollout.valid)
         if self.memory is None:
             return merge_axes(batch, 2)
-        batch, memory = self.to_sequences(batch, rollout)
+        batch, memory = self.to_sequences(learner, batch, rollout)
         return batch.replace(memory=memory)
 
     def update(

@@ -53,7 +53,7 @@ def fit_to_data(agent: OfflineT, data: Dataset, spec: Spec) -> OfflineT:
     if isinstance(agent, OffPolicyAgent):
         if agent.recorded_share:
             raise ValueError("offline, all of a batch is recorded; recorded_share is for train with prefill.")
-        window = agent.sequence_length + agent.burn_in
+        window = agent.sequence_length + agent._burn_in()
         if agent.n_step is None:  # Longer returns would value the recorded behaviour, and not the policy.
             changes["n_step"] = 1
     frames = spaces.stack_depth(spec.observation_space)
