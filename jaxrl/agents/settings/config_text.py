@@ -7,7 +7,7 @@ from typing import Any
 
 import optax
 
-from jaxrl import exploration, replay, schedules
+from jaxrl import exploration, networks, replay, schedules
 from jaxrl.core import validate
 from jaxrl.messages import names
 
@@ -22,6 +22,8 @@ _RECORDS: dict[str, Any] = {
     "hindsight": replay.Hindsight,
     "gaussian": exploration.Gaussian,
     "ornstein_uhlenbeck": exploration.OrnsteinUhlenbeck,
+    "mingru": networks.MinGRU,
+    "transformer": networks.Transformer,
 }
 _OPTIMIZERS = {"adam": optax.adam, "adamw": optax.adamw, "rmsprop": optax.rmsprop, "sgd": optax.sgd}
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
@@ -81,7 +83,7 @@ def write(value: Any) -> str:
             return word
     for word, record in _RECORDS.items():
         if type(value) is record:
-            fields = ", ".join(f"{f.name}={write(getattr(value, f.name))}" for f in dataclasses.fields(value))
+            fields = ", ".join(f"{name}={write(getattr(value, name))}" for name in _fields(record))
             return f"{word}({fields})" if fields else word
     return ",".join(map(str, value)) or "[]" if isinstance(value, tuple) else str(value)
 
@@ -92,7 +94,7 @@ def expression(value: object) -> str:
         return f"optax.{write(value)}"
     if type(value) not in _RECORDS.values():
         return repr(value)
-    fields = ", ".join(f"{name}={expression(part)}" for name, part in vars(value).items())
+    fields = ", ".join(f"{name}={expression(getattr(value, name))}" for name in _fields(type(value)))
     return f"{'.'.join(type(value).__module__.split('.')[:2])}.{type(value).__name__}({fields})"
 
 
@@ -119,13 +121,18 @@ def read_table(name: str, value: Any) -> dict[str, Any]:
     return value or {}
 
 
+def _fields(record: type) -> dict[str, dataclasses.Field[object]]:
+    """Without the two that flax gives every module."""
+    return {field.name: field for field in dataclasses.fields(record) if field.name not in ("parent", "name")}
+
+
 def _record(name: str, table: dict[str, Any]) -> Any:
     given = dict(table)
     if "type" not in given:
         raise ValueError(f"{name} is a table, so it needs a type: one of {', '.join(_RECORDS)}.")
     kind = str(given.pop("type")).lower().replace("-", "_")
     record = names.look_up(f"{name} type", kind, _RECORDS)
-    fields = {field.name: field for field in dataclasses.fields(record)}
+    fields = _fields(record)
     for key in given:
         names.look_up(f"{kind} field", key, fields)
     if missing := [key for key, field in fields.items() if field.default is dataclasses.MISSING and key not in given]:
