@@ -63,6 +63,10 @@ RUNS = {name: PLAIN[name] for name in ONLINE} | {
     "ppo": (small(jaxrl.PPO, **_KL, value_clip=0.2, target_kl=0.1), still(MIXED, NESTED)),
     "ppo-lstm": (small(jaxrl.PPO, memory="lstm", **_FED, shared_network=True), still(MASKED, Discrete(3))),
     "ppo-joint": (small(jaxrl.PPO, **_KL, memory="gru", feed_action=True), still(JOINT, MultiDiscrete([2, 3]))),
+    "ppo-transformer": (
+        small(jaxrl.PPO, memory=jaxrl.networks.Transformer(size=2, layers=1, window=3), **_FED, shared_network=True),
+        still(BOX, BOX),
+    ),
     "ppo-sets": (small(jaxrl.PPO, sets=("jobs",), choose_from="jobs"), still(JOBS, Discrete(3))),
     "appo": (small(jaxrl.APPO, **_KL), still(MASKED, Discrete(3, start=1))),
     "appo-gru": (small(jaxrl.APPO, memory="gru", feed_action=True), still(BOX, NESTED)),
@@ -70,6 +74,10 @@ RUNS = {name: PLAIN[name] for name in ONLINE} | {
     "dqn-frames": (small(jaxrl.DQN, n_step=2), wrappers.frame_stack(still(PIXELS, Discrete(2)), 2)),
     "dqn-noisy": (small(jaxrl.DQN, parameter_noise=0.1, epsilon=Polynomial(start=1, end=0)), task("Chain-v0")),
     "dqn-gru": (small(jaxrl.DQN, memory="gru", burn_in=1, **_FED, **_PRIORITIZED), task("CartPoleNoVel-v1")),
+    "dqn-mingru": (
+        small(jaxrl.DQN, memory=jaxrl.networks.MinGRU(size=5, layers=1), burn_in=2, **_FED),
+        task("CartPoleNoVel-v1"),
+    ),
     "dqn-hindsight": (small(jaxrl.DQN, hindsight=jaxrl.replay.Hindsight(), n_step=2), task("BitFlip-v0")),
     "c51": (small(jaxrl.C51, atoms=5, sampler=jaxrl.replay.WithoutReplacement()), still(MASKED, Discrete(3))),
     "rainbow": (small(jaxrl.Rainbow, atoms=5), task("CartPole-v1")),
