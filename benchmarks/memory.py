@@ -2,7 +2,11 @@
 
 import numpy as np
 import probes
-from scoring import main, preset_scores, row, summary
+from repeat_previous import RepeatPrevious
+from scoring import SEEDS, main, preset_scores, row, score, summary
+
+import jaxrl
+from jaxrl.networks import MinGRU, Transformer
 
 # For each, the least median with memory, and the most without.
 VELOCITIES = [
@@ -20,6 +24,44 @@ def velocities():
         row(task, algorithm.upper(), f"{steps:,}", summary(recurrent), least, summary(plain))
         if not np.median(recurrent) >= least or not np.median(plain) <= most:
             yield f"{algorithm} on {task}"
+
+
+# For each, the steps and the least median.
+RECALL = {
+    "Transformer(size=32, layers=1)": (Transformer(size=32, layers=1), 200_000, 0.5),
+    "GRU of 64, briefly": ("gru", 200_000, -1.0),
+    "MinGRU(size=64, layers=2)": (MinGRU(size=64, layers=2), 1_000_000, 0.5),
+    "GRU of 64": ("gru", 1_000_000, -1.0),
+    "MinGRU(size=64, layers=2, rotary=False)": (MinGRU(size=64, layers=2, rotary=False), 1_000_000, -1.0),
+}
+
+
+def recall_scores(memory, steps, seeds=SEEDS):
+    """A sequence is one episode. No action changes what comes later, so nothing is discounted."""
+    agent = jaxrl.PPO(
+        memory=memory,
+        hidden=(),
+        shared_network=True,
+        gamma=0.0,
+        rollout_length=103,
+        sequence_length=103,
+        epochs=2,
+        minibatches=2,
+        learning_rate=3e-3,
+        entropy_coef=0.01,
+        normalize_observations=False,
+    )
+    env = jaxrl.envs.from_jax(RepeatPrevious(), num_envs=16)
+    for seed in seeds:
+        yield score(jaxrl.train(agent, env, steps=steps, seed=seed, progress=False).policy, env)
+
+
+def repeat_previous():
+    row("Memory", "Steps", "Return")
+    for name, (memory, steps, least) in RECALL.items():
+        row(name, f"{steps:,}", summary(scores := list(recall_scores(memory, steps)), 2))
+        if not np.median(scores) >= least:
+            yield f"{name} on RepeatPreviousMedium"
 
 
 def high_low():
@@ -45,4 +87,5 @@ def distractors():
 
 
 if __name__ == "__main__":
-    main(__doc__, {"velocities": velocities, "high-low": high_low, "distractors": distractors})
+    parts = {"velocities": velocities, "repeat-previous": repeat_previous}
+    main(__doc__, parts | {"high-low": high_low, "distractors": distractors})

@@ -8,8 +8,10 @@ from gymnasium.vector import SyncVectorEnv
 
 import jaxrl
 from benchmarks import probes
+from benchmarks.repeat_previous import RepeatPrevious
 from jaxrl import exploration, presets, replay
-from jaxrl.envs import from_gymnasium
+from jaxrl.envs import from_gymnasium, from_jax
+from jaxrl.networks import Transformer
 from tests.helpers import stop_at
 
 
@@ -39,6 +41,13 @@ NOISY = SMALL | {"noise": exploration.OrnsteinUhlenbeck(scale=0.5), "learning_ra
 def test_seeds_of_a_deterministic_agent_learn_a_short_high_low_in_one_sweep(agent):
     env = jaxrl.make("HighLow-v0", horizon=4, num_envs=8)
     assert (jaxrl.sweep(agent, env, steps=12_000, seeds=2, progress=False).returns > 0.9).all()
+
+
+def test_replay_without_stored_states_teaches_a_transformer_to_recall_beyond_a_sequence():
+    """The card is 3 steps back, in the burn-in. With none the return is -0.45, and with no gradient there -0.16."""
+    memory, env = Transformer(size=16, layers=1, window=4), from_jax(RepeatPrevious(decks=1, k=4), num_envs=16)
+    settings = {"sequence_length": 2, "burn_in": 0, "gamma": 0.0, "n_step": 1, "learning_rate": 3e-3, "updates": 1}
+    assert score(jaxrl.DQN(**SMALL, **settings, memory=memory, rollout_length=1), env, 32_000) > 0.8
 
 
 def test_memory_ddpg_learns_to_keep_a_sign_among_distractors():
