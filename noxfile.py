@@ -33,16 +33,16 @@ _ROOT, _HOST, _JAX = "-c constraints.txt", "-c tests/extras/host/constraints.txt
 # What pip installs into .venv-NAME, or for "dev" into .venv.
 ENVIRONMENTS = {
     "dev": f"{_ROOT} -c tests/loggers/constraints.txt "
-    "-e .[test,lint,docs,data,equinox,export,mlflow,plot,tensorboard,tune,video,wandb]",
-    "host": f"{_ROOT} {_HOST} -e .[test,atari,box2d,data,envpool,highway,minatar,minigrid,mujoco,pettingzoo,ray] "
+    "-e .[test,lint,docs,data,equinox,export,mctx,mlflow,plot,tensorboard,tune,video,wandb]",
+    "host": f"{_ROOT} {_HOST} -e .[test,atari,box2d,data,envpool,highway,mctx,minatar,minigrid,mujoco,pettingzoo,ray] "
     "-r tests/extras/host/peers.txt",
-    "jax": f"{_JAX} -e .[test,brax,craftax,gymnax,jumanji,pgx,playground,robotics]",
+    "jax": f"{_JAX} -e .[test,brax,craftax,gymnax,jumanji,mctx,pgx,playground,robotics]",
     "onnx": f"{_ROOT} onnxruntime",
     "c": f"{_ROOT} -r tests/deploy/onnx-to-c.txt",
     "cuda": "--no-deps --target .venv-cuda -r tests/cuda/compiler.txt",
     "oldest": "-c tests/oldest/constraints.txt -e .[equinox,export] chex hypothesis psutil pytest pytest-xdist",
     "notebook": f"{_ROOT} -e .[notebook]",
-    "learning": f"{JAX} {_JAX} -e .[box2d,craftax,gymnax,jumanji,minigrid,mujoco,playground,plot,robotics]",
+    "learning": f"{JAX} {_JAX} -e .[box2d,craftax,gymnax,jumanji,mctx,minigrid,mujoco,pgx,playground,plot,robotics]",
     "defaults": f"{_ROOT} {_HOST} -e .[box2d,minatar,mujoco] -r benchmarks/defaults-peers.txt",
     "bench": f"{JAX} -e .[atari,gymnax,mujoco]",
     "jax-peers": f"{JAX} -r benchmarks/jax-peers.txt",
@@ -301,6 +301,12 @@ def bench_overheads(session):
 def bench_learning(session):
     """The presets' scores."""
     python(session, "learning", f"benchmarks/learning.py {shlex.join(session.posargs)}")
+
+
+@nox.session(name="bench-games")
+def bench_games(session):
+    """The strength of SelfPlayPPO and AlphaZero."""
+    python(session, "learning", f"benchmarks/games.py {shlex.join(session.posargs)}")
 
 
 @nox.session(name="bench-defaults")
