@@ -58,7 +58,7 @@ class Rollout(Record):
         memory: The policy's memory as each step began. Large hidden states are kept for the first only, as [1, B, ...].
         extras: What else the policy reported, such as log-probabilities.
         info: What else the environment reported. Of a Python environment's, the numbers that `info_keys` names.
-        member_rewards: A team's rewards, by member.
+        member_rewards: A team's rewards, by member; or a game's, by player.
     """
 
     obs: PyTree

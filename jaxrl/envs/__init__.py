@@ -18,6 +18,7 @@ from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.builtin.point_goal import PointGoal
 from jaxrl.envs.builtin.point_mass import PointMass
 from jaxrl.envs.builtin.spread import Spread
+from jaxrl.envs.builtin.tic_tac_toe import TicTacToe
 from jaxrl.envs.collecting import Collector
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.masking import ObserveActionMask
@@ -49,6 +50,7 @@ __all__ = [
     "Spread",
     "StackedBox",
     "Step",
+    "TicTacToe",
     "from_brax",
     "from_gymnasium",
     "from_gymnax",

@@ -33,6 +33,7 @@ from jaxrl.envs.builtin.pendulum import Pendulum, PendulumNoVel
 from jaxrl.envs.builtin.point_goal import PointGoal
 from jaxrl.envs.builtin.point_mass import PointMass
 from jaxrl.envs.builtin.spread import Spread
+from jaxrl.envs.builtin.tic_tac_toe import TicTacToe
 from jaxrl.envs.host import empty_masks
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Origin, check_flag, check_keys
@@ -59,6 +60,7 @@ _TASKS: dict[str, tuple[Any, int | None]] = {
     "PointGoal-v0": (PointGoal(), 20),
     "PointMass-v0": (PointMass(), 100),
     "Spread-v0": (Spread(), 25),
+    "TicTacToe-v0": (TicTacToe(), None),
 }
 _OF_THE_RUN = {"num_envs", "backend", "processes", "max_episode_steps", "drop_keys", "allow_empty_mask"}
 
@@ -86,6 +88,7 @@ BuiltIn: TypeAlias = Literal[
     "PointGoal-v0",
     "PointMass-v0",
     "Spread-v0",
+    "TicTacToe-v0",
 ]
 JaxBackend: TypeAlias = Literal["jaxrl", "gymnax", "brax", "playground", "jumanji", "craftax", "pgx"]
 PythonBackend: TypeAlias = Literal["gymnasium", "envpool", "pettingzoo"]

@@ -14,7 +14,7 @@ from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs.origin import Definition, Origin
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Environment, Step
-from jaxrl.spaces import HasSpec, Spec, teams
+from jaxrl.spaces import HasSpec, Spec, games, teams
 
 
 class EpisodeState(Record):
@@ -193,9 +193,10 @@ def _pair(method: str, form: str, result: object) -> tuple[Any, Any]:
 
 
 def _reward(task: Environment, reward: Any) -> PyTree:
-    if not teams.is_per_member(task.action_space, reward):
+    space = games.rewarded(task.observation_space, task.action_space)
+    if not teams.is_per_member(space, reward):
         return _single("reward", reward, jnp.float32)
-    each = teams.check_rewards(task.action_space, reward)
+    each = teams.check_rewards(space, reward)
     return {name: _single(f"reward[{name!r}]", value, jnp.float32) for name, value in each.items()}
 
 

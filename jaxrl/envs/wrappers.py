@@ -27,7 +27,7 @@ from jaxrl.envs import rendering, vector
 from jaxrl.envs.origin import Keys, check_keys
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces.protocols import Environment, Step
-from jaxrl.spaces import HasSpec, Spec, StackedBox, masks, teams
+from jaxrl.spaces import HasSpec, Spec, StackedBox, games, masks, teams
 
 __all__ = [
     "action_repeat",
@@ -245,6 +245,11 @@ def _check(env: JaxEnv) -> JaxEnv:
 
 
 def wrapped(env: JaxEnv, wrapper: Any, space: Space, **fields: Any) -> JaxEnv:
+    if games.is_game(env.observation_space) and (wrapper is _ActionRepeat or not games.is_game(space)):
+        raise ValueError(
+            f"a game must keep its turns and observe its {games.KEY!r} as Discrete(2), so it takes neither frame_stack "
+            "nor action_repeat, and transform_observation needs a space with that key."
+        )
     task = wrapper(inner=env.task, spec=Spec(observation_space=space, action_space=env.action_space), **fields)
     return vector.from_jax(task, num_envs=env.num_envs, max_episode_steps=env.max_episode_steps)
 

@@ -1,6 +1,7 @@
 """What an agent needs to know of observation and action spaces."""
 
 from jaxrl.spaces.actions import features, from_env, is_bounded_box
+from jaxrl.spaces.games import player_rewards, player_to_move
 from jaxrl.spaces.masks import allowed
 from jaxrl.spaces.queries import action_size, batch_shape, box_features, masked
 from jaxrl.spaces.teams import join_members, may_leave, member_rollout, member_specs
@@ -41,5 +42,7 @@ __all__ = [
     "may_leave",
     "member_rollout",
     "member_specs",
+    "player_rewards",
+    "player_to_move",
     "zeros",
 ]

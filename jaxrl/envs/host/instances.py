@@ -14,7 +14,7 @@ from jaxrl.envs.host.overrides import Overrides
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 from jaxrl.envs.info import WHOLE, numbers_in, snapshot
 from jaxrl.interfaces import value_checks
-from jaxrl.spaces import Spec, host_arrays, teams
+from jaxrl.spaces import Spec, games, host_arrays, teams
 
 Factory: TypeAlias = Callable[[], Any]
 
@@ -32,7 +32,8 @@ class Instances:
 
     def __init__(self, envs: Sequence[Any], spec: Spec, max_episode_steps: int | None) -> None:
         self.instances, self._space, self._limit = envs, spec.observation_space, max_episode_steps
-        self._action_space, self._action_structure = spec.action_space, spaces.innermost(spec.action_space)[1]
+        self._rewarded = games.rewarded(spec.observation_space, spec.action_space)
+        self._action_structure = spaces.innermost(spec.action_space)[1]
         self._dropped = spaces.dropped_keys(envs[0].observation_space, self._space)
         self._lengths = [0] * len(envs)
         self.size, self._all = len(envs), np.ones(len(envs), bool)
@@ -58,7 +59,7 @@ class Instances:
         successors, results, fresh, infos = [], [], {}, {}
         whole_infos = np.empty(self.size, object) if self._keeps_whole_info else None
         for index, (env, *action) in enumerate(zip(self.instances, *actions, strict=True)):
-            obs, reward, terminated, truncated, info = _step(env, self._action_space, self._action(index, action))
+            obs, reward, terminated, truncated, info = _step(env, self._rewarded, self._action(index, action))
             value_checks.check_flags(terminated, truncated)
             successors.append(self._observation(obs))
             self._lengths[index] += 1
