@@ -1,4 +1,4 @@
-"""PettingZoo's parallel environments, as teams."""
+"""PettingZoo's parallel environments as teams, and its turn-based ones as games."""
 
 import contextlib
 import copy
@@ -17,7 +17,7 @@ from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.origin import Keys, check_flag
 from jaxrl.interfaces import value_checks
 from jaxrl.messages import names
-from jaxrl.spaces import masks, teams
+from jaxrl.spaces import games, masks, teams
 from jaxrl.system import extras
 
 _MAY_LEAVE = "pass members_leave=True, and train with MAPPO or IPPO."
@@ -37,21 +37,33 @@ def from_pettingzoo(
     allow_empty_mask: bool = False,
     members_leave: bool = False,
 ) -> PythonEnv:
-    """A team, from a function that makes a new `ParallelEnv` at each call. The rest is as in `from_gymnasium`.
+    """A team or a game, from a function that makes a new environment at each call. The rest is as in `from_gymnasium`.
 
-    Observations, actions and rewards are dicts by agent. An agent that joins or comes back in mid-episode is an error.
-    One whose `info` has an "action_mask" after a reset observes a `Dict` with that key.
+    A `ParallelEnv` is a team. Observations, actions and rewards are dicts by agent. An agent that joins or comes back
+    in mid-episode is an error. One whose `info` has an "action_mask" after a reset observes a `Dict` with that key.
+
+    An `AECEnv` is a game, whose two agents must have the same spaces. It is observed as the agent to move does, in a
+    `Dict` whose further key "player_to_move" is that agent's place in `possible_agents`.
 
     Args:
-        members_leave: Let agents end before their team. Each then observes a `Dict` with the further key
+        members_leave: Let a team's agents end before the rest. Each then observes a `Dict` with the further key
             "member_status", and one that has left keeps its final observation.
     """
     if not callable(factory) or (hasattr(factory, "step") and not isinstance(factory, type)):
         raise TypeError("from_pettingzoo needs a function that makes the environment, such as a module's parallel_env.")
-    team = functools.partial(_LeavingTeam if check_flag("members_leave", members_leave) else _Team, factory)
-    masked = _members_with_masks_in_info(factory)
+    kind = _LeavingTeam if check_flag("members_leave", members_leave) else _Team
+    env = factory()
+    if hasattr(env, "agent_iter"):
+        with contextlib.closing(env):
+            _check_game(env, members_leave)
+            env.reset(seed=0)
+            has_mask = _mask_in(env.infos, env.agent_selection) is not None
+        source: Callable[[], gymnasium.Env] = functools.partial(_Game, factory, has_mask)
+    else:
+        masked = _members_with_masks_in_info(env)
+        source = functools.partial(kind, factory, masked) if masked else functools.partial(kind, factory)
     return from_gymnasium(
-        functools.partial(team, masked) if masked else team,
+        source,
         num_envs=num_envs,
         processes=processes,
         max_episode_steps=max_episode_steps,
@@ -71,13 +83,14 @@ def make(
     members_leave: bool = False,
     **settings: Any,
 ) -> PythonEnv:
-    """An environment from PettingZoo's registry. "module:id" imports a module that registers it."""
+    """From PettingZoo's registry, in parallel form if it has one. "module:id" imports a module that registers it."""
     pettingzoo = extras.load("pettingzoo", extra="pettingzoo")
     module, _, registered = name.rpartition(":")
     if module:
         __import__(module)
-    entry = names.look_up("task", registered, pettingzoo.parallel_registry)
-    factory = functools.partial(pettingzoo.make, "parallel", entry, **settings)
+    entry = names.look_up("task", registered, pettingzoo.aec_registry | pettingzoo.parallel_registry)
+    kind = "parallel" if registered in pettingzoo.parallel_registry else "aec"
+    factory = functools.partial(pettingzoo.make, kind, entry, **settings)
     return from_pettingzoo(
         factory,
         num_envs=num_envs,
@@ -88,9 +101,23 @@ def make(
     )
 
 
-def _members_with_masks_in_info(factory: Callable[[], Any]) -> tuple[str, ...]:
+def _check_game(env: Any, members_leave: bool) -> None:
+    name, players = type(env.unwrapped).__name__, env.possible_agents
+    name = getattr(env, "metadata", {}).get("name", name)
+    as_team = "If its agents can act at once, pass parallel_env, and not env."
+    if len(players) != 2:
+        raise TypeError(f"{name} has {len(players)} agents who take turns, but jaxrl plays games for two. {as_team}")
+    for what, space in (("observation", env.observation_space), ("action", env.action_space)):
+        if space(players[0]) != space(players[1]):
+            each = " and ".join(f"{space(player)} for {player}" for player in players)
+            raise ValueError(f"one policy plays both seats of {name}, but the {what} spaces are {each}. {as_team}")
+    if members_leave:
+        raise ValueError(f"members_leave is for teams, and {name} is a game; its players may leave without it.")
+
+
+def _members_with_masks_in_info(env: Any) -> tuple[str, ...]:
     """Only a reset shows them, so this takes an instance of its own."""
-    with contextlib.closing(_Team(factory)) as probe:
+    with contextlib.closing(_Team(lambda: env)) as probe:
         _, infos = probe.team.reset(seed=0)
         return tuple(name for name in probe.team.possible_agents if probe.ignores_mask(name, infos))
 
@@ -102,9 +129,67 @@ def _mask_in(infos: Mapping[str, object], name: str) -> np.ndarray | None:
     return None if mask is None else (np.hstack(mask) != 0).astype(np.int8)
 
 
+def _mask_space(name: str, actions: Space) -> MultiBinary:
+    if not isinstance(actions, Discrete | MultiDiscrete):
+        raise TypeError(
+            f"{name} has an {masks.KEY} in its info, which needs Discrete or MultiDiscrete actions, but they are "
+            f"{actions}; put the mask in its observation, nested as the actions are."
+        )
+    return MultiBinary(sum(masks.sizes_of(actions)))
+
+
 def _with_key(space: Space, own: PyTree, key: str, value: object) -> dict[str, PyTree]:
     """A member's observation, or its space, with a further key. One that is no dict moves under "obs"."""
     return {**(own if isinstance(space, Dict) else {"obs": own}), key: value}
+
+
+class _Game(gymnasium.Env):
+    """With `has_mask`, the mask moves from the mover's `info` to its observation, unless that has one."""
+
+    observation_space: Dict
+
+    def __init__(self, factory: Callable[[], Any], has_mask: bool) -> None:
+        self.team = env = factory()
+        self._players = list(env.possible_agents)
+        self._own_space, self.action_space = env.observation_space(self._players[0]), env.action_space(self._players[0])
+        parts = _with_key(self._own_space, self._own_space, games.KEY, Discrete(2))
+        self._observes_mask, self._moves_mask = masks.KEY in parts, has_mask and masks.KEY not in parts
+        if self._moves_mask:
+            parts[masks.KEY] = _mask_space(self._players[0], self.action_space)
+        self.observation_space, self.render_mode = Dict(parts), getattr(env, "render_mode", None)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.team.reset(seed=seed)
+        return self._observe(has_ended=False), {}
+
+    def step(self, action: Any) -> Any:
+        env, rewards = self.team, np.zeros(2)
+        while True:
+            env.step(action)
+            rewards += [env.rewards.get(name, 0.0) for name in self._players]
+            playing = [name for name in env.agents if not (env.terminations[name] or env.truncations[name])]
+            if not playing or env.agent_selection in playing:
+                break
+            action = None  # That retires a player who has ended before the other.
+        terminated = not playing and all(env.terminations.values())
+        obs, info = self._observe(has_ended=not playing), env.infos.get(env.agent_selection, {})
+        return obs, tuple(rewards), terminated, not playing and not terminated, info
+
+    def render(self) -> Any:
+        return self.team.render()
+
+    def close(self) -> None:
+        self.team.close()
+
+    def _observe(self, *, has_ended: bool) -> dict[str, PyTree]:
+        name = self.team.agent_selection
+        obs = _with_key(self._own_space, self.team.observe(name), games.KEY, self._players.index(name))
+        mask = None if self._observes_mask else _mask_in(self.team.infos, name)
+        if (mask is not None) != self._moves_mask and not has_ended:
+            raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every turn.")
+        if self._moves_mask:
+            obs[masks.KEY] = np.ones(self.observation_space[masks.KEY].shape or (), np.int8) if mask is None else mask
+        return obs
 
 
 class _Team(gymnasium.Env):
@@ -114,10 +199,10 @@ class _Team(gymnasium.Env):
 
     def __init__(self, factory: Callable[[], Any], masked: tuple[str, ...] = ()) -> None:
         self.team = env = factory()
-        if hasattr(env, "agent_iter") or not hasattr(env, "possible_agents"):
-            raise TypeError(f"{type(env).__name__} is not a ParallelEnv; pass parallel_env, and not env.")
+        if not hasattr(env, "possible_agents"):
+            raise TypeError(f"{type(env).__name__} is neither a ParallelEnv nor an AECEnv.")
         self._own_spaces = {name: env.observation_space(name) for name in env.possible_agents}
-        self._mask_spaces = {name: self._mask_space(name) for name in masked}
+        self._mask_spaces = {name: _mask_space(name, env.action_space(name)) for name in masked}
         self._masked_spaces = self._own_spaces | {
             name: Dict(_with_key(self._own_spaces[name], self._own_spaces[name], masks.KEY, mask))
             for name, mask in self._mask_spaces.items()
@@ -162,14 +247,6 @@ class _Team(gymnasium.Env):
         if new := [name for name in self.team.agents if name not in self._own_spaces]:
             raise ValueError(f"{new[0]} is not among the possible_agents, {_NO_JOINING}")
         return outcome
-
-    def _mask_space(self, name: str) -> MultiBinary:
-        if not isinstance(actions := self.team.action_space(name), Discrete | MultiDiscrete):
-            raise TypeError(
-                f"{name} has an {masks.KEY} in its info, which needs Discrete or MultiDiscrete actions, but they are "
-                f"{actions}; put the mask in its observation, nested as the actions are."
-            )
-        return MultiBinary(sum(masks.sizes_of(actions)))
 
     def _observe(self, name: str, own: PyTree, infos: Mapping[str, object], has_ended: bool) -> PyTree:
         if name not in self._mask_spaces:

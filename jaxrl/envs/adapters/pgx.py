@@ -1,9 +1,10 @@
-"""Pgx's games for one player: 2048, and the five of MinAtar."""
+"""Pgx's games for two players, and those for one: 2048, and the five of MinAtar."""
 
 from typing import Any
 
 import jax
-from gymnasium.spaces import Discrete
+import jax.numpy as jnp
+from gymnasium.spaces import Dict, Discrete
 
 from jaxrl.core.record import Record, static
 from jaxrl.core.types import Array, Key, PyTree
@@ -11,10 +12,11 @@ from jaxrl.envs import wrappers
 from jaxrl.envs.vector import JaxEnv, from_jax
 from jaxrl.interfaces.protocols import Step
 from jaxrl.messages import names
-from jaxrl.spaces import HasSpec, Spec, masks
+from jaxrl.spaces import HasSpec, Spec, games, masks
 from jaxrl.system import extras
 
 _STANDARD = ("current_player", "legal_action_mask", "observation", "rewards", "terminated", "truncated")
+_POKER = ("kuhn_poker", "leduc_holdem")
 
 
 class _Task(HasSpec, Record):
@@ -33,16 +35,47 @@ class _Task(HasSpec, Record):
         )
 
 
+class _Game(HasSpec, Record):
+    """Pgx draws which player begins. Here that is always player 0, so the state keeps Pgx's name for it."""
+
+    env: Any = static()
+    spec: Spec = static()
+
+    @property
+    def hides_information(self) -> bool:
+        return self.env.id in _POKER
+
+    def reset(self, key: Key) -> tuple[PyTree, PyTree]:
+        state = self.env.init(key)
+        return (state, state.current_player), _observe_turn(state, state.current_player)
+
+    def step(self, key: Key, state: PyTree, action: Array) -> tuple[PyTree, Step]:
+        state, first = self.env.step(state[0], action, key), state[1]
+        obs, rewards = _observe_turn(state, first), (state.rewards[first], state.rewards[1 - first])
+        return (state, first), Step(
+            obs=obs, reward=rewards, terminated=state.terminated, truncated=state.truncated, info=_info(state)
+        )
+
+
 def from_pgx(env: Any, *, num_envs: int = 1, max_episode_steps: int | None = None) -> JaxEnv:
-    """A Pgx game for one player. It is observed as `{"obs": ..., "action_mask": ...}`; MinAtar's need no mask."""
+    """A Pgx game for one player or two. It is observed as `{"obs": ..., "action_mask": ...}`; MinAtar's need no mask.
+
+    With two players that is what the player to move sees, and "player_to_move" is 0 for the one who began. Poker
+    also observes "is_second", the seat.
+    """
     if not isinstance(env, extras.load("pgx", extra="pgx").Env):
         raise TypeError(f"from_pgx needs a game such as pgx.make('2048'), but got {env!r}.")
-    if env.num_players != 1:
-        raise ValueError(f"{env.id} has {env.num_players} players, who take turns; jaxrl plays Pgx's games for one.")
+    if env.num_players > 2:
+        raise ValueError(f"{env.id} has {env.num_players} players; jaxrl plays Pgx's games for one or two.")
     state = jax.eval_shape(env.init, jax.random.key(0))
-    space = wrappers.widest_space(_observe(env.id, state))
+    if env.num_players == 1:
+        space = wrappers.widest_space(_observe(env.id, state))
+    else:
+        seen = jax.eval_shape(_observe_turn, state, state.current_player)
+        space = Dict({name: Discrete(2) if name == games.KEY else wrappers.widest_space(x) for name, x in seen.items()})
     spec = Spec(observation_space=space, action_space=Discrete(state.legal_action_mask.size))
-    return from_jax(_Task(env=env, spec=spec), num_envs=num_envs, max_episode_steps=max_episode_steps)
+    task = _Task(env=env, spec=spec) if env.num_players == 1 else _Game(env=env, spec=spec)
+    return from_jax(task, num_envs=num_envs, max_episode_steps=max_episode_steps)
 
 
 def make(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: object) -> JaxEnv:
@@ -58,6 +91,14 @@ def _info(state: PyTree) -> dict[str, PyTree]:
     """Pgx has no `info`, so it is the step count, and the public fields that a game adds to its state."""
     own = {name: value for name, value in vars(state).items() if not name.startswith("_") and name not in _STANDARD}
     return own | {"step_count": state._step_count}
+
+
+def _observe_turn(state: PyTree, first: Array) -> dict[str, Array]:
+    seen, player = state.observation, jnp.int32(state.current_player != first)
+    seen = seen.astype(jnp.float32) if jnp.issubdtype(seen.dtype, jnp.integer) else seen  # Counts, as in backgammon.
+    # An equilibrium of poker plays the two seats differently, and Pgx's observations do not tell them apart.
+    seat = {"is_second": player == 1} if state.env_id in _POKER else {}
+    return {"obs": seen, masks.KEY: state.legal_action_mask, games.KEY: player} | seat
 
 
 def _observe(game: str, state: PyTree) -> PyTree:
