@@ -16,7 +16,7 @@ from jaxrl.envs import info, registry, restarts
 from jaxrl.envs.evaluation_checks import check_policy_fits
 from jaxrl.envs.vector import EpisodeState, JaxEnv
 from jaxrl.interfaces import value_checks
-from jaxrl.interfaces.protocols import Policy
+from jaxrl.interfaces.protocols import Policy, Searches
 
 
 class Collector(Record):
@@ -83,7 +83,10 @@ def collect(
     def step(carry: tuple[Collector, Array], inputs: PyTree) -> tuple[tuple[Collector, Array], PyTree]:
         (now, endings), (act_key, step_key, reset) = carry, inputs
         obs, first, last_reward = now.episodes.obs, now.episodes.length == 0, now.episodes.last_reward
-        decision = policy.act(act_key, now.memory, obs, first=first, last_reward=last_reward)
+        if isinstance(policy, Searches):
+            decision = policy.act_by_search(act_key, env.step, now.episodes, obs)
+        else:
+            decision = policy.act(act_key, now.memory, obs, first=first, last_reward=last_reward)
         episodes, outcome = env.step(step_key, now.episodes, decision.action)
         row = Rollout(
             obs=obs,

@@ -1,6 +1,7 @@
 """Holding an agent to the protocols, where it enters the library."""
 
-from jaxrl.interfaces.protocols import Agent, HasReplay, MetaAgent, TrainsOffline, WarmsUp
+from jaxrl.interfaces.protocols import Agent, HasReplay, MetaAgent, PlaysGames, TrainsOffline, WarmsUp
+from jaxrl.spaces import Spec, games
 
 
 def check_online(agent: object) -> None:
@@ -21,6 +22,21 @@ def check_offline(agent: object) -> None:
         raise TypeError(
             f"agent must be jaxrl.BC(), jaxrl.MARWIL() or an off-policy agent, but is {agent!r:.60}{advice}."
         )
+
+
+def check_players(agent: object, spec: Spec) -> None:
+    name, is_game = type(agent).__name__, games.is_game(spec.observation_space)
+    if is_game and not isinstance(agent, PlaysGames):
+        raise ValueError(f"{name} cannot play a game in which two players take turns; use SelfPlayPPO or AlphaZero.")
+    if not is_game and isinstance(agent, PlaysGames):
+        raise ValueError(
+            f"{name} needs a game in which two players take turns, such as TicTacToe-v0, but this task does not "
+            f"observe a {games.KEY!r} of Discrete(2); use PPO, or MAPPO for a team."
+        )
+
+
+def uses_search(agent: object) -> bool:
+    return isinstance(agent, PlaysGames) and agent.uses_search
 
 
 def warmup_steps(agent: object) -> int:

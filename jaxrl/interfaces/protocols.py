@@ -24,7 +24,8 @@ class Step(Record):
 
     Attributes:
         obs: The next observation.
-        reward: One number. A team, whose actions are a `Dict` or a `Tuple`, may give a number for each part.
+        reward: One number. A team, whose actions are a `Dict` or a `Tuple`, may give a number for each part. A
+            game gives one for each of its two players.
         terminated: The episode reached an ending.
         truncated: The episode is cut short. The library adds the time limit, so most environments leave this out.
         info: Any pytree of arrays, with the same shapes at every step.
@@ -107,6 +108,20 @@ class KnowsSpaces(Policy, Protocol):
 
     @property
     def spec(self) -> Spec: ...
+
+
+class Simulator(Protocol):
+    """A JAX environment's step, for a search."""
+
+    def __call__(self, key: Key, states: PyTree, actions: PyTree, /) -> tuple[PyTree, Step]:
+        """Where `[B, ...]` actions lead from these states. Nothing is reset."""
+
+
+@runtime_checkable
+class Searches(Protocol):
+    """A policy without memory that looks ahead in a JAX environment, when it collects or plays a match."""
+
+    def act_by_search(self, key: Key, simulator: Simulator, states: PyTree, obs: PyTree) -> Decision: ...
 
 
 class TrainedPolicy(Policy, Protocol):
@@ -303,6 +318,15 @@ class HasScope(Protocol):
         """Whether to suggest it for learning a task online."""
 
     def supports(self, action_space: Space) -> bool: ...
+
+
+@runtime_checkable
+class PlaysGames(Protocol):
+    """An agent for games in which two players take turns, and for nothing else. Its policy plays both seats."""
+
+    @property
+    def uses_search(self) -> bool:
+        """Whether its exploring policy `Searches`, which needs a compiled game that hides nothing."""
 
 
 @runtime_checkable

@@ -59,7 +59,7 @@ def run(agent: AnyAgent, env: JaxEnv, state: RunState, *, iterations: int) -> tu
         (1280, (10,))
     """
     registry.check(env, compiled=True)
-    with modes.keys_under_vmap(isinstance(agent, MetaAgent)):
+    with modes.keys_under_vmap(isinstance(agent, MetaAgent) or contract.uses_search(agent)):
         return _run(agent, env, state, validate.size("iterations", iterations), not jax.debug_nans.value)
 
 
@@ -76,7 +76,20 @@ def check_steps(agent: AnyAgent, env: Env, steps: int) -> int:
     registry.check(env)
     if isinstance(agent, MetaAgent) and not env._is_jittable:
         raise TypeError(f"{type(agent).__name__} runs many tasks under vmap, so it needs a JAX environment.")
+    contract.check_players(agent, env.spec)
+    if contract.uses_search(agent):
+        _check_searchable(type(agent).__name__, env)
     return validate.count("steps", steps)
+
+
+def _check_searchable(name: str, env: Env) -> None:
+    if not isinstance(env, JaxEnv):
+        raise TypeError(f"{name} searches within the compiled loop, so it needs a JAX environment; use SelfPlayPPO.")
+    task = env.task
+    while hasattr(task, "inner"):
+        task = task.inner
+    if getattr(task, "hides_information", False):
+        raise ValueError(f"{name}'s search would see what this game hides from the players; use SelfPlayPPO.")
 
 
 def recorded(agent: AnyAgent, env: Env, prefill: Sequence[Episode] | None) -> Rollout | None:

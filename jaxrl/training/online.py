@@ -12,6 +12,7 @@ from jaxrl.core import modes
 from jaxrl.core.types import Device
 from jaxrl.data.episodes import Episode
 from jaxrl.envs.registry import Env
+from jaxrl.interfaces import contract
 from jaxrl.interfaces.protocols import MetaAgent, OnlineT, PrefersLag
 from jaxrl.interfaces.run_options import options_in
 from jaxrl.loop import data_parallel, online
@@ -79,6 +80,7 @@ def train(
         progress: Show a bar, if the output is a terminal or a notebook.
         log_every: Steps between rows of the history; by default a hundredth of the run.
         eval_every: Steps between evaluations of the greedy policy. If it is set, there is one at the end too.
+            A game gets ten by default, with matches against random play and the policy of the evaluation before.
         eval_env: Where to evaluate; by default on fresh instances of `env`. It is needed if `env` was made from
             instances, which cannot be made afresh.
         checkpoint_every: Steps between checkpoints. By default they come each minute, or less often if that would
@@ -115,7 +117,7 @@ def finish(run: Run, open_driver: OpenDriver, progress: bool) -> Result:
         data_parallel.at_home(run.plan.mesh),
         interruption.keeping(lambda: None if run.keeps_checkpoints or run.policy is None else run.result()),
         signals.deferred(saves=run.keeps_checkpoints or run.processes.are_several) as held,
-        modes.keys_under_vmap(isinstance(run.agent, MetaAgent)),
+        modes.keys_under_vmap(isinstance(run.agent, MetaAgent) or contract.uses_search(run.agent)),
         opening.open_run(run),
         progress_bar(
             type(run.agent).__name__, run.total, enabled=progress and run.processes.is_leader and not run.is_finished

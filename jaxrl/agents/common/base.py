@@ -19,6 +19,7 @@ from jaxrl.agents.rules import Rule
 from jaxrl.agents.settings.hyperparameters import Settings, fixed, standard
 from jaxrl.core import validate
 from jaxrl.core.rollout import Rollout
+from jaxrl.interfaces import contract
 from jaxrl.interfaces.protocols import Policy
 from jaxrl.messages import names
 from jaxrl.network_state import weights_of
@@ -26,7 +27,7 @@ from jaxrl.networks.cells import CELLS
 from jaxrl.networks.model import Model
 from jaxrl.networks.recurrent import RecurrentModel, context_length
 from jaxrl.networks.torsos import MLP
-from jaxrl.spaces import Spec, action_size, masks
+from jaxrl.spaces import Spec, action_size, games, masks
 from jaxrl.spaces.sets import Set, sets_in
 from jaxrl.types import Activation, Cell, Key, LearningRate, Metrics, Module, OptimizerFactory, PyTree, Scalar
 
@@ -94,8 +95,9 @@ class BaseAgent(Settings, Generic[LearnerT]):
         return True
 
     def check_spec(self, spec: Spec) -> None:
-        """Refuse an action space that the agent does not support, and say which agents do."""
-        registry.check_supported(self, spaces.check_spec(spec).action_space)
+        """Refuse a kind of task or an action space that the agent does not support, and say which agents do."""
+        contract.check_players(self, spaces.check_spec(spec))
+        registry.check_supported(self, spec.action_space)
 
     def init(self, key: Key, spec: Spec) -> AgentState[LearnerT]:
         """A new learner; nothing else is kept."""
@@ -149,6 +151,7 @@ class BaseAgent(Settings, Generic[LearnerT]):
             orthogonal: Start the hidden layers orthogonal, as is usual for on-policy agents.
         """
         withheld = names.look_up("part", part, {"actor": self.critic_only, "critic": ()})
+        withheld += (games.KEY,) * games.is_game(spec.observation_space)
         mlp = MLP(hidden=self.hidden, activation=self.activation, orthogonal=orthogonal)
         own = self.actor_network if part == "actor" else self.critic_network
         model = Model(

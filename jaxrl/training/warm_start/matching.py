@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from jaxrl import spaces
 from jaxrl.core import validate
 from jaxrl.networks.pixels import is_bytes
-from jaxrl.spaces import Spec
+from jaxrl.spaces import Spec, games
 from jaxrl.storage.fingerprint import Table, differences
 from jaxrl.training.warm_start import crossing, parts
 from jaxrl.training.warm_start.parts import Kind, Leaf
@@ -118,7 +118,7 @@ def _policy_problems(
     torso = [leaf for leaf in leaves if leaf.in_policy and leaf.kind is Kind.WEIGHTS and not is_head(leaf)]
     if all(leaf in wanted for leaf in torso):
         yield from _setting_problems(source.settings, settings, _OF_THE_INPUTS)
-        unseen = [*source.settings.get("critic_only", ()), *settings.get("critic_only", ())]
+        unseen = [*source.settings.get("critic_only", ()), *settings.get("critic_only", ()), games.KEY]
         old, new = (_outline("obs", spaces.without(each.observation_space, unseen)) for each in (old_spec, spec))
         yield from differences(old, new)
     if _has_head(leaves, wanted):

@@ -12,7 +12,7 @@ from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.recurrent import RecurrentPolicy
 from jaxrl.core.types import Array, PyTree
 from jaxrl.interfaces.protocols import KnowsSpaces, Policy
-from jaxrl.spaces import Spec
+from jaxrl.spaces import Spec, games
 from jaxrl.storage import array_names
 from jaxrl.storage.fingerprint import Table, describe
 from jaxrl.storage.run_config import RunConfig
@@ -74,7 +74,7 @@ def of_policy(policy: PyTree) -> Table:
     found |= {"normalize_observations": first.obs_stats is not None, "squash": getattr(model.head, "squash", "tanh")}
     found |= {"scale_bytes": model.scale_bytes}
     if first is policy:
-        found |= {"critic_only": model.withheld}
+        found |= {"critic_only": tuple(key for key in model.withheld if key != games.KEY)}
     if isinstance(first, RecurrentPolicy):
         found |= {"feed_action": first.feed.action, "feed_reward": first.feed.reward}
     return describe(found)
