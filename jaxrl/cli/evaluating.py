@@ -14,6 +14,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.evaluation.episodes import Evaluation, info_means, watched_evaluation
 from jaxrl.interfaces.protocols import Policy
 from jaxrl.messages.names import printable
+from jaxrl.spaces import games
 from jaxrl.training.results import Result
 
 _SECONDS_BETWEEN_REPORTS = 5.0
@@ -30,6 +31,7 @@ def final_score(result: Result[PyTree], options: Mapping[str, Any]) -> tuple[str
     )
     score = play(result.policy, seed=options["seed"], info_keys=keys)
     text = f"mean return {score.mean_return:.1f} over {len(score.returns)} episodes{info_text(score, keys)}"
+    text += " against random play" * games.is_game(result.env.observation_space)
     # The best checkpoint was chosen on the episodes of the run's own seed, which would flatter it.
     return text, list(better_policies(result, score, functools.partial(play, seed=options["seed"] ^ 1)))
 

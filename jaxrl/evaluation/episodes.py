@@ -21,8 +21,10 @@ from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.policy_functions import PolicyFunction, actions_of, actor, is_function
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import EpisodeState, JaxEnv
+from jaxrl.evaluation.matches import play_rounds
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Decision, Policy
+from jaxrl.spaces import games
 
 # From the episodes that have ended and the steps of the present round, to whether to stop.
 Watch: TypeAlias = Callable[[int, int], bool]
@@ -96,7 +98,8 @@ def evaluate(
 ) -> Evaluation:
     """Play `episodes` episodes on fresh instances of the task, or on those that `env` was made from.
 
-    They are played in rounds of one episode to each instance, so short ones are not favoured.
+    They are played in rounds of one episode to each instance, so short ones are not favoured. In a game for two
+    players, the policy takes each seat in turn against random play.
 
     With an agent's policy and a JAX environment, it goes under `jit` and `vmap`, also over `seed`, and plays the same
     episodes. There it can neither warn nor raise: read `capped`, and after a bad value all of the returns are NaN.
@@ -136,6 +139,8 @@ def _evaluate_traced(
         raise TypeError("under jit or vmap, evaluate needs a JAX environment; for a Python one, call it outside them.")
     if not isinstance(policy, Policy):
         raise TypeError("under jit or vmap, evaluate needs a policy with init_memory and act, and no plain function.")
+    if games.is_game(env.observation_space):
+        raise TypeError("under jit or vmap, evaluate cannot play a game for two players; call it outside them.")
     check_policy_fits(policy, env)
     episodes, cap = validate.size("episodes", episodes), validate.size("max_steps", step_cap(env, max_steps))
     rounds, width = _rounds_and_width(episodes)
@@ -187,7 +192,9 @@ def watched_evaluation(
     cap = step_cap(env, max_steps)
     key = key_from(seed)
     rounds = (
-        _host_rounds(key, policy, env, episodes, cap)
+        _game_rounds(key, policy, env, episodes, cap)
+        if games.is_game(env.observation_space)
+        else _host_rounds(key, policy, env, episodes, cap)
         if isinstance(env, PythonEnv)
         else _compiled_rounds(key, policy, env, episodes, cap)
     )
@@ -220,6 +227,13 @@ class _Round(NamedTuple):
     lengths: np.ndarray
     running: np.ndarray
     info: dict[str, np.ndarray]
+
+
+def _game_rounds(
+    key: Key, policy: Policy | PolicyFunction, env: Env, episodes: int, cap: int
+) -> Generator[_Round, None, None]:
+    with contextlib.closing(play_rounds(key, (policy, None), env, episodes, cap)) as stages:
+        yield from (_Round(now.returns[:, 0], now.lengths, now.running, now.info) for now in stages)
 
 
 def _host_rounds(
