@@ -13,6 +13,7 @@ from jaxrl.messages import names
 from jaxrl.plots import figures, grouping
 from jaxrl.plots.figures import Axes
 from jaxrl.plots.grouping import Curve
+from jaxrl.storage.history import MATCH_SCORES
 from jaxrl.system import extras
 
 Baseline: TypeAlias = float | Evaluation | Mapping[str, float | Evaluation]
@@ -40,6 +41,7 @@ def draw(
     is_offline = all(curve.config.offline is not None for curve in curves)
     default = next((name for name in columns if is_offline and "loss" in name), "episode_return")
     default = "eval_value" if is_offline and "eval_value" in columns else default
+    default = MATCH_SCORES[0] if MATCH_SCORES[0] in columns else default
     metrics = [metric or default] if metric is None or isinstance(metric, str) else list(metric) or [default]
     for name in metrics:
         names.look_up("metric", name, columns)

@@ -12,6 +12,7 @@ from jaxrl.loop.iteration import EPISODE_METRICS
 HistoryRow: TypeAlias = dict[str, float]
 
 COUNTS = ("step", "episodes")
+MATCH_SCORES = ("eval_score_vs_random", "eval_score_vs_earlier")
 _PER_EPISODE = EPISODE_METRICS[1:]
 _MOST_ROWS = 2048
 
@@ -124,7 +125,7 @@ class RunHistory:
 def is_of_evaluation(column: str) -> bool:
     name = column.removeprefix("eval_")
     own = ("return", "value", "value_low", "value_high", "behavior_value", "unsupported")
-    return name != column and (name in own or info.is_column(name))
+    return column in MATCH_SCORES or (name != column and (name in own or info.is_column(name)))
 
 
 def _merge(early: HistoryRow, late: HistoryRow, share: float) -> HistoryRow:

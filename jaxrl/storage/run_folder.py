@@ -32,7 +32,7 @@ _CHECKPOINTS_KEPT = 2
 def check_not_a_runs_own(path: Path) -> None:
     """Refuse to write over a file that a run or a sweep keeps."""
     place = path.parent.resolve() / path.name
-    own = (SETTINGS, SWEEP, _METRICS, _CHECKPOINTS, "policy.npz", "best.npz")
+    own = (SETTINGS, SWEEP, _METRICS, _CHECKPOINTS, "policy.npz", "best.npz", "earlier.npz")
     for entry in (place, *place.parents):
         if entry.name.lower() in own and any((entry.parent / name).is_file() for name in (SETTINGS, SWEEP)):
             raise ValueError(f"{path} belongs to the saved run in {entry.parent}; choose a name such as policy.jax.")
@@ -128,7 +128,7 @@ class RunFolder:
         return None
 
     def policy(self, name: str, shapes: PyTree) -> SavedPolicy | None:
-        """The one called "policy" or "best", if it is there."""
+        """The one called "policy", "best" or, in a game, "earlier", if it is there."""
         if (found := self.policy_arrays(name)) is None:
             return None
         arrays, step, score = found

@@ -128,10 +128,10 @@ def _take_up(run: Run, folder: RunFolder, checkpoint: Checkpoint) -> None:
     run.state, run.policy = run.with_horizon(checkpoint.state), run.greedy_policy(learner)
     progress = min(run.step / run.horizon, 1.0)
     run.task_settings = curriculum.scheduled(run.plan.curriculum, progress) | checkpoint.task_settings
+    shapes = jax.eval_shape(run.greedy_policy, learner)
+    run.earlier = folder.policy_or_warning("earlier", shapes)
     # A crash may have come between the checkpoint and the policy.
-    if (
-        stored := folder.policy_or_warning("policy", jax.eval_shape(run.greedy_policy, learner))
-    ) is None or stored.step < run.step:
+    if (stored := folder.policy_or_warning("policy", shapes)) is None or stored.step < run.step:
         folder.write_policy("policy", SavedPolicy(policy=run.policy, step=run.step))
 
 

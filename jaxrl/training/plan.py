@@ -15,7 +15,7 @@ from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
 from jaxrl.envs.registry import Env
-from jaxrl.interfaces.protocols import HasPrivilegedCritic, MetaAgent, ToleratesLag
+from jaxrl.interfaces.protocols import HasPrivilegedCritic, MetaAgent, PlaysGames, ToleratesLag
 from jaxrl.interfaces.run_options import RunOptions
 from jaxrl.loop import data_parallel, goals, online, state_shapes
 from jaxrl.loop.state import RunState
@@ -86,7 +86,10 @@ class Plan(RunOptions):
             ours, theirs = (spaces.without(getattr(env, name), unseen) for env in (self.env, self.eval_env))
             if not spaces.are_alike(ours, theirs):
                 raise ValueError(f"eval_env's {name} is {theirs}, but env's is {ours}.")
-        if self.eval_every is not None and self.env._lent_instances() & self.eval_env._lent_instances():
+        shares_instances = self.env._lent_instances() & self.eval_env._lent_instances()
+        if isinstance(agent, PlaysGames) and self.eval_every is None and self.eval_episodes and not shares_instances:
+            object.__setattr__(self, "eval_every", -(-self.steps // 10))  # The returns of self-play say nothing.
+        if self.eval_every is not None and shares_instances:
             raise ValueError("evaluating would disturb the instances that train; pass an eval_env with its own.")
 
     def _check_scale(self, agent: Any) -> None:

@@ -18,12 +18,13 @@ from jaxrl import targets
 from jaxrl.core.types import PyTree
 from jaxrl.envs import info
 from jaxrl.evaluation.episodes import evaluate, info_means
-from jaxrl.interfaces.protocols import Policy
+from jaxrl.evaluation.matches import play_match
+from jaxrl.interfaces.protocols import PlaysGames, Policy
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.storage.fingerprint import Fingerprint
-from jaxrl.storage.history import HistoryRow, RunHistory, is_of_evaluation
+from jaxrl.storage.history import MATCH_SCORES, HistoryRow, RunHistory, is_of_evaluation
 from jaxrl.storage.run_config import EvaluationConfig, RunConfig
 from jaxrl.storage.run_folder import Checkpoint, RunFolder, SavedPolicy
 from jaxrl.training import curriculum
@@ -92,6 +93,7 @@ class Run:
         self.policy: Any = None
         self._unwritten: collections.deque[HistoryRow] = collections.deque()
         self.best: SavedPolicy | None = None
+        self.earlier: SavedPolicy | None = None  # In a game, the policy that was last evaluated.
         self.first_step, self.saved_step, self.signals = 0, 0, Signals()
         self.task_settings = curriculum.scheduled(plan.curriculum, 0.0)
         self._unseen_keys = list(plan.info_keys)
@@ -212,6 +214,8 @@ class Run:
                 self.folder.write_policy(
                     "policy", SavedPolicy(policy=self.greedy_policy(checkpoint.state.learner), step=self.step)
                 )
+                if self.earlier is not None:
+                    self.folder.write_policy("earlier", self.earlier)
         self.saved_step = self.step
 
     def saved_state(self) -> RunState:
@@ -271,7 +275,7 @@ class Run:
     def evaluate(self, learner: PyTree) -> HistoryRow:
         policy = self.greedy_policy(_copy(learner))
         try:
-            row = self.evaluator.evaluate(policy)
+            row = self.evaluator.evaluate(policy) | self._play_matches(policy)
         except InvalidValueError as error:
             raise TrainingError(error.quantity, self.step) from error
         if (score := row[self.evaluator.columns[0]]) > (self.best.score if self.best else -math.inf):
@@ -279,6 +283,16 @@ class Run:
             if self.folder is not None:
                 self.folder.write_policy("best", self.best)
         return row
+
+    def _play_matches(self, policy: Policy) -> HistoryRow:
+        if not isinstance(self.agent, PlaysGames):
+            return {}
+        seed = (self.seed + self.step) % 2**32  # The same deals would favour the same side at every evaluation.
+        play = functools.partial(play_match, env=self.plan.eval_env, games=2 * self.plan.eval_episodes, seed=seed)
+        opening = 2 if self.agent.uses_search else 0  # Its policies leave nothing to chance.
+        earlier = play(policy, self.earlier.policy, random_opening=opening).score if self.earlier else math.nan
+        self.earlier = SavedPolicy(policy=policy, step=self.step)
+        return dict(zip(MATCH_SCORES, (play(policy, None).score, earlier), strict=True))
 
     def with_horizon(self, state: RunState) -> RunState:
         return state.replace(horizon=jnp.full_like(state.horizon, float(self.horizon)))
