@@ -46,12 +46,14 @@ from .agents import (
     TD3BC as TD3BC,
     TQC as TQC,
     XQC as XQC,
+    AlphaZero as AlphaZero,
     CrossQ as CrossQ,
     DAgger as DAgger,
     DroQ as DroQ,
     MemoryDDPG as MemoryDDPG,
     PPOLagrangian as PPOLagrangian,
     Rainbow as Rainbow,
+    SelfPlayPPO as SelfPlayPPO,
 )
 from .core.record import Record as Record, static as static
 from .core.rollout import Rollout as Rollout
@@ -69,6 +71,7 @@ from .training import (
     last_interrupted as last_interrupted,
     load as load,
     load_policy as load_policy,
+    play_match as play_match,
     plot as plot,
     plot_skills as plot_skills,
     record_video as record_video,

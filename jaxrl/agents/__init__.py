@@ -4,6 +4,7 @@ An algorithm's file uses only public objects, so a copy of it works outside the 
 """
 
 from jaxrl.agents import checks, rules
+from jaxrl.agents.alphazero import AlphaZero
 from jaxrl.agents.appo import APPO
 from jaxrl.agents.bc import BC
 from jaxrl.agents.c51 import C51, Rainbow
@@ -38,6 +39,7 @@ from jaxrl.agents.ppo_lagrangian import PPOLagrangian
 from jaxrl.agents.pqn import PQN
 from jaxrl.agents.qrdqn import IQN, QRDQN
 from jaxrl.agents.sac import REDQ, SAC, DroQ
+from jaxrl.agents.self_play_ppo import SelfPlayPPO
 from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.agents.skills.dads import DADS
 from jaxrl.agents.skills.policy import SkillPolicy
@@ -51,7 +53,10 @@ from jaxrl.interfaces.protocols import (
     HasReplay,
     IterateOutput,
     MetaAgent,
+    PlaysGames,
     Policy,
+    Searches,
+    Simulator,
     TaskFamily,
     TrainedPolicy,
     TrainsOffline,
@@ -88,6 +93,7 @@ __all__ = [
     "ActorCriticLearner",
     "Agent",
     "AgentState",
+    "AlphaZero",
     "BaseAgent",
     "Batch",
     "CrossQ",
@@ -117,9 +123,13 @@ __all__ = [
     "PPOLagrangian",
     "PartOutput",
     "PerturbedPolicy",
+    "PlaysGames",
     "Policy",
     "Rainbow",
     "ReplayState",
+    "Searches",
+    "SelfPlayPPO",
+    "Simulator",
     "SkillPolicy",
     "SoftActorAgent",
     "SoftLearner",

@@ -3,6 +3,7 @@
 from jaxrl.deploy.export import export
 from jaxrl.evaluation.adaptation import adapt
 from jaxrl.evaluation.episodes import Evaluation, evaluate
+from jaxrl.evaluation.matches import Match, play_match
 from jaxrl.evaluation.offline import OfflineEvaluation, evaluate_offline
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.online import run, start
@@ -31,6 +32,7 @@ __all__ = [
     "InitReport",
     "Logger",
     "MLflow",
+    "Match",
     "OfflineEvaluation",
     "Report",
     "Result",
@@ -48,6 +50,7 @@ __all__ = [
     "last_interrupted",
     "load",
     "load_policy",
+    "play_match",
     "plot",
     "plot_skills",
     "record_video",
