@@ -102,6 +102,8 @@ _ENTRIES = [
     Entry(jaxrl.MADDPG, (_TEAM, *SAMPLERS, *_LIVE), "Spread-v0"),
     Entry(jaxrl.MAPPO, (_TEAM, *MEMORIES, *_LIVE), "Spread-v0", kills=False),
     Entry(jaxrl.IPPO, (_TEAM, *MEMORIES, *_LIVE), "Spread-v0", **_VARIANT),
+    Entry(jaxrl.SelfPlayPPO, (*ACTIONS, *_LIVE), "TicTacToe-v0", kills=False),
+    Entry(jaxrl.AlphaZero, (_DISCRETE, "JAX"), "TicTacToe-v0", {"simulations": 2}, kills=False),
     Entry(jaxrl.MAML, (*ACTIONS, "JAX"), "PointGoal-v0"),
     Entry(jaxrl.BC, (*ACTIONS, *_OFFLINE), "CartPole-v1"),
     Entry(jaxrl.MARWIL, (*ACTIONS, *_OFFLINE), "CartPole-v1"),

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete
 
 import jaxrl
 from jaxrl.agents import BUILT_IN
@@ -56,6 +56,15 @@ class Drift(jaxrl.Record):
         return place, jaxrl.envs.Step(obs=self.shared(place), reward=self.shared(place[0]), info={"cost": place[0]})
 
 
+class Tug(Drift):
+    """As a game, in which the player to move is whose side the point is on."""
+
+    observation_space = Dict(obs=Box(-np.inf, np.inf, (1,)), player_to_move=Discrete(2))
+
+    def shared(self, value):
+        return {"obs": value, "player_to_move": (value[0] > 1.5).astype(np.int32)} if value.ndim else (value, -value)
+
+
 class PythonDrift(gymnasium.Env):
     def __init__(self, task):
         self.task, self.observation_space, self.action_space = task, task.observation_space, task.action_space
@@ -71,7 +80,8 @@ class PythonDrift(gymnasium.Env):
 
 
 def trained(name, *, actions, source, memory=None, sampler=None, **options):
-    kind, task = KINDS[name], Drift(actions=actions)
+    kind = KINDS[name]
+    task = (Tug if hasattr(kind, "uses_search") else Drift)(actions=actions)
     settings = {name: TINY[name] for name in TINY.keys() & {f.name for f in dataclasses.fields(kind) if f.init}}
     settings |= abilities.AGENTS[name.lower()].settings if kind in BUILT_IN else {}
     task.action_space.seed(0)

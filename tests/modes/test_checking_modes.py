@@ -42,7 +42,7 @@ def test_every_loop_traces_strictly(name):
     def whole(key):
         return jaxrl.run(agent, env, jaxrl.start(key, agent, env, steps=100), iterations=2)
 
-    with strict_tracing(), jax.debug_key_reuse(name != "maml"):  # JAX cannot follow keys through its vmap.
+    with strict_tracing(), jax.debug_key_reuse(name not in ("maml", "alphazero")):  # Keys go through their vmaps.
         jax.eval_shape(whole, jax.random.key(0))
 
 
