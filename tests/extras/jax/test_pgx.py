@@ -1,10 +1,12 @@
 """The real Pgx. These tests also run on the newest JAX, where it is the way to a compiled MinAtar."""
 
 import jax
+import numpy as np
 import pgx
 import pytest
 
 import jaxrl
+from benchmarks import games
 from jaxrl.cli import main
 from tests import contract
 from tests.helpers import KEY
@@ -46,9 +48,51 @@ def test_minatar_trains_from_the_command_line(capsys):
     assert "over 2 episodes" in capsys.readouterr().out
 
 
-def test_a_game_for_two_is_refused():
-    with pytest.raises(ValueError, match="tic_tac_toe has 2 players"):
-        jaxrl.make("tic_tac_toe", backend="pgx")
+@pytest.mark.parametrize("name", ["tic_tac_toe", "kuhn_poker", "backgammon"])
+def test_in_a_game_for_two_player_0_begins_and_each_gets_its_own_reward(name):
+    env, rng = jaxrl.make(name, backend="pgx", num_envs=8), np.random.default_rng(0)
+    now, step = jax.jit(env.reset)(KEY), jax.jit(env.step)
+    first, running, repeats = np.array(now.state[0].current_player), np.ones(8, bool), 0
+    assert set(first) == {0, 1}
+    while running.any():
+        raw, player = now.state[0], np.array(now.obs["player_to_move"])
+        np.testing.assert_array_equal(player, raw.current_player != first)
+        np.testing.assert_array_equal(now.obs["obs"], raw.observation)
+        allowed = np.array(raw.legal_action_mask)
+        now, outcome = step(jax.random.key(rng.integers(2**31)), now, (rng.random(allowed.shape) * allowed).argmax(1))
+        rewards = np.array(now.state[0].rewards)
+        np.testing.assert_array_equal([*outcome.reward.values()], rewards[range(8), [first, 1 - first]])
+        running &= ~np.array(outcome.terminated)
+        repeats += np.sum(running & (outcome.obs["player_to_move"] == player))
+    assert (repeats > 0) == (name == "backgammon")
+
+
+def test_the_built_in_tic_tac_toe_is_pgxs():
+    rng, envs = np.random.default_rng(0), [jaxrl.make("TicTacToe-v0"), jaxrl.make("tic_tac_toe", backend="pgx")]
+    envs, running = [env.resized(200) for env in envs], np.ones(200, bool)
+    states, steps = [env.reset(KEY) for env in envs], [jax.jit(env.step) for env in envs]
+    while running.any():
+        actions = (rng.random((200, 9)) * states[0].obs["action_mask"]).argmax(1)
+        states, outcomes = zip(*(step(KEY, now, actions) for step, now in zip(steps, states, strict=True)), strict=True)
+        found = [(x.obs["obs"], x.obs["player_to_move"], *x.reward.values(), x.terminated) for x in outcomes]
+        for ours, theirs in zip(*found, strict=True):
+            np.testing.assert_array_equal(np.array(ours)[running], np.array(theirs)[running])
+        running &= ~np.array(outcomes[0].terminated)
+
+
+def test_the_benchmarks_solvers_give_the_known_answers():
+    bets = {(): (0, 0, 0), (1,): (1 / 3, 0, 1), (0,): (0, 1 / 3, 1), (1, 0): (0, 1 / 3, 1)}  # Kuhn's equilibrium.
+    nash = {(card, moves): each[card] for moves, each in bets.items() for card in range(3)}
+    assert (games.kuhn_value(nash), games.kuhn_exploitability(nash)) == pytest.approx((-1 / 18, 0))
+    assert 2 * games.kuhn_exploitability(dict.fromkeys(nash, 0.5)) == pytest.approx(11 / 12)
+    assert games.tic_tac_toe_lines(lambda obs: obs["action_mask"].argmax())[2] > 0
+
+
+def test_what_is_not_supported_is_refused():
+    with pytest.raises(ValueError, match="sparrow_mahjong has 3 players"):
+        jaxrl.make("sparrow_mahjong", backend="pgx")
+    with pytest.raises(ValueError, match="hides from the players; use SelfPlayPPO"):
+        jaxrl.train(jaxrl.AlphaZero(), jaxrl.make("kuhn_poker", backend="pgx"), steps=1)
     with pytest.raises(TypeError, match="needs a game such as"):
         jaxrl.envs.from_pgx("2048")
 
