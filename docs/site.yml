@@ -49,7 +49,7 @@ nav:
       - Extending: [networks.md, own-agent.md]
       - Speed: [cpu.md, accelerators.md, scaling.md]
   - Reference:
-      - Algorithms: [agents.md, settings.md, ppo.md, dqn.md, sac.md, ddpg.md, imitation.md, dagger.md, constraints.md, memory.md, teams.md, skills.md, meta-learning.md]
+      - Algorithms: [agents.md, settings.md, ppo.md, dqn.md, sac.md, ddpg.md, imitation.md, dagger.md, constraints.md, memory.md, teams.md, games.md, skills.md, meta-learning.md]
       - functions.md
       - replay.md
       - glossary.md

@@ -42,7 +42,7 @@ def test_a_run_that_diverges_exits_with_one(capsys):
 
 
 def test_the_list_shows_who_can_act_where(capsys):
-    able = "appo crossq* ddpg* droq* memoryddpg ppo* redq* sac* td3* tqc*"
+    able = "appo crossq* ddpg* droq* memoryddpg ppo* redq* sac* td3* tqc* xqc"
     assert re.search(rf"Pendulum-v1 +{re.escape(able)}\n", jaxrl(capsys, "list")[1])
 
 
