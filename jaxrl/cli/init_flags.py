@@ -1,9 +1,8 @@
 """`--init` and its options."""
 
-from typing import Any
-
 from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
+from jaxrl.core.types import Table
 from jaxrl.presets import files
 from jaxrl.presets.config import settings_of
 from jaxrl.storage import sweep_folder
@@ -35,12 +34,12 @@ def add_init(parser: Parser, *, has_replay: bool) -> None:
     parser.add_argument("--init", metavar="DIR", type=fixed_path, help=_INIT)
     if has_replay:
         parser.add_argument("--init-replay", action="store_true", help="Take its replay too.")
-    parts: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "PART"}
+    parts: Table = {"action": "extend", "nargs": "+", "default": [], "metavar": "PART"}
     parser.add_argument("--init-skip", **parts, help="Parts to leave fresh, such as critic or optimizer.")
     parser.add_argument("--freeze", **parts, help="With --init, parts to keep as they are, such as actor/mlp.")
 
 
-def source_from(parser: Parser, given: dict[str, Any]) -> Init | None:
+def source_from(parser: Parser, given: Table) -> Init | None:
     """Takes the flags out of `given`."""
     path, replay = given.pop("init"), given.pop("init_replay", False)
     skip, freeze = ([part for word in given.pop(name) for part in word.split(",")] for name in ("init_skip", "freeze"))
@@ -53,7 +52,7 @@ def source_from(parser: Parser, given: dict[str, Any]) -> Init | None:
     return Init(path, replay=replay, skip=skip, freeze=freeze)
 
 
-def init_from(parser: Parser, given: dict[str, Any]) -> Init | None:
+def init_from(parser: Parser, given: Table) -> Init | None:
     """`source_from`, which also puts in the source's settings that no flag or config file has set."""
     path, init = given["init"], source_from(parser, given)
     if init is None:

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -12,6 +11,7 @@ from jaxrl import data, presets
 from jaxrl.agents.common import registry
 from jaxrl.agents.settings import config_text
 from jaxrl.cli.parsing import Parser, fixed_path
+from jaxrl.core.types import Table
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.run_options import OPTIONS
 from jaxrl.presets.config import RUN_DEFAULTS, RUN_SETTINGS, settings_of
@@ -21,18 +21,18 @@ and flags override both. Write a schedule as 'linear(start=1e-3, end=0)', and tu
 _TASK = ("task", "A name from jaxrl list, a Gymnasium id, a task of --backend, or your own, as file.py:Class.")
 
 
-def config_from(given: dict[str, Any], out: str | None) -> presets.Config:
+def config_from(given: Table, out: str | None) -> presets.Config:
     """Take the command's own arguments out of `given` first."""
     algorithm, task, file = (given.pop(name) for name in ("algorithm", "task", "config"))
     return presets.load(algorithm, task, file=file, overrides=overrides_in(given, out))
 
 
-def overrides_in(given: dict[str, Any], out: str | None) -> dict[str, Any]:
+def overrides_in(given: Table, out: str | None) -> Table:
     lists = {name: ",".join(word.strip(",") for word in given[name]) for name in given if isinstance(given[name], list)}
     return ({"checkpoint_every": None} if out is None else {}) | given | lists  # A saved run's settings may have one.
 
 
-def refuse_lacking(parser: Parser, options: dict[str, Any]) -> None:
+def refuse_lacking(parser: Parser, options: Table) -> None:
     """Refuse what a config file has set, but the command lacks."""
     for name in options.keys() & _lacking(parser.prog.removeprefix("jaxrl ")):
         commands = " and ".join(function.replace("_", "-") for function in OPTIONS[name].functions)
@@ -52,7 +52,7 @@ def add_folder_flags(parser: Parser) -> None:
     parser.add_argument("--progress", action=argparse.BooleanOptionalAction, default=True, help="Show a bar.")
 
 
-def folder_options(given: dict[str, Any]) -> dict[str, Any]:
+def folder_options(given: Table) -> Table:
     """Takes the flags of `add_folder_flags` out of `given`."""
     return {name: given.pop(name) for name in ("out", "accept_changes", "progress")}
 

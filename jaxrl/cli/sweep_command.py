@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from jaxrl import training
 from jaxrl.agents.common import registry
@@ -20,6 +19,7 @@ from jaxrl.cli.settings_flags import (
 )
 from jaxrl.cli.train_command import add_logging, loggers_for
 from jaxrl.core import validate
+from jaxrl.core.types import Table
 from jaxrl.storage.sweep_folder import read_setting
 from jaxrl.system import cpu
 from jaxrl.training.experiments.sweeps import MemberLoggers
@@ -61,7 +61,7 @@ def main(arguments: Sequence[str]) -> int:
     return int(result.diverged.all())
 
 
-def member_loggers(parser: Parser, given: dict[str, Any]) -> MemberLoggers | None:
+def member_loggers(parser: Parser, given: Table) -> MemberLoggers | None:
     """Each member logs as `jaxrl train` would with its folder as --out. Takes the flags out of `given`."""
     flags, out = dict(given), given["out"]
     if not loggers_for(parser, given):

@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -22,6 +21,7 @@ from jaxrl.cli.settings_flags import (
     parser_for,
     prefill_from,
 )
+from jaxrl.core.types import Table
 from jaxrl.messages.names import printable
 from jaxrl.presets.config import chosen_settings
 from jaxrl.storage.files import TENSORBOARD
@@ -70,7 +70,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
+def _set_devices_up(parser: Parser, given: Table) -> None:
     """This must come before the environment is made, which starts JAX."""
     if (where := given.pop("distributed")) is None:
         own = {name: value for name, value in given.items() if name == "devices"} | {"wrappers": ()}
@@ -82,7 +82,7 @@ def _set_devices_up(parser: Parser, given: dict[str, Any]) -> None:
     if where == "auto":
         jax.distributed.initialize()
     elif (parts := re.fullmatch(r"([^,]+:\d+),(\d+),(\d+)((?:,\d+)*)", where)) and int(parts[3]) < int(parts[2]):
-        options: dict[str, Any] = {"cluster_detection_method": "deactivate", "coordinator_bind_address": parts[1]}
+        options: Table = {"cluster_detection_method": "deactivate", "coordinator_bind_address": parts[1]}
         own_devices = [int(number) for number in parts[4].split(",")[1:]] or None
         jax.distributed.initialize(parts[1], int(parts[2]), int(parts[3]), own_devices, **options)
     else:
@@ -96,7 +96,7 @@ def add_logging(parser: Parser) -> None:
     parser.add_argument("--mlflow", action="store_true", help="Log to MLflow; MLFLOW_TRACKING_URI says where.")
 
 
-def loggers_for(parser: Parser, given: dict[str, Any]) -> list[training.Logger]:
+def loggers_for(parser: Parser, given: Table) -> list[training.Logger]:
     """Takes the flags out of `given`."""
     loggers: list[training.Logger] = []
     if given.pop("tensorboard"):

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import warnings
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import get_args
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from jaxrl import spaces
 from jaxrl.core.steps import Steps
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.data.episodes import Dataset, Episode, as_dataset, joined, rows
 from jaxrl.data.unflattening import KeyOrder, unflattened
 from jaxrl.spaces import Spec, host_arrays
@@ -108,7 +108,7 @@ def spec_of(data: Dataset) -> Spec:
     return spec
 
 
-def fingerprint(data: Dataset) -> dict[str, Any]:
+def fingerprint(data: Dataset) -> Table:
     """What a run's folder keeps, to notice other data. The file format and its float precision do not count."""
     digest = hashlib.sha256(data.lengths.astype("<i8").tobytes())
     for episode in data:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrl import spaces
 from jaxrl.core import validate
 from jaxrl.core.steps import Steps, as_arrays, as_flags
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.spaces import Spec, check_spec
 
 
@@ -199,11 +199,11 @@ def check_finite(name: str, tree: PyTree) -> None:
             raise ValueError(f"{validate.leaf_name(name, path)} is NaN or infinite in row {row}.")
 
 
-def form_of(obs: PyTree, actions: PyTree, rewards: Any) -> dict[str, Any]:
+def form_of(obs: PyTree, actions: PyTree, rewards: np.ndarray | None) -> Table:
     return jax.tree.map(lambda leaf: list(leaf.shape[1:]), {"obs": obs, "actions": actions, "rewards": rewards})
 
 
-def rows(tree: PyTree, index: Any) -> PyTree:
+def rows(tree: PyTree, index: object) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxrl.core import modes
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.steps import Steps
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import Key, PyTree
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.replay import Buffer, ReservoirBuffer
-from jaxrl.replay.base import BufferState
+from jaxrl.replay.base import BaseBuffer, BufferState
 from jaxrl.replay.steps import StepBuffer
 
 _LONGEST_ROLLOUT = 256
@@ -22,7 +22,7 @@ _LONGEST_ROLLOUT = 256
 
 @modes.on_host()
 def fill(
-    buffer: Any, data: Sequence[Episode] | Steps, *, state: BufferState | None = None, seed: int = 0
+    buffer: BaseBuffer, data: Sequence[Episode] | Steps, *, state: BufferState | None = None, seed: int = 0
 ) -> BufferState:
     """A buffer's state with the episodes added to it, or to an empty one. A full buffer evicts as it always does.
 
@@ -73,7 +73,7 @@ def as_rollouts(steps: Steps, num_envs: int, length: int) -> Rollout:
 
 
 @jax.jit
-def _add(buffer: Any, state: BufferState, *key: Any, items: PyTree) -> BufferState:
+def _add(buffer: Any, state: BufferState, *key: Key, items: PyTree) -> BufferState:
     return buffer.add(*key, state, items)
 
 

@@ -17,17 +17,23 @@ from jaxrl.envs import evaluation_checks, info, registry
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Outcome
-from jaxrl.envs.policy_functions import actor, is_function
+from jaxrl.envs.policy_functions import PolicyFunction, actor, is_function
 from jaxrl.envs.registry import Env
 from jaxrl.envs.vector import EpisodeState, JaxEnv
 from jaxrl.interfaces import value_checks
-from jaxrl.interfaces.protocols import Step
+from jaxrl.interfaces.protocols import Policy, Step
 from jaxrl.interfaces.random_policy import RandomPolicy
 
 
 @modes.on_host()
 def record(
-    policy: Any, env: Env, *, episodes: int, seed: int = 0, max_steps: int | None = None, info_keys: Sequence[str] = ()
+    policy: Policy | PolicyFunction | None,
+    env: Env,
+    *,
+    episodes: int,
+    seed: int = 0,
+    max_steps: int | None = None,
+    info_keys: Sequence[str] = (),
 ) -> Dataset:
     """Play `episodes` episodes, as `evaluate` does, and keep them.
 
@@ -77,7 +83,9 @@ def _with_tidy_info(episodes: list[Episode], keys: tuple[str, ...]) -> list[Epis
     return [dataclasses.replace(each, info=tidy(each.info)) for each in episodes]
 
 
-def _round(now: Any, act: Callable[[np.ndarray], PyTree], wanted: int, cap: int) -> tuple[list[Episode], int]:
+def _round(
+    now: "HostEpisodes | _JaxEpisodes", act: Callable[[np.ndarray], PyTree], wanted: int, cap: int
+) -> tuple[list[Episode], int]:
     """One episode from each instance, and how many of them were cut off."""
     running, lengths = np.arange(now.size) < wanted, np.zeros(now.size, int)
     obs = [now.obs]

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
+from jaxrl.core.types import PyTree, Table
 from jaxrl.spaces import masks
 
 
@@ -29,7 +30,7 @@ class ObserveActionMask(gymnasium.Wrapper):
         parts = dict(space) if isinstance(space, Dict) else {"obs": space}
         self.observation_space = Dict(parts | {masks.KEY: MultiBinary(sizes if joint else sum(sizes))})
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Table | None = None) -> tuple[Table, Table]:
         obs, info = self.env.reset(seed=seed, options=options)
         return self._observe(obs, info), info
 
@@ -37,7 +38,7 @@ class ObserveActionMask(gymnasium.Wrapper):
         obs, *rest, info = self.env.step(action)
         return self._observe(obs, info), *rest, info
 
-    def _observe(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
+    def _observe(self, obs: PyTree, info: Table) -> Table:
         if masks.KEY not in info and not self.env.has_wrapper_attr("action_masks"):
             raise ValueError(f"the environment has neither info[{masks.KEY!r}] nor a method action_masks().")
         mask = info[masks.KEY] if masks.KEY in info else self.env.get_wrapper_attr("action_masks")()

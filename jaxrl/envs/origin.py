@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
+
+from jaxrl.core.types import Table
 
 Keys: TypeAlias = tuple[str, ...]
 
@@ -15,10 +17,10 @@ class Origin:
     backend: str
     max_episode_steps: int | None
     processes: int
-    settings: dict[str, Any]
+    settings: Table
     drop_keys: Keys = ()
     allow_empty_mask: bool = False
-    wrappers: tuple[dict[str, Any], ...] = ()
+    wrappers: tuple[Table, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin)

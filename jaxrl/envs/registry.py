@@ -211,7 +211,7 @@ def check(env: object, *, compiled: bool = False) -> None:
         raise TypeError(f"env is a {type(env).__name__}; pass the result of {fix}.")
 
 
-def _built_in(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: Any) -> JaxEnv:
+def _built_in(name: str, /, *, num_envs: int, max_episode_steps: int | None, **settings: object) -> JaxEnv:
     task, limit = names.look_up("task", name, _TASKS)
     fields = {field.name: field for field in dataclasses.fields(task)}
     for setting, value in settings.items():

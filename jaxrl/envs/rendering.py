@@ -9,10 +9,11 @@ from gymnasium import Space
 
 from jaxrl import spaces
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.protocols import Environment
 from jaxrl.system import extras
 
 
-def draw(task: Any, state: PyTree) -> np.ndarray:
+def draw(task: Environment, state: PyTree) -> np.ndarray:
     if not hasattr(task, "render"):
         raise TypeError("this environment has no render(state); pass render=, a function from its state to a frame.")
     return task.render(state)

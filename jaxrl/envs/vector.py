@@ -156,7 +156,7 @@ def step_task(task: Environment, key: Key, state: PyTree, action: PyTree) -> tup
     )
 
 
-def sample_task(task: Any, key: Key) -> Environment:
+def sample_task(task: Environment, key: Key) -> Environment:
     """`task.sample_task`, checked."""
     if not hasattr(task, "sample_task"):
         raise TypeError(
@@ -192,7 +192,7 @@ def _pair(method: str, form: str, result: object) -> tuple[Any, Any]:
     return result
 
 
-def _reward(task: Environment, reward: Any) -> PyTree:
+def _reward(task: Environment, reward: PyTree) -> PyTree:
     space = games.rewarded(task.observation_space, task.action_space)
     if not teams.is_per_member(space, reward):
         return _single("reward", reward, jnp.float32)

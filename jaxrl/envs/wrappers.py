@@ -22,12 +22,13 @@ from jaxrl import spaces
 from jaxrl.arrays import select, strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.record import Record, static
-from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 from jaxrl.envs import rendering, vector
 from jaxrl.envs.origin import Keys, check_keys
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces.protocols import Environment, Step
 from jaxrl.spaces import HasSpec, Spec, StackedBox, games, masks, teams
+from jaxrl.spaces.trees import LeafSpace
 
 __all__ = [
     "action_repeat",
@@ -228,7 +229,7 @@ class _AllowEmptyMask(_ObservationWrapper):
 
 
 class _TransformReward(Wrapper):
-    function: Callable[[Any], Array] = static()
+    function: Callable[[Array], Array] = static()
 
     def step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Step]:
         state, step = super().step(key, state, action)
@@ -244,7 +245,7 @@ def _check(env: JaxEnv) -> JaxEnv:
     return env
 
 
-def wrapped(env: JaxEnv, wrapper: Any, space: Space, **fields: Any) -> JaxEnv:
+def wrapped(env: JaxEnv, wrapper: type[Wrapper], space: Space, **fields: object) -> JaxEnv:
     if games.is_game(env.observation_space) and (wrapper is _ActionRepeat or not games.is_game(space)):
         raise ValueError(
             f"a game must keep its turns and observe its {games.KEY!r} as Discrete(2), so it takes neither frame_stack "
@@ -273,10 +274,10 @@ def _box(box: Box) -> Box:
 
 
 def _stacked_space(space: Space, frames: int) -> Space:
-    def repeated(value: Any) -> np.ndarray:
+    def repeated(value: ArrayLike) -> np.ndarray:
         return np.stack([value] * frames)
 
-    def stack(leaf: Any) -> Space:
+    def stack(leaf: LeafSpace) -> Space:
         if isinstance(leaf, Box):
             return StackedBox(Box(repeated(leaf.low), repeated(leaf.high), dtype=leaf.dtype))
         if isinstance(leaf, MultiBinary):
@@ -287,7 +288,7 @@ def _stacked_space(space: Space, frames: int) -> Space:
 
 
 def widest_space(example: PyTree) -> Space:
-    def widest(leaf: Any) -> Space:
+    def widest(leaf: jax.ShapeDtypeStruct) -> Space:
         if jnp.issubdtype(leaf.dtype, jnp.integer):
             if leaf.dtype != np.uint8:
                 raise ValueError("the function gives integers, which may be categories or amounts; pass space=.")

@@ -8,7 +8,7 @@ along that axis, and the rest of the agent's state has a new first axis, for the
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
 from jaxrl.spaces import Spec
 
+T = TypeVar("T")
 _SPLIT, _WHOLE = PartitionSpec(parallel.AXIS), PartitionSpec()
 _ROUNDING = 1e-6  # Equal arrays may be summed in another order on another device.
 
@@ -165,10 +166,12 @@ def end_episodes(agent: AnyAgent, spec: Spec, state: RunState, mesh: Mesh) -> Ru
     return _step_on_each(local, mesh, state, (_WHOLE,))(share_of(agent, spec, mesh.size)[0])[0]
 
 
-def _step_on_each(function: Callable[..., Any], mesh: Mesh, state: RunState, given: tuple[PartitionSpec, ...]) -> Any:
+def _step_on_each(
+    function: Callable[..., tuple[RunState, T]], mesh: Mesh, state: RunState, given: tuple[PartitionSpec, ...]
+) -> Callable[..., tuple[RunState, T]]:
     """`function(state, ...) -> (state, what is equal everywhere)` on each device, with the state filled in."""
 
-    def local(state: RunState, *arguments: Any) -> Any:
+    def local(state: RunState, *arguments: PyTree) -> tuple[RunState, T]:
         after, report = function(_around_learner(state, lambda leaf: leaf[0]), *arguments)
         return _outward(_check(after), state.learner.spec), report
 
@@ -192,8 +195,8 @@ def _numbers(leaf: Array) -> Array:
     return (jax.random.key_data(leaf) if is_key else leaf).astype(jnp.float32)
 
 
-def _shard_map(function: Callable[..., Any], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
+def _shard_map(function: Callable[..., T], mesh: Mesh, given: PyTree, results: PyTree) -> Callable[..., T]:
+    def call(*arguments: PyTree) -> T:
         with _on_each(mesh.size):
             return jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=results, check_vma=False)(*arguments)
 

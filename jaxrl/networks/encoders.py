@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,6 +16,7 @@ from jaxrl.networks import pixels
 from jaxrl.networks.convolution import conv
 from jaxrl.networks.torsos import dense
 from jaxrl.spaces import Spec
+from jaxrl.spaces.trees import LeafSpace
 
 _LARGE_SIDE = 36  # The least that the Nature CNN's strides fit into.
 _SMALL_SIDE = 5
@@ -62,7 +62,7 @@ def is_integer_box(space: Space) -> bool:
     return isinstance(space, Box) and np.issubdtype(space.dtype, np.integer) and not pixels.is_bytes(space)
 
 
-def _encode(space: Any, x: Array, *, layer_norm: bool) -> Array:
+def _encode(space: LeafSpace, x: Array, *, layer_norm: bool) -> Array:
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec)
         index = x.reshape(len(x), -1).astype(jnp.int32) - np.reshape(space.start, (1, -1)).astype(np.int32)

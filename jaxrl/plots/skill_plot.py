@@ -1,7 +1,6 @@
 """A picture of where each skill goes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def plot_skills(
     return ax
 
 
-def _spread_out(policy: SkillPolicy) -> Sequence[Any]:
+def _spread_out(policy: SkillPolicy) -> Sequence[int | np.ndarray]:
     size = policy.skills.size
     if not policy.skills.continuous:
         return range(size)

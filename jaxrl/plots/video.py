@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxrl.core import modes, validate
-from jaxrl.core.types import Key, PyTree
+from jaxrl.core.types import Key, PyTree, Table
 from jaxrl.envs import registry, rendering
 from jaxrl.envs.adapters import atari
 from jaxrl.envs.evaluation_checks import check_policy, key_from
@@ -84,7 +84,7 @@ def _host_frames(
 ) -> Iterator[np.ndarray]:
     origin = env._origin
     if not render and origin and origin.backend == "gymnasium" and not atari.is_game(origin.name):
-        settings: dict[str, Any] = origin.settings | {"render_mode": "rgb_array"}
+        settings: Table = origin.settings | {"render_mode": "rgb_array"}
         env = registry.make_with(
             origin.name,
             settings,

@@ -16,6 +16,7 @@ from jaxrl.agents.common import registry
 from jaxrl.agents.settings import config_text, hyperparameters
 from jaxrl.agents.settings.standard import Setting
 from jaxrl.core import validate
+from jaxrl.core.types import Table
 from jaxrl.envs import info, named_wrappers
 from jaxrl.envs.origin import check_flag, check_keys
 from jaxrl.envs.registry import BACKENDS, Env, make_with
@@ -90,11 +91,15 @@ class Config:
 
     agent: Any
     env: Env
-    options: dict[str, Any]
+    options: Table
 
 
 def load(
-    algorithm: str, task: str, *, file: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None
+    algorithm: str,
+    task: str,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, object] | None = None,
 ) -> Config:
     """The preset for this algorithm and task, or the defaults if there is none; then `file`; then `overrides`.
 
@@ -113,12 +118,16 @@ def load(
 
 
 def chosen_settings(
-    algorithm: str, task: str, *, file: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
+    algorithm: str,
+    task: str,
+    *,
+    file: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> Table:
     """The run's settings, and those of the agent's that are not left to their defaults."""
     known = settings_of(algorithm)
     preset = next((table for name, table in _presets(algorithm).items() if fnmatch.fnmatchcase(task, name)), {})
-    chosen: dict[str, Any] = RUN_DEFAULTS | _convert(known, preset)
+    chosen: Table = RUN_DEFAULTS | _convert(known, preset)
     if file is not None:
         table = files.read(file)
         try:
@@ -140,7 +149,7 @@ def chosen_settings(
     return chosen | _convert(known, overrides or {})
 
 
-def taken_options(chosen: dict[str, Any]) -> dict[str, Any]:
+def taken_options(chosen: Table) -> Table:
     """Take the run's settings out of what `chosen_settings` gave, which leaves the agent's."""
     options = {name: chosen.pop(name) for name in RUN_SETTINGS}
     return {name: x for name, x in options.items() if x is not None or name in ENV_SETTINGS or name.endswith("_every")}
@@ -157,7 +166,7 @@ def settings_of(algorithm: str) -> dict[str, Setting]:
     return RUN_SETTINGS | hyperparameters.settings_of(registry.look_up(algorithm).cls)
 
 
-def _convert(known: dict[str, Setting], table: Mapping[str, Any]) -> dict[str, Any]:
+def _convert(known: dict[str, Setting], table: Mapping[str, object]) -> Table:
     declared = {key: look_up("setting", key, known) for key in table}
     return {key: each.check(key, each.read(key, table[key])) for key, each in declared.items()}
 

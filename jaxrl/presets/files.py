@@ -6,12 +6,15 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxrl.core import validate
+from jaxrl.core.types import Table
+
+T = TypeVar("T")
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> Table:
     """The file's settings, with underscores for the dashes in their keys."""
     file = Path(path)
     try:
@@ -47,8 +50,8 @@ def _keyed(value: Any, *, is_deep: bool = False) -> Any:
     )
 
 
-def _once_each(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
+def _once_each(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:
+    table: dict[str, T] = {}
     for name, value in pairs:
         if name in table:
             raise ValueError(f"{name} is given twice.")

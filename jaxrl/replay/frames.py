@@ -72,7 +72,7 @@ class Stacks(Record):
         """For each leaf, whether it is a stack."""
         return self._map(lambda name, axis, depth, leaf: axis is not None, obs)
 
-    def _map(self, function: Callable[..., Any], tree: PyTree, *others: PyTree) -> PyTree:
+    def _map(self, function: Callable[..., PyTree], tree: PyTree, *others: PyTree) -> PyTree:
         layouts = zip(self.axes, self.depths, strict=True)
         return jax.tree.map_with_path(
             lambda path, *leaves: function(validate.leaf_name("obs", path), *next(layouts), *leaves), tree, *others

@@ -1,7 +1,6 @@
 """Buffers of windows and of whole episodes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -248,7 +247,7 @@ def _with_rows(state: BufferState, rows: Rows) -> BufferState:
 
 
 def _put(rows: Rows, field: str, at: Array, values: PyTree) -> Rows:
-    def put(name: str, column: PyTree, is_stack: PyTree, given: Any) -> PyTree:
+    def put(name: str, column: PyTree, is_stack: PyTree, given: PyTree) -> PyTree:
         if isinstance(column, dict) and isinstance(given, dict):
             parts = {key: names.look_up(f"key of {name}", key, column) for key in given}
             return column | {key: put(f"{name}[{key!r}]", parts[key], is_stack[key], given[key]) for key in given}

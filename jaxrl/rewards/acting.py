@@ -1,7 +1,5 @@
 """Acting on a reward without training a policy."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -11,8 +9,8 @@ from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.interfaces.protocols import Decision
-from jaxrl.rewards.functions import as_pytree, rewards_of
-from jaxrl.rewards.sources import modelled_steps
+from jaxrl.rewards.functions import Reward, as_pytree, rewards_of
+from jaxrl.rewards.sources import Dynamics, modelled_steps
 from jaxrl.spaces import Spec, actions, masks
 
 
@@ -25,8 +23,8 @@ class GreedyPolicy(Record):
         dynamics: From batches of observations and actions to the successors.
     """
 
-    reward: Any
-    dynamics: Any
+    reward: Reward
+    dynamics: Dynamics
     spec: Spec = static()
     candidates: int = static(default=128)
 

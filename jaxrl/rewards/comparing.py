@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, SupportsFloat, TypeVar
 
 import jax
 import numpy as np
@@ -10,8 +10,11 @@ import numpy as np
 from jaxrl.core import modes
 from jaxrl.core.resampling import percentile_interval
 from jaxrl.core.steps import Steps
-from jaxrl.data.episodes import as_dataset, run_ends
+from jaxrl.data.episodes import Dataset, as_dataset, run_ends
 from jaxrl.system import extras
+
+DataT = TypeVar("DataT", Steps, Dataset)
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,7 +28,12 @@ class Interval:
 
 @modes.on_host()
 def bootstrap(
-    distance: Callable[[Any], Any], data: Any, *, resamples: int = 200, confidence: float = 0.95, seed: int = 0
+    distance: Callable[[DataT], SupportsFloat],
+    data: DataT,
+    *,
+    resamples: int = 200,
+    confidence: float = 0.95,
+    seed: int = 0,
 ) -> Interval:
     """The percentile interval of `distance(data)`, from drawing the steps, or the episodes, again with replacement.
 
@@ -71,7 +79,7 @@ class DistanceMatrix:
 
 
 @modes.on_host()
-def distance_matrix(rewards: Mapping[str, Any], distance: Callable[[Any, Any], Any]) -> DistanceMatrix:
+def distance_matrix(rewards: Mapping[str, T], distance: Callable[[T, T], SupportsFloat]) -> DistanceMatrix:
     """`distance(a, b)` for every ordered pair of the named rewards, since NPEC is not symmetric."""
     if not isinstance(rewards, Mapping) or not rewards:
         raise TypeError("rewards must be a dict from names to rewards.")

@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxrl import spaces
 from jaxrl.core import modes
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array, Table
 from jaxrl.data.formats import space_text
 from jaxrl.data.formats.reading import blamed
 from jaxrl.networks.torsos import Activation, Module
@@ -44,7 +44,7 @@ def save(path: str | os.PathLike[str], model: RewardModel, *, overwrite: bool = 
         "activation": mlp.activation if isinstance(mlp.activation, str) else None,
         "network": None if network is None else type(network).__name__,
     }
-    arrays: dict[str, Any] = _named(model) | {_HEADER: json.dumps(header)}
+    arrays: Table = _named(model) | {_HEADER: json.dumps(header)}
     with files.replacing(path, "wb") as file:
         np.savez(file, **arrays)
 
@@ -90,7 +90,7 @@ def load(
         return structure.unflatten(jnp.asarray(arrays[name], leaf.dtype) for name, leaf in needed.items())
 
 
-def _named(model: PyTree) -> dict[str, Array]:
+def _named(model: RewardModel) -> dict[str, Array]:
     leaves = jax.tree.leaves_with_path(model)
     named = {jax.tree_util.keystr(path, simple=True, separator="/"): leaf for path, leaf in leaves}
     if len(named) < len(leaves):

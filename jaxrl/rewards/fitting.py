@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -185,6 +185,9 @@ def _ready(model: RewardModel, steps: Steps) -> tuple[RewardModel, Steps]:
     ), steps
 
 
+_Loss: TypeAlias = Callable[[RewardModel, PyTree, Array], Array]
+
+
 def _regression_loss(model: RewardModel, steps: Steps, rows: Array) -> Array:
     return 0.5 * jnp.square(model(steps[rows]) - steps.rewards[rows]).mean()
 
@@ -198,7 +201,7 @@ def _preference_loss(model: RewardModel, given: tuple[Preferences, Scalar], rows
 
 
 def _fit(
-    loss: Any, model: RewardModel, given: PyTree, count: int, updates: int, batch_size: int, rate: float, seed: int
+    loss: _Loss, model: RewardModel, given: PyTree, count: int, updates: int, batch_size: int, rate: float, seed: int
 ) -> Fit:
     sizes = count, validate.size("updates", updates), validate.count("batch_size", batch_size)
     params, values = _descend(
@@ -210,7 +213,9 @@ def _fit(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _descend(loss: Any, sizes: tuple[int, int, int], key: Key, model: RewardModel, given: PyTree, rate: Scalar) -> Any:
+def _descend(
+    loss: _Loss, sizes: tuple[int, int, int], key: Key, model: RewardModel, given: PyTree, rate: Scalar
+) -> tuple[PyTree, Array]:
     return descend(
         key, lambda params, rows: loss(model.replace(params=params), given, rows), model.params, *sizes, rate
     )

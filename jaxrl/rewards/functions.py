@@ -1,7 +1,7 @@
 """Rewards as functions: calling them, passing them into `jit`, and shaping them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.steps import Steps
-from jaxrl.core.types import Array, PyTree, Scalar
+from jaxrl.core.types import Array, ArrayLike, PyTree, Scalar
 
 Reward: TypeAlias = Callable[[Steps], Array]
 
@@ -19,9 +19,9 @@ class Function(Record):
     """A plain function as a pytree with no leaves. Only those with the same `version` share a compilation."""
 
     function: Callable[..., Any] = static()
-    version: Any = static(default=None)
+    version: Hashable = static(default=None)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         return self.function(*arguments)
 
 
@@ -77,8 +77,8 @@ def shaped(reward: Reward, potential: Callable[[PyTree], Array], *, gamma: Scala
 
 
 class Shaped(Record):
-    reward: Any
-    potential: Any
+    reward: Reward
+    potential: Callable[[PyTree], ArrayLike]
     gamma: Scalar
 
     def __call__(self, steps: Steps) -> Array:
@@ -91,7 +91,7 @@ def check_gamma(gamma: Scalar) -> Scalar:
     return validate.number("gamma", gamma, low=0.0, high=1.0)
 
 
-def _one_each(name: str, values: Any, size: int) -> Array:
+def _one_each(name: str, values: ArrayLike, size: int) -> Array:
     if jnp.shape(values) != (size,):
         raise ValueError(f"{name} must map a batch of {size} to the shape ({size},), but gave {jnp.shape(values)}.")
     return jnp.asarray(values, jnp.float32)

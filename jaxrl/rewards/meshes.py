@@ -3,12 +3,12 @@
 import functools
 import math
 import zlib
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
 from jaxrl.accel.memory_limits import size_of
 from jaxrl.arrays import merge_axes
@@ -72,13 +72,13 @@ def evaluated(reward: Reward, steps: Steps, max_bytes: int = MAX_BYTES) -> Array
     return _evaluate(reward, steps, _even(len(steps), size), trace)
 
 
-def _block(reward: Reward, example: Steps, max_bytes: int) -> tuple[int, Any]:
+def _block(reward: Reward, example: Steps, max_bytes: int) -> tuple[int, Hashable]:
     """How many steps fit, if nothing that the function computes for them is ever freed or fused.
 
     Also what it computes just now, as a key for the compiled programs: a plain function may read a global.
     """
 
-    def traced(size: int) -> Any:
+    def traced(size: int) -> ClosedJaxpr:
         batch = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((size, *leaf.shape[1:]), leaf.dtype), example)
         return jax.make_jaxpr(lambda *given: rewards_of(*given))(reward, batch)
 
@@ -102,19 +102,19 @@ def _even(count: int, most: int) -> int:
     return -(-count // -(-count // most))
 
 
-def _in_blocks(function: Any, count: int, size: int) -> Array:
+def _in_blocks(function: Callable[[Array], Array], count: int, size: int) -> Array:
     """`function(indices)` for all of range(count). The last block repeats the last index."""
     starts = jnp.arange(0, count, size)
     return jax.lax.map(lambda start: function(jnp.minimum(start + jnp.arange(size), count - 1)), starts).ravel()[:count]
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _evaluate(reward: Reward, steps: Steps, size: int, trace: Any) -> Array:
+def _evaluate(reward: Reward, steps: Steps, size: int, trace: Hashable) -> Array:
     return _in_blocks(lambda index: rewards_of(reward, steps[index]), len(steps), size)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size: int, trace: Any) -> Array:
+def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size: int, trace: Hashable) -> Array:
     def block(index: Array) -> Array:
         places = zip(("obs", "actions", "next_obs"), jnp.unravel_index(index, shape), strict=True)
         return rewards_of(reward, Steps(**{name: rows_of(parts[name], place) for name, place in places}))
@@ -123,7 +123,7 @@ def _mesh(reward: Reward, parts: dict[str, PyTree], shape: tuple[int, ...], size
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
-def _means(reward: Reward, obs: PyTree, samples: Steps, height: int, width: int, trace: Any) -> Array:
+def _means(reward: Reward, obs: PyTree, samples: Steps, height: int, width: int, trace: Hashable) -> Array:
     def spread(tree: PyTree, axis: int) -> PyTree:
         wide = jax.tree.map(lambda x: jnp.broadcast_to(jnp.expand_dims(x, axis), (height, width, *x.shape[1:])), tree)
         return merge_axes(wide, 2)

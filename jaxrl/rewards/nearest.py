@@ -4,7 +4,6 @@ It is the least root-mean-square distance over that of the zero reward, from 0 t
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +70,7 @@ def _less_shaping(key: Key, model: Model, steps: Steps, values: Array, gamma: Sc
     # What a potential of 1 adds. A network would be slow to reach the large constant that cancels a shift.
     constant = shaping(jnp.float32(1), jnp.float32(1), steps.terminated, gamma)
 
-    def rest(params: PyTree, rows: Any) -> Array:
+    def rest(params: PyTree, rows: Array | slice) -> Array:
         part, unit = steps[rows], constant[rows]
         now, after = (
             model.run(params, normalize.standardize(stats, obs, clip=None)) for obs in (part.obs, part.next_obs)

@@ -1,5 +1,6 @@
 """Comparisons between segments of episodes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import numpy as np
 from jaxrl.core import modes, validate
 from jaxrl.core.record import Record
 from jaxrl.core.steps import Steps, as_arrays
-from jaxrl.data.episodes import as_dataset
+from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.rewards.functions import Reward, bare
 from jaxrl.rewards.meshes import evaluated
 
@@ -47,7 +48,13 @@ class Preferences(Record):
 
 @modes.on_host()
 def synthetic_preferences(
-    episodes: Any, count: int, *, length: int, reward: Reward | None = None, temperature: float = 0.0, seed: int = 0
+    episodes: Sequence[Episode],
+    count: int,
+    *,
+    length: int,
+    reward: Reward | None = None,
+    temperature: float = 0.0,
+    seed: int = 0,
 ) -> Preferences:
     """`count` pairs of random segments of `length` steps, labelled by their sums of rewards.
 

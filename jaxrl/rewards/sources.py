@@ -1,7 +1,6 @@
 """Four sources of steps to compare or fit rewards on, from the most realistic to the least."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from jaxrl.envs.registry import Env
 from jaxrl.interfaces.protocols import Policy
 from jaxrl.rewards.functions import bare
 from jaxrl.spaces import Spec, check_spec
+from jaxrl.spaces.trees import LeafSpace
 
 # From batches of observations and actions to the successors.
 Dynamics = Callable[[PyTree, PyTree], PyTree]
@@ -53,7 +53,7 @@ def independent_steps(spec: Spec, count: int, *, seed: int = 0) -> Steps:
     check_spec(spec)
     seeds = np.random.default_rng(validate.seed("seed", seed))
 
-    def draw(leaf: Any) -> np.ndarray:
+    def draw(leaf: LeafSpace) -> np.ndarray:
         many = batch_space(leaf, validate.count("count", count))
         many.seed(int(seeds.integers(2**31)))
         return many.sample().astype(spaces.dtype_of(leaf))

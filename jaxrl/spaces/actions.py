@@ -16,13 +16,14 @@ from jaxrl.arrays import unravel
 from jaxrl.core import modes
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.spaces import trees
+from jaxrl.spaces.trees import LeafSpace
 
 
 @modes.numpy_promotion()
 def to_env(space: Space, actions: PyTree) -> PyTree:
     """Actions in the environment's units and dtypes, clipped to its bounds."""
 
-    def convert(leaf: Any, action: Any) -> Array:
+    def convert(leaf: LeafSpace, action: PyTree) -> Array:
         if isinstance(leaf, Discrete):
             return (action + int(leaf.start)).astype(trees.dtype_of(leaf))
         flat = jnp.stack(action, axis=-1) if isinstance(leaf, MultiDiscrete) else action
@@ -43,7 +44,7 @@ def to_env(space: Space, actions: PyTree) -> PyTree:
 def from_env(space: Space, actions: PyTree) -> PyTree:
     """The inverse of `to_env`."""
 
-    def convert(leaf: Any, action: Array) -> Any:
+    def convert(leaf: LeafSpace, action: Array) -> Array | tuple[Array, ...]:
         if isinstance(leaf, Discrete):
             return action - int(leaf.start)
         if isinstance(leaf, MultiDiscrete):
@@ -60,7 +61,7 @@ def from_env(space: Space, actions: PyTree) -> PyTree:
 def features(space: Space, actions: PyTree) -> Array:
     """An environment's actions as one `[..., feature_size]` input for a network: choices are one-hot."""
 
-    def encode(leaf: Any, action: Any) -> list[Array]:
+    def encode(leaf: LeafSpace, action: PyTree) -> list[Array]:
         if isinstance(leaf, Discrete):
             return [jax.nn.one_hot(action, int(leaf.n))]
         if isinstance(leaf, MultiDiscrete):
@@ -82,7 +83,7 @@ def uniform(key: Key, space: Space, batch_size: int, allowed: PyTree = None) -> 
     def among(key: Key, flags: Array) -> Array:
         return jax.random.categorical(key, jnp.where(flags, 0.0, -jnp.inf))
 
-    def draw(key: Key, leaf: Any, flags: Any) -> Any:
+    def draw(key: Key, leaf: LeafSpace, flags: Array | tuple[Array, ...] | None) -> Array | tuple[Array, ...]:
         if isinstance(flags, tuple):
             return tuple(among(jax.random.fold_in(key, i), part) for i, part in enumerate(flags))
         if flags is not None:

@@ -6,12 +6,13 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
+from jaxrl.core.types import PyTree
 from jaxrl.spaces import trees
 
 _FLOAT32 = np.dtype(np.float32)
 
 
-def copied(name: str, value: Any, shape: tuple[int, ...], needs: object) -> np.ndarray:
+def copied(name: str, value: object, shape: tuple[int, ...], needs: object) -> np.ndarray:
     """A new array of this shape. One number passes for a list of one, and the other way round."""
     try:
         array = np.array(value)
@@ -26,7 +27,7 @@ def copied(name: str, value: Any, shape: tuple[int, ...], needs: object) -> np.n
     raise ValueError(f"{name} has shape {array.shape}, but {needs} needs {shape}.")
 
 
-def observation(space: Space, obs: Any, batch_shape: tuple[int, ...] = ()) -> list[np.ndarray]:
+def observation(space: Space, obs: PyTree, batch_shape: tuple[int, ...] = ()) -> list[np.ndarray]:
     """Copies of an observation's parts, since the environment may write to its own again."""
     if _is_plain(space, obs, batch_shape):
         return [obs.copy()]
@@ -56,7 +57,7 @@ def in_dtype(name: str, space: Any, values: np.ndarray) -> np.ndarray:
     return converted
 
 
-def observations(space: Space, obs: Any) -> Any:
+def observations(space: Space, obs: PyTree) -> PyTree:
     """One observation or a batch, as a pytree. One alone may be as untidy as those that training accepts."""
     if _is_plain(space, obs, ()):
         return in_dtype("obs", space, obs.copy())
@@ -69,7 +70,7 @@ def observations(space: Space, obs: Any) -> Any:
     return trees.innermost(space)[1].unflatten(leaves)
 
 
-def action(space: Any, values: np.ndarray) -> np.ndarray:
+def action(space: Space, values: np.ndarray) -> np.ndarray:
     """Actions of an innermost space in its own dtype, in an array that the environment may write to."""
     converted = np.array(values, space.dtype)
     if converted.dtype != values.dtype and isinstance(space, Box):

@@ -34,7 +34,7 @@ def is_touched(spec: Spec, key: str) -> bool:
     return first == KEY or (first in _members_with_one(spec) and rest[:1] in ([], [KEY]))
 
 
-def replaced(spec: Spec, tree: Any, source: Any, change: Callable[[Any], Any] = lambda mask: mask) -> Any:
+def replaced(spec: Spec, tree: PyTree, source: PyTree, change: Callable[[Array], Array] = lambda mask: mask) -> PyTree:
     """An observation or its space, with `change` of the masks of `source` in place of its own."""
     if not present(spec):
         return tree
@@ -102,7 +102,7 @@ def _flattened(mask: Array, shape: tuple[int, ...]) -> Array:
     return mask.reshape((*mask.shape[: mask.ndim - len(shape)], math.prod(shape)))
 
 
-def _holds_one(space: Any) -> bool:
+def _holds_one(space: Space | None) -> bool:
     return isinstance(space, Dict) and KEY in space.spaces
 
 
@@ -117,7 +117,7 @@ def _members_with_one(spec: Spec) -> list[teams.Name]:
     return [name for name in teams.members(spec.action_space) if _holds_one(parts.get(name))]
 
 
-def _flags(spec: Spec, obs: Any) -> PyTree:
+def _flags(spec: Spec, obs: PyTree) -> PyTree:
     space: Any = spec.observation_space
     actions: Any = spec.action_space
     if not (members := _members_with_one(spec)):
@@ -128,10 +128,10 @@ def _flags(spec: Spec, obs: Any) -> PyTree:
     return _updated(trees.map_leaves(lambda _: None, actions), own)
 
 
-def _own_flags(name: str, space: Any, actions: Any, obs: Any) -> PyTree:
+def _own_flags(name: str, space: Dict, actions: Space, obs: PyTree) -> PyTree:
     given = {where: (leaf, value) for where, leaf, value in trees.unpack(name, space[KEY], obs[KEY])}
 
-    def flags_of(path: tuple[Any, ...], action: Any) -> Any:
+    def flags_of(path: tuple[object, ...], action: Space) -> Array | tuple[Array, ...] | None:
         where = validate.leaf_name(name, path)
         if where not in given or not isinstance(action, Discrete | MultiDiscrete):
             return None

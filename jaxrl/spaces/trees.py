@@ -4,7 +4,7 @@ A value of a `Dict` or `Tuple` space is a pytree of the same form, with one arra
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxrl.core import validate
 from jaxrl.core.types import Array, PyTree
 from jaxrl.messages import names
 
+LeafSpace: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
 _LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _LIMITS = ("low", "high", "n", "nvec", "start")
 _DEEPEST = 50
@@ -112,7 +113,7 @@ class HasSpec:
         return self.spec.action_space
 
 
-def _identity(name: str, space: Space) -> tuple[Any, ...]:
+def _identity(name: str, space: Space) -> tuple[object, ...]:
     leaves, structure = jax.tree.flatten_with_path(as_tree(space, name))
     if not leaves:
         raise TypeError(f"{name} is {space!r}, which holds nothing.")
@@ -170,12 +171,12 @@ def from_tree(tree: PyTree) -> Space:
     return Tuple(map(from_tree, tree)) if isinstance(tree, tuple | list) else tree
 
 
-def innermost(space: Space) -> tuple[list[tuple[Any, Any]], Any]:
+def innermost(space: Space) -> tuple[list[tuple[jax.tree_util.KeyPath, Any]], Any]:
     """Each innermost space with its path, and the structure that holds them."""
     return jax.tree.flatten_with_path(as_tree(space))
 
 
-def map_leaves(function: Callable[..., Any], space: Space, *values: PyTree) -> PyTree:
+def map_leaves(function: Callable[..., object], space: Space, *values: PyTree) -> PyTree:
     """Call `function(innermost_space, *its_values)` throughout a space."""
     return jax.tree.map(function, as_tree(space), *values)
 
@@ -187,7 +188,7 @@ def in_declared_order(space: Space, value: PyTree) -> PyTree:
     return tuple(map(in_declared_order, space.spaces, value)) if isinstance(space, Tuple) else value
 
 
-def dtype_of(space: Any) -> np.dtype:
+def dtype_of(space: Space) -> np.dtype:
     """The dtype in which JAX holds the values of an innermost space."""
     return jax.dtypes.canonicalize_dtype(space.dtype)
 
@@ -201,7 +202,7 @@ def are_alike(first: Space, second: Space) -> bool:
     """Whether two spaces are equal but for their dtypes and rounding."""
     (ours, structure), (theirs, other) = innermost(first), innermost(second)
 
-    def match(a: Any, b: Any) -> bool:
+    def match(a: LeafSpace, b: LeafSpace) -> bool:
         if a.shape != b.shape or not any(isinstance(a, kind) and isinstance(b, kind) for kind in _LEAF_SPACES):
             return False
         ours, theirs = ([np.clip(np.float64(getattr(x, name, 0)), -1e30, 1e30) for name in _LIMITS] for x in (a, b))
@@ -220,7 +221,7 @@ def stack_depth(space: Space) -> int:
     return max(1 if (axis := stack_axis(leaf)) is None else leaf.shape[axis] for _, leaf in innermost(space)[0])
 
 
-def without(value: Any, keys: Sequence[str]) -> Any:
+def without(value: PyTree, keys: Sequence[str]) -> PyTree:
     """A `Dict` space, or a value of one, less those of the keys that it has. "a.b" is the key b within a."""
     if not keys or not isinstance(value, Mapping):
         return value
@@ -259,7 +260,7 @@ def dropped_keys(whole: Space, kept: Space) -> list[str]:
     return sorted(set(dotted_keys(whole)) - set(dotted_keys(kept)))
 
 
-def unpack(name: str, space: Any, value: Any) -> list[tuple[str, Any, Any]]:
+def unpack(name: str, space: Any, value: PyTree) -> list[tuple[str, Any, PyTree]]:
     """The name, the space and the value of each innermost part, in the order of `innermost`."""
     keys: Sequence[Any]
     if isinstance(space, _LEAF_SPACES):

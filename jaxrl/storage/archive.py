@@ -11,14 +11,13 @@ import time
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.dtypes import canonicalize_dtype
 
-from jaxrl.core.types import Array
+from jaxrl.core.types import Array, Table
 from jaxrl.storage import files, orbax_io
 from jaxrl.storage.files import Damaged
 from jaxrl.system.files import UNFINISHED, sync
@@ -29,7 +28,7 @@ _MOST_CLEARINGS, _QUIET_SECONDS = 5, 2.0
 _MANIFEST = "manifest.json"
 
 
-def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> None:
+def write(folder: Path, arrays: Mapping[str, Array], notes: Table) -> None:
     """Store the arrays, and notes that JSON can hold. The folder appears only once they have all been read back."""
     draft = folder.with_name(folder.name + UNFINISHED)
     shutil.rmtree(draft, ignore_errors=True)
@@ -61,7 +60,7 @@ def write(folder: Path, arrays: Mapping[str, Array], notes: dict[str, Any]) -> N
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def read(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+def read(folder: Path) -> tuple[dict[str, Array], Table]:
     """The arrays and the notes, or `Damaged`."""
     try:
         manifest = files.read_document(folder / _MANIFEST)
@@ -93,7 +92,7 @@ def _clear_when_quiet(draft: Path) -> None:
             return
 
 
-def _read_part(folder: Path, index: int, listed: dict[str, Any]) -> dict[str, np.ndarray]:
+def _read_part(folder: Path, index: int, listed: Table) -> dict[str, np.ndarray]:
     try:
         pieces = orbax_io.restore(folder / str(index), listed)
         is_intact = all(_checksum(pieces[name]) == checksum for name, (_, checksum) in listed.items())

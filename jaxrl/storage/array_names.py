@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import GetAttrKey
 
 from jaxrl.core.types import Array, PyTree
@@ -38,7 +39,7 @@ def names_of(tree: PyTree) -> list[str]:
     return [name for name, *_ in _entries(tree)]
 
 
-def unflatten(shapes: PyTree, arrays: Mapping[str, Any], source: object) -> PyTree:
+def unflatten(shapes: PyTree, arrays: Mapping[str, Array | np.ndarray], source: object) -> PyTree:
     """A pytree like `shapes`, which need only hold shapes. Arrays take the width that JAX's x64 mode now gives."""
     expected = jax.eval_shape(flatten, shapes)
     for name in sorted(expected.keys() | arrays.keys()):
@@ -50,14 +51,14 @@ def unflatten(shapes: PyTree, arrays: Mapping[str, Any], source: object) -> PyTr
     return structure.unflatten(leaves)
 
 
-def _outline(array: Any) -> str:
+def _outline(array: Array | np.ndarray | jax.ShapeDtypeStruct | None) -> str:
     return "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
 
 
-def _entries(tree: PyTree) -> list[tuple[str, Any, Callable[..., Any], Callable[..., Any]]]:
+def _entries(tree: PyTree) -> list[tuple[str, Array, Callable[..., Array], Callable[..., Array]]]:
     """For each leaf, its name, itself, and the functions to and from its stored form."""
     entries: list[Any] = []
-    owners: dict[Any, list[Any]] = defaultdict(list)
+    owners: dict[jax.tree_util.KeyPath, list[object]] = defaultdict(list)
     for path, leaf in _leaves_with_paths(tree):
         name = "/".join(_words(path, owners))
         if name == "replay/sampler/masses":
@@ -81,11 +82,11 @@ def _leaves_with_paths(tree: PyTree) -> Iterator[tuple[jax.tree_util.KeyPath, Ar
             yield path, node
 
 
-def _on_each_device(function: Callable[[Array], Array], trees: Any) -> Callable[[Array], Array]:
+def _on_each_device(function: Callable[[Array], Array], trees: Array) -> Callable[[Array], Array]:
     return jax.jit(jax.vmap(function) if trees.ndim > 1 else function)
 
 
-def _words(path: jax.tree_util.KeyPath, owners: dict[Any, list[Any]]) -> list[str]:
+def _words(path: jax.tree_util.KeyPath, owners: dict[jax.tree_util.KeyPath, list[object]]) -> list[str]:
     words: list[str] = []
     for index, key in enumerate(path):
         if words[:2] == ["environment", "state"] or not isinstance(key, GetAttrKey):
@@ -102,5 +103,5 @@ def _words(path: jax.tree_util.KeyPath, owners: dict[Any, list[Any]]) -> list[st
     return words
 
 
-def _plain(key: Any) -> str:
+def _plain(key: object) -> str:
     return quote(jax.tree_util.keystr((key,), simple=True), safe="")

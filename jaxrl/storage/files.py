@@ -4,11 +4,11 @@ import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from jaxrl.core import validate
+from jaxrl.core.types import Table
 from jaxrl.system.files import UNFINISHED, replacing
 
 FORMAT = 2
@@ -21,17 +21,17 @@ class Damaged(ValueError):
     """Something stored cannot be read as it was written."""
 
 
-def write_document(path: Path, document: dict[str, Any]) -> None:
+def write_document(path: Path, document: Table) -> None:
     with replacing(path) as file:
         file.write(json.dumps({"format": FORMAT} | document, indent=2, allow_nan=False) + "\n")
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> Table:
     """One that has been the same in every format."""
     return read_with_format(path)[0]
 
 
-def read_with_format(path: Path) -> tuple[dict[str, Any], int]:
+def read_with_format(path: Path) -> tuple[Table, int]:
     """What `write_document` wrote, provided that this release knows its format."""
     try:
         document = json.loads(path.read_bytes())

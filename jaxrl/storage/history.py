@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from jaxrl.core.types import Table
 from jaxrl.envs import info
 from jaxrl.loop.iteration import EPISODE_METRICS
 
@@ -28,7 +29,7 @@ class RunHistory:
         lacks_rows: `rows` ended before the last row that `unfinished` knows of.
     """
 
-    def __init__(self, rows: Iterable[HistoryRow] = (), unfinished: dict[str, Any] | None = None) -> None:
+    def __init__(self, rows: Iterable[HistoryRow] = (), unfinished: Table | None = None) -> None:
         self.last: HistoryRow = {"step": 0} | dict.fromkeys(_PER_EPISODE, math.nan)
         self._rows: list[HistoryRow] = []
         self._appended, self._group = 0, 1
@@ -43,7 +44,7 @@ class RunHistory:
         self._sums = {name: float(total) for name, total in unfinished["sums"].items()} if unfinished else {}
         self._iterations = unfinished["iterations"] if unfinished else 0
 
-    def unfinished(self) -> dict[str, Any]:
+    def unfinished(self) -> Table:
         """The open row and the one before it, as JSON."""
         sums, last = ({name: repr(value) for name, value in row.items()} for row in (self._sums, self.last))
         return {"sums": sums, "iterations": self._iterations, "last": last}

@@ -216,6 +216,6 @@ class RunFolder:
             shutil.rmtree(old.rename(old.with_name(old.name + UNFINISHED)))
 
     def write_policy(self, name: str, saved: SavedPolicy) -> None:
-        arrays: dict[str, Any] = {key: np.array(array) for key, array in array_names.flatten(saved.policy).items()}
+        arrays: Table = {key: np.array(array) for key, array in array_names.flatten(saved.policy).items()}
         with replacing(self.path / f"{name}.npz", "wb") as file:
             np.savez(file, **arrays, step=saved.step, score=saved.score)

@@ -6,11 +6,12 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from jaxrl.core.types import Table
 from jaxrl.spaces import StackedBox, stack_axis
-from jaxrl.storage.fingerprint import describe
+from jaxrl.storage.fingerprint import Json, describe
 
 
-def write_space(space: Any) -> dict[str, Any]:
+def write_space(space: Any) -> Table:
     if isinstance(space, Dict):
         return {"class": "Dict", "parts": [[describe(key), write_space(part)] for key, part in space.items()]}
     if isinstance(space, Tuple):
@@ -24,7 +25,7 @@ def write_space(space: Any) -> dict[str, Any]:
     return {"class": kind, "n": sizes.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
 
 
-def read_space(data: dict[str, Any]) -> Space:
+def read_space(data: Table) -> Space:
     match data["class"]:
         case "Dict":
             return Dict([(_key(key), read_space(part)) for key, part in data["parts"]])
@@ -43,7 +44,7 @@ def read_space(data: dict[str, Any]) -> Space:
     return box if data["stack_axis"] is None else StackedBox(box, axis=data["stack_axis"])
 
 
-def unordered(data: dict[str, Any]) -> dict[str, Any]:
+def unordered(data: Table) -> Table:
     """A written space for comparing. The order of a `Dict`'s keys changes nothing that an agent learns."""
     if data["class"] == "Dict":
         return data | {
@@ -52,11 +53,11 @@ def unordered(data: dict[str, Any]) -> dict[str, Any]:
     return data | {"parts": list(map(unordered, data["parts"]))} if data["class"] == "Tuple" else data
 
 
-def _key(stored: Any) -> Any:
+def _key(stored: Json) -> Any:
     """JSON has a list for a tuple."""
     return tuple(map(_key, stored)) if isinstance(stored, list) else stored
 
 
-def _numbers(array: np.ndarray) -> Any:
+def _numbers(array: np.ndarray) -> Json:
     """One number if all are equal."""
     return describe((array.flat[0] if array.size and (array == array.flat[0]).all() else array).tolist())

@@ -12,14 +12,14 @@ from jaxrl.agents.settings import config_text
 from jaxrl.agents.settings.hyperparameters import settings_of
 from jaxrl.storage import files
 from jaxrl.storage.agent_config import written
-from jaxrl.storage.fingerprint import describe, differences
+from jaxrl.storage.fingerprint import Json, describe, differences
 
 SWEEP = "sweep.json"
 POINT = "point"  # The axis whose values are tables of settings.
 TASK = "task."  # What a task's settings begin with.
 
 
-def written_axes(axes: dict[str, tuple[object, ...]]) -> dict[str, list[Any]]:
+def written_axes(axes: dict[str, tuple[object, ...]]) -> dict[str, list[Json]]:
     return {name: [written_value(name, value) for value in values] for name, values in axes.items()}
 
 
@@ -47,7 +47,7 @@ def read_setting(kind: type, name: str, data: object) -> object:
     return declared.check(name, declared.read(name, data)) if declared else config_text.read(name, data)
 
 
-def members(folder: Path, axes: dict[str, list[Any]]) -> list[Path]:
+def members(folder: Path, axes: dict[str, list[Json]]) -> list[Path]:
     """In the order of the axes. A name has the values that are short and plain, and the others' places."""
 
     def words(name: str) -> list[str]:
@@ -58,7 +58,7 @@ def members(folder: Path, axes: dict[str, list[Any]]) -> list[Path]:
     return [folder / ",".join(point) for point in itertools.product(*map(words, axes))]
 
 
-def read_axes(folder: Path) -> dict[str, list[Any]]:
+def read_axes(folder: Path) -> dict[str, list[Json]]:
     axes = files.read_document(folder / SWEEP).get("axes")
     if (
         not isinstance(axes, dict)
@@ -73,7 +73,7 @@ def read_axes(folder: Path) -> dict[str, list[Any]]:
     return axes
 
 
-def check_axes(folder: Path, axes: dict[str, list[Any]]) -> None:
+def check_axes(folder: Path, axes: dict[str, list[Json]]) -> None:
     """Refuse a folder that holds a sweep with other axes. They may have gained seeds, and points at the end."""
     if not (folder / SWEEP).is_file():
         return
@@ -86,7 +86,7 @@ def check_axes(folder: Path, axes: dict[str, list[Any]]) -> None:
 
 
 @contextlib.contextmanager
-def owned(folder: Path, axes: dict[str, list[Any]]) -> Iterator[None]:
+def owned(folder: Path, axes: dict[str, list[Json]]) -> Iterator[None]:
     """Lock the folder for a sweep with these axes."""
     files.claim(folder, SWEEP, "sweep")
     with files.locked(folder, "sweep"):

@@ -84,7 +84,7 @@ def applied(env: JaxEnv, settings: TaskSettings) -> JaxEnv:
     return env.replace(task=jax.tree.unflatten(structure, leaves))
 
 
-def _unknown(task: PyTree, name: str, known: list[str]) -> str:
+def _unknown(task: object, name: str, known: list[str]) -> str:
     while isinstance(task, Wrapper):
         task = task.inner
     if dataclasses.is_dataclass(task) and name in (field.name for field in dataclasses.fields(task)):

@@ -41,7 +41,7 @@ class TensorBoard:
         self._folder = os.path.expanduser(folder)
         self._events = extras.load("tensorboard.compat.proto.event_pb2", extra="tensorboard")
 
-    def open(self, settings: Mapping[str, Any], step: int) -> None:
+    def open(self, settings: Mapping[str, object], step: int) -> None:
         writers = extras.load("tensorboard.summary.writer.event_file_writer", extra="tensorboard")
         # The writer opens its file by name each time, so a relative path would follow the working directory.
         folder = self._folder if "://" in self._folder else os.path.abspath(self._folder)
@@ -56,7 +56,7 @@ class TensorBoard:
     def close(self) -> None:
         self._writer.close()
 
-    def _write(self, step: int, **content: Any) -> None:
+    def _write(self, step: int, **content: object) -> None:
         self._writer.add_event(self._events.Event(wall_time=time.time(), step=step, **content))
 
 

@@ -6,15 +6,14 @@ Every process must make these calls in the same order. With one process they do 
 import contextlib
 import json
 import zlib
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import Array, PyTree, Table
 
 
 class Processes:
@@ -28,7 +27,7 @@ class Processes:
             return values
         return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()
 
-    def check_same(self, settings: dict[str, Any]) -> None:
+    def check_same(self, settings: Table) -> None:
         """With other seeds the learners would differ unseen, and with other intervals the processes would hang."""
         ours = zlib.crc32(json.dumps(settings, sort_keys=True).encode()) >> 1
         if sum(self.most(ours, -ours)):
@@ -56,8 +55,8 @@ class Processes:
             raise RuntimeError("another process of this run has failed; see its error.")
 
 
-def _as_numbers(exchange: Any, tree: PyTree) -> PyTree:
-    def exchanged(leaf: Any) -> Any:
+def _as_numbers(exchange: Callable[[Array], np.ndarray], tree: PyTree) -> PyTree:
+    def exchanged(leaf: Array) -> Array:
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return jax.random.wrap_key_data(exchanged(jax.random.key_data(leaf)))
         return jnp.asarray(exchange(leaf) if leaf.size else np.zeros(leaf.shape), leaf.dtype)

@@ -15,6 +15,7 @@ from jaxrl.accel.precision import Precision
 from jaxrl.arrays import strongly_typed
 from jaxrl.core import modes, validate
 from jaxrl.core.steps import Steps
+from jaxrl.core.types import PyTree
 from jaxrl.data.conforming import conform, fingerprint, spec_of
 from jaxrl.data.episodes import Dataset, Episode, as_dataset
 from jaxrl.envs import registry
@@ -127,7 +128,7 @@ class OfflinePlan(Plan):
     def code(self) -> tuple[Fingerprint, EvaluationConfig | None]:
         return super().code() if self.env is not None else (Fingerprint.of(None, agent=self.agent), None)
 
-    def measurer(self, agent: Any) -> Callable[[Any, float], dict[str, float]]:
+    def measurer(self, agent: Any) -> Callable[[Callable[[], PyTree], float], dict[str, float]]:
         if self.held is None:
             return super().measurer(agent)
         agent, source = offline.held_out(agent, self.spec, self.held, self.conform(self.held))

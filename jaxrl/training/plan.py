@@ -15,7 +15,7 @@ from jaxrl.data.conforming import fingerprint
 from jaxrl.data.episodes import Episode, as_dataset
 from jaxrl.envs import info, registry
 from jaxrl.envs.registry import Env
-from jaxrl.interfaces.protocols import HasPrivilegedCritic, MetaAgent, PlaysGames, ToleratesLag
+from jaxrl.interfaces.protocols import HasPolicy, HasPrivilegedCritic, MetaAgent, PlaysGames, ToleratesLag
 from jaxrl.interfaces.run_options import RunOptions
 from jaxrl.loop import data_parallel, goals, online, state_shapes
 from jaxrl.loop.state import RunState
@@ -128,7 +128,7 @@ class Plan(RunOptions):
         """The steps in an iteration."""
         return online.stride(agent, self.env)
 
-    def shapes(self, agent: Any) -> RunState:
+    def shapes(self, agent: HasPolicy) -> RunState:
         shapes = self._unmarked_shapes(agent)
         return self.init.transfer.marked(shapes) if self.init else shapes
 
@@ -166,7 +166,7 @@ class Plan(RunOptions):
     def code_at_start(self) -> tuple[Fingerprint, EvaluationConfig | None]:
         return self.code()
 
-    def measurer(self, agent: Any) -> Callable[[Callable[[], PyTree], float], dict[str, float]]:
+    def measurer(self, agent: object) -> Callable[[Callable[[], PyTree], float], dict[str, float]]:
         """From a function that gives the learner, and the progress, to further columns of a row."""
         return lambda learner, progress: {}
 

@@ -4,11 +4,11 @@ import dataclasses
 import html
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Generic
+from typing import Generic
 
 import numpy as np
 
-from jaxrl.core.types import MaybeNone, PyTree, Scalar
+from jaxrl.core.types import MaybeNone, PyTree, Scalar, Table
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.protocols import AgentT, TrainedPolicy
 from jaxrl.loop.state import RunState
@@ -40,7 +40,7 @@ class Report:
     metrics: dict[str, float]
     learner: PyTree = dataclasses.field(repr=False)
     policy: TrainedPolicy = dataclasses.field(repr=False)
-    task_settings: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    task_settings: Table = dataclasses.field(default_factory=dict, repr=False)
     member: str | None = None
     _recorded: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
 
@@ -85,7 +85,7 @@ class Result(Generic[AgentT]):
     _config: RunConfig
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Table:
         """As they are saved in a run's folder."""
         return self._config.table()
 

@@ -22,7 +22,7 @@ _DEEPEST = 16
 _MOST_MEMBERS = 10_000
 
 
-def opened(path: Path, mode: str = "r") -> Any:
+def opened(path: Path, mode: str = "r") -> "h5py.File":
     return extras.load("h5py", extra="data").File(path, mode)
 
 
@@ -54,7 +54,7 @@ def _read_d3rlpy(file: "h5py.File", options: Options, path: Path) -> Dataset:
     return Dataset(read_episodes(joined(episodes), options, path) if episodes else [])
 
 
-def member(group: Any, name: str) -> Any:
+def member(group: "h5py.Group", name: str) -> "h5py.Group | h5py.Dataset":
     """Links are not followed, since they could lead to other files."""
     if name not in group:
         raise KeyError(name)
@@ -63,11 +63,11 @@ def member(group: Any, name: str) -> Any:
     return group[name]
 
 
-def read_members(group: Any, options: Options, wanted: Collection[str]) -> dict[str, PyTree]:
+def read_members(group: "h5py.Group", options: Options, wanted: Collection[str]) -> dict[str, PyTree]:
     """Those of these members that are there. Their sizes are checked before any is read."""
     members = iter(range(_MOST_MEMBERS))
 
-    def outline(node: Any, depth: int) -> Any:
+    def outline(node: "h5py.Group | h5py.Dataset", depth: int) -> PyTree:
         if next(members, None) is None or depth > _DEEPEST:
             raise ValueError(f"{node.name} has too many groups within it, or contains itself.")
         if hasattr(node, "keys"):
@@ -88,7 +88,7 @@ def read_members(group: Any, options: Options, wanted: Collection[str]) -> dict[
     return from_groups(read({name: outline(member(group, name), 0) for name in wanted if name in group}))
 
 
-def write_members(group: Any, groups: dict[str, PyTree]) -> None:
+def write_members(group: "h5py.Group", groups: dict[str, PyTree]) -> None:
     for name, part in groups.items():
         if isinstance(part, dict):
             write_members(group.create_group(name), part)

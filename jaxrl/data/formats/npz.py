@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.core import validate
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.data.episodes import Dataset, Episode, joined, rows, shared
 from jaxrl.data.formats import arrays, imitation, space_text
 from jaxrl.data.formats.columns import STEP_COLUMNS, find_names
@@ -25,7 +25,7 @@ _HEADER = "jaxrl"
 
 
 def read(path: Path, options: Options) -> Dataset:
-    groups: dict[str, Any] = {}
+    groups: Table = {}
     with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
         options.spend(sum(member.file_size for member in archive.zip.infolist()))
         if not any(member.filename.endswith(".npy") for member in archive.zip.infolist()):

@@ -8,7 +8,7 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jaxrl.core.steps import Steps, as_arrays
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.data.episodes import Dataset, Episode, concatenate, episode_of, follows, form_of, rows, runs_in
 from jaxrl.data.formats import arrow, packed, rllib_parquet
 from jaxrl.data.formats.columns import STEP_COLUMNS, columns_of, settle_flags
@@ -45,8 +45,8 @@ class _Chain:
 
 def read(paths: list[Path], options: Options) -> Dataset:
     chains: list[_Chain] = []
-    running: dict[Any, _Chain] = {}
-    first_form: dict[str, Any] = {}
+    running: dict[Hashable, _Chain] = {}
+    first_form: Table = {}
     policies: set[Any] = set()
     for place, policy, table in _batches(paths, options):
         policies.add(policy)
@@ -97,7 +97,7 @@ def write(path: Path, data: Dataset) -> None:
                 file.write(json.dumps(_line(whole[start : start + length], index, start)) + "\n")
 
 
-def _line(steps: Steps, index: int, start: int) -> dict[str, Any]:
+def _line(steps: Steps, index: int, start: int) -> Table:
     size = len(steps)
     line = {"type": "SampleBatch", "obs": packed.pack(steps.obs), "new_obs": packed.pack(steps.next_obs)}
     columns = {"actions": steps.actions, "rewards": steps.rewards, "terminateds": steps.terminated}
@@ -131,7 +131,7 @@ def _start_alike(first: Episode, second: Episode) -> bool:
     return bool(follows(ours, theirs).all())
 
 
-def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, ...], str | None, dict[str, Any]]]:
+def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, ...], str | None, Table]]:
     """For each policy's batch in each line or row: its place, the policy and its columns."""
     for path in paths:
         with blamed(path), open(path, "rb") as file:
@@ -148,7 +148,7 @@ def _batches(paths: list[Path], options: Options) -> Iterator[tuple[tuple[Any, .
                     yield place if policy is None else (*place, f"policy {policy!r}"), policy, table
 
 
-def _json_batches(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _json_batches(path: Path, options: Options) -> Iterator[tuple[tuple[object, ...], Any]]:
     """The lines. Those that are one step each, as the current API stack writes them, are gathered into batches."""
 
     def step_columns(entry: tuple[object, object]) -> list[str] | None:
@@ -166,7 +166,7 @@ def _json_batches(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...
             yield (path, f"{steps[0][0][1]} to {steps[-1][0][1]}"), table | {"type": "SampleBatch"}
 
 
-def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]]:
+def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[object, ...], Any]]:
     with blamed(path):
         with open(path, "rb") as raw:
             is_wide = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -197,9 +197,7 @@ def _lines(path: Path, options: Options) -> Iterator[tuple[tuple[Any, ...], Any]
                 yield (path, f"line {number}"), line
 
 
-def _steps(
-    place: tuple[Any, ...], table: dict[str, Any], options: Options, form: dict[str, Any]
-) -> tuple[Steps, dict[str, Any], bool]:
+def _steps(place: tuple[object, ...], table: Table, options: Options, form: Table) -> tuple[Steps, Table, bool]:
     """The steps, where they belong, and whether their flag may be a time limit. `form` is that of earlier lines."""
     decoded, others = {}, {}
     for name, value in table.items():
@@ -236,7 +234,7 @@ def _as_columns(value: PyTree, size: int, form: PyTree) -> PyTree:
     return value if columns is None else columns
 
 
-def _with_tuples(value: Any, size: int) -> PyTree:
+def _with_tuples(value: object, size: int) -> PyTree:
     """Columns of `size` rows, or `None` if it is not that. JSON writes a tuple of them as a list."""
     if isinstance(value, np.ndarray):
         return value
@@ -250,7 +248,7 @@ def _with_tuples(value: Any, size: int) -> PyTree:
     return dict(zip(value, parts, strict=True)) if isinstance(value, dict) else tuple(parts)
 
 
-def _places(name: str, values: Any, size: int) -> np.ndarray:
+def _places(name: str, values: object, size: int) -> np.ndarray:
     if values is None:
         return np.full(size, -1)
     if not isinstance(values, list | np.ndarray) or len(values) != size:
@@ -261,13 +259,13 @@ def _places(name: str, values: Any, size: int) -> np.ndarray:
     return np.array([hash(str(value)) >> 1 for value in values], np.int64)
 
 
-def _column(values: list[Any]) -> PyTree:
+def _column(values: list[object]) -> PyTree:
     with contextlib.suppress(ValueError):
         return from_rows(values)
     return None
 
 
-def _infos(infos: Any) -> dict[str, PyTree]:
+def _infos(infos: object) -> dict[str, PyTree]:
     """The keys that every step has."""
     if not isinstance(infos, list) or not infos or not all(isinstance(row, dict) for row in infos):
         return {}

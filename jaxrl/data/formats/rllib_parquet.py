@@ -6,7 +6,7 @@ A row is a chunk of an episode packed with msgpack, or one step, or a whole batc
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -16,6 +16,9 @@ from jaxrl.data.formats import arrow, pickles
 from jaxrl.data.formats.columns import STEP_COLUMNS
 from jaxrl.data.formats.reading import Options, blamed
 from jaxrl.system import extras
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _TENSORS = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _PICKLED = "ray.data.arrow_pickled_object"
@@ -56,7 +59,7 @@ def _columns(path: Path, options: Options) -> dict[str, list[PyTree]]:
     return columns
 
 
-def _cells(column: Any, field: Any, options: Options) -> list[PyTree]:
+def _cells(column: "pa.Array", field: "pa.Field", options: Options) -> list[PyTree]:
     """An Arrow array's values. Ray's own types are read from their storage, since Ray would unpickle them."""
     types = extras.load("pyarrow.types", extra="data")
     kind, parameters = ((field.metadata or {}).get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata"))

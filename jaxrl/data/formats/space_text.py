@@ -1,12 +1,12 @@
 """Spaces as JSON, in Minari's form. A `StackedBox` adds its axis."""
 
 import json
-from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+from jaxrl.core.types import Table
 from jaxrl.spaces import Spec, StackedBox, stack_axis
 
 _SPACES = ("observation_space", "action_space")
@@ -16,18 +16,18 @@ def write(spec: Spec) -> dict[str, str]:
     return {name: json.dumps(_table(getattr(spec, name))) for name in _SPACES}
 
 
-def read(metadata: dict[str, Any]) -> Spec | None:
+def read(metadata: Table) -> Spec | None:
     return Spec(**found, num_envs=1) if (found := read_spaces(metadata)) else None
 
 
-def read_spaces(metadata: dict[str, Any]) -> dict[str, Space]:
+def read_spaces(metadata: Table) -> dict[str, Space]:
     """Both spaces by name, or neither. They may hold `Text`, which a `Spec` refuses."""
     if not all(name in metadata for name in _SPACES):
         return {}
     return {name: _space(json.loads(metadata[name])) for name in _SPACES}
 
 
-def _table(space: Any) -> dict[str, Any]:
+def _table(space: Space) -> Table:
     if isinstance(space, Dict):
         return {"type": "Dict", "subspaces": {key: _table(part) for key, part in space.items()}}
     if isinstance(space, Tuple):
@@ -40,7 +40,7 @@ def _table(space: Any) -> dict[str, Any]:
     return table if stack_axis(space) is None else table | {"stack_axis": stack_axis(space)}
 
 
-def _space(table: dict[str, Any]) -> Space:
+def _space(table: Table) -> Space:
     if "n" in table and np.min(table["n"]) < 1:
         raise ValueError(f"a {table['type']} space cannot have n={table['n']}.")
     match table["type"]:

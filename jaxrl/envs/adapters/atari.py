@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from jaxrl.core.types import Table
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
 from jaxrl.envs.host.vectorized import Vectorized
@@ -23,7 +24,7 @@ _FIXED = ("autoreset_mode", "batch_size", "episodic_life")
 class _Games(Vectorized):
     """A lost life is `terminated` and rewards are clipped, but the scores and episodes reported are the game's own."""
 
-    def __init__(self, env: Any, spec: Spec, *, clips: bool) -> None:
+    def __init__(self, env: VectorEnv, spec: Spec, *, clips: bool) -> None:
         super().__init__(env, spec)
         self._clips = clips
 
@@ -54,7 +55,7 @@ def make(
     """The settings are those of `ale_py.vector_env.AtariVectorEnv`, with `life_loss_info` on by default."""
     if fixed := [name for name in _FIXED if name in settings]:
         raise ValueError(f"{fixed[0]} cannot be set for Atari games; life_loss_info says whether a lost life ends one.")
-    options: dict[str, Any] = {"life_loss_info": True, "reward_clipping": False, **settings}
+    options: Table = {"life_loss_info": True, "reward_clipping": False, **settings}
     if max_episode_steps is not None:
         skip = (entry.kwargs | settings)["frameskip"]
         options["max_num_frames_per_episode"] = skip * max_episode_steps

@@ -100,7 +100,7 @@ def from_brax(
 
 
 def make(
-    name: str, /, *, num_envs: int, max_episode_steps: int | None, pipeline: str | None = None, **settings: Any
+    name: str, /, *, num_envs: int, max_episode_steps: int | None, pipeline: str | None = None, **settings: object
 ) -> JaxEnv:
     """`pipeline` is what Brax calls the backend, such as "spring". The settings go to the task's constructor."""
     library = extras.load("brax.envs", extra="brax")

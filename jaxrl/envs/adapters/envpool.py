@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+from gymnasium.spaces import Box
+
 from jaxrl import spaces
+from jaxrl.core.types import Table
 from jaxrl.envs.host.env import PythonEnv
 from jaxrl.envs.host.pool import Pool
 from jaxrl.envs.host.vectorized import Vectorized
@@ -15,7 +18,7 @@ from jaxrl.system import extras
 
 
 def make(
-    name: str, /, *, num_envs: int, max_episode_steps: int | None, drop_keys: Keys = (), **settings: Any
+    name: str, /, *, num_envs: int, max_episode_steps: int | None, drop_keys: Keys = (), **settings: object
 ) -> PythonEnv:
     """The settings are EnvPool's own."""
     library = extras.load("envpool", extra="envpool")
@@ -37,12 +40,12 @@ def make(
     return PythonEnv(spec=spec, _opener=opener)
 
 
-def marked(space: Any, config: dict[str, Any]) -> Any:
+def marked(space: Box, config: Table) -> Box:
     """Grey Atari frames are a stack. Coloured ones share their axis with the channels."""
     return StackedBox(space) if config.get("stack_num", 1) > 1 and config.get("gray_scale") else space
 
 
-def is_pool(env: Any) -> bool:
+def is_pool(env: object) -> bool:
     return any(cls.__module__.startswith("envpool.") for cls in type(env).__mro__)
 
 

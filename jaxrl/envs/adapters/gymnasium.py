@@ -19,6 +19,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from jaxrl import spaces
 from jaxrl.core import validate
+from jaxrl.core.types import Table
 from jaxrl.envs.adapters import atari, envpool, suites
 from jaxrl.envs.host import empty_masks, final_observations, instances, workers
 from jaxrl.envs.host.attributes import constructor_attributes
@@ -174,7 +175,7 @@ def make(
     if isinstance(entry.entry_point, str) and entry.entry_point.startswith("__main__:"):  # Not a worker's `__main__`.
         entry = dataclasses.replace(entry, entry_point=load_env_creator(entry.entry_point))
     # The library has checks of its own, and Gymnasium's refuse values that it accepts.
-    options: dict[str, Any] = {"max_episode_steps": max_episode_steps, "disable_env_checker": True} | settings
+    options: Table = {"max_episode_steps": max_episode_steps, "disable_env_checker": True} | settings
     try:
         factory = functools.partial(gymnasium.make, entry, **options)
         factory = functools.partial(wrap, factory) if wrap else factory
@@ -222,7 +223,7 @@ def _vector_factory(factory: Factory, spec: Spec) -> PythonEnv:
 
 
 @contextlib.contextmanager
-def _pool(env: Any, spec: Spec) -> Iterator[Pool]:
+def _pool(env: VectorEnv, spec: Spec) -> Iterator[Pool]:
     inner = env.unwrapped
     with contextlib.ExitStack() as stack:
         pool: Instances | Vectorized = envpool.pool(env, spec) if envpool.is_pool(inner) else Vectorized(env, spec)
@@ -266,12 +267,12 @@ def _closing(factory: Factory) -> Iterator[Any]:
         instances.close(env)
 
 
-def _identity(env: Any, limit: int | None) -> dict[str, Any]:
+def _identity(env: object, limit: int | None) -> Table:
     """The fields of a `PythonEnv` by which a run's folder knows it."""
     return {"_kind": _kind(env, limit), "_attributes": _attributes(env), "_code": tuple(_code(env))}
 
 
-def _code(env: Any) -> Iterator[object]:
+def _code(env: object) -> Iterator[object]:
     """The classes of an instance's layers, the classes and functions that they hold, and its id's entry point."""
     inner = getattr(env, "team", env)
     for layer in (*_wrappers(env), inner := getattr(inner, "unwrapped", inner)):
@@ -285,12 +286,12 @@ def _code(env: Any) -> Iterator[object]:
         yield from _code(inner.envs[0])
 
 
-def _kind(env: Any, limit: int | None) -> dict[str, Any]:
+def _kind(env: object, limit: int | None) -> Table:
     """What can be known of an environment from outside: its class, wrappers, id and arguments, and time limit."""
     inner = getattr(env, "team", env)  # What `from_pettingzoo` holds.
     inner = getattr(inner, "unwrapped", inner)
     entry = getattr(env, "spec", None)
-    kind: dict[str, Any] = {
+    kind: Table = {
         "class": type(inner).__name__,
         "max_episode_steps": limit or getattr(entry, "max_episode_steps", None),
     }
@@ -304,7 +305,7 @@ def _kind(env: Any, limit: int | None) -> dict[str, Any]:
     return kind
 
 
-def _attributes(env: Any) -> dict[str, object]:
+def _attributes(env: object) -> dict[str, object]:
     inner = getattr(env, "team", env)
     layers = [layer for layer in _wrappers(env) if type(layer).__name__ not in _ONLOOKERS]
     return constructor_attributes([*layers, getattr(inner, "unwrapped", inner)])
@@ -333,15 +334,15 @@ def _check_statistics(env: object) -> None:
             )
 
 
-def _is_factory(source: Any) -> bool:
+def _is_factory(source: object) -> bool:
     return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
 
 
-def _is_vector(env: Any) -> bool:
+def _is_vector(env: object) -> bool:
     return isinstance(env, VectorEnv)
 
 
-def _spec(env: Any, size: int, keys: Keys) -> Spec:
+def _spec(env: gymnasium.Env, size: int, keys: Keys) -> Spec:
     if missing := [name for name in ("observation_space", "action_space", "reset", "step") if not hasattr(env, name)]:
         raise TypeError(f"{type(env).__name__} is not an environment: it lacks {', '.join(missing)}.")
     if hasattr(env, "num_envs") and (_is_vector(env) or hasattr(env, "step_wait")):
@@ -375,7 +376,7 @@ def _common(specs: Sequence[Spec], size: int | None) -> Spec:
     return specs[0]
 
 
-def _observation_space(env: Any) -> gymnasium.Space:
+def _observation_space(env: gymnasium.Env) -> gymnasium.Space:
     """The environment's own, with its stacks marked if they come straight from `FrameStackObservation`."""
     inner = env
     while isinstance(inner, _TRANSPARENT):

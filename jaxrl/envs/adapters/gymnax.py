@@ -41,7 +41,7 @@ class _Task(HasSpec, Record):
         return state, Step(obs=obs, reward=reward, terminated=terminated, truncated=truncated, info=info or None)
 
 
-def from_gymnax(env: Any, params: Any = None, *, num_envs: int = 1) -> JaxEnv:
+def from_gymnax(env: Any, params: PyTree = None, *, num_envs: int = 1) -> JaxEnv:
     """An environment of gymnax or Craftax. Its `params`, by default its own, are leaves at `result.task.params`."""
     if craftax.is_one(env):
         return craftax.from_craftax(env, params, num_envs=num_envs)

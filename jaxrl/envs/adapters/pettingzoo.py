@@ -4,22 +4,25 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.envs.adapters.gymnasium import from_gymnasium
 from jaxrl.envs.host.env import PythonEnv
+from jaxrl.envs.host.instances import Factory
+from jaxrl.envs.host.pool import Stepped
 from jaxrl.envs.origin import Keys, check_flag
 from jaxrl.interfaces import value_checks
 from jaxrl.messages import names
 from jaxrl.spaces import games, masks, teams
 from jaxrl.system import extras
 
+T = TypeVar("T")
 _MAY_LEAVE = "pass members_leave=True, and train with MAPPO or IPPO."
 _NO_JOINING = (
     "but no agent may join or come back in mid-episode. Keep it in agents from the reset to its last life, and let it "
@@ -28,7 +31,7 @@ _NO_JOINING = (
 
 
 def from_pettingzoo(
-    factory: Callable[[], Any],
+    factory: Factory,
     *,
     num_envs: int = 1,
     processes: int = 0,
@@ -81,7 +84,7 @@ def make(
     processes: int = 0,
     drop_keys: Keys = (),
     members_leave: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> PythonEnv:
     """From PettingZoo's registry, in parallel form if it has one. "module:id" imports a module that registers it."""
     pettingzoo = extras.load("pettingzoo", extra="pettingzoo")
@@ -148,7 +151,7 @@ class _Game(gymnasium.Env):
 
     observation_space: Dict
 
-    def __init__(self, factory: Callable[[], Any], has_mask: bool) -> None:
+    def __init__(self, factory: Factory, has_mask: bool) -> None:
         self.team = env = factory()
         self._players = list(env.possible_agents)
         self._own_space, self.action_space = env.observation_space(self._players[0]), env.action_space(self._players[0])
@@ -158,11 +161,11 @@ class _Game(gymnasium.Env):
             parts[masks.KEY] = _mask_space(self._players[0], self.action_space)
         self.observation_space, self.render_mode = Dict(parts), getattr(env, "render_mode", None)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Table | None = None) -> tuple[PyTree, Table]:
         self.team.reset(seed=seed)
         return self._observe(has_ended=False), {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: PyTree) -> Stepped:
         env, rewards = self.team, np.zeros(2)
         while True:
             env.step(action)
@@ -197,7 +200,7 @@ class _Team(gymnasium.Env):
 
     observation_space: Dict
 
-    def __init__(self, factory: Callable[[], Any], masked: tuple[str, ...] = ()) -> None:
+    def __init__(self, factory: Factory, masked: tuple[str, ...] = ()) -> None:
         self.team = env = factory()
         if not hasattr(env, "possible_agents"):
             raise TypeError(f"{type(env).__name__} is neither a ParallelEnv nor an AECEnv.")
@@ -212,13 +215,13 @@ class _Team(gymnasium.Env):
         self.action_space = Dict([(name, env.action_space(name)) for name in env.possible_agents])
         self.render_mode = getattr(env, "render_mode", None)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Table | None = None) -> tuple[PyTree, Table]:
         obs, infos = self.team.reset(seed=seed)
         if absent := [name for name in self.team.possible_agents if name not in self.team.agents]:
             raise ValueError(f"{absent[0]} is not there when the episode begins, and no agent may join later.")
         return {name: self._observe(name, own, infos, False) for name, own in self._of_each(obs).items()}, {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: PyTree) -> Stepped:
         *outcome, infos = self._step(action)
         obs, rewards, terminated, truncated = map(self._of_each, outcome)
         for name in obs:
@@ -242,7 +245,7 @@ class _Team(gymnasium.Env):
         is_observed = isinstance(space, Dict) and masks.KEY in space.spaces
         return not is_observed and isinstance(info, Mapping) and info.get(masks.KEY) is not None
 
-    def _step(self, actions: dict[str, PyTree]) -> Any:
+    def _step(self, actions: dict[str, PyTree]) -> tuple[Table, ...]:
         outcome = self.team.step(actions)
         if new := [name for name in self.team.agents if name not in self._own_spaces]:
             raise ValueError(f"{new[0]} is not among the possible_agents, {_NO_JOINING}")
@@ -259,24 +262,24 @@ class _Team(gymnasium.Env):
             mask = np.ones(self._mask_spaces[name].shape, np.int8)
         return _with_key(self._own_spaces[name], own, masks.KEY, mask)
 
-    def _of_each(self, values: dict[str, Any]) -> dict[str, Any]:
+    def _of_each(self, values: dict[str, T]) -> dict[str, T]:
         if absent := [name for name in self.team.possible_agents if name not in values]:
             raise ValueError(f"{absent[0]} has left in mid-episode; {_MAY_LEAVE}")
         return {name: values[name] for name in self.team.possible_agents}
 
 
 class _LeavingTeam(_Team):
-    def __init__(self, factory: Callable[[], Any], masked: tuple[str, ...] = ()) -> None:
+    def __init__(self, factory: Factory, masked: tuple[str, ...] = ()) -> None:
         super().__init__(factory, masked)
         own = self._masked_spaces
         self.observation_space = Dict({name: Dict(self._with_status(name, own[name], Discrete(3))) for name in own})
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Table | None = None) -> tuple[PyTree, Table]:
         obs, info = super().reset(seed=seed, options=options)
         self._latest = {name: self._with_status(name, own, teams.ACTIVE) for name, own in obs.items()}
         return dict(self._latest), info
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: PyTree) -> Stepped:
         acting = [name for name, own in self._latest.items() if own[teams.STATUS] == teams.ACTIVE]
         listed = set(self.team.agents)
         obs, rewards, terminated, truncated, infos = self._step({name: action[name] for name in acting})

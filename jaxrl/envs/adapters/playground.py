@@ -1,7 +1,5 @@
 """MuJoCo Playground's registry."""
 
-from typing import Any
-
 from jaxrl.envs import wrappers
 from jaxrl.envs.adapters.brax import from_brax
 from jaxrl.envs.vector import JaxEnv
@@ -10,7 +8,13 @@ from jaxrl.system import extras
 
 
 def make(
-    name: str, /, *, num_envs: int, max_episode_steps: int | None, domain_randomization: bool = False, **settings: Any
+    name: str,
+    /,
+    *,
+    num_envs: int,
+    max_episode_steps: int | None,
+    domain_randomization: bool = False,
+    **settings: object,
 ) -> JaxEnv:
     """The settings override the task's config. `impl` is "jax", since Warp is not supported."""
     registry = extras.load("mujoco_playground", extra="playground").registry

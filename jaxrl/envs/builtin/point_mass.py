@@ -1,7 +1,5 @@
 """A mass to be pushed to a goal, with several rewards for the one task."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,7 +53,7 @@ class PointMass(Record):
         )
         return after, Step(obs=after, reward=reward)
 
-    def dynamics(self, obs: Any, actions: Any) -> Array:
+    def dynamics(self, obs: Array | np.ndarray, actions: Array | np.ndarray) -> Array:
         """p' = p + 0.1 v, and v' = v + 0.1 clip(a, -1, 1)."""
         position, velocity, goal = jnp.split(obs, 3, axis=-1)
         return jnp.concatenate(

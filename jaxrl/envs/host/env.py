@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import numpy as np
 
-from jaxrl.core.types import Key
+from jaxrl.core.types import Key, Table
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.envs.host.pool import Pool, claimed, identity
 from jaxrl.envs.info import WHOLE
@@ -33,7 +33,7 @@ class PythonEnv(HasSpec):
     _borrowed: tuple[object, ...] = ()
     _info_keys: tuple[str, ...] = ()
     _keeps_whole_info: bool = False  # Rollouts then have it as objects, at `info[WHOLE]`.
-    _kind: Any = None  # What tells it from other environments with the same spaces.
+    _kind: Table | None = None  # What tells it from other environments with the same spaces.
     _factories: tuple[Callable[[], object], ...] = ()
     _code: tuple[object, ...] = ()  # The classes and functions that an instance was made of.
     _processes: int = 0

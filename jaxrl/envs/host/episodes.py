@@ -1,7 +1,7 @@
 """The running episodes of a pool: checked observations, and their statistics."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -12,6 +12,8 @@ from jaxrl.core.types import PyTree
 from jaxrl.envs.host.pool import Leaves, Outcome, Pool
 from jaxrl.spaces import Spec, host_arrays
 
+Result = TypeVar("Result")
+T = TypeVar("T")
 FROM_ENVIRONMENT = "This came from running the environment."
 _STATE = ("_obs", "_so_far", "first", "finished", "is_live", "last_rewards", "lengths", "returns")
 
@@ -88,7 +90,7 @@ class HostEpisodes:
         ]
 
 
-def _noted(method: Callable[[Any], Any], argument: Any) -> Any:
+def _noted(method: Callable[[T], Result], argument: T) -> Result:
     """The note tells the command line that an error is not one of usage."""
     try:
         return method(argument)

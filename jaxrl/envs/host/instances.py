@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Env, Space
 
 from jaxrl import spaces
 from jaxrl.core.types import PyTree
@@ -30,7 +30,7 @@ _OLD_STEP = _OLD_API.format(problem="step returned four values")
 class Instances:
     """Resets an instance within the step that ends its episode."""
 
-    def __init__(self, envs: Sequence[Any], spec: Spec, max_episode_steps: int | None) -> None:
+    def __init__(self, envs: Sequence[Env], spec: Spec, max_episode_steps: int | None) -> None:
         self.instances, self._space, self._limit = envs, spec.observation_space, max_episode_steps
         self._rewarded = games.rewarded(spec.observation_space, spec.action_space)
         self._action_structure = spaces.innermost(spec.action_space)[1]
@@ -122,12 +122,12 @@ def opened(factories: Sequence[Factory], spec: Spec, max_episode_steps: int | No
         yield stack.enter_context(contextlib.closing(Instances(envs, spec, max_episode_steps)))
 
 
-def close(env: Any) -> None:
+def close(env: object) -> None:
     if hasattr(env, "close"):
         env.close()
 
 
-def _step(env: Any, space: Space, action: Any) -> tuple[Any, Any, Any, Any, object]:
+def _step(env: Env, space: Space, action: PyTree) -> tuple[PyTree, PyTree, Any, Any, object]:
     try:
         result = env.step(action)
     except ValueError as error:
@@ -149,7 +149,7 @@ def _step(env: Any, space: Space, action: Any) -> tuple[Any, Any, Any, Any, obje
     )
 
 
-def _reward(space: Space, reward: Any) -> Any:
+def _reward(space: Space, reward: PyTree) -> PyTree:
     if not teams.is_per_member(space, reward):
         return _single("reward", reward)
     return {name: _single(f"reward[{name!r}]", value) for name, value in teams.check_rewards(space, reward).items()}

@@ -11,7 +11,10 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from jaxrl.core.types import PyTree, Table
+
 Leaves: TypeAlias = list[np.ndarray]
+Stepped: TypeAlias = tuple[PyTree, PyTree, bool, bool, Table]  # What a Gymnasium environment's `step` gives.
 
 _in_use: set[int] = set()
 

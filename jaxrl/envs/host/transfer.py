@@ -41,5 +41,5 @@ class Layout:
         return structure.unflatten(self.leaves(parcel))
 
 
-def _group(dtype: Any) -> str:
+def _group(dtype: np.dtype) -> str:
     return "int32" if dtype.itemsize == 4 else dtype.name

@@ -3,14 +3,15 @@
 import contextlib
 import queue
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from multiprocessing.queues import Queue
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from jaxrl import spaces
+from jaxrl.core.types import PyTree, Table
 from jaxrl.envs.host import final_observations
 from jaxrl.envs.host.overrides import Overrides
 from jaxrl.envs.host.pool import Leaves, Outcome
@@ -18,10 +19,11 @@ from jaxrl.envs.info import WHOLE, numbers_of_each, of_instance, snapshot
 from jaxrl.interfaces import value_checks
 from jaxrl.spaces import Spec, host_arrays
 
+Infos: TypeAlias = Table | Sequence[Table]
 _SECONDS_FOR_AN_ERROR = 5.0
 
 
-def mode_of(env: Any) -> AutoresetMode:
+def mode_of(env: VectorEnv) -> AutoresetMode:
     """The attribute comes first, because on Gymnasium 1.3 instances share their `metadata`."""
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     return AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -83,7 +85,7 @@ class Vectorized:
     def render(self) -> object:
         return self._env.render()[0] if getattr(self._env, "render_mode", None) == "rgb_array" else None
 
-    def _raw_step(self, actions: Leaves) -> tuple[Outcome, dict[str, Any]]:
+    def _raw_step(self, actions: Leaves) -> tuple[Outcome, Table]:
         ordered = spaces.in_declared_order(self._action_space, self._action_structure.unflatten(actions))
         with _explain_deaths(self._env):
             obs, rewards, terminated, truncated, info = self._env.step(ordered)
@@ -104,12 +106,12 @@ class Vectorized:
             outcome.whole_infos = _whole_infos(info, outcome.terminated | outcome.truncated)
         return outcome, info
 
-    def _infos(self, info: Any, ended: np.ndarray) -> dict[int, dict[str, float]]:
+    def _infos(self, info: Infos, ended: np.ndarray) -> dict[int, dict[str, float]]:
         keys, finished = self._info_keys, np.flatnonzero(ended)
         found = numbers_of_each(_final_infos(info), keys, finished) if len(finished) else {}
         return found | numbers_of_each(info, keys, np.flatnonzero(~ended)) if self._every_info else found
 
-    def _with_finals(self, obs: Leaves, info: dict[str, Any], ended: np.ndarray) -> Leaves:
+    def _with_finals(self, obs: Leaves, info: Table, ended: np.ndarray) -> Leaves:
         if (finals := _finals(info)) is None:
             raise ValueError(
                 "the vector environment's metadata says that it resets in the same step, but its info has no "
@@ -122,7 +124,7 @@ class Vectorized:
                 leaf[index] = part
         return successors
 
-    def _observations(self, obs: Any) -> Leaves:
+    def _observations(self, obs: PyTree) -> Leaves:
         return host_arrays.observation(self._space, spaces.without(obs, self._dropped), (self.size,))
 
 
@@ -133,19 +135,19 @@ def _flags(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
     return flags.astype(bool)
 
 
-def _final_infos(info: Any) -> Any:
+def _final_infos(info: Infos) -> Infos:
     """After a reset in the same step, `info` is the new episode's, and "final_info" the old one's."""
     return info.get("final_info", info) if isinstance(info, Mapping) else [x.get("final_info", x) for x in info]
 
 
-def _whole_infos(info: Any, ended: np.ndarray) -> np.ndarray:
+def _whole_infos(info: Infos, ended: np.ndarray) -> np.ndarray:
     copies = np.empty(len(ended), object)
     for index, has_ended in enumerate(ended):
         copies[index] = snapshot(of_instance(_final_infos(info) if has_ended else info, index))
     return copies
 
 
-def _finals(info: Any) -> Any:
+def _finals(info: Infos) -> Any:
     """Each instance's final observation, from a dictionary of infos or a list of them; `None` if there are none."""
     for key in ("final_obs", "final_observation"):
         if isinstance(info, dict) and key in info:
@@ -156,7 +158,7 @@ def _finals(info: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _explain_deaths(env: Any) -> Iterator[None]:
+def _explain_deaths(env: VectorEnv) -> Iterator[None]:
     try:
         yield
     except (EOFError, BrokenPipeError, ConnectionResetError) as error:

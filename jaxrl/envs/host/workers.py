@@ -29,6 +29,7 @@ from jaxrl.envs.host.pool import Leaves, Outcome
 from jaxrl.envs.host.process_state import RandomState
 from jaxrl.spaces import Spec
 
+T = TypeVar("T")
 Reply = TypeVar("Reply")
 
 # For an interrupted worker to begin closing, and for a closed one to exit. Closing itself has no limit.
@@ -193,7 +194,7 @@ def opened(
         _close(workers, random_state)
 
 
-def _ask(workers: list[_Worker], messages: Sequence[Any], meanwhile: Callable[[], None] = lambda: None) -> list[Any]:
+def _ask(workers: list[_Worker], messages: Sequence[object], meanwhile: Callable[[], None] = lambda: None) -> list[Any]:
     """Each worker's reply. They are read as they come, so that one's failure is not hidden by another's slowness."""
     for worker, message in zip(workers, messages, strict=True):
         worker.send(message)
@@ -228,5 +229,5 @@ def _close(workers: list[_Worker], random_state: RandomState) -> None:
         raise errors[0]
 
 
-def _join(parts: list[Any]) -> Any:
+def _join(parts: list[T]) -> T:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

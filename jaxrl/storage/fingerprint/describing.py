@@ -15,20 +15,20 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 
+from jaxrl.core.types import Table
 from jaxrl.networks.torsos import Module
 from jaxrl.schedules import ByStep
 from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint.functions import closure_of
 
 Json: TypeAlias = "str | int | float | list[Json] | dict[str, Json] | None"
-Table: TypeAlias = dict[str, Any]
 
 _LONGEST_ARRAY = 16
 _STEPS = [0, *(10**power for power in range(9))]
 _LIBRARIES = ("flax", "jax", "optax")
 
 
-def describe(value: Any) -> Any:
+def describe(value: object) -> Any:
     """Data is given in full or by its hash. Code is given by its name and `numbers_held`, and no more."""
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
@@ -76,9 +76,9 @@ def fields_of(value: object) -> dict[str, object]:
     return {name: part for name in names if not isinstance(part := getattr(value, name, None), Spec)}
 
 
-def numbers_held(function: Any) -> dict[str, Any]:
+def numbers_held(function: object) -> Table:
     """The numbers in a partial's arguments, or in the closure and defaults of a lambda or a nested function."""
-    held: dict[str, Any] = {}
+    held: dict[str, object] = {}
     if isinstance(function, functools.partial):
         held = {str(place): value for place, value in enumerate(function.args)} | function.keywords
     # What these libraries' own functions hold may change with their versions.
@@ -88,11 +88,11 @@ def numbers_held(function: Any) -> dict[str, Any]:
     return {name: describe(value) for name, value in held.items() if isinstance(value, int | float | np.number)}
 
 
-def _package(function: Any) -> str:
+def _package(function: object) -> str:
     return str(function.__module__).split(".")[0]
 
 
-def differences(saved: Any, given: Any, name: str = "") -> Iterator[str]:
+def differences(saved: object, given: object, name: str = "") -> Iterator[str]:
     if isinstance(saved, dict) and isinstance(given, dict) and saved.get("class") == given.get("class"):
         for key in saved | given:
             yield from differences(saved.get(key), given.get(key), f"{name}.{key}" if name else key)

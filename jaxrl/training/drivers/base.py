@@ -1,9 +1,10 @@
 """What a driver is, and the half of one that has a single run."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from jaxrl.core.types import PyTree
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.training.curriculum import TaskSettings
@@ -36,7 +37,7 @@ class Driver(Protocol):
 
     def state(self, slot: int) -> RunState: ...
 
-    def learner(self, slot: int) -> Any: ...
+    def learner(self, slot: int) -> PyTree: ...
 
 
 class SingleDriver:
@@ -51,5 +52,5 @@ class SingleDriver:
     def state(self, slot: int) -> RunState:
         return self._state
 
-    def learner(self, slot: int) -> Any:
+    def learner(self, slot: int) -> PyTree:
         return self._state.learner

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.loop import online, state_shapes
-from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.divergence import Fault, TrainingError
 from jaxrl.loop.state import RunState
 from jaxrl.loop.transfer import Transfer
 from jaxrl.training import curriculum
@@ -26,6 +26,7 @@ from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver
 from jaxrl.training.drivers.jit_options import calls_lapack, jit_donated, jit_fast_compile
 from jaxrl.training.session import Run
 
+T = TypeVar("T")
 _SPLIT, _WHOLE = PartitionSpec("runs"), PartitionSpec()
 
 
@@ -77,13 +78,13 @@ class _Batched:
         return metrics
 
     def errors(self) -> dict[int, TrainingError]:
-        faults: Any = jax.tree.map(np.array, self._states.fault)
+        faults: Fault = jax.tree.map(np.array, self._states.fault)
         return {slot: jax.tree.map(lambda x, slot=slot: x[slot], faults).error() for slot in faults.found.nonzero()[0]}
 
     def change_task(self, settings: curriculum.TaskSettings) -> None:
         self._env = strongly_typed(curriculum.applied(self._env, settings))
 
-    def learner(self, slot: int) -> Any:
+    def learner(self, slot: int) -> PyTree:
         if self._learners is None:  # All at once, since each transfer costs far more than its bytes.
             self._learners = jax.device_get(self._states.learner)
         return jax.device_put(jax.tree.map(lambda x: x[slot].copy(), self._learners))
@@ -123,7 +124,7 @@ def _restore(mesh: Mesh, slots: list[Run]) -> RunState:
     return jax.tree.map(joined, *shares)
 
 
-def _over_runs(function: Callable[..., Any], mesh: Mesh, *specs: PartitionSpec) -> Callable[..., Any]:
+def _over_runs(function: Callable[..., T], mesh: Mesh, *specs: PartitionSpec) -> Callable[..., T]:
     batched = jax.vmap(function, in_axes=[0 if spec == _SPLIT else None for spec in specs])
     return jax.shard_map(batched, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
 

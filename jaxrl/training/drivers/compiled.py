@@ -4,13 +4,12 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
 from jaxrl.accel import memory_limits
 from jaxrl.arrays import strongly_typed
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import Metrics, PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import online
 from jaxrl.loop.divergence import TrainingError
@@ -46,7 +45,7 @@ class Compiled(SingleDriver):
     The source is the environment, or offline the data.
     """
 
-    def __init__(self, state: RunState, advance: Callable[..., Any], source: PyTree) -> None:
+    def __init__(self, state: RunState, advance: Callable[..., tuple[RunState, Metrics]], source: PyTree) -> None:
         super().__init__(state)
         self._advance, self._source = memory_limits.guarded(advance), source
         self._metrics: dict[str, np.ndarray] = {}

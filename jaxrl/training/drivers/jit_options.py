@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import jax
 
@@ -21,7 +20,7 @@ _FOR_FAST_COMPILE = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_em
 
 
 @functools.cache
-def jit_donated(function: Callable[..., Any], *static: str) -> Any:
+def jit_donated(function: Callable[..., object], *static: str) -> jax.stages.Wrapped:
     """The jitted function, taking over the memory of its `state` so that the buffer is never held twice."""
     return jax.jit(
         with_native_draws(function),
@@ -32,7 +31,7 @@ def jit_donated(function: Callable[..., Any], *static: str) -> Any:
 
 
 @functools.cache
-def jit_fast_compile(function: Callable[..., Any], *static: str) -> Any:
+def jit_fast_compile(function: Callable[..., object], *static: str) -> jax.stages.Wrapped:
     """The jitted function, for one that runs once, so that compiling it takes longer than running it."""
     return jax.jit(with_native_draws(function), static_argnames=static, compiler_options=_supported(_FOR_FAST_COMPILE))
 

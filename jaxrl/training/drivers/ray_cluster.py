@@ -7,14 +7,14 @@ import signal
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 from unittest import mock
 
 from jaxrl.system import extras
 
 
 @contextlib.contextmanager
-def joined(cpus: int) -> Iterator[Any]:
+def joined(cpus: int) -> Iterator[ModuleType]:
     """Gives `ray`. The cluster is the one that the program has joined, or that RAY_ADDRESS names, or a new one."""
     ray = extras.load("ray", extra="ray")
     if ray.is_initialized():
@@ -32,7 +32,7 @@ def joined(cpus: int) -> Iterator[Any]:
         yield ray
 
 
-def _start_local(ray: Any, cpus: int, stack: contextlib.ExitStack) -> None:
+def _start_local(ray: ModuleType, cpus: int, stack: contextlib.ExitStack) -> None:
     """Ray has no public options for this. If a version lacks what is changed here, nothing is started."""
     # With clusters turned off, Ray binds to loopback, and does not look for the machine's address.
     settings = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

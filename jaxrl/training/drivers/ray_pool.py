@@ -10,13 +10,14 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 import jax
 import numpy as np
 
-from jaxrl.core.types import Array, Key
+from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.protocols import AnyAgent
 from jaxrl.interfaces.value_checks import InvalidValueError
@@ -40,8 +41,8 @@ class _Member:
 
     index: int
     actor: Any = None
-    opening: Any = None
-    orders: collections.deque[tuple[Any, int]] = dataclasses.field(default_factory=collections.deque)
+    opening: object = None
+    orders: collections.deque[tuple[object, int]] = dataclasses.field(default_factory=collections.deque)
     failures: list[float] = dataclasses.field(default_factory=list)
     is_new: bool = True
 
@@ -73,7 +74,7 @@ def open_pool(agent: AnyAgent, env: Env, key: Key, orders: Orders, signals: Sign
 
 class Pool:
     def __init__(
-        self, ray: Any, agent: AnyAgent, spec: Spec, pickled: bytes, key: Key, orders: Orders, signals: Signals
+        self, ray: ModuleType, agent: AnyAgent, spec: Spec, pickled: bytes, key: Key, orders: Orders, signals: Signals
     ) -> None:
         self._ray, self._agent, self._spec, self._pickled, self._key = ray, agent, spec, pickled, key
         self._orders, self._signals, self._done = orders, signals, 0
@@ -82,7 +83,7 @@ class Pool:
         for member in self._members:
             self._open(member)
 
-    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+    def collect(self, state: RunState, learner: PyTree, *, learns: bool) -> Collected:
         """The next iteration's rollout, by a policy that is at most `lag` iterations old."""
         leaves = jax.device_get(_policies(self._agent, learner, self._spec))
         shared = {flag: self._ray.put(leaves[flag]) for flag in {learns, True}}
@@ -134,14 +135,14 @@ class Pool:
         )
         member.orders.clear()
 
-    def _order(self, member: _Member, shared: dict[bool, Any]) -> None:
+    def _order(self, member: _Member, shared: dict[bool, object]) -> None:
         while len(member.orders) <= self._orders.lag and (due := self._done + len(member.orders)) < self._orders.total:
             learns = due >= self._orders.warmup
             order = member.actor.collect.remote(shared[learns], shared[True] if member.is_new else None, learns)
             member.orders.append((order, self._done))
             member.is_new = False
 
-    def _receive(self, member: _Member, shared: dict[bool, Any]) -> tuple[Any, int, bool]:
+    def _receive(self, member: _Member, shared: dict[bool, object]) -> tuple[Any, int, bool]:
         """What the worker collected, how old its policy is, and whether it had to be replaced."""
         attempts = 0
         while True:
@@ -161,7 +162,7 @@ class Pool:
             self._open(member)
             self._order(member, shared)
 
-    def _wait_for(self, promise: Any, member: _Member) -> Any:
+    def _wait_for(self, promise: object, member: _Member) -> Any:
         for seconds in itertools.count(1):
             if self._ray.wait([promise], timeout=1.0)[0]:
                 return self._ray.get(promise)
@@ -181,6 +182,6 @@ def _own_error(error: Exception, index: int) -> BaseException:
 
 
 @jax.jit
-def _policies(agent: AnyAgent, learner: Any, spec: Spec) -> list[list[Array]]:
+def _policies(agent: AnyAgent, learner: PyTree, spec: Spec) -> list[list[Array]]:
     """The leaves of the warm-up's policy, and of the exploring one."""
     return [jax.tree.leaves(iteration.collecting_policy(agent, learner, spec, learns=flag)) for flag in (False, True)]

@@ -12,11 +12,13 @@ import jax
 import numpy as np
 
 from jaxrl.accel import precision as precisions
+from jaxrl.core.types import PyTree
 from jaxrl.envs import collecting
 from jaxrl.envs.host import collecting as host_collecting, process_state
 from jaxrl.envs.host.acting import actor_for
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.pickling import Codec
+from jaxrl.interfaces.protocols import Policy
 from jaxrl.interfaces.value_checks import InvalidValueError
 from jaxrl.loop import iteration, state_shapes
 
@@ -50,12 +52,12 @@ class Worker:
         self._stack.enter_context(precisions.applied(inherited.precision))
         self._key, reset_key, self._memory_key = jax.random.split(jax.random.wrap_key_data(key_data), 3)
 
-        def policies() -> list[Any]:
+        def policies() -> list[Policy]:
             learner = state_shapes.learner(agent, self._env.spec)
             return [iteration.collecting_policy(agent, learner, self._env.spec, learns=flag) for flag in (False, True)]
 
         self._structures = [jax.tree.structure(policy) for policy in jax.eval_shape(policies)]
-        self._memory: Any = None
+        self._memory: PyTree = None
         self._calls = 0
         if not isinstance(self._env, PythonEnv):
             self._env = self._env.resized(size)

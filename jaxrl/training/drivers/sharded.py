@@ -3,10 +3,10 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from jaxrl.accel import memory_limits
 from jaxrl.arrays import strongly_typed
+from jaxrl.core.types import PyTree
 from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.loop import data_parallel, online
 from jaxrl.training import curriculum
@@ -37,5 +37,5 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
 
 
 class _Sharded(Compiled):
-    def learner(self, slot: int) -> Any:
+    def learner(self, slot: int) -> PyTree:
         return data_parallel.local_learner(self._state)

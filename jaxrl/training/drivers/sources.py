@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -49,7 +49,7 @@ class OutOfTime(Exception):
 
 
 class Source(Protocol):
-    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+    def collect(self, state: RunState, learner: PyTree, *, learns: bool) -> Collected:
         """`learner` is the state's, on one device."""
 
 
@@ -67,7 +67,7 @@ class Local:
         self._is_out_of_time, self.set_attributes = is_out_of_time, episodes.set_attributes
         self.instances = episodes.pool.instances
 
-    def collect(self, state: RunState, learner: Any, *, learns: bool) -> Collected:
+    def collect(self, state: RunState, learner: PyTree, *, learns: bool) -> Collected:
         key, memory = _collect_key(state.key), state.collector.memory
         if self._is_sharded:
             key, memory = jax.device_put((key, memory), parallel.home_device())
@@ -94,7 +94,7 @@ class _Collecting(Record):
 
     agent: AnyAgent
     spec: Spec = static()
-    learner: Any
+    learner: PyTree
     learns: bool = static()
 
     def init_memory(self, key: Key, num_envs: int) -> PyTree:

@@ -8,11 +8,12 @@ from typing import Any
 
 from jaxrl.agents.common import registry as agents
 from jaxrl.core import modes
-from jaxrl.core.types import PyTree
+from jaxrl.core.types import PyTree, Table
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces.protocols import AnyAgent, TrainedPolicy, TrainsOffline
 from jaxrl.loop import data_parallel, state_shapes
 from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop.state import RunState
 from jaxrl.storage import comparison_folder, sweep_folder
 from jaxrl.storage.run_config import RunConfig
 from jaxrl.storage.run_folder import RunFolder, SavedPolicy
@@ -72,7 +73,7 @@ def load_policy(
     )
 
 
-def _result(run: RunFolder, saved: RunConfig, agent: Any, env: Any, *, with_state: bool) -> Result:
+def _result(run: RunFolder, saved: RunConfig, agent: AnyAgent, env: Any, *, with_state: bool) -> Result:
     is_offline = saved.offline is not None
     spec = saved.spec if is_offline else env.spec
     shapes = state_shapes.policy(agent, spec)
@@ -98,13 +99,13 @@ def _result(run: RunFolder, saved: RunConfig, agent: Any, env: Any, *, with_stat
     )
 
 
-def _form(saved: RunConfig, agent: Any, env: Any) -> Any:
+def _form(saved: RunConfig, agent: AnyAgent, env: Any) -> RunState:
     devices = saved.options["devices"]
     shapes = data_parallel.shapes(agent, env, devices) if devices else state_shapes.state(agent, env)
     return resumed(saved.init, agent, saved.spec).marked(shapes) if saved.init else shapes
 
 
-def _load_sweep(folder: Path, agent: Any, env: Env | None, custom: dict[str, Any]) -> SweepResult:
+def _load_sweep(folder: Path, agent: object, env: Env | None, custom: Table) -> SweepResult:
     stored = sweep_folder.read_axes(folder)
     runs = [RunFolder(path) for path in sweep_folder.members(folder, stored)]
     if missing := [run.path for run in runs if not run.has_config]:

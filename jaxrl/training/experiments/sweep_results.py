@@ -59,13 +59,13 @@ class SweepResult:
         histories = [member.history for member in self._members]
         rows = max(len(history.get("step", ())) for history in histories)
 
-        def padded(column: Any) -> np.ndarray:
+        def padded(column: np.ndarray | list[float]) -> np.ndarray:
             return np.concatenate([column, np.full(rows - len(column), np.nan)])
 
         columns = dict.fromkeys(name for history in histories for name in history)
         return {name: self._shaped([padded(history.get(name, [])) for history in histories]) for name in columns}
 
-    def member(self, **where: Any) -> Result:
+    def member(self, **where: object) -> Result:
         """One run, by its value on each axis that has several. Raises its `TrainingError` if it diverged.
 
         A point is given by its index, and a task's setting by its plain name, as in `point=0, gravity=9.8, seed=1`.

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -52,7 +52,7 @@ def sweep(
     *,
     steps: int,
     seeds: int | Sequence[int] = 8,
-    grid: Mapping[str, Iterable[Any]] | None = None,
+    grid: Mapping[str, Iterable[object]] | None = None,
     points: Sequence[Settings] | None = None,
     init: Init | InitSource | None = None,
     prefill: Sequence[Episode] | None = None,
@@ -220,7 +220,7 @@ def finish_sweeps(
 
 
 class _Silent:
-    def open(self, settings: Mapping[str, Any], step: int) -> None: ...
+    def open(self, settings: Mapping[str, object], step: int) -> None: ...
     def log(self, step: int, metrics: Mapping[str, float]) -> None: ...
     def close(self) -> None: ...
 
@@ -241,7 +241,7 @@ def _finish(group: list[Run], held: Signals, show: Callable[[], None]) -> None:
         run.state = None  # All the buffers together might not fit.
 
 
-def program_of(agent: Any) -> Any:
+def program_of(agent: object) -> Hashable:
     """Equal for agents that can go under one `vmap`."""
     leaves, structure = jax.tree.flatten(strongly_typed(agent))
     return structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

@@ -12,7 +12,7 @@ from jaxrl.storage import array_names
 from jaxrl.training.warm_start.source import Source, under
 
 
-def steps_to_copy(source: Source, agent: PyTree, spec: Spec) -> StepsToCopy:
+def steps_to_copy(source: Source, agent: object, spec: Spec) -> StepsToCopy:
     if not isinstance(agent, OffPolicyAgent):
         raise TypeError(f"init's replay is for off-policy agents, and {type(agent).__name__} is none.")
     if "rows/cursors" not in source.replay:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.types import PyTree
+from jaxrl.interfaces.protocols import HasPolicy
 from jaxrl.loop import state_shapes, transfer
 from jaxrl.messages import names
 from jaxrl.spaces import Spec
@@ -57,7 +58,7 @@ class Leaf:
         return label_of(self.name)
 
 
-def traced(agent: PyTree, spec: Spec) -> tuple[list[Leaf], Table]:
+def traced(agent: HasPolicy, spec: Spec) -> tuple[list[Leaf], Table]:
     """The learner's arrays, and the settings that its policy shows. Tracing finds which of them are the same array."""
 
     def build() -> tuple[PyTree, PyTree]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxrl.core.types import PyTree
-from jaxrl.interfaces.protocols import WarmsUp
+from jaxrl.interfaces.protocols import HasPolicy, WarmsUp
 from jaxrl.loop.transfer import Transfer
 from jaxrl.spaces import Spec
 from jaxrl.storage.fingerprint import Table, describe, fields_of
@@ -92,7 +92,7 @@ def adopted(agent: PyTree, start: WarmStart | None) -> PyTree:
     return _with(agent, start.record["adopted"] if start else {})
 
 
-def resumed(record: Table, agent: PyTree, spec: Spec) -> Transfer:
+def resumed(record: Table, agent: HasPolicy, spec: Spec) -> Transfer:
     """For a run that has a checkpoint, which has all but the marks on its frozen arrays."""
     return Transfer(
         arrays={}, frozen=_frozen(parts.traced(agent, spec)[0], record["frozen"]) if record["frozen"] else ()
@@ -104,7 +104,7 @@ def _asked(init: Init) -> Table:
     return {"path": path, "replay": init.replay, "skip": list(init.skip), "freeze": list(init.freeze)}
 
 
-def _adopt_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
+def _adopt_scaling(old: source.Source, agent: HasPolicy, spec: Spec, skip: Sequence[str]) -> dict[str, str | bool]:
     """What the source's weights were trained without stays off, such as normalised inputs."""
     off = [name for name in ("scale_bytes", "normalize_integers") if old.settings.get(name) is False]
     leaves = parts.traced(agent, spec)[0]
@@ -122,7 +122,7 @@ def _adopt_scaling(old: source.Source, agent: object, spec: Spec, skip: Sequence
     return {name: False for name in off if fields_of(agent).get(name)}
 
 
-def _adopted_squash(old: source.Source, agent: PyTree, leaves: Sequence[Leaf], skip: Sequence[str]) -> dict[str, str]:
+def _adopted_squash(old: source.Source, agent: object, leaves: Sequence[Leaf], skip: Sequence[str]) -> dict[str, str]:
     """A head that is taken goes on bounding its actions as it did."""
     squash = crossing.squash_of(list(old.policy), old.settings)
     has_head = not any(parts.matches(leaf.label, skip) for leaf in leaves if matching.is_head(leaf))

@@ -10,7 +10,7 @@ import jax
 
 from jaxrl.agents.common.policies import NetworkPolicy
 from jaxrl.agents.common.recurrent import RecurrentPolicy
-from jaxrl.core.types import Array, PyTree
+from jaxrl.core.types import Array
 from jaxrl.interfaces.protocols import KnowsSpaces, Policy
 from jaxrl.spaces import Spec, games
 from jaxrl.storage import array_names
@@ -64,7 +64,7 @@ def folder_of(path: Path) -> RunFolder:
     return RunFolder(path.parent if path.name in _POLICY_FILES else path)
 
 
-def of_policy(policy: PyTree) -> Table:
+def of_policy(policy: Policy) -> Table:
     """The settings that a policy shows of its agent."""
     parts = jax.tree.leaves(policy, is_leaf=lambda node: isinstance(node, NetworkPolicy))
     if (first := next((part for part in parts if isinstance(part, NetworkPolicy)), None)) is None:
