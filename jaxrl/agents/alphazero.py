@@ -14,6 +14,7 @@ from jaxrl.agents.common.actor_critic import ActorCriticAgent, ActorCriticLearne
 from jaxrl.agents.common.learner import AgentState
 from jaxrl.agents.common.outputs import UpdateOutput
 from jaxrl.agents.common.policies import NetworkPolicy
+from jaxrl.agents.self_play_ppo import end_undiscounted_games
 from jaxrl.agents.settings.hyperparameters import fixed, setting, standard
 from jaxrl.arrays import masked_mean, merge_axes, pick, weighted
 from jaxrl.core.record import Record, static
@@ -62,7 +63,8 @@ class SearchPolicy(NetworkPolicy):
             (states, player), action = node, action + first_action
             states, step = simulator(key, states, action)
             reward, sign = negamax(spaces.player_rewards(step.reward), player, spaces.player_to_move(step.obs))
-            (logits, value), discount = predict(step.obs), jnp.where(step.terminated, 0.0, sign * self.gamma)
+            is_over = step.terminated | (step.truncated & (self.gamma == 1))
+            (logits, value), discount = predict(step.obs), jnp.where(is_over, 0.0, sign * self.gamma)
             output = mctx.RecurrentFnOutput(reward=reward, discount=discount, prior_logits=logits, value=value)
             return output, (states, spaces.player_to_move(step.obs))
 
@@ -159,7 +161,7 @@ class AlphaZero(ActorCriticAgent):
         targets = returns.td_lambda(
             rewards=rewards,
             next_values=self.value(learner, rollout.next_obs),
-            terminated=rollout.terminated,
+            terminated=end_undiscounted_games(rollout, self.gamma).terminated,
             truncated=rollout.truncated,
             gamma=signs * self.gamma,
             td_lambda=jnp.where(jnp.roll(is_random, -1, axis=0), 0.0, self.td_lambda),

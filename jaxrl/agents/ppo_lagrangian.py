@@ -147,6 +147,9 @@ class PPOLagrangian(PPO):
         cost, size = known[1] / known[0], jnp.maximum(known[2] / known[0], jnp.abs(self.cost_limit))
 
         error = (cost - self.cost_limit) / jnp.where(size > 0, size, 1.0)
+        # A decaying mean never gets back to 0, so the latest episodes say whether a limit of 0 is met.
+        is_met = jnp.where(new[0] > 0, new[1] <= 0, (kept[0] > 0) & (pid.error <= 0))
+        error = jnp.where((self.cost_limit == 0) & is_met, jnp.minimum(error, 0.0), error)
         integral = jnp.maximum(pid.integral + self.pid_ki * error, 0.0)
         rise = jnp.maximum(error - pid.error, 0.0)
         multiplier = jnp.maximum(self.pid_kp * error + integral + self.pid_kd * rise, 0.0)
@@ -202,7 +205,8 @@ class PPOLagrangian(PPO):
         ended = cast(LagrangianState, super().end_episodes(state))
         kept = ended.learner.cost_normalizers
         kept = kept.replace(running_returns=jax.tree.map(jnp.zeros_like, kept.running_returns))
-        return cast(StateT, ended.replace(learner=ended.learner.replace(cost_normalizers=kept)))
+        learner, running_costs = ended.learner.replace(cost_normalizers=kept), jnp.zeros_like(ended.running_costs)
+        return cast(StateT, ended.replace(learner=learner, running_costs=running_costs))
 
     def _cost_values(self, learner: LagrangianLearner, params: PyTree, inputs: PyTree) -> Array:
         return self.models(learner.spec)["critic"].run(params, inputs, member=1)

@@ -81,7 +81,9 @@ class SelfPlayPPO(ActorCriticAgent):
         """Several epochs of minibatch updates on both players' moves. The metrics are their means."""
         # The players' rewards may add up to nothing, so their scale is that of the larger.
         rewards = spaces.player_rewards(rollout.member_rewards)
-        rollout = rollout.replace(rewards=pick(rewards, jnp.abs(rewards).argmax(-1)))
+        rollout = end_undiscounted_games(rollout, self.gamma).replace(
+            rewards=pick(rewards, jnp.abs(rewards).argmax(-1))
+        )
         learner = prime_normalizers(self, state.learner, rollout)
         learner, metrics = self.run_epochs(
             key, learner, self.make_batch(learner, rollout), progress, epochs=self.epochs
@@ -97,7 +99,7 @@ class SelfPlayPPO(ActorCriticAgent):
         A player bootstraps only from its own turns, since the other's values know nothing of its hidden cards. A move
         is left out if the rollout or a time limit cuts the game off before its player's next turn.
         """
-        rollout, normalizers = mask_padding(rollout), learner.normalizers
+        rollout, normalizers = mask_padding(end_undiscounted_games(rollout, self.gamma)), learner.normalizers
         actions, log_probs = rules.Sample.read_extras(rollout)
         values, next_values = self.value(learner, rollout.obs), self.value(learner, rollout.next_obs)
         rewards = normalizers.to_task_units(normalizers.rewards(spaces.player_rewards(rollout.member_rewards)))
@@ -157,3 +159,8 @@ class SelfPlayPPO(ActorCriticAgent):
             return mean["policy_loss"] + self.value_coef * mean["value_loss"] + regularizer, log_probs, mean
 
         return self.minimize(learner, batch, batch.obs, loss, progress)
+
+
+def end_undiscounted_games(rollout: Rollout, gamma: Scalar) -> Rollout:
+    """With `gamma` 1, a time limit ends the game as it does in a match. Values past it could grow without bound."""
+    return rollout.replace(terminated=rollout.terminated | (rollout.truncated & (gamma == 1)))

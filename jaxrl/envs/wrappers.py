@@ -100,6 +100,13 @@ def transform_reward(env: JaxEnv, function: Callable[[Array], Array]) -> JaxEnv:
     return wrapped(_check(env), _TransformReward, env.observation_space, function=function)
 
 
+def without_reward_transforms(task: Environment) -> Environment:
+    """The task with its own rewards. Its states are the same."""
+    if isinstance(task, _TransformReward):
+        return without_reward_transforms(task.inner)
+    return task.replace(inner=without_reward_transforms(task.inner)) if isinstance(task, Wrapper) else task
+
+
 def drop_keys(env: JaxEnv, keys: str | Sequence[str]) -> JaxEnv:
     """Leave these keys out of a `Dict` observation. "a.b" is the key b within a."""
     keys = check_keys("keys", keys)

@@ -15,7 +15,7 @@ import numpy as np
 from jaxrl.arrays import select
 from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.envs import info, registry
+from jaxrl.envs import info, registry, wrappers
 from jaxrl.envs.evaluation_checks import MOST_AT_ONCE, check_policy, key_from, step_cap
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.host.episodes import HostEpisodes
@@ -255,7 +255,7 @@ def _act(
 
 @jax.jit
 def _step(key: Key, env: JaxEnv, now: EpisodeState, actions: PyTree, running: Array) -> tuple[EpisodeState, PyTree]:
-    after, step = env.step(key, now, actions)
+    after, step = env.replace(task=wrappers.without_reward_transforms(env.task)).step(key, now, actions)
     ended, found = (
         jnp.logical_or(step.terminated, step.truncated),
         info.arrays_in(step.info, env._info_keys, running.shape),

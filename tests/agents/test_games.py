@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import jaxrl
 from jaxrl.envs import Step, from_jax, wrappers
+from jaxrl.envs.collecting import Collector, collect
 from tests.helpers import KEY, RAW, assert_identical, close, stop_at
 
 pytestmark = pytest.mark.slow
@@ -181,3 +182,33 @@ def test_what_would_be_wrong_in_a_game_is_refused(monkeypatch):
     monkeypatch.setitem(sys.modules, "mctx", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install '\.\[mctx\]'"):
         jaxrl.train(jaxrl.AlphaZero(simulations=3), from_jax(Prize()), steps=1)
+
+
+class Wages(Game):
+    """Each move pays its player 1, and only a time limit ends the game."""
+
+    def step(self, key, state, action):
+        time, player = state
+        return (time + 1, 1 - player), Step(obs=self.observe(time + 1, 1 - player), reward=(1 - player, player))
+
+
+@pytest.mark.parametrize(
+    ("agent", "targets"), [(jaxrl.SelfPlayPPO(), [1, 1]), (jaxrl.AlphaZero(simulations=2), [0, 0.5])]
+)
+def test_without_a_discount_a_time_limit_ends_the_game(agent, targets):
+    env = from_jax(Wages(), max_episode_steps=2)
+    agent = agent.replace(hidden=(2,), **({"td_lambda": 1.0, "random_moves": 0.0} if agent.uses_search else {}))
+
+    @jax.jit
+    def found():
+        learner = agent.init_learner(KEY, env.spec)
+        policy = agent.policy(learner, explore=True)
+        rollout = collect(KEY, env, policy, Collector(episodes=env.reset(KEY), memory=None), 2)[1]
+        return agent.make_batch(learner, rollout).targets
+
+    close(found(), targets)
+
+
+def test_a_match_counts_the_games_own_rewards_and_not_shaped_ones():
+    env = wrappers.transform_reward(from_jax(Wages(), max_episode_steps=3), lambda reward: -10 * reward)
+    assert jaxrl.play_match(None, None, env, games=2).returns.tolist() == [[2, 1], [1, 2]]

@@ -96,6 +96,16 @@ def test_the_controller_by_hand():
     close(pid.integral, 0.09)
 
 
+def test_under_a_limit_of_zero_the_multiplier_stops_rising_once_costs_stop():
+    agent, pid, found = AGENT.replace(cost_limit=0.0, pid_kp=1.0, pid_ki=0.1, pid_kd=0.0), PID.init(), []
+    for total, ends in [(1.0, True), (0.0, True), (0.0, False), (0.0, True), (0.01, True)]:
+        flag, zero = jnp.full((1, 1), ends), jnp.zeros((1, 1))
+        steps = jaxrl.Rollout(obs=zero, actions=zero, rewards=zero, terminated=flag, truncated=flag, next_obs=zero)
+        pid, _ = agent.update_multiplier(pid, zero + total, steps)
+        found.append(pid.multiplier)
+    close(np.array(found), [1.1, 0.1, 0.1, 0.1, 1.2])
+
+
 def test_with_memory_each_critic_follows_its_own_hidden_state():
     agent = AGENT.replace(memory="gru", memory_size=2, rollout_length=8, sequence_length=4, gae_lambda=0.0)
     env = from_jax(Boost(), num_envs=2)

@@ -32,6 +32,16 @@ def test_a_setting_that_needs_the_agents_help_is_refused_until_it_is_declared():
         Plain(critic_only="a")
 
 
+def test_a_plain_mixin_sets_defaults_too():
+    class Tuned:
+        max_grad_norm, updates = 1.0, 4
+
+    class Mixed(Tuned, OffPolicyAgent):
+        pass
+
+    assert (Mixed().max_grad_norm, Mixed().updates, Mixed(updates=2).updates) == (1.0, 4, 2)
+
+
 def test_memory_takes_the_settings_that_refine_it_along():
     class Forgetful(jaxrl.SAC):
         memory = fixed(None)

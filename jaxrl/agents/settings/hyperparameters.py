@@ -62,11 +62,13 @@ def fixed(value: T) -> T:
 
 
 def _declare_fields(cls: type) -> None:
-    """Turn the settings and the new defaults in a class's body into dataclass fields."""
+    """Turn the settings and the new defaults in a class's body, or in a plain mixin's, into dataclass fields."""
     inherited = {
         name: x for base in cls.__mro__[:0:-1] for name, x in vars(base).get("__dataclass_fields__", {}).items()
     }
-    body, annotations = dict(vars(cls)), inspect.get_annotations(cls)
+    owners = {name: next((base for base in cls.__mro__ if name in vars(base)), Record) for name in inherited}
+    mixed_in = {name: vars(base)[name] for name, base in owners.items() if not issubclass(base, Record)}
+    body, annotations = mixed_in | dict(vars(cls)), inspect.get_annotations(cls)
     if isinstance(body.get("memory"), Fixed):
         body = {name: Fixed(inherited[name].default) for name in _REFINE_MEMORY if name in inherited} | body
     for name, value in body.items():
