@@ -33,6 +33,8 @@ SLOW = """
     agents/test_compiled.py agents/test_contract.py agents/test_distributional.py agents/test_mappo.py
     agents/test_memory*.py agents/test_network_state.py agents/test_offline_agents.py agents/test_own_agent.py
     agents/test_parameter_noise.py agents/test_probes.py agents/test_sets.py agents/test_teams.py agents/test_units.py
+    agents/test_dagger.py agents/test_ppo_lagrangian.py data/test_offline_evaluation.py host/test_goals.py
+    training/test_own_loop.py training/test_tune.py api/test_manuals.py
     cli/test_caching.py cli/test_own_environments.py
     envs/test_drop_keys.py envs/test_masks.py envs/test_restarts.py host/test_acting.py host/test_training.py
     saving/test_options.py saving/test_raw_*.py saving/test_stored_runs.py

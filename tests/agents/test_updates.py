@@ -113,7 +113,7 @@ def test_normalisers_follow_the_valid_steps_only():
 @pytest.mark.parametrize(
     ("agent", "space", "able"),
     [
-        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3 or TQC"),
+        (jaxrl.DQN(), Box(-1.0, 1.0, (1,)), "APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3, TQC or XQC"),
         (jaxrl.TD3(), Discrete(2), "APPO, C51, DQN, DroQ, IQN, PPO, PQN, QRDQN, Rainbow, REDQ or SAC"),
         (jaxrl.SAC(), Box(-np.inf, np.inf, (1,)), "APPO or PPO"),
     ],

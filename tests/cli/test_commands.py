@@ -75,7 +75,7 @@ def test_every_setting_that_is_not_code_is_a_flag(capsys, algorithm):
         ("train ppo CartPole-v1 --minibatches 7", "must divide"),
         ("train ppo CartPole-v1 --config absent.toml", "absent.toml: No such file"),
         ("train ppo", "required: task"),
-        ("train dqn Pendulum-v1", "use APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3 or TQC"),
+        ("train dqn Pendulum-v1", "use APPO, CrossQ, DDPG, DroQ, MemoryDDPG, PPO, REDQ, SAC, TD3, TQC or XQC"),
     ],
 )
 def test_bad_input_gets_one_line_and_a_failing_status(capsys, line, message):
