@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize("name", NEWER or ["bc"])
 def test_its_run_loads_as_it_was_written(name, tmp_path):
-    written, loaded = trained(name, tmp_path), jaxrl.load(tmp_path / name)
+    written = trained(name, tmp_path)
+    loaded = jaxrl.load(tmp_path / name, **({"expert": written.agent.expert} if name == "dagger" else {}))
     assert loaded.agent == written.agent
     assert_identical(loaded.state.learner, written.state.learner)
     assert observed(loaded)["behaviour"] == observed(written)["behaviour"]

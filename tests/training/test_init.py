@@ -234,7 +234,7 @@ def test_a_layers_statistics_are_taken_and_frozen_with_it_and_a_shared_encoder_r
     @jax.jit
     def stepped(critics):
         def values(params):
-            return agent.critic_model(ENV.spec).run_ensemble(params, OBS, OBS[:, :1])
+            return agent._critic(ENV.spec).run_ensemble(params, OBS, OBS[:, :1])
 
         return critics.minimize(lambda params: (jnp.square(values(params)).mean(), None), agent.make_optimizer())[
             0
