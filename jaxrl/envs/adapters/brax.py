@@ -86,17 +86,22 @@ def from_brax(
         layer = vars(layer).get("env")
     if randomizer and "_mjx_model" not in vars(env):
         raise ValueError(f"randomizer needs an environment of MuJoCo Playground with no wrapper, but got {env!r}.")
-    if "warp" in str(getattr(getattr(env, "mjx_model", None), "impl", "")).lower():
-        raise ValueError(
-            "MuJoCo's Warp back end is not supported, since its data has arrays that all instances share. Load the "
-            "task with config_overrides={'impl': 'jax'}, as jaxrl.make does."
-        )
+    check_back_end(getattr(getattr(env, "mjx_model", None), "impl", None))
     example = jax.eval_shape(env.reset, _raw(jax.random.key(0))).obs
     space = spaces.from_tree(jax.tree.map(lambda leaf: Box(-np.inf, np.inf, leaf.shape), example))
     spec = Spec(observation_space=space, action_space=Box(-1.0, 1.0, (env.action_size,)))
     task = _Task(env=env, spec=spec)
     whole = _Randomized(task=task, spec=spec, randomizer=randomizer) if randomizer else task
     return from_jax(whole, num_envs=num_envs, max_episode_steps=max_episode_steps)
+
+
+def check_back_end(impl: object) -> None:
+    """`impl` is a name, or MJX's enum."""
+    if "warp" in str(impl).lower():
+        raise ValueError(
+            "MuJoCo's Warp back end is not supported, since its data has arrays that all instances share. Load the "
+            "task with config_overrides={'impl': 'jax'}, as jaxrl.make does by default."
+        )
 
 
 def make(

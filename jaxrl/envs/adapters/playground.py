@@ -1,7 +1,7 @@
 """MuJoCo Playground's registry."""
 
 from jaxrl.envs import wrappers
-from jaxrl.envs.adapters.brax import from_brax
+from jaxrl.envs.adapters.brax import check_back_end, from_brax
 from jaxrl.envs.vector import JaxEnv
 from jaxrl.messages import names
 from jaxrl.system import extras
@@ -26,6 +26,7 @@ def make(
     for setting in settings:
         names.look_up(f"{name} setting", setting.split(".")[0], dict.fromkeys(config))
     config.update_from_flattened_dict({"impl": "jax"} | settings)
+    check_back_end(config.impl)
     limit = config.episode_length if max_episode_steps is None else max_episode_steps
     env = from_brax(registry.load(name, config), num_envs=num_envs, max_episode_steps=limit, randomizer=randomizer)
     return env if config.action_repeat == 1 else wrappers.action_repeat(env, config.action_repeat)

@@ -48,9 +48,14 @@ def heavier(model, rng):
     return model.tree_replace({"body_mass": masses}), axes
 
 
-def test_playgrounds_warp_back_end_is_refused_by_name():
+def test_playgrounds_warp_back_end_is_refused_by_name(monkeypatch):
     with pytest.raises(ValueError, match=r"Warp.*'impl': 'jax'"):
-        jaxrl.envs.from_brax(mujoco_playground.registry.load("CartpoleBalance", config_overrides={"impl": "warp"}))
+        jaxrl.make("CartpoleBalance", backend="playground", impl="warp")
+    # The pinned MJX cannot load a model for Warp, so a real model only says that it is one.
+    raw = mujoco_playground.registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+    monkeypatch.setattr(type(raw.mjx_model), "impl", type(raw.mjx_model.impl).WARP)
+    with pytest.raises(ValueError, match="Warp"):
+        jaxrl.envs.from_brax(raw)
 
 
 def test_each_episode_has_the_physics_that_playgrounds_own_wrapper_gives_its_model():
