@@ -63,7 +63,7 @@ class SearchPolicy(NetworkPolicy):
             (states, player), action = node, action + first_action
             states, step = simulator(key, states, action)
             reward, sign = negamax(spaces.player_rewards(step.reward), player, spaces.player_to_move(step.obs))
-            is_over = step.terminated | (step.truncated & (self.gamma == 1))
+            is_over = jnp.logical_or(step.terminated, jnp.logical_and(step.truncated, self.gamma == 1))
             (logits, value), discount = predict(step.obs), jnp.where(is_over, 0.0, sign * self.gamma)
             output = mctx.RecurrentFnOutput(reward=reward, discount=discount, prior_logits=logits, value=value)
             return output, (states, spaces.player_to_move(step.obs))

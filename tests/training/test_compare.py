@@ -58,7 +58,7 @@ def test_ctrl_c_keeps_the_pairs_that_are_finished():
         def open(self, settings, step):
             raise KeyboardInterrupt
 
-        log = close = None
+        log = close = open
 
     def loggers(name):
         return [Interrupting()] if name.startswith("wild") else []
