@@ -17,7 +17,7 @@ from simulators.hvac import HVAC, heuristic
 import jaxrl
 from jaxrl import Spec, data
 
-SEEDS = range(2, 5)  # The estimator was developed on 0, 1 and those from 100.
+SEEDS = range(4, 7)  # The estimator was developed on the lower ones, and those from 100.
 GAMMA = 0.99
 LOGGED_STEPS = 50_000
 DAYS = 200

@@ -74,7 +74,8 @@ def evaluate_offline(
     with a clock, a number that moves the same way at every step. The sum then ends where the logs' clock does.
 
     The value is NaN, with a warning, if over a third of the policy's steps are `unsupported`, or if over 5% follow one
-    that is like nothing in the logs; or if the interval is far wider than the logged returns vary.
+    that is like nothing in the logs; or if the interval is far wider than the logged returns vary, or beyond what
+    the rewards allow.
 
     Args:
         policy: An agent's, without memory; or any Python function from one observation to an action.
@@ -152,8 +153,13 @@ class OfflineEvaluator:
         solutions = [fitted_q.solve(key, bellman, starts, steps=self._steps) for key in keys]
         value, margin = self._summarize(solutions)
         low, high = bellman.bounds
-        if not margin <= _WIDEST_MARGIN * bellman.returns.std() + 1e-3 * max(abs(low), abs(high)):
-            return decline(declined="its interval is far wider than the logged returns vary; log more episodes")
+        # A value that the rewards do not allow is from a fit that diverged, unless it is only just beyond them.
+        widest = (_WIDEST_MARGIN if low <= value <= high else _WIDEST_MARGIN / 10) * bellman.returns.std()
+        if not max(margin, low - value, value - high) <= widest + 1e-3 * max(abs(low), abs(high)):
+            return decline(
+                declined="its interval is far wider than the logged returns vary, or beyond what their rewards allow; "
+                "log more episodes"
+            )
         value, lower, upper = np.clip([value, value - margin, value + margin], low, high).tolist()
         return result(value=value, interval=(lower, upper))
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 import jaxrl
 from jaxrl import data, evaluate_offline
+from jaxrl.evaluation import fitted_q
 from jaxrl.evaluation.offline import OfflineEvaluator
 from tests.cli.test_commands import jaxrl as command
 
@@ -106,6 +107,16 @@ def test_an_estimate_that_says_nothing_is_declined():
     episodes = [data.Episode(obs=[0, 1], actions=[0], rewards=[pay], terminated=True) for pay in (0.0, 1.0)]
     with pytest.warns(UserWarning, match="far wider"):
         assert math.isnan(evaluate_offline(lambda obs: 0, data.Dataset(episodes, spec=TABULAR), steps=300).value)
+
+
+def test_a_fit_beyond_what_the_rewards_allow_is_declined_and_not_clipped(monkeypatch):
+    def diverged(key, bellman, queries, steps):
+        return fitted_q.Solution(values=np.full(len(queries), 3.0), influence=np.zeros(len(bellman.rewards)))
+
+    monkeypatch.setattr(fitted_q, "solve", diverged)
+    episodes = [data.Episode(obs=[0, 1], actions=[0], rewards=[pay], terminated=True) for pay in (0.0, 1.0) * 5]
+    with pytest.warns(UserWarning, match="rewards allow"):
+        assert math.isnan(evaluate_offline(lambda obs: 0, data.Dataset(episodes, spec=TABULAR), gamma=0.5).value)
 
 
 def test_unsupported_is_the_discounted_share_from_the_first_step_outside_on():
