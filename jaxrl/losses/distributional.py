@@ -1,6 +1,7 @@
 """Losses for the distribution of returns, and for its expectiles."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jaxrl.arrays import floats, weighted
 from jaxrl.core import modes, validate
 from jaxrl.core.gradients import Flag, stop_gradient_if
 from jaxrl.core.types import Array, ArrayLike, Scalar
+from jaxrl.losses.softmax import log_softmax
 from jaxrl.losses.temporal_difference import huber
 from jaxrl.transforms import two_hot
 
@@ -36,9 +38,32 @@ def categorical_projection(
     p, z = validate.extra_axes("probs", probs, last="N", rewards=r), floats(atoms)
     if z.shape != p.shape[-1:]:
         raise ValueError(f"atoms has shape {z.shape} but probs has {p.shape}; atoms should have shape {p.shape[-1:]}.")
+    two_hot(values=0.0, atoms=atoms)  # It can refuse atoms that do not increase only out here.
     p = jnp.where(d[..., None] == 0, 1 / len(z), p)  # After a termination it may hold anything.
-    shares = two_hot(values=r[..., None] + d[..., None] * z, atoms=atoms)
-    return stop_gradient_if(stop_target_gradients, (p[..., None] * shares).sum(-2))
+    return stop_gradient_if(stop_target_gradients, _project(p, r[..., None] + d[..., None] * z, z))
+
+
+@jax.jit  # Or each call outside `jit` would compile the loop again.
+def _project(probs: Array, values: Array, atoms: Array) -> Array:
+    def share(prob: Array, value: Array) -> Array:
+        return prob[None] * jnp.moveaxis(two_hot(values=value, atoms=atoms), -1, 0)
+
+    return jnp.moveaxis(_sum_over_last_axis(share, probs, values), 0, -1)
+
+
+def _sum_over_last_axis(term: Callable[..., Array], *arrays: Array) -> Array:
+    """A CPU is several times as fast if it takes one term at a time, with the examples last."""
+    columns = [jnp.moveaxis(x, -1, 0) for x in arrays]
+
+    def at_once() -> Array:
+        return jax.vmap(term)(*columns).sum(0)
+
+    def in_turn() -> Array:
+        add = jax.checkpoint(lambda total, column: (total + term(*column), None), prevent_cse=False)
+        return jax.lax.scan(add, jnp.zeros_like(term(*(x.sum(0) for x in columns))), columns)[0]
+
+    is_short = any(jnp.finfo(x.dtype).bits < 32 for x in arrays)  # Such floats would round after each term.
+    return at_once() if is_short else jax.lax.platform_dependent(cpu=in_turn, default=at_once)
 
 
 def categorical_cross_entropy(
@@ -54,7 +79,7 @@ def categorical_cross_entropy(
         Bellemare et al., A Distributional Perspective on RL, 2017. https://arxiv.org/abs/1707.06887
     """
     x, p = validate.same_shape(logits=logits, target_probs=target_probs)
-    return -weighted(stop_gradient_if(stop_target_gradients, p), jax.nn.log_softmax(floats(x))).sum(-1)
+    return -weighted(stop_gradient_if(stop_target_gradients, p), log_softmax(floats(x))).sum(-1)
 
 
 @modes.numpy_promotion()
@@ -96,25 +121,16 @@ def quantile_regression(
     return _sum_quantile_losses(theta, tau, floats(y), huber_delta) / y.shape[-1]
 
 
-@jax.jit  # Or each call outside `jit` would compile the loop again.
+@jax.jit
 def _sum_quantile_losses(quantiles: Array, fractions: Array, targets: Array, huber_delta: Scalar | None) -> Array:
-    """Over all pairs. A CPU is several times as fast if it takes one target at a time, with the examples last."""
-    theta, tau, y = (jnp.moveaxis(x, -1, 0) for x in (quantiles, fractions, targets))
+    theta, tau = jnp.moveaxis(quantiles, -1, 0), jnp.moveaxis(fractions, -1, 0)
 
     def loss(target: Array) -> Array:
         u = target[None] - theta
         weights = tau - (u < 0)
         return weights * u if huber_delta is None else jnp.abs(weights) * huber(u, huber_delta) / huber_delta
 
-    def at_once() -> Array:
-        return jax.vmap(loss)(y).sum(0)
-
-    def in_turn() -> Array:
-        add = jax.checkpoint(lambda total, target: (total + loss(target), None), prevent_cse=False)
-        return jax.lax.scan(add, jnp.zeros_like(loss(y.sum(0))), y)[0]
-
-    is_short = jnp.finfo(y.dtype).bits < 32  # Such floats would round after each term.
-    return (at_once() if is_short else jax.lax.platform_dependent(cpu=in_turn, default=at_once)).sum(0)
+    return _sum_over_last_axis(loss, targets).sum(0)
 
 
 def drop_highest(*, values: ArrayLike, count: int) -> Array:

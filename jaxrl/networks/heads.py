@@ -1,7 +1,8 @@
 """From [B, D] features to what an algorithm needs."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -12,8 +13,9 @@ from jaxrl import losses, spaces
 from jaxrl.core.record import Record
 from jaxrl.core.types import Array
 from jaxrl.distributions import Bernoulli, Categorical, Distribution, Normal, Product, TanhNormal
+from jaxrl.losses.softmax import softmax
 from jaxrl.networks.cells import GRU
-from jaxrl.networks.torsos import MLP, ROW_WIDTH, Features, RowFeatures, computed, dense, for_several_layers
+from jaxrl.networks.torsos import MLP, ROW_WIDTH, Deferred, Features, RowFeatures, computed, dense, for_several_layers
 from jaxrl.spaces import Spec, actions
 
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
 
 _POLICY_GAIN = 0.01  # Small outputs start a policy out nearly uniform.
 _NEARLY_ONE = 1 - 1e-4
+_FEWEST_FOLDED_ROWS = 32  # For fewer, it is less work to combine a dueling head's outputs than its weights.
+_MOST_FOLDED_ACTIONS = 32  # Each is an operation to compile.
 
 
 class Value(nn.Module):
@@ -54,6 +58,9 @@ class QValues(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features) -> Array:
+        if self.dueling and _can_fold(features, self.actions):
+            stored = self.variables["params"]
+            return _fold_dueling(features, stored["Value_0"]["Dense_0"], stored["Dense_0"], self.actions)
         features = for_several_layers(features) if self.dueling else features
         outputs = _q_outputs(features, self.actions, 1)
         return losses.dueling_q(values=Value()(features), advantages=outputs) if self.dueling else outputs
@@ -91,8 +98,9 @@ class CategoricalQ(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features) -> tuple[Array, Array]:
-        logits = _for_each_action(features, self.actions, self.atoms, self.dueling)
-        return (jax.nn.softmax(logits) * jnp.linspace(0, 1, self.atoms, dtype=logits.dtype)[None, None]).sum(-1), logits
+        logits = _for_each_action(self, features, self.atoms)
+        weighted = softmax(logits.reshape(-1, self.atoms)) * jnp.linspace(0, 1, self.atoms, dtype=logits.dtype)[None]
+        return weighted.sum(-1).reshape(-1, self.actions), logits
 
 
 class QuantileQ(nn.Module):
@@ -104,7 +112,7 @@ class QuantileQ(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features) -> tuple[Array, Array]:
-        quantiles = _for_each_action(features, self.actions, self.quantiles, self.dueling)
+        quantiles = _for_each_action(self, features, self.quantiles)
         return quantiles.mean(-1), quantiles
 
 
@@ -270,12 +278,39 @@ def _for_each_row(given: RowFeatures, size: int, gain: float | None) -> Array:
     )
 
 
-def _for_each_action(features: Features, actions: int, size: int, dueling: bool) -> Array:
-    features = for_several_layers(features) if dueling else features
-    outputs = _q_outputs(features, actions, size).reshape(-1, actions, size)
-    if not dueling:
+def _for_each_action(head: CategoricalQ | QuantileQ, features: Features, size: int) -> Array:
+    if head.dueling and _can_fold(features, head.actions):
+        stored = head.variables["params"]
+        return _fold_dueling(features, stored["Dense_1"], stored["Dense_0"], head.actions).reshape(
+            -1, head.actions, size
+        )
+    features = for_several_layers(features) if head.dueling else features
+    outputs = _q_outputs(features, head.actions, size).reshape(-1, head.actions, size)
+    if not head.dueling:
         return outputs
     return losses.dueling_q(values=dense(size, gain=None)(features), advantages=outputs.swapaxes(1, 2)).swapaxes(1, 2)
+
+
+def _can_fold(features: Features, actions: int) -> bool:
+    return (
+        isinstance(features, Deferred)
+        and len(features.inputs) >= _FEWEST_FOLDED_ROWS
+        and actions <= _MOST_FOLDED_ACTIONS
+    )
+
+
+def _fold_dueling(
+    features: Features, value: Mapping[str, Array], advantage: Mapping[str, Array], actions: int
+) -> Array:
+    """A dueling head is linear, so its two layers fold into one, which the MLP's kernel then runs too."""
+
+    def fold(of_value: Array, of_advantages: Array) -> Array:
+        each = jnp.split(of_advantages, actions, axis=-1)
+        shared = of_value - sum(each) / actions
+        return jnp.concatenate([own + shared for own in each], axis=-1)
+
+    folded = jax.tree.map(fold, dict(value), dict(advantage))
+    return cast(Array, dense(len(folded["bias"]), gain=None).apply({"params": folded}, features))
 
 
 @jax.custom_vjp

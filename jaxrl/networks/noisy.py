@@ -41,10 +41,15 @@ def sample(key: Key, params: PyTree) -> PyTree:
     if _SCALES not in params:
         return params
     flat, scales = flatten_dict(mean(params), keep_empty_nodes=True), flatten_dict(params[_SCALES])
-    for index, layer in enumerate(sorted({path[:-1] for path in scales})):
-        kernel = flat[*layer, "kernel"]
-        noise = jax.random.normal(jax.random.fold_in(key, index), (sum(kernel.shape),), kernel.dtype)
-        of_inputs, of_outputs = jnp.split(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)), [len(kernel)])
+    layers = sorted({path[:-1] for path in scales})
+    shapes = [flat[*layer, "kernel"].shape for layer in layers]
+    # One draw for all layers, since a draw takes many small operations.
+    longest = max(map(sum, shapes), default=0)
+    noises = jax.vmap(lambda key: jax.random.normal(key, (longest,), jnp.float32))(jax.random.split(key, len(layers)))
+    # sign(x) sqrt|x|. XLA would compute a product's factors again for each weight, but not a quotient's.
+    noises /= jnp.sqrt(jnp.where(noises == 0, 1.0, jnp.abs(noises)))
+    for layer, (inputs, outputs), noise in zip(layers, shapes, noises, strict=True):
+        of_inputs, of_outputs = jnp.split(noise[: inputs + outputs].astype(flat[*layer, "kernel"].dtype), [inputs])
         flat[*layer, "kernel"] += scales[*layer, "kernel"] * jnp.outer(of_inputs, of_outputs)
         if (*layer, "bias") in scales:
             flat[*layer, "bias"] += scales[*layer, "bias"] * of_outputs
