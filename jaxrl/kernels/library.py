@@ -13,7 +13,7 @@ from jaxrl.kernels import build
 from jaxrl.messages import names
 from jaxrl.system import cpu
 
-_HANDLERS = ("jaxrl_mlp_forward", "jaxrl_mlp_backward", "jaxrl_adam", "jaxrl_threefry")
+_HANDLERS = ("mlp_forward", "mlp_backward", "recurrent_forward", "recurrent_backward", "adam", "threefry")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ def status() -> Status:
         return Status(False, reason)
     try:
         library = shared_library()
-        for name in _HANDLERS:
+        for name in (f"jaxrl_{handler}" for handler in _HANDLERS):
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     except (OSError, jax.errors.JaxRuntimeError) as error:
         return Status(False, f"the kernels did not load: {error}; to rebuild them, run python -m jaxrl.kernels.build")

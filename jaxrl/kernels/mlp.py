@@ -16,7 +16,7 @@ from jax.interpreters import ad
 from jaxrl.accel import precision
 from jaxrl.core.types import Array
 from jaxrl.kernels import library
-from jaxrl.kernels.primitive import Arrays, Kernel, Tangents
+from jaxrl.kernels.primitive import Arrays, Kernel, Tangents, transpose_by
 
 T = TypeVar("T")
 
@@ -223,12 +223,8 @@ class Tangent(_Derivative):
 
     def transpose(self, axes: int, cotangents: Tangents, *operands: Array) -> Sequence[Array | None]:
         primals, known, tangents = self._split(operands)
-        if isinstance(cotangents[0], ad.Zero):
-            return [None] * len(operands)
         backward = Backward(*self._network, self.of_inputs, self.of_parameters)
-        pairs = zip(tangents, backward(*primals, *known, cotangents[0], axes=axes), strict=True)
-        gradients = [gradient if ad.is_undefined_primal(tangent) else None for tangent, gradient in pairs]
-        return [None] * (len(operands) - len(gradients)) + gradients
+        return transpose_by(backward, axes, cotangents, [*primals, *known], tangents)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -245,8 +241,10 @@ class Backward(_Derivative):
         return self.wanted(self._split(operands)[0])
 
     def transpose(self, axes: int, cotangents: Tangents, *operands: Array) -> Sequence[Array | None]:
-        primals, known, _ = self._split(operands)
+        primals, known, own = self._split(operands)
         linear = Tangent(*self._network, self.of_inputs, self.of_parameters)
-        return [None] * (len(operands) - 1) + [
-            *linear(*primals, *known, *map(ad.instantiate_zeros, cotangents), axes=axes)
-        ]
+        return transpose_by(linear, axes, cotangents, [*primals, *known], own)
+
+
+# Takes one layer's inputs, weights, biases and outputs, and the tangents of the weights and biases.
+OF_DENSE_PARAMETERS = Tangent(0, 1, 0, 0, False, False, False, True)

@@ -64,6 +64,14 @@ class Kernel:
         return _kernel_p.bind(*operands, kernel=self, axes=axes)
 
 
+def transpose_by(adjoint: Kernel, axes: int, cotangents: Tangents, known: Arrays, linear: Arrays) -> list[Array | None]:
+    """`Kernel.transpose`, where `adjoint` takes the same `known` operands, and cotangents in place of the others."""
+    if all(isinstance(cotangent, ad.Zero) for cotangent in cotangents):
+        return [None] * (len(known) + len(linear))
+    pairs = zip(linear, adjoint(*known, *map(ad.instantiate_zeros, cotangents), axes=axes), strict=True)
+    return [None] * len(known) + [gradient if ad.is_undefined_primal(x) else None for x, gradient in pairs]
+
+
 def _plain(*operands: Array, kernel: Kernel, axes: int) -> Arrays:
     function: Callable[..., Arrays] = kernel.plain
     for _ in range(axes):

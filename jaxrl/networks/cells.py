@@ -3,15 +3,18 @@
 The two here take inputs that are already projected to `gates * size`, which can be done for all steps at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxrl.core.types import Array, Key
+from jaxrl.core.types import Array, Key, PyTree
+from jaxrl.kernels import mlp, recurrent
 from jaxrl.networks.mingru import MinGRU
-from jaxrl.networks.torsos import dense
+from jaxrl.networks.torsos import dense, stored_parameters
 from jaxrl.networks.transformer import Transformer
 
 
@@ -27,11 +30,8 @@ class GRU(nn.Module):
 
     @nn.compact
     def __call__(self, state: Array, projected: Array) -> tuple[Array, Array]:
-        reset_in, update_in, new_in = jnp.split(projected, 3, axis=-1)
-        reset, update, new = jnp.split(dense(3 * self.size, gain=1.0)(state), 3, axis=-1)
-        candidate = jnp.tanh(new_in + nn.sigmoid(reset_in + reset) * new)
-        update_bias = jnp.broadcast_to(jnp.linspace(0.0, 3.0, self.size, dtype=jnp.float32), update.shape)
-        state = candidate + nn.sigmoid(update_in + update + update_bias) * (state - candidate)
+        products = dense(3 * self.size, gain=1.0)(state) + _fixed_biases(self)[None]
+        (state,) = recurrent.gru_step([state], projected, products)
         return state, state
 
     @nn.nowrap
@@ -47,16 +47,37 @@ class LSTM(nn.Module):
 
     @nn.compact
     def __call__(self, state: tuple[Array, Array], projected: Array) -> tuple[tuple[Array, Array], Array]:
-        gates = projected + dense(4 * self.size, gain=1.0)(state[1])
-        input_gate, forget_gate, cell_gate, output_gate = jnp.split(gates, 4, axis=-1)
-        cell = nn.sigmoid(forget_gate + 1.0) * state[0] + nn.sigmoid(input_gate) * jnp.tanh(cell_gate)
-        output = nn.sigmoid(output_gate) * jnp.tanh(cell)
+        products = dense(4 * self.size, gain=1.0)(state[1]) + _fixed_biases(self)[None]
+        cell, output = recurrent.lstm_step(state, projected, products)
         return (cell, output), output
 
     @nn.nowrap
     def initialize_carry(self, key: Key, input_shape: tuple[int, ...]) -> tuple[Array, Array]:
         shape = (*input_shape[:-1], self.size)
         return jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32)
+
+
+def unroll_natively(
+    cell: nn.Module, params: Mapping[str, PyTree], state: PyTree, projected: Array, first: Array
+) -> PyTree | None:
+    """The state after each of [T, B] steps, or `None` if the native kernels do not serve this cell."""
+    if type(cell) is not GRU and type(cell) is not LSTM:
+        return None
+    shape, (states, structure) = (cell.size, cell.gates * cell.size), jax.tree.flatten(state)
+    own = stored_parameters(params.get("Dense_0", {}), kernel=shape, bias=shape[1:])
+    fits = [jnp.shape(each) for each in states] == [(first.shape[1], cell.size)] * (1 + isinstance(cell, LSTM))
+    if not (fits and mlp.serves(projected, own, states)):
+        return None
+    return jax.tree.unflatten(
+        structure, recurrent.unroll(projected, first, own[0], own[1] + _fixed_biases(cell), states)
+    )
+
+
+def _fixed_biases(cell: GRU | LSTM) -> np.ndarray:
+    """The second gate, which says how much of the state is kept, has one that is not trained."""
+    biases = np.zeros((cell.gates, cell.size), np.float32)
+    biases[1] = np.linspace(0.0, 3.0, cell.size) if isinstance(cell, GRU) else 1.0
+    return biases.ravel()
 
 
 CELLS: dict[str, Callable[..., nn.Module]] = {"gru": GRU, "lstm": LSTM, "mingru": MinGRU, "transformer": Transformer}

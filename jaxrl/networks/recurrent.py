@@ -14,7 +14,7 @@ from jaxrl.core import validate
 from jaxrl.core.record import Record, static
 from jaxrl.core.rollout import StartOnly
 from jaxrl.core.types import Array, PyTree
-from jaxrl.networks.cells import GRU, LSTM
+from jaxrl.networks.cells import GRU, LSTM, unroll_natively
 from jaxrl.networks.model import Model
 from jaxrl.networks.state import apply, in_evaluation, variables_of
 from jaxrl.networks.torsos import dense
@@ -63,7 +63,7 @@ class RecurrentModel(Model):
         features = self._features(obs, train=train)
         inputs = jnp.concatenate([features, previous], axis=-1)
         if isinstance(self.cell, GRU | LSTM):
-            inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection")(inputs)
+            inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection", runs_alone=True)(inputs)
         return features, inputs
 
     def cell_step(self, state: PyTree, inputs: Array) -> tuple[PyTree, Array]:
@@ -168,10 +168,17 @@ class RecurrentModel(Model):
 
         embed = functools.partial(apply, self, params, method="embed")
         features, inputs = over_one_batch_axis(embed, first.shape, self.conform(obs)[0], previous)
-        if len(first) == 1:  # As in acting. A loop would cost more than its body.
+        # Skipped steps come before an episode's first, which clears what they leave. So only `step` heeds them.
+        states = unroll_natively(self.cell, variables_of(params)["params"].get("cell", {}), state, inputs, first)
+        if states is not None:
+            state, outputs = (
+                jax.tree.map(lambda x: jax.lax.index_in_dim(x, -1, keepdims=False), states),
+                jax.tree.leaves(states)[-1],
+            )
+        elif len(first) == 1:  # As in acting. A loop would cost more than its body.
             state, each = step(state, merge_axes((inputs, first, skipped), 2))
             outputs, states = jax.tree.map(lambda x: x[None], each)
-        elif self._has_unroll():  # Skipped steps come before an episode's first, which clears what they leave.
+        elif self._has_unroll():
             (state, outputs), states = call("cell_unroll", state, inputs, first), None
         else:
             state, (outputs, states) = jax.lax.scan(step, state, (inputs, first, skipped))

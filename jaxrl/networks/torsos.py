@@ -68,23 +68,40 @@ def for_several_layers(features: Features) -> Features:
 
 
 class Dense(nn.Dense):
-    """Its name is part of the stored names of its weights."""
+    """Its name is part of the stored names of its weights.
+
+    Attributes:
+        runs_alone: Whether a native kernel serves it even where it is not the head of a `Deferred` MLP.
+    """
+
+    runs_alone: bool = False
 
     def __call__(self, inputs: Features) -> Array:
         if isinstance(inputs, Deferred):
-            shape = (len(inputs.parameters[-1]), self.features)
-            own = _parameters(self.variables["params"], kernel=shape, bias=shape[1:])
+            own = self._stored(len(inputs.parameters[-1]))
             if own and kernels.serves(inputs.inputs, inputs.parameters + own):
                 return inputs.compute(*own)
-        return super().__call__(computed(inputs))
+        x = computed(inputs)
+        if self.runs_alone and x.ndim == 2 and kernels.serves(x, own := self._stored(x.shape[1])):
+            return kernels.mlp(x, own, "relu", has_head=True)
+        return super().__call__(x)
+
+    @nn.nowrap
+    def _stored(self, inputs: int) -> list[Array]:
+        shape = (inputs, self.features)
+        return stored_parameters(self.variables.get("params", {}), kernel=shape, bias=shape[1:])
 
 
-def dense(features: int, *, gain: float | None, name: str | None = None) -> Dense:
+def dense(features: int, *, gain: float | None, name: str | None = None, runs_alone: bool = False) -> Dense:
     """A linear layer that starts orthogonal with this `gain`, or for `None` uniform within 1 / sqrt(inputs)."""
     uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     kernel_init = uniform if gain is None else nn.initializers.orthogonal(gain)
     return Dense(
-        features, kernel_init=kernel_init, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel), name=name
+        features,
+        kernel_init=kernel_init,
+        dot_general=lambda x, kernel, *_, **__: matmul(x, kernel),
+        name=name,
+        runs_alone=runs_alone,
     )
 
 
@@ -134,9 +151,11 @@ def deferred(mlp: MLP, x: Array, *, train: bool = False) -> Features:
     if type(mlp) is not MLP or mlp.batch_renorm or mlp.is_initializing() or not is_named:
         return mlp(x, train) if has_training_mode(mlp) else mlp(x)
     stored, shapes = mlp.variables.get("params", {}), list(enumerate(itertools.pairwise((x.shape[-1], *mlp.hidden))))
-    layers = [_parameters(stored.get(f"Dense_{i}", {}), kernel=shape, bias=shape[1:]) for i, shape in shapes]
+    layers = [stored_parameters(stored.get(f"Dense_{i}", {}), kernel=shape, bias=shape[1:]) for i, shape in shapes]
     normalized = shapes if mlp.layer_norm else []
-    norms = [_parameters(stored.get(f"LayerNorm_{i}", {}), scale=shape[1:], bias=shape[1:]) for i, shape in normalized]
+    norms = [
+        stored_parameters(stored.get(f"LayerNorm_{i}", {}), scale=shape[1:], bias=shape[1:]) for i, shape in normalized
+    ]
     parameters, of_norms = [*itertools.chain(*layers)], [*itertools.chain(*norms)]
     if not (all(layers + norms) and kernels.serves(x, parameters, of_norms)):
         return mlp(x, train)
@@ -151,7 +170,7 @@ def _draw_mask(mlp: MLP, layer: int, shape: tuple[int, int]) -> Array:
     return nn.Dropout(mlp.dropout, deterministic=False, parent=scope)(jnp.ones(shape, jnp.float32))  # type: ignore[arg-type]
 
 
-def _parameters(layer: Mapping[str, Array], **shapes: tuple[int, ...]) -> list[Array]:
+def stored_parameters(layer: Mapping[str, Array], **shapes: tuple[int, ...]) -> list[Array]:
     """A layer's arrays of these names. Empty if they do not fit, which flax then reports."""
     fits = {name: jnp.shape(array) for name, array in layer.items()} == shapes
     return [layer[name] for name in shapes] if fits else []

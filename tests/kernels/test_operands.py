@@ -10,10 +10,17 @@ pytestmark = pytest.mark.usefixtures("native")
 NETWORK = {"activation": 1, "layers": 1, "activated": 1, "stride": 0, "layer_norm": True, "dropout": True}
 PRIMALS, MASK, RESIDUALS = [(5, 3), (3, 4), *[(4,)] * 3], (5, 4), [*[(5, 4)] * 3, (5, 1)]
 BOTH = {"of_inputs": True, "of_parameters": True}
+LSTM, STATES = [(2, 5, 12), (2, 5), (3, 12)], [(2, 5, 3)] * 2
 # The arguments, the results and the attributes of a sound call.
 CALLS = {
     "jaxrl_mlp_forward": ([*PRIMALS, MASK], RESIDUALS, NETWORK | {"keeps_residuals": True}),
     "jaxrl_mlp_backward": ([*PRIMALS, MASK, *RESIDUALS, (5, 4)], PRIMALS, NETWORK | BOTH),
+    "jaxrl_recurrent_forward": (
+        [*LSTM, (12,), (5, 3), (5, 3)],
+        [*STATES, LSTM[0], *STATES],
+        {"is_lstm": True, "keeps_residuals": True},
+    ),
+    "jaxrl_recurrent_backward": ([*LSTM, LSTM[0], *STATES * 2], [LSTM[0], LSTM[0], (5, 3), (5, 3)], {"is_lstm": True}),
     "jaxrl_adam": ([()] * 3 + [(3,)] * 4, [()] * 2 + [(3,)] * 3, {"b1": 0.9, "b2": 0.9, "eps": 1.0, "clips": True}),
     "jaxrl_threefry": ([(3, 2)], [(3, 10)], {"per_key": 5, "keeps_pairs": True}),
 }

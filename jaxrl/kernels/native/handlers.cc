@@ -153,6 +153,48 @@ ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
   });
 }
 
+// The arguments that both passes begin with.
+struct Sequences : Recurrence {
+  Sequences(Operands& operands, bool lstm) : Recurrence{} {
+    is_lstm = lstm, steps = NextLength(operands, 0, 3), rows = NextLength(operands, 1, 3);
+    size = NextLength(operands, 2, 3) / (3 + is_lstm), width = size * (3 + is_lstm);
+    projected = operands.Argument(Gates());
+    resets = operands.Argument(Matrix(steps, rows));
+    weights = operands.Argument(Matrix(size, width));
+  }
+
+  Lengths Gates() const { return {{steps, rows, width}, 3}; }
+  Lengths States() const { return {{steps, rows, size}, 3}; }
+};
+
+ffi::Error HandleRecurrentForward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                                  bool is_lstm, bool keeps_residuals) {
+  return ForMembers(threads, arguments, results, 3, [&](Operands& operands) {
+    Sequences r(operands, is_lstm);
+    r.biases = operands.Argument(Row(r.width));
+    for (int s = 0; s <= is_lstm; ++s) {
+      r.initial[s] = operands.Argument(Matrix(r.rows, r.size)), r.states[s] = operands.Result(r.States());
+    }
+    if (keeps_residuals) r.products = operands.Result(r.Gates());
+    for (int s = 0; keeps_residuals && s <= is_lstm; ++s) r.starts[s] = operands.Result(r.States());
+    return [r] { Forward(r); };
+  });
+}
+
+ffi::Error HandleRecurrentBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                                   bool is_lstm) {
+  return ForMembers(threads, arguments, results, 3, [&](Operands& operands) {
+    Sequences r(operands, is_lstm);
+    r.products = operands.Argument(r.Gates());
+    for (int s = 0; s <= is_lstm; ++s) r.starts[s] = operands.Argument(r.States());
+    RecurrenceGradients of{{}, operands.Result(r.Gates()), operands.Result(r.Gates()), {}};
+    for (int s = 0; s <= is_lstm; ++s) {
+      of.states[s] = operands.Argument(r.States()), of.initial[s] = operands.Result(Matrix(r.rows, r.size));
+    }
+    return [r, of] { Backward(r, of); };
+  });
+}
+
 ffi::Error HandleAdam(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results, double b1,
                       double b2, double epsilon, bool clips) {
   return ForMembers(threads, arguments, results, 0, [&](Operands& operands) {
@@ -209,6 +251,10 @@ auto BindMlp() {
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_forward, jaxrl::HandleForward, jaxrl::BindMlp().Attr<bool>("keeps_residuals"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_backward, jaxrl::HandleBackward,
                               jaxrl::BindMlp().Attr<bool>("of_inputs").Attr<bool>("of_parameters"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_recurrent_forward, jaxrl::HandleRecurrentForward,
+                              jaxrl::BindArrays().Attr<bool>("is_lstm").Attr<bool>("keeps_residuals"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_recurrent_backward, jaxrl::HandleRecurrentBackward,
+                              jaxrl::BindArrays().Attr<bool>("is_lstm"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     jaxrl_adam, jaxrl::HandleAdam,
     jaxrl::BindArrays().Attr<double>("b1").Attr<double>("b2").Attr<double>("eps").Attr<bool>("clips"));

@@ -143,6 +143,19 @@ void ForTiles(const Mlp& layer, const Windows& windows, Range images, bool gathe
   }
 }
 
+// Calls `task(begin, end, scratch)` on whole sequences. Each part reads all weights at every step, so few rows go as
+// two.
+template <typename Task>
+void ForSequences(const Recurrence& r, const Task& task) {
+  const long products = r.steps * r.rows * r.size * r.width;
+  const long parts = Parts(std::min(products / kLeastProducts, std::max(r.rows / 16, std::min(r.rows / 4, 2L))));
+  ParallelFor(parts, [&](long part) {
+    thread_local std::vector<float> storage;
+    const auto [begin, end] = Part(r.rows, parts, part);
+    task(begin, end, Reserve(storage, r.Room()));
+  });
+}
+
 long ElementParts(const std::vector<SizedLeaf>& leaves) {
   long total = 0;
   for (const SizedLeaf& leaf : leaves) total += leaf.size;
@@ -200,6 +213,16 @@ void Backward(const Mlp& layer, const Windows& windows, const float* cotangents,
         routines->add(wanted.inputs + in_images, patches + in_patches, size);
       });
     });
+  });
+}
+
+void Forward(const Recurrence& r) {
+  ForSequences(r, [&](long begin, long end, float* scratch) { routines->recurrent_forward(r, begin, end, scratch); });
+}
+
+void Backward(const Recurrence& r, const RecurrenceGradients& gradients) {
+  ForSequences(r, [&](long begin, long end, float* scratch) {
+    routines->recurrent_backward(r, gradients, begin, end, scratch);
   });
 }
 

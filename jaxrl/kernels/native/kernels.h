@@ -25,6 +25,9 @@ struct Windows {
 void Forward(const Mlp& layer, const Windows& windows);
 void Backward(const Mlp& layer, const Windows& windows, const float* cotangents, const Gradients& wanted);
 
+void Forward(const Recurrence& recurrence);
+void Backward(const Recurrence& recurrence, const RecurrenceGradients& gradients);
+
 struct SizedLeaf : AdamLeaf {
   long size;
 };

@@ -13,6 +13,7 @@ constexpr int kBlockVectors = 4;
 constexpr int kBlockVectors = 2;
 #endif
 constexpr int kBlockRows = 6;
+constexpr long kPanelWidth = kBlockVectors * kLanes;
 constexpr long kDepth = 256;  // The terms that one pass adds up.
 constexpr long kNarrow = 4;   // Up to this many columns would leave most lanes empty.
 
@@ -102,7 +103,7 @@ __attribute__((noinline)) void Panel(Product p) {
   constexpr long kWidth = kVectors * kLanes;
   alignas(64) float packed[kDepth * kWidth];
   // Rows that lie far apart compete for few sets of the cache.
-  const bool is_spread = p.depth * p.b.row_stride > 8192 && p.rows > 2 * kBlockRows;
+  const bool is_spread = p.b.row_stride > kPanelWidth && p.depth * p.b.row_stride > 8192 && p.rows > 2 * kBlockRows;
   if (kPartial || is_spread || p.b.column_stride != 1) {
     if (kPartial) __builtin_memset(packed, 0, 4 * p.depth * kWidth);
     Pack(p.b, p.depth, kPartial ? p.columns : kWidth, packed, kWidth);
@@ -145,7 +146,7 @@ void Multiply(Product p) {
       Narrow(p);
     } else {
       long j = 0;
-      for (; j + kBlockVectors * kLanes <= p.columns; j += kBlockVectors * kLanes) Panel<kBlockVectors>(p.From(0, j));
+      for (; j + kPanelWidth <= p.columns; j += kPanelWidth) Panel<kBlockVectors>(p.From(0, j));
       if (kBlockVectors > 2 && j + 2 * kLanes <= p.columns) Panel<2>(p.From(0, j)), j += 2 * kLanes;
       if (j + kLanes <= p.columns) Panel<1>(p.From(0, j)), j += kLanes;
       if (j < p.columns) Panel<1, true>(p.From(0, j));

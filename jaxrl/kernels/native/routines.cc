@@ -4,6 +4,7 @@
 #include "activations.h"
 #include "layer_norm.h"
 #include "matmul.h"
+#include "recurrent.h"
 
 namespace jaxrl {
 namespace {
@@ -192,6 +193,7 @@ void Threefry(const Draws& draws, long begin, long end) {
 
 }  // namespace
 
-const Routines JAXRL_ROUTINES = {Forward, Backward, Add, SumOfSquares, Adam, Threefry};
+const Routines JAXRL_ROUTINES = {Forward,      Backward, RecurrentForward, RecurrentBackward, Add,
+                                 SumOfSquares, Adam,     Threefry};
 
 }  // namespace jaxrl

@@ -41,6 +41,25 @@ struct Gradients {
   bool accumulates;  // Adds to the gradients of the parameters, instead of setting them.
 };
 
+// A GRU or an LSTM of `size` units, on [steps, rows, ...] arrays. An LSTM's states are its cell and its output.
+struct Recurrence {
+  bool is_lstm;
+  long steps, rows, size, width;  // The width is that of all gates.
+  const float *projected, *resets, *weights, *biases, *initial[2];
+  float* states[2];
+  float *products, *starts[2];  // What the backward pass needs. Null if they are not kept.
+
+  // Scratch space holds one step of a tile, and then the weights, with their rows or their columns padded.
+  __attribute__((always_inline)) long TileRoom() const { return kTileRows * (width + 2 * size); }
+  long Room() const { return TileRoom() + (size + 64) * width; }
+};
+
+// The cotangents of the states are given, and the others are set.
+struct RecurrenceGradients {
+  const float* states[2];
+  float *projected, *products, *initial[2];
+};
+
 struct AdamStep {
   float clip_scale, b1, one_minus_b1, b2, one_minus_b2, epsilon;
   float rate;               // Over the bias correction of the first moment.
@@ -61,11 +80,13 @@ struct Draws {
   uint32_t* results;
 };
 
-// `scratch` has room for two tiles of the widest layer.
+// An MLP's `scratch` has room for two tiles of the widest layer.
 struct Routines {
   void (*forward)(const Mlp&, long begin, long end, float* scratch);
   // The gradients of the parameters are sums over these rows.
   void (*backward)(const Mlp&, const float* cotangents, const Gradients&, long begin, long end, float* scratch);
+  void (*recurrent_forward)(const Recurrence&, long begin, long end, float* scratch);
+  void (*recurrent_backward)(const Recurrence&, const RecurrenceGradients&, long begin, long end, float* scratch);
   void (*add)(float* sums, const float* terms, long size);
   float (*sum_of_squares)(const float* values, long size);
   void (*adam)(const AdamStep&, const AdamLeaf&, long begin, long end);
