@@ -52,7 +52,6 @@ nav:
       - Algorithms: [agents.md, settings.md, ppo.md, dqn.md, sac.md, ddpg.md, imitation.md, dagger.md, constraints.md, memory.md, teams.md, games.md, skills.md, meta-learning.md]
       - functions.md
       - replay.md
-      - glossary.md
       - benchmarks.md
       - limits.md
       - changelog.md

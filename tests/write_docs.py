@@ -1,6 +1,7 @@
 """The manual's tables that come from the code and the tests. To write them again: python -m tests.write_docs"""
 
 import dataclasses
+import itertools
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -21,6 +22,7 @@ _PARENTS = {name: kind.__base__.__name__ for name, kind in _KINDS.items() if kin
 _PARENTS |= dict.fromkeys(("TQC", "CrossQ", "XQC"), "SAC")
 # A setting of more than this many agents, variants aside, is described once, with the shared ones.
 _MOST_OWNERS = 4
+_FOR_OLD_RUNS = ("scale_bytes", "normalize_integers")
 
 
 def regenerated(page):
@@ -30,10 +32,16 @@ def regenerated(page):
     return _BLOCK.sub(block, page)
 
 
-def abilities(*axes):
-    columns = [value for axis in axes for value in AXES[axis]]
-    rows = [[f"`{name}`", *("✓" * (column in able) for column in columns)] for name, able in ABILITIES.items()]
-    return _table(["Agent", *columns], rows)
+def abilities():
+    """Agents that work with the same things share a row."""
+    rows = defaultdict(list)
+    for name, able in ABILITIES.items():
+        actions, memory, sampler, source = ([value for value in axis if value in able] for axis in AXES.values())
+        assert (len(memory), len(sampler)) in itertools.product((0, 2), repeat=2), "one mark stands for both"
+        actions = ["any"] if len(actions) == len(AXES["actions"]) else actions
+        rows[", ".join(actions), "✓" * bool(memory), "✓" * bool(sampler), ", ".join(source)].append(name)
+    header = ["Agents", "Actions", "`memory`", "Replay", "Learns from"]
+    return _table(header, [[", ".join(names), *cells] for cells, names in rows.items()])
 
 
 def own_settings(*agents):
@@ -42,9 +50,24 @@ def own_settings(*agents):
     return _table(["Setting", "Meaning", "Default"], rows)
 
 
-def shared_settings():
-    shared = [name for name in STANDARD if _is_shared(name)]
-    return _table(["Setting", "Meaning", "Default"], [_row(name, ABILITIES) for name in shared])
+def shared_settings(*agents):
+    rows = [
+        [
+            f"`{name}`",
+            STANDARD[name].help,
+            *(f"`{text}`" if (text := _default(agent, name)) else "" for agent in agents),
+        ]
+        for name in STANDARD
+        if _is_shared(name) and name not in _FOR_OLD_RUNS
+    ]
+    return _table(["Setting", "Meaning", *agents], rows)
+
+
+def _default(agent, setting):
+    """As a flag takes it, without the arguments of a schedule that need not be written."""
+    if setting not in _DEFAULTS[agent]:
+        return None
+    return re.sub(r", begin=0\.0\b|, until=1\.0\b", "", config_text.write(_DEFAULTS[agent][setting]))
 
 
 def _is_new(setting, agents):
@@ -60,7 +83,7 @@ def _is_shared(setting):
 def _row(setting, agents):
     """The default is followed by the agents that have it, unless all of these do. An agent stands for its variants."""
     having = defaultdict(list)
-    written = {name: config_text.write(_DEFAULTS[name][setting]) for name in agents if setting in _DEFAULTS[name]}
+    written = {name: _default(name, setting) for name in agents if setting in _DEFAULTS[name]}
     for name, value in written.items():
         if written.get(_PARENTS.get(name)) != value:
             having[value].append(name)
@@ -73,7 +96,8 @@ def _row(setting, agents):
 
 
 def _table(header, rows):
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+    first, *rest = (f"| {' | '.join(cells)} |".replace("|  ", "| ") for cells in [header, *rows])
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
 _TABLES = {"abilities": abilities, "settings": own_settings, "shared": shared_settings}
