@@ -36,9 +36,12 @@ def from_root(name):
 
 def reference(module, objects):
     lines = [f"# {module}", f"::: {module}\n    options: {{members: false, show_root_heading: false}}"]
+    elsewhere = [name for name in objects if module == "jaxrl" and surface.home_of(name)]
+    if elsewhere:
+        links = ", ".join(f"[`{name}`][{objects[name].__module__}.{name}]" for name in elsewhere)
+        lines.append(f"These are in `jaxrl` too, and are described with their own modules: {links}.")
     for name, value in objects.items():
-        if module == "jaxrl" and (path := surface.home_of(name)):
-            lines.append(f"`jaxrl.{name}` is [`{path}`][{value.__module__}.{name}].")
+        if name in elsewhere:
             continue
         if surface.is_alias(name, value):
             lines.append(f"`{name}` is a type alias.")
