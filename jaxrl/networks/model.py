@@ -1,5 +1,6 @@
 """A torso and a head, joined."""
 
+import functools
 import inspect
 from typing import Self, cast
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 from jaxrl import spaces
 from jaxrl.arrays import over_one_batch_axis
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.networks import pixels, state
+from jaxrl.networks import fusion, pixels, state
 from jaxrl.networks.encoders import Encoder, is_integer_box
 from jaxrl.networks.sets import SetEncoder
 from jaxrl.networks.torsos import MLP, Features, RowFeatures, computed, deferred, for_several_layers, has_training_mode
@@ -59,6 +60,12 @@ class Model(nn.Module):
         if actions is not None:
             x = jnp.concatenate([x, actions], axis=-1)
         return self._head(deferred(self.mlp, x, train=train) if actions is not None or self.network is None else x)
+
+    @nn.nowrap
+    def apply(self, *arguments: PyTree, **keywords: PyTree) -> PyTree:
+        """As in flax. The native kernels run the dense layers of a user's `network`, with the head."""
+        call = functools.partial(super().apply, *arguments, **keywords)
+        return call() if self.network is None else fusion.call_fused(call, arguments)
 
     @nn.nowrap
     def init_params(self, key: Key, *, action_size: int | None = None) -> PyTree:
