@@ -13,7 +13,8 @@ from jaxrl.kernels import build
 from jaxrl.messages import names
 from jaxrl.system import cpu
 
-_HANDLERS = ("mlp_forward", "mlp_backward", "recurrent_forward", "recurrent_backward", "adam", "threefry")
+_PASSES = [f"{kernel}_{way}" for kernel in ("mlp", "batch_norm", "recurrent") for way in ("forward", "backward")]
+_HANDLERS = [f"jaxrl_{name}" for name in (*_PASSES, "moments", "adam", "threefry")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +44,7 @@ def status() -> Status:
         return Status(False, reason)
     try:
         library = shared_library()
-        for name in (f"jaxrl_{handler}" for handler in _HANDLERS):
+        for name in _HANDLERS:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), platform="cpu")
     except (OSError, jax.errors.JaxRuntimeError) as error:
         return Status(False, f"the kernels did not load: {error}; to rebuild them, run python -m jaxrl.kernels.build")

@@ -38,12 +38,20 @@ _FROM_OUTPUTS: dict[str, Callable[[Array, Array], Array]] = {
 }
 _EPSILON = 1e-6  # LayerNorm's, as in flax.
 _MAX_LAYERS = 16
-_MAX_WEIGHTS = 2**17  # Of one layer. Larger ones outgrow a core's cache, and are left to XLA.
+_MAX_WEIGHTS = 2**17  # Of one layer. Larger ones outgrow a core's cache, and must run alone.
+_FEWEST_ROWS = 8  # For those. With fewer, XLA is as quick.
 
 
 def serves(inputs: Array, parameters: Arrays, norms: Arrays = ()) -> bool:
     is_small = len(parameters) <= 2 * _MAX_LAYERS and all(array.size <= _MAX_WEIGHTS for array in parameters)
     return bool(parameters) and is_small and not precision.is_bfloat16() and library.serves(inputs, *parameters, *norms)
+
+
+def serves_alone(inputs: Array, parameters: Arrays) -> bool:
+    """Whether one dense layer is served, with no LayerNorm or dropout. It may have any size."""
+    if len(parameters) != 2 or precision.is_bfloat16() or not library.serves(inputs, *parameters):
+        return False
+    return parameters[0].size <= _MAX_WEIGHTS or inputs.size >= _FEWEST_ROWS * inputs.shape[-1]
 
 
 def mlp(

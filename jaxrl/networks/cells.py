@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.core.types import Array, Key, PyTree
-from jaxrl.kernels import mlp, recurrent
+from jaxrl.kernels import library, mlp, recurrent
 from jaxrl.networks.mingru import MinGRU
 from jaxrl.networks.torsos import dense, stored_parameters
 from jaxrl.networks.transformer import Transformer
@@ -66,7 +66,7 @@ def unroll_natively(
     shape, (states, structure) = (cell.size, cell.gates * cell.size), jax.tree.flatten(state)
     own = stored_parameters(params.get("Dense_0", {}), kernel=shape, bias=shape[1:])
     fits = [jnp.shape(each) for each in states] == [(first.shape[1], cell.size)] * (1 + isinstance(cell, LSTM))
-    if not (fits and mlp.serves(projected, own, states)):
+    if not (fits and mlp.serves_alone(projected, own) and library.serves(*states)):
         return None
     return jax.tree.unflatten(
         structure, recurrent.unroll(projected, first, own[0], own[1] + _fixed_biases(cell), states)

@@ -1,10 +1,32 @@
-"""Batch renormalisation."""
+"""Batch normalisation and renormalisation."""
+
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 from jaxrl.core.types import Array
+from jaxrl.kernels import batch_norm
+
+
+class BatchNorm(nn.Module, kw_only=True):
+    """flax's `BatchNorm`, with the same name and variables, and then any named activation, on a native kernel."""
+
+    momentum: float = 0.99
+    epsilon: float = 1e-3
+    activation: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool = False) -> Array:
+        rows, (scale, bias, mean, variance) = x.reshape(-1, x.shape[-1]), _declare(self, x, jnp.float32)
+        statistics = batch_norm.moments(rows) if train else [mean.value, variance.value]
+        if train and not self.is_initializing():
+            _track(self.momentum, [mean, variance], statistics)
+        return batch_norm.normalize(
+            rows, scale, bias, statistics, epsilon=self.epsilon, are_own=train, activation=self.activation
+        ).reshape(x.shape)
 
 
 class BatchRenorm(nn.Module, kw_only=True):
@@ -32,26 +54,37 @@ class BatchRenorm(nn.Module, kw_only=True):
 
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        size = x.shape[-1:]
-        mean = self.variable("batch_stats", "mean", jnp.zeros, size, jnp.float32)
-        variance = self.variable("batch_stats", "var", jnp.ones, size, jnp.float32)
+        rows, (scale, bias, mean, variance) = x.reshape(-1, x.shape[-1]), _declare(self, x, float)
         steps = self.variable("batch_stats", "steps", jnp.zeros, (), jnp.int32)
-        scale, bias = self.param("scale", nn.initializers.ones, size), self.param("bias", nn.initializers.zeros, size)
 
-        rows = x.reshape(-1, *size)
-        running_mean, running_std = mean.value[None], jnp.sqrt(variance.value[None] + self.epsilon)
-        if train and not self.is_initializing():
-            batch_mean, batch_variance = rows.mean(0), rows.var(0)
-            batch_std = jnp.sqrt(batch_variance[None] + self.epsilon)
-            r = jnp.clip(batch_std / running_std, 1 / self.r_max, self.r_max)
-            d = jnp.clip((batch_mean[None] - running_mean) / running_std, -self.d_max, self.d_max)
+        train = train and not self.is_initializing()
+        statistics = batch_norm.moments(rows) if train else [mean.value, variance.value]
+        if train:
+            running_std = jnp.sqrt(variance.value + self.epsilon)
+            r = jnp.clip(jnp.sqrt(statistics[1] + self.epsilon) / running_std, 1 / self.r_max, self.r_max)
+            d = jnp.clip((statistics[0] - mean.value) / running_std, -self.d_max, self.d_max)
             is_warm = steps.value >= self.warmup_steps
             r, d = jax.lax.stop_gradient((jnp.where(is_warm, r, 1.0), jnp.where(is_warm, d, 0.0)))
-            normalized = r * (rows - batch_mean[None]) / batch_std + d
+            scale, bias = r * scale, d * scale + bias
 
-            mean.value = self.momentum * mean.value + (1 - self.momentum) * batch_mean
-            variance.value = self.momentum * variance.value + (1 - self.momentum) * batch_variance
+            _track(self.momentum, [mean, variance], statistics)
             steps.value = jnp.minimum(steps.value + 1, self.warmup_steps)
-        else:
-            normalized = (rows - running_mean) / running_std
-        return (normalized * scale[None] + bias[None]).reshape(x.shape)
+        return batch_norm.normalize(rows, scale, bias, statistics, epsilon=self.epsilon, are_own=train).reshape(x.shape)
+
+
+def _declare(
+    module: nn.Module, x: Array, dtype: DTypeLike
+) -> tuple[Array, Array, nn.Variable[Array], nn.Variable[Array]]:
+    """The scale and the bias, and the running mean and variance."""
+    size = x.shape[-1:]
+    return (
+        module.param("scale", nn.initializers.ones, size, dtype),
+        module.param("bias", nn.initializers.zeros, size, dtype),
+        module.variable("batch_stats", "mean", jnp.zeros, size, jnp.float32),
+        module.variable("batch_stats", "var", jnp.ones, size, jnp.float32),
+    )
+
+
+def _track(momentum: float, running: Sequence[nn.Variable[Array]], statistics: Sequence[Array]) -> None:
+    for average, latest in zip(running, statistics, strict=True):
+        average.value = momentum * average.value + (1 - momentum) * latest

@@ -17,7 +17,7 @@ from jaxrl.core.types import Array, PyTree
 from jaxrl.networks.cells import GRU, LSTM, unroll_natively
 from jaxrl.networks.model import Model
 from jaxrl.networks.state import apply, in_evaluation, variables_of
-from jaxrl.networks.torsos import dense
+from jaxrl.networks.torsos import Deferred, dense
 
 States: TypeAlias = dict[str, tuple[PyTree, ...]]
 
@@ -63,7 +63,7 @@ class RecurrentModel(Model):
         features = self._features(obs, train=train)
         inputs = jnp.concatenate([features, previous], axis=-1)
         if isinstance(self.cell, GRU | LSTM):
-            inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection", runs_alone=True)(inputs)
+            inputs = dense(self.cell.gates * self.cell.size, gain=None, name="projection")(Deferred(inputs))
         return features, inputs
 
     def cell_step(self, state: PyTree, inputs: Array) -> tuple[PyTree, Array]:

@@ -3,14 +3,14 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias, cast
 
 import flax.linen as nn
 import jax.numpy as jnp
 
 from jaxrl.core.types import Array
-from jaxrl.kernels import mlp as kernels
+from jaxrl.kernels import library, mlp as kernels
 from jaxrl.kernels.mlp import ACTIVATIONS
 from jaxrl.messages import names
 from jaxrl.networks import pixels, state
@@ -23,17 +23,21 @@ Activation = str | Callable[[Array], Array]
 
 @dataclasses.dataclass(frozen=True)
 class Deferred:
-    """An MLP's features, not yet computed, so that a native kernel can run the MLP and the head in one call."""
+    """An MLP's features, not yet computed, so that a native kernel can run the MLP and the head in one call.
+
+    With no layers the features are the inputs, and the `Dense` that is given them runs natively alone.
+    """
 
     inputs: Array
-    parameters: list[Array]
-    activation: str
-    norms: list[Array]
-    masks: list[Array]
+    parameters: Sequence[Array] = ()
+    activation: str = "relu"
+    norms: Sequence[Array] = ()
+    masks: Sequence[Array] = ()
 
     def compute(self, *head: Array) -> Array:
         """The features, or the outputs of a head with these weights and biases."""
-        whole = [*self.parameters, *head]
+        if not (whole := [*self.parameters, *head]):
+            return self.inputs
         return kernels.mlp(self.inputs, whole, self.activation, has_head=bool(head), norms=self.norms, masks=self.masks)
 
 
@@ -68,31 +72,33 @@ def for_several_layers(features: Features) -> Features:
 
 
 class Dense(nn.Dense):
-    """Its name is part of the stored names of its weights.
+    """Its name is part of the stored names of its weights. A named activation after it can join its native kernel."""
 
-    Attributes:
-        runs_alone: Whether a native kernel serves it even where it is not the head of a `Deferred` MLP.
-    """
-
-    runs_alone: bool = False
-
-    def __call__(self, inputs: Features) -> Array:
-        if isinstance(inputs, Deferred):
-            own = self._stored(len(inputs.parameters[-1]))
-            if own and kernels.serves(inputs.inputs, inputs.parameters + own):
+    def __call__(self, inputs: Features, activation: Activation | None = None) -> Array:
+        if isinstance(inputs, Deferred) and not callable(activation):
+            x, before = inputs.inputs, inputs.parameters
+            own = self._stored(len(before[-1]) if before else x.shape[-1])
+            if not before and x.ndim == 2 and kernels.serves_alone(x, own):
+                return kernels.mlp(x, own, activation or "relu", has_head=activation is None)
+            if before and own and activation is None and kernels.serves(x, [*before, *own]):
                 return inputs.compute(*own)
-        x = computed(inputs)
-        if self.runs_alone and x.ndim == 2 and kernels.serves(x, own := self._stored(x.shape[1])):
-            return kernels.mlp(x, own, "relu", has_head=True)
-        return super().__call__(x)
+        return activate(activation, super().__call__(computed(inputs)))
 
     @nn.nowrap
     def _stored(self, inputs: int) -> list[Array]:
-        shape = (inputs, self.features)
-        return stored_parameters(self.variables.get("params", {}), kernel=shape, bias=shape[1:])
+        stored, shape = self.variables.get("params", {}), (inputs, self.features)
+        if not self.use_bias:
+            stored = {**stored, "bias": jnp.zeros(self.features, jnp.float32)}
+        return stored_parameters(stored, kernel=shape, bias=shape[1:])
 
 
-def dense(features: int, *, gain: float | None, name: str | None = None, runs_alone: bool = False) -> Dense:
+def activate(activation: Activation | None, x: Array) -> Array:
+    if activation is None:
+        return x
+    return (activation if callable(activation) else names.look_up("activation", activation, ACTIVATIONS))(x)
+
+
+def dense(features: int, *, gain: float | None, name: str | None = None) -> Dense:
     """A linear layer that starts orthogonal with this `gain`, or for `None` uniform within 1 / sqrt(inputs)."""
     uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
     kernel_init = uniform if gain is None else nn.initializers.orthogonal(gain)
@@ -101,7 +107,6 @@ def dense(features: int, *, gain: float | None, name: str | None = None, runs_al
         kernel_init=kernel_init,
         dot_general=lambda x, kernel, *_, **__: matmul(x, kernel),
         name=name,
-        runs_alone=runs_alone,
     )
 
 
@@ -123,20 +128,24 @@ class MLP(nn.Module, kw_only=True):
     layer_norm: bool = False
     batch_renorm: bool = False
 
+    @property
+    def _has_batch_norm(self) -> bool:
+        return self.batch_renorm
+
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        activate = self.activation
-        if not callable(activate):
-            activate = names.look_up("activation", activate, ACTIVATIONS)
-
         def renormalized(x: Array) -> Array:
             return BatchRenorm()(x, train) if self.batch_renorm else x
 
         x = renormalized(pixels.scaled(x))
         for size in self.hidden:
-            x = dense(size, gain=math.sqrt(2) if self.orthogonal else None)(x)
-            x = nn.Dropout(self.dropout, deterministic=not train)(x) if self.dropout else x
-            x = renormalized(activate(nn.LayerNorm()(x) if self.layer_norm else x))
+            layer = dense(size, gain=math.sqrt(2) if self.orthogonal else None)
+            if self.batch_renorm and not (self.dropout or self.layer_norm):
+                x = layer(Deferred(x), self.activation)
+            else:
+                x = nn.Dropout(self.dropout, deterministic=not train)(layer(x)) if self.dropout else layer(x)
+                x = activate(self.activation, nn.LayerNorm()(x) if self.layer_norm else x)
+            x = renormalized(x)
         return x
 
 
@@ -149,7 +158,9 @@ def deferred(mlp: MLP, x: Array, *, train: bool = False) -> Features:
     """The features of [B, D] inputs, left for the head to compute if the native kernels serve them."""
     is_named = isinstance(mlp.activation, str) and mlp.activation in ACTIVATIONS
     if type(mlp) is not MLP or mlp.batch_renorm or mlp.is_initializing() or not is_named:
-        return mlp(x, train) if has_training_mode(mlp) else mlp(x)
+        features = mlp(x, train) if has_training_mode(mlp) else mlp(x)
+        has_native_head = mlp._has_batch_norm and not mlp.is_initializing() and library.serves(features)
+        return Deferred(features) if has_native_head else features
     stored, shapes = mlp.variables.get("params", {}), list(enumerate(itertools.pairwise((x.shape[-1], *mlp.hidden))))
     layers = [stored_parameters(stored.get(f"Dense_{i}", {}), kernel=shape, bias=shape[1:]) for i, shape in shapes]
     normalized = shapes if mlp.layer_norm else []

@@ -5,26 +5,26 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl.core.types import Array, PyTree
-from jaxrl.messages import names
 from jaxrl.networks.matmul import matmul
-from jaxrl.networks.torsos import ACTIVATIONS, MLP
+from jaxrl.networks.normalization import BatchNorm
+from jaxrl.networks.torsos import ACTIVATIONS, MLP, Deferred, Dense, activate
 
 
 class BatchNormMLP(MLP, kw_only=True):
     """BatchNorm on the inputs; then for each `hidden` size a linear map with no bias, BatchNorm and the activation."""
 
+    @property
+    def _has_batch_norm(self) -> bool:
+        return True
+
     @nn.compact
     def __call__(self, x: Array, train: bool = False) -> Array:
-        activation = self.activation
-        activate = activation if callable(activation) else names.look_up("activation", activation, ACTIVATIONS)
-
-        def batch_norm(x: Array) -> Array:
-            return nn.BatchNorm(use_running_average=not train, momentum=0.99, epsilon=1e-3)(x)
-
-        x = batch_norm(x)
+        name = self.activation if isinstance(self.activation, str) and self.activation in ACTIVATIONS else None
+        x = BatchNorm()(x, train)
         for size in self.hidden:
-            linear = nn.Dense(size, use_bias=False, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel))
-            x = activate(batch_norm(linear(x)))
+            linear = Dense(size, use_bias=False, dot_general=lambda x, kernel, *_, **__: matmul(x, kernel))
+            x = BatchNorm(activation=name)(linear(Deferred(x)), train)
+            x = x if name else activate(self.activation, x)
         return x
 
 

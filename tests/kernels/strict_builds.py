@@ -14,7 +14,7 @@ from jaxrl.kernels import build
 
 TESTS = [
     str(Path(__file__).with_name(f"test_{name}.py"))
-    for name in ("mlp", "layer_norm", "convolution", "recurrent", "adam", "threefry", "operands")
+    for name in ("mlp", "layer_norm", "batch_norm", "convolution", "recurrent", "adam", "threefry", "operands")
 ]
 
 

@@ -62,6 +62,8 @@ def calls(function, *arguments):
 @example(rows=517, widths=[300, 71, 263, 3], activation="silu", has_head=True)
 @example(rows=128, widths=[4, 64, 64, 2], activation="tanh", has_head=True)
 @example(rows=50, widths=[3, 259, 115, 7], activation="gelu", has_head=False)
+@example(rows=261, widths=[275, 515], activation="gelu", has_head=False)
+@example(rows=67, widths=[1030, 65], activation="relu", has_head=True)
 @example(rows=1, widths=[1, 1], activation="elu", has_head=False)
 def test_outputs_and_gradients_are_those_of_plain_jax(variants, rows, widths, activation, has_head):
     arguments, ours = network(rows, widths), jax.jit(both_passes(mlp, activation, has_head))

@@ -11,10 +11,14 @@ NETWORK = {"activation": 1, "layers": 1, "activated": 1, "stride": 0, "layer_nor
 PRIMALS, MASK, RESIDUALS = [(5, 3), (3, 4), *[(4,)] * 3], (5, 4), [*[(5, 4)] * 3, (5, 1)]
 BOTH = {"of_inputs": True, "of_parameters": True}
 LSTM, STATES = [(2, 5, 12), (2, 5), (3, 12)], [(2, 5, 3)] * 2
+BATCH, NORM = [(5, 3), *[(3,)] * 4], {"activation": 1, "epsilon": 1.0, "are_own": True}
 # The arguments, the results and the attributes of a sound call.
 CALLS = {
     "jaxrl_mlp_forward": ([*PRIMALS, MASK], RESIDUALS, NETWORK | {"keeps_residuals": True}),
     "jaxrl_mlp_backward": ([*PRIMALS, MASK, *RESIDUALS, (5, 4)], PRIMALS, NETWORK | BOTH),
+    "jaxrl_moments": (BATCH[:1], BATCH[1:3], {}),
+    "jaxrl_batch_norm_forward": (BATCH, BATCH[:1], NORM),
+    "jaxrl_batch_norm_backward": ([*BATCH, BATCH[0]], BATCH[:3], NORM),
     "jaxrl_recurrent_forward": (
         [*LSTM, (12,), (5, 3), (5, 3)],
         [*STATES, LSTM[0], *STATES],
@@ -45,7 +49,7 @@ def changed(shapes):
 def test_each_wrong_shape_count_or_dtype_is_refused(name):
     arguments, results, attributes = CALLS[name]
     call(name, arguments, results, attributes)
-    wrong = [(each, results, attributes) for each in changed(arguments)]
+    wrong = [(each, results, attributes) for each in changed(arguments) if each]
     wrong += [(arguments, each, attributes) for each in changed(results) if each]
     for each in [*wrong, (arguments, results, attributes, "float16")]:
         with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="jaxrl's kernel"):
@@ -58,6 +62,12 @@ def test_an_attribute_out_of_range_is_refused(name, wrong):
     arguments, results, attributes = CALLS[name]
     with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="out of range"):
         call(name, arguments, results, attributes | wrong)
+
+
+@pytest.mark.parametrize("activation", [-1, 7])
+def test_batch_normalisation_refuses_an_unknown_activation(activation):
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="out of range"):
+        call("jaxrl_batch_norm_forward", BATCH, BATCH[:1], NORM | {"activation": activation})
 
 
 def test_each_wrong_shape_of_a_convolution_is_refused():

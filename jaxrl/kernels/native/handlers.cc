@@ -153,6 +153,39 @@ ffi::Error HandleBackward(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
   });
 }
 
+ffi::Error HandleMoments(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results) {
+  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
+    const long rows = NextLength(operands, 0), width = NextLength(operands, 1);
+    const float* values = operands.Argument(Matrix(rows, width));
+    float *means = operands.Result(Row(width)), *variances = operands.Result(Row(width));
+    return [=] { Moments(values, rows, width, means, variances); };
+  });
+}
+
+template <bool kIsBackward>
+ffi::Error HandleBatchNorm(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                           int64_t activation, double epsilon, bool are_own) {
+  return ForMembers(threads, arguments, results, 2, [&](Operands& operands) {
+    operands.Require(activation >= 0 && activation <= static_cast<int64_t>(Activation::kCount),
+                     "the activation is out of range");
+    const long rows = NextLength(operands, 0), width = NextLength(operands, 1);
+    const auto row = [&] { return operands.Argument(Row(width)); };
+    const Normalization norm{{rows, width, static_cast<Activation>(activation), operands.Argument(Matrix(rows, width)),
+                              row(), row(), row(), nullptr},
+                             row(),
+                             float(epsilon),
+                             are_own};
+    float* values = operands.Result(Matrix(rows, width));
+    if constexpr (kIsBackward) {
+      const float* cotangents = operands.Argument(Matrix(rows, width));
+      float *of_scales = operands.Result(Row(width)), *of_shifts = operands.Result(Row(width));
+      return [=] { Backward(norm, cotangents, values, of_scales, of_shifts); };
+    } else {
+      return [=] { Forward(norm, values); };
+    }
+  });
+}
+
 // The arguments that both passes begin with.
 struct Sequences : Recurrence {
   Sequences(Operands& operands, bool lstm) : Recurrence{} {
@@ -234,6 +267,7 @@ ffi::Error HandleThreefry(ffi::ThreadPool threads, ffi::RemainingArgs arguments,
 }
 
 auto BindArrays() { return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets(); }
+auto BindBatchNorm() { return BindArrays().Attr<int64_t>("activation").Attr<double>("epsilon").Attr<bool>("are_own"); }
 auto BindMlp() {
   return BindArrays()
       .Attr<int64_t>("activation")
@@ -251,6 +285,9 @@ auto BindMlp() {
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_forward, jaxrl::HandleForward, jaxrl::BindMlp().Attr<bool>("keeps_residuals"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_mlp_backward, jaxrl::HandleBackward,
                               jaxrl::BindMlp().Attr<bool>("of_inputs").Attr<bool>("of_parameters"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_moments, jaxrl::HandleMoments, jaxrl::BindArrays());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_batch_norm_forward, jaxrl::HandleBatchNorm<false>, jaxrl::BindBatchNorm());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_batch_norm_backward, jaxrl::HandleBatchNorm<true>, jaxrl::BindBatchNorm());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_recurrent_forward, jaxrl::HandleRecurrentForward,
                               jaxrl::BindArrays().Attr<bool>("is_lstm").Attr<bool>("keeps_residuals"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxrl_recurrent_backward, jaxrl::HandleRecurrentBackward,

@@ -13,6 +13,7 @@ namespace {
 constexpr long kMaxParts = 16;
 constexpr long kLeastProducts = 100'000;  // In a part, which then takes a few microseconds.
 constexpr long kLeastElements = 16'384;   // The same for elementwise work.
+constexpr long kLargeLayer = 65'536;      // In weights.
 
 const Routines* routines = &kBaseline;
 
@@ -100,6 +101,57 @@ void SumOverParts(const Mlp& mlp, long parts, const Gradients& wanted, const Tas
   });
 }
 
+// A lone layer with many weights is divided into blocks of its results, which need no partial sums.
+bool IsLarge(const Mlp& mlp) {
+  return mlp.layers == 1 && !mlp.masks[0] && !mlp.norms[0].scales && mlp.widths[0] * mlp.widths[1] >= kLargeLayer;
+}
+
+void ComputeBlocks(const Mlp& layer, long rows, const float* cotangents, const Gradients& wanted, Block::Of of) {
+  const long height = of == Block::kWeights ? layer.widths[0] : rows, width = layer.widths[of != Block::kInputs];
+  const long across = (width + kBlockSide - 1) / kBlockSide;
+  // Each block copies its part of the right factor, which takes about as long as 10 of its rows.
+  const long wanted_down = std::max(std::min(height / 128, 8 / across), across == 1 && height >= 64 ? 2L : 1L);
+  const long down = std::max((height + kBlockSide - 1) / kBlockSide, wanted_down);
+  ParallelFor(down * across, [&](long index) {
+    thread_local std::vector<float> storage;
+    const auto [begin, end] = Part(height, down, index / across);
+    const long column = index % across * kBlockSide;
+    const Block block{of, begin, end - begin, column, std::min(kBlockSide, width - column)};
+    routines->block(layer, rows, cotangents, wanted, block, Reserve(storage, 2 * kBlockSide * kBlockSide));
+  });
+}
+
+// Calls `task(part, begin, end)` for elementwise work on ranges of rows, and returns how many there were.
+template <typename Task>
+long ForRows(long rows, long width, const Task& task) {
+  const long parts = Parts(std::min(rows * width / kLeastElements, rows / kStripRows));
+  ParallelFor(parts, [&](long part) {
+    const auto [begin, end] = Part(rows, parts, part);
+    task(part, begin, end);
+  });
+  return parts;
+}
+
+// Calls `task(begin, end, sums)`, each with two rows of sums of its own, and adds those up in order.
+template <typename Task>
+const float* SumOverRows(long rows, long width, const Task& task) {
+  thread_local std::vector<float> storage;
+  const long size = Padded(2 * width);
+  float* sums = Reserve(storage, kMaxParts * size);
+  const long parts =
+      ForRows(rows, width, [&](long part, long begin, long end) { task(begin, end, sums + part * size); });
+  for (long part = 1; part < parts; ++part) routines->add(sums, sums + part * size, 2 * width);
+  return sums;
+}
+
+void SetInverseStds(Normalization& norm) {
+  thread_local std::vector<float> storage;
+  float* results = Reserve(storage, norm.width);
+  _Pragma("omp simd") for (long j = 0; j < norm.width; ++j) results[j] =
+      1 / std::sqrt(norm.variances[j] + norm.epsilon);
+  norm.inverse_stds = results;
+}
+
 // Windows overlap, so a part has whole images, and no two parts add to one pixel's gradient.
 long ImageParts(const Mlp& layer, const Windows& windows) {
   return std::min(Parts(windows.count), RowParts(layer, windows.count * windows.PerImage()));
@@ -176,6 +228,7 @@ bool UseInstructionSet(const char* name) {
 }
 
 void Forward(const Mlp& mlp, long rows) {
+  if (IsLarge(mlp)) return ComputeBlocks(mlp, rows, nullptr, {}, Block::kOutputs);
   const long parts = RowParts(mlp, rows);
   ParallelFor(parts, [&mlp, rows, parts](long part) {
     const auto [begin, end] = Part(rows, parts, part);
@@ -184,6 +237,21 @@ void Forward(const Mlp& mlp, long rows) {
 }
 
 void Backward(const Mlp& mlp, long rows, const float* cotangents, const Gradients& wanted) {
+  if (IsLarge(mlp)) {
+    if (mlp.activated) {
+      thread_local std::vector<float> storage;
+      const long width = mlp.widths[1];
+      float *kept = mlp.slopes[0] ? mlp.slopes[0] : mlp.outputs[0], *pulled = Reserve(storage, rows * width);
+      ForRows(rows, width, [&](long, long begin, long end) {
+        const long at = begin * width;
+        routines->pull_back(mlp.activation, cotangents + at, kept + at, pulled + at, end * width - at);
+      });
+      cotangents = pulled;
+    }
+    if (wanted.weights[0]) ComputeBlocks(mlp, rows, cotangents, wanted, Block::kWeights);
+    if (wanted.inputs) ComputeBlocks(mlp, rows, cotangents, wanted, Block::kInputs);
+    return;
+  }
   const long parts = RowParts(mlp, rows);
   SumOverParts(mlp, parts, wanted, [&](long part, const Gradients& own) {
     const auto [begin, end] = Part(rows, parts, part);
@@ -213,6 +281,35 @@ void Backward(const Mlp& layer, const Windows& windows, const float* cotangents,
         routines->add(wanted.inputs + in_images, patches + in_patches, size);
       });
     });
+  });
+}
+
+void Moments(const float* values, long rows, long width, float* means, float* variances) {
+  const float* sums = SumOverRows(
+      rows, width, [&](long begin, long end, float* own) { routines->sum_moments(values, width, begin, end, own); });
+  const float share = 1.0f / rows;
+  for (long j = 0; j < width; ++j) {
+    const float offset = share * sums[j];
+    means[j] = values[j] + offset, variances[j] = std::max(share * sums[width + j] - offset * offset, 0.0f);
+  }
+}
+
+void Forward(Normalization norm, float* outputs) {
+  SetInverseStds(norm);
+  ForRows(norm.rows, norm.width,
+          [&](long, long begin, long end) { routines->normalize_batch(norm, begin, end, outputs); });
+}
+
+void Backward(Normalization norm, const float* cotangents, float* of_inputs, float* of_scales, float* of_shifts) {
+  SetInverseStds(norm);
+  const float* sums = SumOverRows(norm.rows, norm.width, [&](long begin, long end, float* own) {
+    thread_local std::vector<float> storage;
+    routines->sum_cotangents(norm, cotangents, begin, end, of_inputs, own, Reserve(storage, kStripRows * norm.width));
+  });
+  std::copy_n(sums, norm.width, of_shifts);
+  std::copy_n(sums + norm.width, norm.width, of_scales);
+  ForRows(norm.rows, norm.width, [&](long, long begin, long end) {
+    routines->pull_back_batch(norm, cotangents, norm.are_own ? sums : nullptr, begin, end, of_inputs);
   });
 }
 

@@ -25,6 +25,18 @@ struct Windows {
 void Forward(const Mlp& layer, const Windows& windows);
 void Backward(const Mlp& layer, const Windows& windows, const float* cotangents, const Gradients& wanted);
 
+void Moments(const float* values, long rows, long width, float* means, float* variances);
+
+// A `BatchNorm` whose inverse standard deviations are yet to be computed.
+struct Normalization : BatchNorm {
+  const float* variances;
+  float epsilon;
+  bool are_own;  // Whether the statistics are those of the inputs.
+};
+
+void Forward(Normalization norm, float* outputs);
+void Backward(Normalization norm, const float* cotangents, float* of_inputs, float* of_scales, float* of_shifts);
+
 void Forward(const Recurrence& recurrence);
 void Backward(const Recurrence& recurrence, const RecurrenceGradients& gradients);
 

@@ -2,6 +2,7 @@
 #include "routines.h"
 
 #include "activations.h"
+#include "batch_norm.h"
 #include "layer_norm.h"
 #include "matmul.h"
 #include "recurrent.h"
@@ -106,6 +107,38 @@ void Backward(const Mlp& mlp, const float* cotangents, const Gradients& wanted, 
   }
 }
 
+// The left factor is copied too, a part at a time, since its rows would compete for few sets of the cache.
+void MultiplyBlock(const Product whole, Block block, float* scratch) {
+  constexpr long kStride = kDepth + 16;
+  static_assert(kStride <= 2 * kBlockSide);
+  const Product p = whole.From(block.row, block.column);
+  for (long k = 0; k < p.depth; k += kDepth) {
+    const long depth = Min(kDepth, p.depth - k);
+    Pack(p.a.From(0, k), block.rows, depth, scratch, kStride);
+    const Matrix start = k ? Matrix{p.c, p.c_stride, 1} : p.start;
+    Multiply({block.rows, block.columns, depth, {scratch, kStride, 1}, p.b.From(k, 0), start, p.c, p.c_stride});
+  }
+}
+
+void ComputeBlock(const Mlp& layer, long rows, const float* cotangents, const Gradients& wanted, Block block,
+                  float* scratch) {
+  const long in = layer.widths[0], out = layer.widths[1];
+  const Matrix x{layer.inputs, in, 1}, weights{layer.weights[0], out, 1}, g{cotangents, out, 1};
+  if (block.of == Block::kInputs) {
+    MultiplyBlock({rows, in, out, g, weights.Transposed(), {}, wanted.inputs, in}, block, scratch);
+  } else if (block.of == Block::kWeights) {
+    MultiplyBlock({in, out, rows, x.Transposed(), g, {}, wanted.weights[0], out}, block, scratch);
+    if (block.row == 0)
+      BiasGradient(g.From(0, block.column), rows, block.columns, wanted.biases[0] + block.column, true);
+  } else {
+    MultiplyBlock({rows, out, in, x, weights, {layer.biases[0], 0, 1}, layer.outputs[0], out}, block, scratch);
+    for (long i = 0, at = block.row * out + block.column; layer.activated && i < block.rows; ++i, at += out) {
+      Activate(layer.activation, layer.outputs[0] + at, layer.slopes[0] ? layer.slopes[0] + at : nullptr,
+               block.columns);
+    }
+  }
+}
+
 void Add(float* sums, const float* terms, long size) {
   ForVectors(
       0, size, [&](long i, long count) __attribute__((always_inline)) {
@@ -193,7 +226,8 @@ void Threefry(const Draws& draws, long begin, long end) {
 
 }  // namespace
 
-const Routines JAXRL_ROUTINES = {Forward,      Backward, RecurrentForward, RecurrentBackward, Add,
-                                 SumOfSquares, Adam,     Threefry};
+const Routines JAXRL_ROUTINES = {
+    Forward,       Backward,         ComputeBlock,      PullBack, SumMoments,   NormalizeBatch, SumCotangents,
+    PullBackBatch, RecurrentForward, RecurrentBackward, Add,      SumOfSquares, Adam,           Threefry};
 
 }  // namespace jaxrl

@@ -6,7 +6,9 @@
 namespace jaxrl {
 
 constexpr int kMaxLayers = 16;
-constexpr long kTileRows = 96;  // The rows that pass through all layers together, so that they stay in the cache.
+constexpr long kTileRows = 96;    // The rows that pass through all layers together, so that they stay in the cache.
+constexpr long kStripRows = 8;    // The same for the steps of batch normalisation.
+constexpr long kBlockSide = 256;  // Of the blocks in which a large layer's products are made.
 
 // In the order of ACTIVATIONS in mlp.py.
 enum class Activation { kElu, kGelu, kLeakyRelu, kRelu, kSilu, kTanh, kCount };
@@ -39,6 +41,18 @@ struct Gradients {
   float* scales[kMaxLayers];
   float* shifts[kMaxLayers];
   bool accumulates;  // Adds to the gradients of the parameters, instead of setting them.
+};
+
+// A block of a large layer's outputs, or of the gradient of its weights or of its inputs.
+struct Block {
+  enum Of { kOutputs, kWeights, kInputs } of;
+  long row, rows, column, columns;
+};
+
+struct BatchNorm {
+  long rows, width;
+  Activation activation;  // kCount for none.
+  const float *inputs, *scales, *shifts, *means, *inverse_stds;
 };
 
 // A GRU or an LSTM of `size` units, on [steps, rows, ...] arrays. An LSTM's states are its cell and its output.
@@ -85,6 +99,16 @@ struct Routines {
   void (*forward)(const Mlp&, long begin, long end, float* scratch);
   // The gradients of the parameters are sums over these rows.
   void (*backward)(const Mlp&, const float* cotangents, const Gradients&, long begin, long end, float* scratch);
+  // The cotangents are those from before the activation. `scratch` has room for two blocks.
+  void (*block)(const Mlp& layer, long rows, const float* cotangents, const Gradients&, Block, float* scratch);
+  void (*pull_back)(Activation, const float* cotangents, const float* kept, float* results, long size);
+  // `sums` are two rows, and `scratch` has room for a strip.
+  void (*sum_moments)(const float* values, long width, long begin, long end, float* sums);
+  void (*normalize_batch)(const BatchNorm&, long begin, long end, float* outputs);
+  void (*sum_cotangents)(const BatchNorm&, const float* cotangents, long begin, long end, float* of_inputs, float* sums,
+                         float* scratch);
+  void (*pull_back_batch)(const BatchNorm&, const float* cotangents, const float* sums, long begin, long end,
+                          float* of_inputs);
   void (*recurrent_forward)(const Recurrence&, long begin, long end, float* scratch);
   void (*recurrent_backward)(const Recurrence&, const RecurrenceGradients&, long begin, long end, float* scratch);
   void (*add)(float* sums, const float* terms, long size);
