@@ -55,14 +55,16 @@ class TQC(SoftActorAgent):
         soft = losses.drop_highest(values=pooled, count=dropped) - alpha * next_log_probs[..., None]
         targets = batch.rewards[..., None] + weighted(batch.discounts[..., None], soft)
 
+        def quantile_loss(quantiles: Array) -> Array:
+            fractions = jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles.shape)
+            delta = learner.normalizers.to_loss_units(self.huber_delta)
+            return losses.quantile_regression(
+                quantiles=quantiles, fractions=fractions, targets=targets, huber_delta=delta
+            )
+
         def critic_loss(params: PyTree) -> tuple[losses.TDLoss, Array]:
             quantiles = self.run_critics(spec, params, batch.inputs, batch.actions)
-            summed = losses.quantile_regression(
-                quantiles=quantiles,
-                fractions=jnp.broadcast_to(losses.quantile_fractions(self.quantiles), quantiles.shape),
-                targets=jnp.broadcast_to(targets, (self.critics, *targets.shape)),
-                huber_delta=learner.normalizers.to_loss_units(self.huber_delta),
-            )
+            summed = jax.vmap(quantile_loss)(quantiles)
             return losses.TDLoss(loss=summed / self.quantiles, td_error=summed / self.quantiles), quantiles.mean(-1)
 
         def actor_loss(learner: SoftLearner, params: PyTree) -> tuple[Array, dict[str, PyTree]]:

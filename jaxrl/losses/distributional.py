@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl.arrays import floats, weighted
 from jaxrl.core import modes, validate
@@ -13,6 +15,8 @@ from jaxrl.core.types import Array, ArrayLike, Scalar
 from jaxrl.losses.softmax import log_softmax
 from jaxrl.losses.temporal_difference import huber
 from jaxrl.transforms import two_hot
+
+Terms = TypeVar("Terms")
 
 
 @modes.numpy_promotion()
@@ -51,16 +55,17 @@ def _project(probs: Array, values: Array, atoms: Array) -> Array:
     return jnp.moveaxis(_sum_over_last_axis(share, probs, values), 0, -1)
 
 
-def _sum_over_last_axis(term: Callable[..., Array], *arrays: Array) -> Array:
+def _sum_over_last_axis(term: Callable[..., Terms], *arrays: Array) -> Terms:
     """A CPU is several times as fast if it takes one term at a time, with the examples last."""
     columns = [jnp.moveaxis(x, -1, 0) for x in arrays]
 
-    def at_once() -> Array:
-        return jax.vmap(term)(*columns).sum(0)
+    def at_once() -> Terms:
+        return cast(Terms, jax.tree.map(lambda x: x.sum(0, x.dtype), jax.vmap(term)(*columns)))
 
-    def in_turn() -> Array:
-        add = jax.checkpoint(lambda total, column: (total + term(*column), None), prevent_cse=False)
-        return jax.lax.scan(add, jnp.zeros_like(term(*(x.sum(0) for x in columns))), columns)[0]
+    def in_turn() -> Terms:
+        add = jax.checkpoint(lambda total, row: (jax.tree.map(jnp.add, total, term(*row)), None), prevent_cse=False)
+        zeros: Terms = jax.tree.map(jnp.zeros_like, term(*(x.sum(0) for x in columns)))
+        return jax.lax.scan(add, zeros, columns)[0]
 
     is_short = any(jnp.finfo(x.dtype).bits < 32 for x in arrays)  # Such floats would round after each term.
     return at_once() if is_short else jax.lax.platform_dependent(cpu=in_turn, default=at_once)
@@ -125,12 +130,20 @@ def quantile_regression(
 def _sum_quantile_losses(quantiles: Array, fractions: Array, targets: Array, huber_delta: Scalar | None) -> Array:
     theta, tau = jnp.moveaxis(quantiles, -1, 0), jnp.moveaxis(fractions, -1, 0)
 
-    def loss(target: Array) -> Array:
+    def huber_loss(target: Array) -> Array:
+        assert huber_delta is not None
         u = target[None] - theta
-        weights = tau - (u < 0)
-        return weights * u if huber_delta is None else jnp.abs(weights) * huber(u, huber_delta) / huber_delta
+        return jnp.abs(tau - (u < 0)) * huber(u, huber_delta) / huber_delta
 
-    return _sum_over_last_axis(loss, targets).sum(0)
+    def loss_and_count(target: Array) -> tuple[Array, Array]:
+        u = target[None] - jax.lax.stop_gradient(theta)
+        return (tau - (u < 0)) * u, (u < 0).astype(np.min_scalar_type(targets.shape[-1]))
+
+    if huber_delta is not None:
+        return _sum_over_last_axis(huber_loss, targets).sum(0)
+    # A quantile's gradient follows from the count of targets below it, which spares a second loop.
+    loss, below = _sum_over_last_axis(loss_and_count, targets)
+    return (loss + (below - targets.shape[-1] * tau) * (theta - jax.lax.stop_gradient(theta))).sum(0)
 
 
 def drop_highest(*, values: ArrayLike, count: int) -> Array:

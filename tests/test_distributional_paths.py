@@ -1,4 +1,4 @@
-"""The forms that the categorical losses and noisy layers take on a CPU."""
+"""The forms that the distributional losses and noisy layers take on a CPU."""
 
 import jax
 import jax.numpy as jnp
@@ -46,3 +46,19 @@ def test_each_noisy_layer_has_a_draw_of_its_own():
     for index, drawn in enumerate(jax.tree.leaves(jax.jit(noisy.sample)(KEY, params))):
         noise = np.asarray(jax.random.normal(jax.random.fold_in(KEY, index), (sum(drawn.shape),)))
         close(drawn, np.outer(*np.split(np.sign(noise) * np.sqrt(np.abs(noise)), [len(drawn)])) / np.sqrt(len(drawn)))
+
+
+@pytest.mark.parametrize(("targets", "mean"), [(46, 0.0), (46, 1e5), (300, 0.0)])
+def test_the_quantile_loss_keeps_its_digits_for_large_returns_and_many_targets(targets, mean):
+    random = np.random.default_rng(0)
+    theta, y = (mean + scale * random.standard_normal((6, size), "f") for size, scale in ((25, 4), (targets, 1)))
+    tau, u = random.random((6, 25), "f"), y[:, None].astype("d") - theta[..., None]
+    weights = (tau[..., None] - (u < 0)) / targets
+
+    def loss(theta, y):
+        return losses.quantile_regression(quantiles=theta, fractions=tau, targets=y, stop_target_gradients=False).sum()
+
+    value, (of_quantiles, of_targets) = jax.jit(jax.value_and_grad(loss, (0, 1)))(theta, y)
+    close(value, (weights * u).sum(), 2e-6)
+    close(of_quantiles, -weights.sum(2))
+    close(of_targets, weights.sum(1))
