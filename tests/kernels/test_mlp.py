@@ -99,6 +99,17 @@ def test_nan_and_infinity_go_where_plain_jax_takes_them(variants, activation):
                 np.testing.assert_array_equal(np.isfinite(a), np.isfinite(b))
 
 
+@pytest.mark.parametrize("sparse", [0, 2], ids=["inputs", "cotangents"])
+def test_a_large_layer_skips_zeros_but_not_their_products_with_infinity(variants, sparse):
+    ours, theirs = (jax.jit(both_passes(function)) for function in (mlp, plain))
+    arguments = x, (weights, _), cotangents = network(192, [512, 384] if sparse else [384, 326])
+    np.maximum(arguments[sparse], 0, out=arguments[sparse])
+    weights[3, 5] = (x if sparse else cotangents)[7, 9] = np.inf
+    expected = theirs(*arguments)
+    for results in variants(lambda: ours(*arguments)):
+        assert_alike(results, expected)
+
+
 def test_a_row_gives_the_same_bits_in_any_batch():
     """So that PPO's first ratios are exactly 1."""
     x, parameters, _ = network(131, [7, 64, 37, 3])

@@ -3,6 +3,7 @@
 
 #include "activations.h"
 #include "batch_norm.h"
+#include "blocks.h"
 #include "layer_norm.h"
 #include "matmul.h"
 #include "recurrent.h"
@@ -104,19 +105,6 @@ void Backward(const Mlp& mlp, const float* cotangents, const Gradients& wanted, 
       Multiply({rows, in, out, {g, out, 1}, {mlp.weights[i], 1, out}, {}, below, in});
       g = below;
     }
-  }
-}
-
-// The left factor is copied too, a part at a time, since its rows would compete for few sets of the cache.
-void MultiplyBlock(const Product whole, Block block, float* scratch) {
-  constexpr long kStride = kDepth + 16;
-  static_assert(kStride <= 2 * kBlockSide);
-  const Product p = whole.From(block.row, block.column);
-  for (long k = 0; k < p.depth; k += kDepth) {
-    const long depth = Min(kDepth, p.depth - k);
-    Pack(p.a.From(0, k), block.rows, depth, scratch, kStride);
-    const Matrix start = k ? Matrix{p.c, p.c_stride, 1} : p.start;
-    Multiply({block.rows, block.columns, depth, {scratch, kStride, 1}, p.b.From(k, 0), start, p.c, p.c_stride});
   }
 }
 
