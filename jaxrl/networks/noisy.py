@@ -46,8 +46,8 @@ def sample(key: Key, params: PyTree) -> PyTree:
     # One draw for all layers, since a draw takes many small operations.
     longest = max(map(sum, shapes), default=0)
     noises = jax.vmap(lambda key: jax.random.normal(key, (longest,), jnp.float32))(jax.random.split(key, len(layers)))
-    # sign(x) sqrt|x|. XLA would compute a product's factors again for each weight, but not a quotient's.
-    noises /= jnp.sqrt(jnp.where(noises == 0, 1.0, jnp.abs(noises)))
+    # sign(x) sqrt|x|. XLA keeps the results of a root, but for a sign it would work out x again for each weight.
+    noises = jnp.sqrt(jnp.maximum(noises, 0)) - jnp.sqrt(jnp.maximum(-noises, 0))
     for layer, (inputs, outputs), noise in zip(layers, shapes, noises, strict=True):
         of_inputs, of_outputs = jnp.split(noise[: inputs + outputs].astype(flat[*layer, "kernel"].dtype), [inputs])
         flat[*layer, "kernel"] += scales[*layer, "kernel"] * jnp.outer(of_inputs, of_outputs)
