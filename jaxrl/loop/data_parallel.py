@@ -127,11 +127,11 @@ def start(
 
 def advance(
     agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, rows: int, mesh: Mesh
-) -> tuple[RunState, Metrics]:
+) -> tuple[RunState, Row]:
     """As `online.advance`."""
     own_agent, spec = share_of(agent, env.spec, mesh.size)
 
-    def local(state: RunState, agent: AnyAgent, env: JaxEnv, iterations: int) -> tuple[RunState, Metrics]:
+    def local(state: RunState, agent: AnyAgent, env: JaxEnv, iterations: int) -> tuple[RunState, Row]:
         return online.advance(agent, env, state, iterations, rows)
 
     return _step_on_each(local, mesh, state, (_WHOLE,) * 3)(own_agent, env.resized(spec.num_envs), iterations)

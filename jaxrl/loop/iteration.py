@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxrl import normalize, parallel
 from jaxrl.agents.common.off_policy import OffPolicyAgent
-from jaxrl.arrays import strongly_typed
+from jaxrl.arrays import concatenate, strongly_typed
 from jaxrl.core import validate
 from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record, static
@@ -62,6 +62,11 @@ class Row(Record):
     def columns(self, table: TableT) -> dict[str, TableT]:
         """The metrics in a table of such vectors."""
         return dict(zip(self.metrics, table[:, 1:].T, strict=True))
+
+    def has_fault(self, table: np.ndarray) -> bool:
+        """Whether `first_fault` would find one in a table of such vectors. On the host, this compiles nothing."""
+        is_fine = np.isfinite(table[:, 1:]) | [name in EPISODE_METRICS for name in self.metrics]
+        return bool((table[:, 0] < self.shape[0] * len(self.watched)).any() or not is_fine.all())
 
 
 def initial(key: Key, agent: HasPolicy, env: JaxEnv | Spec, horizon: Scalar) -> RunState:
@@ -174,4 +179,8 @@ def first_fault(fault: Fault, begin: Counter, shapes: Row, table: Array, iterati
 
 def weight_fault(agent: HasPolicy, learner: PyTree, fault: Fault, count: Counter) -> Fault:
     """Bad weights show in the next iteration's metrics, but the last update has no next iteration."""
-    return fault.note(["a policy weight"], 0, count, found=value_checks.any_in(agent.policy(learner, explore=False)))
+    leaves = map(jnp.ravel, jax.tree.leaves(agent.policy(learner, explore=False)))
+    weights = [leaf.astype(float) for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    # As one array, since XLA compiles several functions for each reduction, and slowly if it fuses their inputs.
+    joined = jax.lax.optimization_barrier(concatenate([jnp.zeros(1, float), *weights], 0))
+    return fault.note(["a policy weight"], 0, count, found=value_checks.any_in(joined))

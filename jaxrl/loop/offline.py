@@ -97,10 +97,10 @@ def validate(agent: OfflineAgent, learner: PyTree, source: PyTree, progress: Arr
 
 def advance(
     agent: OfflineAgent, data: Table | None, state: RunState, iterations: int | Array, rows: int
-) -> tuple[RunState, Metrics]:
+) -> tuple[RunState, Row]:
     """As `online.advance`."""
-    state, metrics = online.repeat(functools.partial(_iterate, agent, data), state, iterations, rows)
-    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
+    state, table = online.repeat(functools.partial(_iterate, agent, data), state, iterations, rows)
+    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), table
 
 
 def _iterate(agent: OfflineAgent, data: Table | None, state: RunState) -> tuple[RunState, Row]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrl import spaces
 from jaxrl.agents.common.off_policy import OffPolicyAgent
+from jaxrl.arrays import select
 from jaxrl.core import modes, validate
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array, Key, Metrics
@@ -145,22 +146,33 @@ def init_run(
     state = transfer.with_arrays(state) if transfer else state
     if warmup and not isinstance(env, Spec):
         once = functools.partial(_iterate, agent, env, learns=False, at_random=transfer is None)
-        state, _ = repeat(once, state, warmup, warmup)
+        state = _with_first_fault(state, *repeat(once, state, warmup, warmup), warmup)
     return state
 
 
 @functools.partial(jax.jit, static_argnames=("iterations", "has_gaps"))
 def _run(agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int, has_gaps: bool) -> tuple[RunState, Metrics]:
-    state, metrics = advance(agent, env, state, iterations, iterations)
+    state, metrics = advance_and_check(agent, env, state, iterations, iterations)
     return state, for_users(metrics, has_gaps=has_gaps)
 
 
-def advance(
+def advance(agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int) -> tuple[RunState, Row]:
+    """`repeat` iterations, and check the weights. `iterations` may be traced, so one program serves every length."""
+    state, table = repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
+    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), table
+
+
+def advance_and_check(
     agent: AnyAgent, env: JaxEnv, state: RunState, iterations: int | Array, rows: int
 ) -> tuple[RunState, Metrics]:
-    """`run`, with room for `rows` rows of metrics. `iterations` may be traced, so one program serves every length."""
-    state, metrics = repeat(lambda state: _iterate(agent, env, state, learns=True), state, iterations, rows)
-    return state.replace(fault=iteration.weight_fault(agent, state.learner, state.fault, state.count)), metrics
+    """`run`, with room for `rows` rows of metrics."""
+    end, table = advance(agent, env, state, iterations, rows)
+    return _with_first_fault(state, end, table, iterations), table.columns(table.values)
+
+
+def _with_first_fault(begin: RunState, end: RunState, table: Row, iterations: int | Array) -> RunState:
+    fault = iteration.first_fault(begin.fault, begin.count, table, table.values, iterations)
+    return end.replace(fault=select(fault.found, fault, end.fault))
 
 
 def _iterate(
@@ -177,7 +189,8 @@ def _iterate(
 
 def repeat(
     once: Callable[[RunState], tuple[RunState, Row]], state: RunState, iterations: int | Array, rows: int
-) -> tuple[RunState, Metrics]:
+) -> tuple[RunState, Row]:
+    """The last state, and the iterations' rows in a table of `rows`, which the caller must search for faults."""
     once = jax.jit(once, inline=True)  # So that asking for its shapes and running it share one trace.
     _, shapes = jax.eval_shape(once, state)
 
@@ -187,5 +200,4 @@ def repeat(
 
     # With a fixed number of iterations, this is a `lax.scan`.
     end, table = jax.lax.fori_loop(0, iterations, body, (state, jnp.zeros((rows, *shapes.values.shape), jnp.float32)))
-    fault = iteration.first_fault(state.fault, state.count, shapes, table, iterations)
-    return end.replace(fault=fault), shapes.columns(table)
+    return end, shapes.replace(values=table)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import optax
 import pytest
 
 import jaxrl
@@ -62,6 +63,12 @@ def test_a_nan_reward_is_an_error_that_names_it_and_the_step(step):
 def test_a_diverging_loss_is_an_error():
     with pytest.raises(jaxrl.TrainingError, match=r"loss became NaN .* lower learning_rate"):
         train(AGENT.replace(learning_rate=1e30))
+
+
+def test_weights_that_the_last_update_ruins_are_an_error():
+    agent = jaxrl.PPO(hidden=(), rollout_length=4, epochs=1, minibatches=1, critic_rate_factor=1.0)
+    with pytest.raises(jaxrl.TrainingError, match="a policy weight became NaN or infinite at step 4;"):
+        train(agent.replace(optimizer=lambda rate: optax.scale(np.inf)), steps=4)
 
 
 def test_a_run_that_is_all_warm_up_warns():

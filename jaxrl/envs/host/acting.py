@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import PyTreeDef
 
+from jaxrl.accel import compiler_options
 from jaxrl.accel.in_numpy import stages
 from jaxrl.accel.in_numpy.stages import Leaves, Program, Stages
 from jaxrl.arrays import concatenate
@@ -19,6 +20,7 @@ from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Policy
+from jaxrl.kernels.threefry import with_native_draws
 from jaxrl.spaces import Spec
 
 LONG_ROLLOUT = 8  # From here on it pays to prepare a rollout in calls of its own.
@@ -155,7 +157,8 @@ class _Traced:
 
     def __init__(self, structure: PyTreeDef, spec: Spec, keeps: bool) -> None:
         self._structure, self._spec, self.keeps = structure, spec, keeps
-        self.act, self.prepare = jax.jit(self._act), jax.jit(self._prepare)
+        options = compiler_options.supported(compiler_options.FOR_FAST_COMPILE)
+        self.act, self.prepare = jax.jit(self._act), jax.jit(with_native_draws(self._prepare), compiler_options=options)
         self.finish = jax.jit(lambda staged, *given: staged.afterwards(*given))
 
     def _decide(self, leaves: list[Array], words: Array, seen: _Seen) -> tuple[_Answer, dict[str, PyTree]]:

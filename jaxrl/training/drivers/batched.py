@@ -150,7 +150,7 @@ def _start(
 
 
 def _advance(agents: AnyAgent, env: JaxEnv, state: RunState, iterations: int, mesh: Mesh) -> tuple[RunState, Metrics]:
-    advance = functools.partial(online.advance, rows=MOST_ITERATIONS)
+    advance = functools.partial(online.advance_and_check, rows=MOST_ITERATIONS)
     return _over_runs(advance, mesh, _SPLIT, _WHOLE, _SPLIT, _WHOLE)(agents, env, state, iterations)
 
 

@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxrl.accel import memory_limits
 from jaxrl.arrays import strongly_typed
-from jaxrl.core.types import Metrics, PyTree
+from jaxrl.core.counter import Counter
+from jaxrl.core.types import PyTree
 from jaxrl.envs.evaluation_checks import key_from
-from jaxrl.loop import online
-from jaxrl.loop.divergence import TrainingError
+from jaxrl.loop import iteration, online
+from jaxrl.loop.divergence import Fault, TrainingError
+from jaxrl.loop.iteration import Row
 from jaxrl.loop.state import RunState
 from jaxrl.training import curriculum
 from jaxrl.training.drivers.base import MOST_ITERATIONS, Driver, SingleDriver
@@ -29,12 +33,11 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
         begin = jit_fast_compile(online.init_run, "warmup")
         arguments = online.init_arguments(agent, env, run.plan.steps, run.plan.prefill)
         given = key_from(run.seed), agent, env, *arguments, run.plan.transfer
-        start = begin.lower(*given)
-        # XLA compiles the start while Python traces the loop. The calls then find both programs in JAX's cache.
+        loop = advance.lower(agent, env, begin.trace(*given).out_info, 1, MOST_ITERATIONS)
+        # XLA compiles the loop while Python lowers the start. The loop's first call finds it in JAX's cache.
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(start.compile)
-            advance.lower(agent, env, start.out_info, 1, MOST_ITERATIONS)
-        state = memory_limits.guarded(begin)(*given)
+            pool.submit(loop.compile)
+            state = memory_limits.guarded(begin)(*given)
     state.fault.raise_if_found()
     yield Compiled(state, functools.partial(advance, agent), env)
 
@@ -45,7 +48,7 @@ class Compiled(SingleDriver):
     The source is the environment, or offline the data.
     """
 
-    def __init__(self, state: RunState, advance: Callable[..., tuple[RunState, Metrics]], source: PyTree) -> None:
+    def __init__(self, state: RunState, advance: Callable[..., tuple[RunState, Row]], source: PyTree) -> None:
         super().__init__(state)
         self._advance, self._source = memory_limits.guarded(advance), source
         self._metrics: dict[str, np.ndarray] = {}
@@ -53,9 +56,13 @@ class Compiled(SingleDriver):
 
     def advance(self, iterations: int) -> None:
         self.is_intact = False
-        self._state, metrics = self._advance(self._source, self._state, iterations, MOST_ITERATIONS)
-        self._metrics = {name: np.asarray(values)[None, :iterations] for name, values in metrics.items()}
-        if error := self._state.fault.error():
+        self._state, row = self._advance(self._source, self._state, iterations, MOST_ITERATIONS)
+        table, fault = np.asarray(row.values)[:iterations], self._state.fault
+        self._metrics = {name: values[None] for name, values in sorted(row.columns(table).items())}
+        if row.has_fault(table):
+            begin = Counter.of(self._state.steps - iterations * math.prod(row.shape))
+            fault = iteration.first_fault(Fault.none(), begin, row, jnp.asarray(table), iterations)
+        if error := fault.error():
             self._errors[0] = error  # So that the rows before it are kept.
             raise error
         self.is_intact = True
