@@ -66,7 +66,8 @@ def unroll_natively(
     shape, (states, structure) = (cell.size, cell.gates * cell.size), jax.tree.flatten(state)
     own = stored_parameters(params.get("Dense_0", {}), kernel=shape, bias=shape[1:])
     fits = [jnp.shape(each) for each in states] == [(first.shape[1], cell.size)] * (1 + isinstance(cell, LSTM))
-    if not (fits and mlp.serves_alone(projected, own) and library.serves(*states)):
+    serves = mlp.serves if len(first) == 1 else mlp.serves_alone  # For one step of a large cell, XLA is as quick.
+    if not (fits and serves(projected, own) and library.serves(*states)):
         return None
     return jax.tree.unflatten(
         structure, recurrent.unroll(projected, first, own[0], own[1] + _fixed_biases(cell), states)

@@ -72,9 +72,15 @@ JAXRL_INLINE void ForVectors(long begin, long end, Body body) {
 }
 
 // A NaN in `x` stays, in both. GCC does not find x86's own instructions for these.
-#if defined(__x86_64__) && JAXRL_LANES == 8
-JAXRL_INLINE Vector AtLeast(Vector x, Vector low) { return __builtin_ia32_maxps256(low, x); }
-JAXRL_INLINE Vector AtMost(Vector x, Vector high) { return __builtin_ia32_minps256(high, x); }
+#if (defined(__AVX2__) && JAXRL_LANES == 8) || (defined(__AVX512F__) && JAXRL_LANES == 16)
+JAXRL_INLINE Vector AtLeast(Vector x, Vector low) {
+  asm("vmaxps %1, %2, %0" : "=v"(x) : "v"(x), "v"(low));
+  return x;
+}
+JAXRL_INLINE Vector AtMost(Vector x, Vector high) {
+  asm("vminps %1, %2, %0" : "=v"(x) : "v"(x), "v"(high));
+  return x;
+}
 #else
 JAXRL_INLINE Vector AtLeast(Vector x, Vector low) { return low > x ? low : x; }
 JAXRL_INLINE Vector AtMost(Vector x, Vector high) { return high < x ? high : x; }
