@@ -13,6 +13,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace jaxrl {
 namespace {
@@ -22,8 +23,9 @@ using Clock = std::chrono::steady_clock;
 
 // Waking a thread takes longer than a task, so a worker polls for this long after its last one before it sleeps.
 constexpr auto kPolling = 500us;
-// A worker that had less than three quarters of a core over this long is in another thread's way. It then stands
-// aside, for twice as long each time that this happens again.
+// A worker that had its core taken for a quarter of this long is in another thread's way. It then stands aside, for
+// twice as long each time that this happens again. Time that it yielded does not count: between the calls of a Python
+// loop, the program's other threads run then.
 constexpr auto kWindow = 4ms, kShortestRest = 2ms, kLongestRest = 512ms;
 
 #if defined(__x86_64__)
@@ -182,9 +184,10 @@ class Pool {
       LeaveCore(callers_core_.load(std::memory_order_relaxed));
       const auto began = Clock::now();
       const auto used_before = ThreadTime();
-      const bool is_idle = Serve(began + kWindow, busy);
+      Clock::duration yielded{};
+      const bool is_idle = Serve(began + kWindow, busy, yielded);
       const auto now = Clock::now();
-      const auto lost = now - began - (ThreadTime() - used_before);
+      const auto lost = now - began - yielded - (ThreadTime() - used_before);
       // If the tasks are a small part of the program, as beside convolutions, XLA has more use for its thread.
       const bool is_wasted = is_borrowed && 5 * busy < now - arrived;
       const auto rest = rest_.load();
@@ -197,11 +200,16 @@ class Pool {
     }
   }
 
-  // Does tasks until the deadline, and adds their time to `busy`. True if it stopped because none came.
-  bool Serve(Clock::time_point deadline, Clock::duration& busy) {
+  // Does tasks until the deadline, and adds up how it spent the time. True if it stopped because none came.
+  bool Serve(Clock::time_point deadline, Clock::duration& busy, Clock::duration& yielded) {
     for (auto now = Clock::now(), active = now; now < deadline; now = Clock::now()) {
       if (now - active > kPolling) return true;
-      if (now - active > kPolling / 10) std::this_thread::yield();
+      if (now - active > kPolling / 10) {
+        std::this_thread::yield();
+        LeaveCore(callers_core_.load(std::memory_order_relaxed));
+        const auto before = std::exchange(now, Clock::now());
+        yielded += now - before;
+      }
       for (int polls = 0; polls < 16; ++polls, Relax()) {
         if (const long index = Claim(/*from_front=*/false); index >= 0) {
           run_(context_, index);
