@@ -195,8 +195,8 @@ class PPOLagrangian(PPO):
             each = losses.ppo_value(values=self._cost_values(learner, params, inputs), targets=batch.cost_targets)
             return masked_mean(each, batch.valid), None
 
-        critic, step = learner.cost_critic.minimize(loss, self.make_optimizer(), progress=progress, train=False)
-        critic = critic.with_weights(self.extend_critic_step(learner.cost_critic.weights, critic.weights))
+        optimizer = self.make_optimizer().replace(step_factors=self.critic_rate_factor)
+        critic, step = learner.cost_critic.minimize(loss, optimizer, progress=progress, train=False)
         metrics = merge_metrics({"cost_value_loss": step.loss}, update=output.metrics)
         return cast(LagrangianLearner, updated).replace(cost_critic=critic), output.replace(metrics=metrics)
 

@@ -24,12 +24,17 @@ def plain_step(
     state: optax.OptState,
     grads: PyTree,
     max_norm: Scalar | None,
+    factors: PyTree = 1.0,
 ) -> tuple[PyTree, optax.OptState, Array]:
-    """Any optimiser's new weights and state, and the norm of the gradients before clipping."""
+    """Any optimiser's new weights and state, and the norm of the gradients before clipping.
+
+    `factors` lengthen the steps, and are a prefix of the weights' tree.
+    """
     norm = optax.tree.norm(grads)
     if max_norm is not None:
         grads = optax.tree.scale(max_norm / jnp.maximum(norm, max_norm), grads)
     updates, new_state = transformation.update(grads, state, params)
+    updates = jax.tree.map(lambda x, by: x * jnp.asarray(by, x.dtype), updates, jax.tree.broadcast(factors, updates))
     # A float32 rate or norm would widen the moments of bfloat16 weights.
     return optax.apply_updates(params, updates), optax.tree.cast_like(new_state, state), norm
 
@@ -41,6 +46,7 @@ def native_step(
     grads: PyTree,
     rate: Array,
     max_norm: Scalar | None,
+    factors: PyTree = 1.0,
 ) -> tuple[PyTree, optax.OptState, Array] | None:
     """`plain_step` for `optimizer(rate)`, if that is Adam and the kernel serves these weights."""
     settings = _settings_of(optimizer)
@@ -53,7 +59,8 @@ def native_step(
         return None
     kernel = Adam(**{name: float(value) for name, value in settings.items()}, clips=max_norm is not None)
     limit = jnp.asarray(0 if max_norm is None else max_norm, jnp.float32)
-    count, norm, *results = kernel(moments.count, rate, limit, *arrays)
+    rates = rate * jnp.array(jax.tree.leaves(jax.tree.broadcast(factors, params)), jnp.float32)
+    count, norm, *results = kernel(moments.count, rates, limit, *arrays)
     params, mu, nu = (jax.tree.unflatten(structure, results[i::3]) for i in range(3))
     return params, (moments._replace(count=count, mu=mu, nu=nu), *rest), norm
 
@@ -68,7 +75,7 @@ def _settings_of(optimizer: Callable[..., optax.GradientTransformation]) -> dict
 
 @dataclasses.dataclass(frozen=True)
 class Adam(Kernel):
-    """From the count, the rate, the largest norm, and each leaf's gradients, weights and two moments.
+    """From the count, the leaves' rates, the largest norm, and each leaf's gradients, weights and two moments.
 
     It gives the count, the gradients' norm, and each leaf's weights and moments.
     """
@@ -80,15 +87,17 @@ class Adam(Kernel):
     clips: bool
 
     def plain(self, *operands: Array) -> Arrays:
-        count, rate, max_norm, *arrays = operands
+        count, rates, max_norm, *arrays = operands
         grads, params, mu, nu = (arrays[i::4] for i in range(4))
         state = optax.ScaleByAdamState(count, mu, nu), optax.EmptyState()
-        adam = optax.adam(rate, self.b1, self.b2, self.eps)
-        params, (moments, _), norm = plain_step(adam, params, state, grads, max_norm if self.clips else None)
+        adam = optax.adam(1.0, self.b1, self.b2, self.eps)
+        params, (moments, _), norm = plain_step(
+            adam, params, state, grads, max_norm if self.clips else None, list(rates)
+        )
         return [moments.count, norm, *(x for three in zip(params, moments.mu, moments.nu, strict=True) for x in three)]
 
     def results(self, *operands: ShapedArray) -> Sequence[ShapedArray]:
-        return [operands[0], operands[1], *(leaf for leaf in operands[4::4] for _ in range(3))]
+        return [operands[0], operands[2], *(leaf for leaf in operands[4::4] for _ in range(3))]
 
     def aliases(self, operands: int) -> dict[int, int]:
         leaves = range((operands - 3) // 4)

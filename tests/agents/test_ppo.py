@@ -34,6 +34,20 @@ def test_ratios_start_at_one_although_actions_are_clipped_and_observations_norma
     assert {"clip_fraction", "entropy", "explained_variance", "grad_norm"} <= metrics.keys()
 
 
+def test_the_critic_alone_steps_further_by_its_factor():
+    agent, state, rollout = ready()
+    batch, start = jax.jit(agent.make_batch)(state.learner, rollout), state.learner.networks.weights
+
+    @jax.jit
+    def step(agent):
+        weights = agent.update(KEY, state.learner, batch)[0].networks.weights
+        return jax.tree.map(jnp.subtract, weights, start)
+
+    plain, longer = (step(agent.replace(critic_rate_factor=factor)) for factor in (1.0, 3.0))
+    jax.tree.map(close, longer, plain | {"critic": jax.tree.map(lambda x: 3 * x, plain["critic"])})
+    assert np.abs(jax.tree.leaves(plain["critic"])[-1]).max() > 1e-3
+
+
 def test_updates_stop_once_the_kl_passes_its_target():
     agent, state, rollout = ready(target_kl=1e9)
     assert learn(agent, state, rollout)[1]["updates"] == 6

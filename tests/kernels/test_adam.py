@@ -9,7 +9,7 @@ import optax
 import pytest
 from hypothesis import example, given, settings, strategies as st
 
-from jaxrl.kernels.adam import native_step
+from jaxrl.kernels.adam import native_step, plain_step
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -47,6 +47,15 @@ def test_a_step_is_that_of_optax(variants, shapes, count, max_norm, own):
     expected = jax.jit(functools.partial(with_optax, optimizer))(*arguments)
     for results in variants(lambda: ours(*arguments)):
         assert_alike(results, expected)
+
+
+def test_each_part_steps_as_optax_does_at_its_own_rate(variants):
+    arguments, rate = problem([(5, 7), (3,)], count=2), jnp.float32(0.01)
+    expected = [with_optax(optax.adam, *arguments, factor * rate, 0.5)[0][i] for i, factor in enumerate([1, 5])]
+    ours = jax.jit(functools.partial(native_step, optax.adam))
+    for weights, _, _ in variants(lambda: ours(*arguments, rate, 0.5, [1.0, 5.0])):
+        assert_alike(weights, expected)
+    assert_alike(plain_step(optax.adam(rate), *arguments, 0.5, [1.0, 5.0])[0], expected)
 
 
 @pytest.mark.parametrize("max_norm", [None, 0.5])

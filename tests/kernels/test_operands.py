@@ -25,7 +25,11 @@ CALLS = {
         {"is_lstm": True, "keeps_residuals": True},
     ),
     "jaxrl_recurrent_backward": ([*LSTM, LSTM[0], *STATES * 2], [LSTM[0], LSTM[0], (5, 3), (5, 3)], {"is_lstm": True}),
-    "jaxrl_adam": ([()] * 3 + [(3,)] * 4, [()] * 2 + [(3,)] * 3, {"b1": 0.9, "b2": 0.9, "eps": 1.0, "clips": True}),
+    "jaxrl_adam": (
+        [(), (1,), ()] + [(3,)] * 4,
+        [()] * 2 + [(3,)] * 3,
+        {"b1": 0.9, "b2": 0.9, "eps": 1.0, "clips": True},
+    ),
     "jaxrl_threefry": ([(3, 2)], [(3, 10)], {"per_key": 5, "keeps_pairs": True}),
 }
 

@@ -167,10 +167,11 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
                 metrics, actor=actor_metrics, critic=critic_metrics
             )
 
-        networks, step = learner.networks.minimize(objective, self.make_optimizer(), progress=progress, train=False)
+        optimizer = self.make_optimizer()
         if not self.shared_network:
-            critic = self.extend_critic_step(learner.networks.weights["critic"], networks.weights["critic"])
-            networks = networks.with_weights(networks.weights | {"critic": critic})
+            factors = dict.fromkeys(learner.networks.weights, 1.0) | {"critic": self.critic_rate_factor}
+            optimizer = optimizer.replace(step_factors=factors)
+        networks, step = learner.networks.minimize(objective, optimizer, progress=progress, train=False)
         metrics = merge_metrics({"loss": step.loss, "grad_norm": step.grad_norm}, update=step.aux)
         return learner.replace(networks=networks), UpdateOutput(metrics=metrics)
 
@@ -192,10 +193,6 @@ class ActorCriticAgent(OnPolicyAgent[ActorCriticLearner]):
         factor = jnp.select([kl > 2.0 * target, kl < 0.5 * target], [1.5, 0.5], 1.0)
         # Bounded, because a weight that has underflowed to 0 could never grow again.
         return learner.replace(kl_scale=jnp.clip(factor * learner.kl_scale, 1e-6, 1e6))
-
-    def extend_critic_step(self, old: PyTree, new: PyTree) -> PyTree:
-        """A critic's weights after a step that is `critic_rate_factor` times as long as this one."""
-        return jax.tree.map(lambda x, y: y + (jnp.asarray(self.critic_rate_factor, y.dtype) - 1) * (y - x), old, new)
 
     def models(self, spec: Spec) -> dict[str, Model]:
         """The networks, by part."""

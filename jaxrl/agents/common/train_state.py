@@ -25,12 +25,14 @@ class Optimizer(Record):
 
     Attributes:
         projection: Applied to the weights at the start and after each step, such as `networks.project_weights`.
+        step_factors: How many times as long the steps are: one number, or one for each part of the weights.
     """
 
     learning_rate: LearningRate
     factory: OptimizerFactory = static(default=optax.adam)
     max_grad_norm: Scalar | None = None
     projection: Callable[[PyTree], PyTree] | None = static(default=None)
+    step_factors: PyTree = 1.0
 
     def __post_init__(self) -> None:
         if callable(self.learning_rate) and not isinstance(self.learning_rate, Schedule):
@@ -121,11 +123,12 @@ class TrainState(Record):
             grads = freezing.zero(network_state.with_weights(self.params, grads), self.frozen)
         with modes.numpy_promotion():
             grads, rate = parallel.mean(network_state.weights_of(grads)), jnp.asarray(rate, jnp.float32)
-            stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit)
+            factors = optimizer.step_factors
+            stepped = adam.native_step(optimizer.factory, weights, self.optimizer_state, grads, rate, limit, factors)
             if stepped is None:
                 transformation = optimizer.factory(rate)
                 state = _with_current_hyperparams(self.optimizer_state, transformation, weights)
-                stepped = adam.plain_step(transformation, weights, state, grads, limit)
+                stepped = adam.plain_step(transformation, weights, state, grads, limit, factors)
         weights, state, norm = stepped
         weights = optimizer.projection(weights) if optimizer.projection else weights
         steps = None if self.steps is None else optax.safe_increment(self.steps)

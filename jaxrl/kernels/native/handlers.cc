@@ -232,14 +232,14 @@ ffi::Error HandleAdam(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi
                       double b2, double epsilon, bool clips) {
   return ForMembers(threads, arguments, results, 0, [&](Operands& operands) {
     const int32_t* count = operands.Argument<int32_t>({});
-    const float *rate = operands.Argument({}), *max_norm = operands.Argument({});
+    std::vector<SizedLeaf> leaves(std::max<size_t>(operands.Arguments(), 3) / 4);
+    const float *rate = operands.Argument(Row(leaves.size())), *max_norm = operands.Argument({});
     int32_t* new_count = operands.Result<int32_t>({});
     float* norm = operands.Result({});
-    std::vector<SizedLeaf> leaves(std::max<size_t>(operands.Arguments(), 3) / 4);
     for (SizedLeaf& leaf : leaves) {
       const Shape shape = operands.NextShape();
       leaf = {{operands.Argument(shape), operands.Argument(shape), operands.Argument(shape), operands.Argument(shape),
-               operands.Result(shape), operands.Result(shape), operands.Result(shape)},
+               operands.Result(shape), operands.Result(shape), operands.Result(shape), rate ? rate++ : nullptr},
               Operands::Size(shape)};
     }
     return [=, leaves = std::move(leaves)] {
@@ -247,7 +247,7 @@ ffi::Error HandleAdam(ffi::ThreadPool threads, ffi::RemainingArgs arguments, ffi
       const auto correction = [steps](float decay) { return 1 - std::pow(decay, static_cast<float>(steps)); };
       const float length = GradientNorm(leaves);
       const float scale = clips ? *max_norm / std::max(length, *max_norm) : 1;  // std::max keeps a NaN that is first.
-      Adam({scale, float(b1), float(1 - b1), float(b2), float(1 - b2), float(epsilon), *rate / correction(b1),
+      Adam({scale, float(b1), float(1 - b1), float(b2), float(1 - b2), float(epsilon), 1 / correction(b1),
             1 / correction(b2)},
            leaves);
       *new_count = steps, *norm = length;

@@ -151,13 +151,14 @@ float SumOfSquares(const float* values, long size) {
 void Adam(const AdamStep& shared, const AdamLeaf& arrays, long begin, long end) {
   const AdamStep step = shared;  // Copies, which the stores cannot alias.
   const AdamLeaf leaf = arrays;
+  const float rate = *leaf.rate * step.first_correction;
   ForVectors(
       begin, end, [&](long i, long count) __attribute__((always_inline)) {
         const Vector g = step.clip_scale * Load(leaf.gradients + i, count);
         const Vector first = step.b1 * Load(leaf.first + i, count) + step.one_minus_b1 * g;
         const Vector second = step.b2 * Load(leaf.second + i, count) + step.one_minus_b2 * (g * g);
         const Vector direction = first / (Sqrt(step.second_correction * second) + step.epsilon);
-        Store(leaf.new_parameters + i, Load(leaf.parameters + i, count) - step.rate * direction, count);
+        Store(leaf.new_parameters + i, Load(leaf.parameters + i, count) - rate * direction, count);
         Store(leaf.new_first + i, first, count);
         Store(leaf.new_second + i, second, count);
       });

@@ -76,14 +76,14 @@ struct RecurrenceGradients {
 
 struct AdamStep {
   float clip_scale, b1, one_minus_b1, b2, one_minus_b2, epsilon;
-  float rate;               // Over the bias correction of the first moment.
-  float second_correction;  // The reciprocal of the second moment's.
+  float first_correction, second_correction;  // The reciprocals of the moments' bias corrections.
 };
 
 // Each output may be its input.
 struct AdamLeaf {
   const float *gradients, *parameters, *first, *second;
   float *new_parameters, *new_first, *new_second;
+  const float* rate;
 };
 
 // Hashes the counters 0 to `per_key` - 1 under each key, a pair of words.
