@@ -93,5 +93,5 @@ class TanhNormal(_LocationScale):
 
 
 def _log_slope(x: Array) -> Array:
-    """log(1 - tanh(x)^2), without the cancellation."""
-    return 2.0 * (math.log(2.0) - x - jax.nn.softplus(-2.0 * x))
+    """log(1 - tanh(x)^2), without the cancellation, and without log1p, which XLA does not vectorise on a CPU."""
+    return 2.0 * (math.log(2.0) - jnp.abs(x) - jnp.log(1.0 + jnp.exp(-2.0 * jnp.abs(x))))
