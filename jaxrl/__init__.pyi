@@ -59,7 +59,6 @@ from .core.record import Record as Record, static as static
 from .core.rollout import Rollout as Rollout
 from .envs import make as make
 from .spaces import Spec as Spec
-from .system.cpu import configure_cpu as configure_cpu
 from .training import (
     Init as Init,
     StopTraining as StopTraining,

@@ -4,6 +4,9 @@ import functools
 from typing import TypeAlias
 
 import jax
+from jax.extend.core import Jaxpr
+
+from jaxrl.accel import jaxprs
 
 Options: TypeAlias = tuple[tuple[str, object], ...]
 
@@ -14,13 +17,29 @@ FOR_SPEED: Options = (
 )
 # These halve the time to compile, and slow long loops. Level 0 would be quicker still, but it gave a wrong gradient.
 FOR_FAST_COMPILE: Options = (("xla_backend_optimization_level", 1), ("xla_cpu_use_fusion_emitters", False))
+# Handing a small operation, or a part of one, to another thread takes longer than doing it.
+_UNSPLIT = ("xla_disable_hlo_passes", "cpu-parallel-task-assigner")
+_IN_ORDER = ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+FOR_SMALL_NETWORKS: Options = (*FOR_SPEED, *FOR_FAST_COMPILE, _UNSPLIT)
+FOR_MEDIUM_NETWORKS: Options = (*FOR_SPEED, _UNSPLIT, _IN_ORDER)
+_SHORT_LOOP, _LONG_LOOP = 2**9, 2**15  # The mean elements of an operation, before XLA fuses any.
+_SHORT_PROGRAM = 5000  # Equations. A physics engine has more, and spends its time in them.
+
+
+@functools.lru_cache(maxsize=8)
+def for_repeated_calls(jaxpr: Jaxpr) -> Options:
+    """By the size of its operations. Optimising the smallest gains a few percent, on runs that take seconds."""
+    mean = jaxprs.elements(jaxpr) / max(jaxprs.operations(jaxpr), 1)
+    if mean > _LONG_LOOP or len(jaxprs.all_equations(jaxpr)) > _SHORT_PROGRAM:
+        return FOR_SPEED
+    return FOR_SMALL_NETWORKS if mean <= _SHORT_LOOP else FOR_MEDIUM_NETWORKS
 
 
 def supported(options: Options) -> dict[str, object] | None:
     """On a CPU, those of the options that this version of XLA knows: they are not a stable interface."""
     if jax.default_backend() != "cpu":
         return None
-    if _are_known(FOR_SPEED + FOR_FAST_COMPILE):
+    if _are_known((*FOR_SMALL_NETWORKS, _IN_ORDER)):
         return dict(options)
     return dict(option for option in options if _are_known((option,)))
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.core import Jaxpr, JaxprEqn, Var, subjaxprs
+from jax.extend.core import Jaxpr, JaxprEqn, Var
 
+from jaxrl.accel.jaxprs import all_equations
 from jaxrl.core.types import PyTree
 
 # Primitives, and jitted functions of `jax.random`, that `vmap` serves and that need little room beyond their results.
@@ -51,12 +52,8 @@ def scan(
 
 
 def _is_tiny(jaxpr: Jaxpr) -> bool:
-    made = [variable.aval for equation in _all_equations(jaxpr) for variable in equation.outvars]
+    made = [variable.aval for equation in all_equations(jaxpr) for variable in equation.outvars]
     return len(made) <= 300 and all(isinstance(x, ShapedArray) and x.size <= 256 for x in made)
-
-
-def _all_equations(jaxpr: Jaxpr) -> list[JaxprEqn]:
-    return [*jaxpr.eqns, *(equation for inner in subjaxprs(jaxpr) for equation in _all_equations(inner))]
 
 
 def _early(

@@ -1,7 +1,6 @@
 """`jaxrl info`."""
 
 import collections
-import os
 import platform
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -21,7 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     status, kinds = library.status(), collections.Counter(device.device_kind for device in jax.devices())
     rows = {"jaxrl": __version__, "Python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     rows["platform"] = platform.platform()
-    rows["CPU cores"] = f"{cpu.cores()}, and {cpu.XLA_THREADS} is {os.environ.get(cpu.XLA_THREADS, 'not set')}"
+    rows["CPU cores"] = str(cpu.cores())
     rows["devices"] = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
     rows["kernels"] = f"{'native' if status.is_native else 'plain JAX'}: {status.reason}"
     print(*(f"{name:<18}{value}" for name, value in rows.items()), sep="\n")

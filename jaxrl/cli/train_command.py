@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import jax
 
 from jaxrl import training
-from jaxrl.cli import evaluating, threads
+from jaxrl.cli import evaluating
 from jaxrl.cli.init_flags import add_init, init_from
 from jaxrl.cli.parsing import Parser
 from jaxrl.cli.settings_flags import (
@@ -17,7 +17,6 @@ from jaxrl.cli.settings_flags import (
     config_from,
     folder_options,
     make_cpu_devices,
-    overrides_in,
     parser_for,
     prefill_from,
 )
@@ -44,8 +43,6 @@ def main(arguments: Sequence[str]) -> int:
     loggers, init = loggers_for(parser, given), init_from(parser, given)
     task, out, prefill, options = given["task"], given["out"], given.pop("prefill"), folder_options(given)
     _set_devices_up(parser, given)
-    flags = {name: value for name, value in given.items() if name not in ("algorithm", "task", "config")}
-    threads.configure_if_it_helps(given["algorithm"].lower(), task, given["config"], overrides_in(flags, out))
     config = config_from(given, out)
     result = training.train(
         config.agent,

@@ -12,7 +12,7 @@ import pytest
 from jax.sharding import AxisType, PartitionSpec
 
 import jaxrl
-from jaxrl.cli import main, threads
+from jaxrl.cli import main
 from jaxrl.kernels import build, library
 from tests.helpers import KEY, assert_identical, close, stop_at
 
@@ -53,10 +53,10 @@ def learner_of(agent):
         ({"hidden": (512, 512)}, 0),
         ({"hidden": ()}, 0),
         ({"activation": jnp.sin}, 0),
-        ({"network": jaxrl.networks.MLP()}, 0),
+        ({"network": jaxrl.networks.MLP()}, 1),
     ],
 )
-def test_small_built_in_networks_take_one_call_and_others_none(settings, calls):
+def test_small_networks_take_one_call_and_others_none(settings, calls):
     agent = jaxrl.DQN(**{"layer_norm": False} | settings)
     text = jax.jit(agent.q_values).lower(learner_of(agent), jnp.zeros((3, 4))).as_text()
     assert text.count("@jaxrl_mlp_forward") == calls
@@ -144,40 +144,3 @@ def test_a_bad_variable_is_named(set_variables, name, value):
     set_variables(**{name: value})
     with pytest.raises(ValueError, match=name):
         library.status()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_configure_cpu_leaves_xla_one_thread():
-    count = """
-import jax, jaxrl, os, subprocess
-jaxrl.configure_cpu()
-jax.devices()
-jaxrl.configure_cpu()
-# Not in Python, since a thread may end before its name is read.
-print(subprocess.getoutput(f"cat /proc/{os.getpid()}/task/*/comm").count("XLAEigen"))
-"""
-    assert python(count, PYTHONWARNINGS="error::UserWarning") == "1\n"
-    assert python(count, PJRT_NPROC="3") == "3\n"
-
-
-def test_configure_cpu_warns_when_it_is_too_late(monkeypatch):
-    monkeypatch.delenv("PJRT_NPROC", raising=False)
-    jax.devices()
-    with pytest.warns(UserWarning, match="JAX has started"):
-        jaxrl.configure_cpu()
-    assert "PJRT_NPROC" not in os.environ
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "task", "flags", "helps"),
-    [
-        ("ppo", "CartPole-v1", {}, True),
-        ("sac", "Pendulum-v1", {}, True),
-        ("ppo", "CartPole-v1", {"hidden": "1024,1024"}, False),
-        ("ppo", "CartPole-v1", {"memory": "gru"}, False),
-        ("ppo", "CartPole-v1", {"num_envs": "4096"}, False),
-        ("dqn", "ALE/Pong-v5", {}, False),
-    ],
-)
-def test_the_command_configures_the_cpu_for_small_networks_only(algorithm, task, flags, helps):
-    assert threads.helps(algorithm, task, None, flags) == helps

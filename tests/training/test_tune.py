@@ -13,11 +13,11 @@ from gymnasium.spaces import Box, Discrete
 
 import jaxrl
 from jaxrl import cli, presets
+from jaxrl.accel import compiler_options
 from jaxrl.exploration import Gaussian
 from jaxrl.schedules import Linear
 from jaxrl.storage.tune_folder import Journal
-from jaxrl.training.drivers import batched
-from jaxrl.training.drivers.jit_options import jit_donated
+from jaxrl.training.drivers import batched, jit_options
 from jaxrl.training.experiments.tuning.results import paired_gain
 from jaxrl.training.experiments.tuning.search_space import SearchSpace
 
@@ -177,7 +177,7 @@ def test_a_folder_refuses_another_search_and_changed_code(tmp_path, monkeypatch)
 
 
 def test_the_command_compiles_one_program_and_writes_a_config_that_overrides_the_preset(tmp_path, capsys):
-    advance = jit_donated(batched._advance, "mesh")
+    advance = jit_options._jit(batched._advance, ("mesh",), ("state",), compiler_options.FOR_SMALL_NETWORKS)
     compiled = advance._cache_size()
     flags = "--steps 6400 --num-envs 4 --hidden 8 --rollout-length 32 --epochs 8 --minibatches 1 --learning-rate 1e-7"
     flags += " --eval-episodes 4 --max-episode-steps 100 --task-settings gravity=9 --max-seconds 3600 --trials 16"
