@@ -21,7 +21,6 @@ PYTHON, UV = option("PYTHON", sys.executable), option("UV", shutil.which("uv"))
 HAS_TPU = any(map(os.path.exists, ("/dev/accel0", "/dev/vfio/0")))
 NEWEST_JAX = "jax" + ("[cuda12]" if shutil.which("nvidia-smi") else "[tpu]" if HAS_TPU else "")
 JAX = shlex.quote(option("JAX", f"{NEWEST_JAX}==0.10.2"))  # The benchmarks'.
-RELEASE = option("RELEASE", "4652a4f3af2911ba0692f8c5e7b153a576939127")  # The commit that they compare with.
 KERNELS = [*sorted(Path("jaxrl/kernels/native").iterdir()), Path("jaxrl/kernels/build.py")]
 
 # Ray, jax.distributed, ONNX Runtime, Weights & Biases and MLflow run where there is no network but loopback.
@@ -44,13 +43,11 @@ ENVIRONMENTS = {
     "notebook": f"{_ROOT} -e .[notebook]",
     "learning": f"{JAX} {_JAX} -e .[box2d,craftax,gymnax,jumanji,mctx,minigrid,mujoco,pgx,playground,plot,robotics]",
     "defaults": f"{_ROOT} {_HOST} -e .[box2d,minatar,mujoco] -r benchmarks/defaults-peers.txt",
-    "bench": f"{JAX} -e .[atari,gymnax,mujoco]",
+    "bench": f"{JAX} -e .[atari,box2d,gymnax,mujoco]",
     "jax-peers": f"{JAX} -r benchmarks/jax-peers.txt",
     "python-peers": f"{JAX} -r benchmarks/python-peers.txt",
     "newest": f"{NEWEST_JAX} -e .",
     "newest-peers": f"{NEWEST_JAX} -r benchmarks/jax-peers.txt",
-    # The package alone, so that it runs on the very libraries that it is compared on.
-    "release": f"--no-deps --target .venv-release .venv-release/{RELEASE}.tar.gz",
 }
 
 
@@ -93,8 +90,6 @@ def environment(session, name):
         if "--target" in packages:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
-            if name == "release":
-                run(session, f"git archive --prefix=jaxrl/ --output={folder}/{RELEASE}.tar.gz {RELEASE}")
             pip_install(session, shlex.quote(PYTHON), packages)
         else:
             session.run(newest_python() if name.startswith("newest") else PYTHON, "-m", "venv", str(folder))
@@ -268,13 +263,24 @@ def nnx(session):
 
 def time_beside_peers(session, name, **peers):
     flags = [f"--{kind}-peers {environment(session, each)}/python" for kind, each in peers.items()]
-    flags += [f"--release {environment(session, 'release').parent}", shlex.join(session.posargs)]
-    python(session, name, f"benchmarks/speed.py {' '.join(flags)}")
+    python(session, name, f"benchmarks/speed.py {' '.join(flags)} {shlex.join(session.posargs)}")
 
 
-@nox.session
+@nox.session(requires=["bench-time-to-score", "bench-speed"])
 def bench(session):
-    """Speed, beside the last release and other libraries."""
+    """Both measures of speed."""
+
+
+@nox.session(name="bench-time-to-score")
+def bench_time_to_score(session):
+    """The time from a new process to a good policy, beside SB3 and SBX."""
+    peers = f"--peers {environment(session, 'python-peers')}/python"
+    python(session, "bench", f"benchmarks/time_to_score.py {peers} {shlex.join(session.posargs)}")
+
+
+@nox.session(name="bench-speed")
+def bench_speed(session):
+    """Steps a second, beside other libraries."""
     time_beside_peers(session, "bench", jax="jax-peers", python="python-peers")
 
 

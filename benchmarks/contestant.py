@@ -17,17 +17,8 @@ from workloads import WORKLOADS
 PACKAGES = {"sb3": "stable-baselines3", "sbx": "sbx-rl"}
 
 
-def configure_cpu(library):
-    if library == "jaxrl":
-        importlib.import_module("jaxrl").configure_cpu()
-    else:
-        os.environ["PJRT_NPROC"] = "1"  # All that jaxrl's call does.
-
-
 def main(library, name, *flags):
-    workload = WORKLOADS[name]
-    if "--configure-cpu" in flags:
-        configure_cpu(library)
+    workload = WORKLOADS[name] | (WORKLOADS[name]["beside"] if "--beside" in flags else {})
     if library == "jaxrl" and "seeds" in workload:  # As `jaxrl sweep` does.
         os.environ["JAX_NUM_CPU_DEVICES"] = str(os.cpu_count())
     run, score = importlib.import_module(f"contestants.with_{library.replace('sbx', 'sb3')}").prepare(library, workload)
@@ -37,9 +28,9 @@ def main(library, name, *flags):
         seconds = time.perf_counter() - began
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         print(json.dumps({"seconds": seconds, "peak": peak}), flush=True)
-        scored = None if workload["least_score"] is None else float(score(trained))
-        versions = {"version": version(PACKAGES.get(library, library)), "jax": version("jax")}
-        print(json.dumps({"score": scored} | versions), flush=True)
+        scored = None if "is_cold" in workload or "is_short" in workload else float(score(trained))
+        package = "sb3-contrib" if library == "sb3" and "settings" in workload else PACKAGES.get(library, library)
+        print(json.dumps({"score": scored, "peer": f"{package} {version(package)}", "jax": version("jax")}), flush=True)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,6 @@ def seconds(name, steps, *, is_kept):
 
 
 def main():
-    jaxrl.configure_cpu()
     row("Workload", "Steps", "Without, s", "With, s", "Ratio (range)")
     slow = []
     for name, steps in STEPS.items():

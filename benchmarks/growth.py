@@ -19,7 +19,6 @@ import jaxrl
 
 def measure(name, changes, prioritized):
     """Seconds per environment step, the state's bytes, the peak's, and the seconds of the start."""
-    jaxrl.configure_cpu()
     workload = WORKLOADS[name] | changes
     agent, env = agent_for(workload), jaxrl.make(workload["task"], num_envs=workload["num_envs"])
     agent = agent.replace(sampler=jaxrl.replay.Prioritized()) if prioritized else agent

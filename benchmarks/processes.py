@@ -16,21 +16,21 @@ from workloads import WORKLOADS
 
 @dataclasses.dataclass(frozen=True)
 class Contestant:
-    """`path` is a folder whose packages come before the installed ones."""
+    """With `is_beside`, it runs the workload's variant. `variables` are set in its environment."""
 
     python: str
     library: str
-    configures_cpu: bool = False
-    path: str = ""
+    is_beside: bool = False
+    variables: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @contextlib.contextmanager
 def process_of(contestant, name, environment):
     """A function from a seed to the report of a run. `wall` counts from the start of the process."""
     command = [contestant.python, str(Path(__file__).with_name("contestant.py")), contestant.library, name]
-    command += ["--configure-cpu"] if contestant.configures_cpu else []
+    command += ["--beside"] if contestant.is_beside else []
     # Without this, the first process would take most of a GPU's memory.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": contestant.path} | environment
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | contestant.variables | environment
     began = time.perf_counter()
     with (
         tempfile.TemporaryFile("w+") as errors,

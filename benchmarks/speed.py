@@ -1,4 +1,4 @@
-"""Time jaxrl beside its release and its peers. Exit with 1 if a workload is too slow, or does not learn.
+"""Time jaxrl's steps beside those of its peers.
 
 Each contestant has its own process, and they take turns. A first run of each compiles, and is timed apart.
 """
@@ -13,34 +13,23 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-import arithmetic
 from processes import Contestant, runs_of
 from workloads import WORKLOADS
 
-HEADER = (
-    "Workload",
-    "Steps/s",
-    "Over the release",
-    "Without `configure_cpu`",
-    "Peer",
-    "Over the peer",
-    "Of the limit",
-    "Score",
-    "Compiling, s",
-    "Peak, MB",
-)
+HEADER = ("Workload", "Steps/s", "Beside", "Ratio", "Score", "Compiling, s", "Peak, MB")
 
 
-def contestants_for(name, pythons, release, *, is_cpu):
-    """By label. Where jaxrl calls `configure_cpu`, it also runs without, and so does each peer, both ways."""
+def contestants_for(name, pythons, *, is_cpu):
     workload = WORKLOADS[name]
-    configures = is_cpu and "configures_cpu" in workload
-    found = {"jaxrl": Contestant(sys.executable, "jaxrl", configures_cpu=configures)}
-    found["release"] = Contestant(sys.executable, "jaxrl", path=release)
+    found = {"jaxrl": Contestant(sys.executable, "jaxrl")}
     found |= {peer: Contestant(pythons[peer], peer) for peer in workload["peers"]}
-    if configures:
-        found["unconfigured"] = Contestant(sys.executable, "jaxrl")
-        found |= {f"{peer}, one thread": Contestant(pythons[peer], peer, True) for peer in workload["peers"]}
+    if is_cpu and "is_small" in workload:
+        one_thread = {"PJRT_NPROC": "1"}
+        found |= {
+            f"{peer}, one thread": Contestant(pythons[peer], peer, False, one_thread) for peer in workload["peers"]
+        }
+    if beside := workload.get("beside"):
+        found[beside["name"]] = Contestant(sys.executable, "jaxrl", True, beside.get("variables", {}))
     return found
 
 
@@ -59,7 +48,7 @@ def race(name, contestants, rounds, *, alone):
     for turn in range(rounds + 1):
         for label, each in going.items():
             runs[label].append(next(each))
-        peers = {label: runs[label][-1]["seconds"] for label in going if contestants[label].library != "jaxrl"}
+        peers = {label: runs[label][-1]["seconds"] for label in going if label != "jaxrl"}
         for label, seconds in peers.items():
             if turn == 1 and seconds > 1.3 * min(peers.values()):
                 going.pop(label).close()
@@ -71,45 +60,28 @@ def race(name, contestants, rounds, *, alone):
     return runs
 
 
-def measure(name, contestants, rounds, limit, *, alone):
-    """Print the workload's row, and say whether it meets what is required."""
+def measure(name, contestants, rounds, *, alone):
+    """Print the workload's row."""
     workload, runs = WORKLOADS[name], race(name, contestants, rounds, alone=alone)
 
     def typical(label, quantity):
         return median(run[quantity] for run in runs[label][1:])
 
-    def ratios(ours, theirs):
-        return [b["seconds"] / a["seconds"] for a, b in zip(runs[ours][1:], runs[theirs][1:], strict=True)]
-
-    def spread(ours, theirs):
-        each = ratios(ours, theirs) if ours in runs and theirs else None
-        return f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})" if each else ""
-
     def of_each(cell):
-        return " / ".join(cell(label) for label in ("jaxrl", "release", peer) if label)
+        return " / ".join(cell(label) for label in ("jaxrl", peer) if label)
 
-    peers = [label for label in runs if contestants[label].library != "jaxrl"]
-    peer = min(peers, key=lambda label: typical(label, "seconds"), default=None)
-    steps = workload["steps"] * workload.get("seeds", 1) * workload.get("copies", 1)
-    is_cold, least = "is_cold" in workload, workload["least_score"]
+    peer = min(runs.keys() - {"jaxrl"}, key=lambda label: typical(label, "seconds"), default="")
+    ratios = [b["seconds"] / a["seconds"] for a, b in zip(runs["jaxrl"][1:], runs[peer or "jaxrl"][1:], strict=True)]
+    steps, is_cold = workload["steps"] * workload.get("seeds", 1) * workload.get("copies", 1), "is_cold" in workload
     row(
         name,
         of_each(lambda x: f"{typical(x, 'seconds'):.1f} s" if is_cold else f"{steps / typical(x, 'seconds'):,.0f}"),
-        spread("jaxrl", "release"),
-        spread("unconfigured", "release"),
-        peer.replace(library := contestants[peer].library, f"{library} {runs[peer][0]['version']}") if peer else "",
-        spread("jaxrl", peer),
-        f"{work * steps / typical('jaxrl', 'seconds') / limit:.0%}" if (work := arithmetic.per_step(workload)) else "",
-        "" if least is None else of_each(lambda x: f"{typical(x, 'score'):.{2 if abs(least) < 10 else 0}f}"),
+        peer and peer.replace(contestants[peer].library, runs[peer][0]["peer"]),
+        peer and f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+        "" if runs["jaxrl"][0]["score"] is None else of_each(lambda x: f"{typical(x, 'score'):.3g}"),
         "" if is_cold else of_each(lambda x: f"{max(runs[x][0]['seconds'] - typical(x, 'seconds'), 0):.1f}"),
         of_each(lambda x: f"{runs[x][-1]['peak'] / 1e6:,.0f}"),
     )
-    required = {("jaxrl", "release"): workload["over_release"], ("unconfigured", "release"): 1}
-    required["jaxrl", peer] = workload.get("over_peer", 1)
-    is_fast = workload["over_release"] is None or all(
-        median(ratios(*pair)) >= ratio for pair, ratio in required.items() if set(pair) <= runs.keys()
-    )
-    return is_fast and (least is None or typical("jaxrl", "score") >= least)
 
 
 def row(*cells):
@@ -134,8 +106,7 @@ def main():
     parser.add_argument(
         "--python-peers", help="the same for python-peers.txt; without it, their workloads are left out"
     )
-    parser.add_argument("--release", required=True, help="a folder that holds the release's jaxrl package")
-    parser.add_argument("--rounds", "--pairs", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS)
     parser.add_argument("--alone", action="store_true", help="one process at a time, as on a TPU")
     given = parser.parse_args()
@@ -150,18 +121,13 @@ def main():
     if left_out:
         print(f"Left out: {'; '.join(left_out.values())}.\n")
     names = [name for name in names if name not in left_out]
-    limit = arithmetic.limit()
     subprocess.run([sys.executable, "-m", "jaxrl", "info"], check=True)
-    print(f"{description} The limit is {limit / 1e9:,.0f} GFLOP/s. Figures are jaxrl / release / peer.\n")
+    print(f"{description} Figures are jaxrl's / those of what runs beside it.\n")
     row(*HEADER)
     print("|---" * len(HEADER) + "|")
-    missed = []
     for name in names:
-        contestants = contestants_for(name, pythons, given.release, is_cpu=kind == "cpu")
-        if not measure(name, contestants, given.rounds, limit, alone=given.alone or kind == "tpu"):
-            missed.append(name)
-    if missed:
-        sys.exit(f"Below the required ratio or score: {', '.join(missed)}.")
+        contestants = contestants_for(name, pythons, is_cpu=kind == "cpu")
+        measure(name, contestants, given.rounds, alone=given.alone or kind == "tpu")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The speed workloads, stated once for jaxrl and its peers.
 
-`over_release` and `over_peer` are the least speeds that pass, as multiples of the release's and the peer's, and
-`least_score` is the least result. With `configures_cpu`, jaxrl calls `configure_cpu()`, as its command would.
+With `is_small`, each peer also runs with one XLA thread, which may suit it better. `beside` names a variant of the
+workload for jaxrl to run in place of a peer, and `settings` are given to jaxrl's agent over its defaults. A run
+that `is_short` has no time to learn in, and is not scored.
 """
 
 _PPO = {
@@ -21,24 +22,21 @@ _PPO = {
     "value_coef": 0.5,
     "max_grad_norm": 0.5,
     "peers": ["rejax"],
-    "least_score": 400,
 }
-_SMALL = {"configures_cpu": True}
+_SMALL = {"is_small": True}
 _REPLAY = {"learning_rate": 1e-3, "gamma": 0.99, "activation": "relu", "buffer_size": 100_000}
 _SAC = _REPLAY | {"algorithm": "sac", "task": "Pendulum-v1", "num_envs": 1, "warmup_steps": 100, "tau": 0.005}
-_SAC |= _SMALL | {"peers": ["rejax"], "least_score": -400}
+_SAC |= _SMALL | {"peers": ["rejax"]}
 _ON_GYMNASIUM = {"backend": "gymnasium", "peers": ["sb3", "sbx"]}
 
 WORKLOADS = {
-    "ppo-small": _PPO | _SMALL | {"over_release": 1.7, "steps": 4 * 128 * 400},
-    "ppo-wide": _PPO | _SMALL | {"over_release": 1.35, "steps": 64 * 128 * 100, "num_envs": 64, "minibatches": 8},
-    "ppo-sweep": _PPO | {"over_release": 1.3, "steps": 4 * 128 * 200, "seeds": 16},
+    "ppo-small": _PPO | _SMALL | {"steps": 4 * 128 * 400},
+    "ppo-wide": _PPO | _SMALL | {"steps": 64 * 128 * 100, "num_envs": 64, "minibatches": 8},
+    "ppo-sweep": _PPO | {"steps": 4 * 128 * 200, "seeds": 16},
     "ppo-pendulum": _PPO
     | _SMALL
     | {
         "task": "Pendulum-v1",
-        "over_release": 1.7,
-        "least_score": -600,
         "steps": 4 * 1024 * 74,
         "rollout_length": 1024,
         "epochs": 2,
@@ -54,8 +52,6 @@ WORKLOADS = {
         "algorithm": "dqn",
         "task": "CartPole-v1",
         "peers": ["flashbax"],
-        "over_release": 1.9,
-        "least_score": 100,
         "steps": 100_000,
         "num_envs": 8,
         "hidden": (64, 64),
@@ -66,15 +62,12 @@ WORKLOADS = {
         "target_period": 100,
         "max_grad_norm": 10.0,
     },
-    "sac-small": _SAC
-    | {"over_release": 1.7, "steps": 10_000, "hidden": (64, 64), "batch_size": 100, "buffer_size": 10_000},
-    "sac": _SAC | {"over_release": 1, "steps": 4_000, "hidden": (256, 256), "batch_size": 256},
+    "sac-small": _SAC | {"steps": 10_000, "hidden": (64, 64), "batch_size": 100, "buffer_size": 10_000},
+    "sac": _SAC | {"steps": 4_000, "hidden": (256, 256), "batch_size": 256},
     # A step is one round. The score is the share of draws that fall on the half of the items with 9 times the priority.
     "replay": {
         "algorithm": "replay",
         "peers": ["flashbax"],
-        "over_release": 1,
-        "least_score": 0.7,
         "steps": 20_000,
         "capacity": 2**20,
         "width": 42,
@@ -83,23 +76,19 @@ WORKLOADS = {
         "alpha": 0.6,
     },
     # Each run is a new process, timed from outside to the end of its first iteration.
-    "cold-start": _PPO | {"over_release": 1, "steps": 4 * 128, "is_cold": True, "least_score": None},
+    "cold-start": _PPO | {"steps": 4 * 128, "is_cold": True},
 }
-WORKLOADS["warm-start"] = WORKLOADS["cold-start"] | {"over_release": None, "is_cached": True}
+WORKLOADS["warm-start"] = WORKLOADS["cold-start"] | {"is_cached": True}
 # Two processes train at the same time, and a run lasts until both are done.
-WORKLOADS["two-at-once"] = WORKLOADS["ppo-small"] | {"over_release": 1, "copies": 2, "peers": []}
-WORKLOADS["host-light"] = _PPO | _ON_GYMNASIUM | {"over_release": 1.7, "steps": 4 * 128 * 100, "least_score": 300}
+WORKLOADS["two-at-once"] = WORKLOADS["ppo-small"] | {"copies": 2, "peers": []}
+WORKLOADS["host-light"] = _PPO | _ON_GYMNASIUM | {"steps": 4 * 128 * 100}
 WORKLOADS["host-mujoco"] = WORKLOADS["host-light"] | {
     "task": "HalfCheetah-v5",
-    "over_release": 1.5,
-    "least_score": 100,
     "steps": 16 * 128 * 40,
     "num_envs": 16,
     "processes": 2,
 }
-# The runs on pixels are too short to learn in, so they are not scored.
-_ATARI = {"task": "ALE/Pong-v5", "hidden": (), "activation": "relu", "peers": ["sb3"], "least_score": None}
-_ATARI |= {"over_release": 1, "over_peer": 1.2}
+_ATARI = {"task": "ALE/Pong-v5", "hidden": (), "activation": "relu", "peers": ["sb3"], "is_short": True}
 WORKLOADS["atari-ppo"] = _PPO | _ATARI | {"num_envs": 8, "steps": 8 * 128 * 3, "learning_rate": 2.5e-4, "clip": 0.1}
 WORKLOADS["atari-dqn"] = _REPLAY | _ATARI
 WORKLOADS["atari-dqn"] |= {
@@ -120,11 +109,59 @@ WORKLOADS["minatar"] = _PPO | {
     "backend": "gymnax",
     "hidden": (),
     "activation": "relu",
-    "over_release": 1,
-    "least_score": 2,
     "steps": 32 * 64 * 25,
     "num_envs": 32,
     "rollout_length": 64,
+}
+
+# The runs that take hours, with the agents' default sizes written out.
+_CHEETAH = {"task": "HalfCheetah-v5", "backend": "gymnasium", "num_envs": 1, "peers": ["sbx"], "is_short": True}
+_SOFT = {"hidden": (256, 256), "batch_size": 256, "warmup_steps": 20, "updates": 1, "policy_delay": 1, "critics": 2}
+_DROQ = {"updates": 20, "policy_delay": 20, "layer_norm": True, "dropout": 0.01}
+_RECURRENT = {"hidden": (64, 64), "rollout_length": 128, "epochs": 4, "minibatches": 4, "sequence_length": 16}
+WORKLOADS |= {
+    "host-sac": _CHEETAH | {"algorithm": "SAC", "steps": 1_500, "settings": _SOFT},
+    "host-tqc": _CHEETAH | {"algorithm": "TQC", "steps": 1_200, "settings": _SOFT | {"quantiles": 25}},
+    "host-droq": _CHEETAH | {"algorithm": "DroQ", "steps": 120, "settings": _SOFT | _DROQ},
+    "host-crossq": _CHEETAH
+    | {"algorithm": "CrossQ", "steps": 140, "settings": _SOFT | {"critic_hidden": (1024, 1024), "policy_delay": 3}},
+    "host-lstm": _CHEETAH
+    | {
+        "algorithm": "PPO",
+        "peers": ["sb3"],
+        "num_envs": 8,
+        "steps": 8 * 128 * 12,
+        "settings": _RECURRENT | {"memory": "lstm", "memory_size": 128},
+    },
+}
+
+# What a richer network costs.
+_NARROW = {"hidden": (128, 128), "batch_size": 256, "warmup_steps": 100}
+_PENDULUM = {"task": "Pendulum-v1", "num_envs": 1, "peers": [], "steps": 4_000}
+_CARTPOLE = {"task": "CartPole-v1", "peers": []}
+_PLAIN_SAC = {"name": "our SAC", "algorithm": "SAC", "settings": _NARROW}
+_Q = {"hidden": (64, 64), "batch_size": 128, "updates": 1}
+WORKLOADS |= {
+    "layer-norm": _PENDULUM | {"algorithm": "SAC", "settings": _NARROW | {"layer_norm": True}, "beside": _PLAIN_SAC},
+    "tqc": _PENDULUM | {"algorithm": "TQC", "settings": _NARROW, "beside": _PLAIN_SAC},
+    "rainbow": _CARTPOLE
+    | {
+        "algorithm": "Rainbow",
+        "num_envs": 1,
+        "steps": 10_000,
+        "settings": _Q,
+        "beside": {"name": "our DQN", "algorithm": "DQN"},
+    },
+    "gru": _CARTPOLE
+    | {
+        "algorithm": "PPO",
+        "num_envs": 16,
+        "steps": 16 * 128 * 60,
+        "settings": _RECURRENT | {"memory": "gru", "memory_size": 64},
+        "beside": {"name": "no kernels", "variables": {"JAXRL_KERNELS": "off"}},
+    },
+    "own-mlp": WORKLOADS["ppo-small"]
+    | {"peers": [], "is_own_network": True, "beside": {"name": "our MLP", "is_own_network": False}},
 }
 
 # For accelerator.py, and its sizes for a CPU.

@@ -1,18 +1,29 @@
 """jaxrl, through its public interface, with its usual checks and metrics."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 
 import jaxrl
 from contestants import pick, rounds
 
-IS_RELEASE = not hasattr(jaxrl, "configure_cpu")  # Its workers wait at each step, so it is given none.
+
+class OwnMLP(nn.Module):
+    """As a user would write it."""
+
+    hidden: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, x):
+        for size in self.hidden:
+            x = nn.tanh(nn.Dense(size)(x))
+        return x
 
 
 def prepare(library, w):
     if w["algorithm"] == "replay":
         return prepare_replay(w)
-    processes = pick(w, "processes") if "processes" in w and not IS_RELEASE else {}
+    processes = pick(w, "processes") if "processes" in w else {}
     agent, env = agent_for(w), jaxrl.make(w["task"], num_envs=w["num_envs"], backend=w.get("backend"), **processes)
 
     def run(seed):
@@ -28,20 +39,23 @@ def prepare(library, w):
 
 
 def agent_for(w):
-    """The peers have neither normalisers nor n-step returns here, and nor do these."""
+    """The peers have neither normalisers nor n-step returns here, and nor do these, unless they have `settings`."""
+    if "settings" in w:
+        return getattr(jaxrl, w["algorithm"])(**w["settings"])
     shared = pick(w, "learning_rate", "gamma", "hidden", "activation")
     shared |= {"normalize_observations": False, "normalize_rewards": False}
     if w["algorithm"] == "ppo":
         own = pick(w, "rollout_length", "epochs", "minibatches", "gae_lambda", "clip", "entropy_coef", "value_coef")
         own["shared_network"] = w["task"].startswith("ALE/")
-        own |= {} if IS_RELEASE else {"critic_rate_factor": 1.0}
+        own["critic_rate_factor"] = 1.0
+        shared |= {"network": OwnMLP(w["hidden"]), "hidden": ()} if w.get("is_own_network") else {}
         return jaxrl.PPO(**shared, **own, value_clip=w["clip"], max_grad_norm=w["max_grad_norm"])
     shared |= pick(w, "batch_size", "buffer_size", "warmup_steps") | {"rollout_length": 1, "updates": 1, "n_step": 1}
     if w["algorithm"] == "sac":
         return jaxrl.SAC(**shared, tau=w["tau"], critics=2, alpha=1.0)
     epsilon = jaxrl.schedules.Linear(start=1.0, end=w["final_epsilon"], until=w["exploration_share"])
     double = "sb3" not in w["peers"]  # Its DQN has no such option.
-    shared |= {} if IS_RELEASE else {"layer_norm": False}
+    shared["layer_norm"] = False
     return jaxrl.DQN(**shared, **pick(w, "target_period", "max_grad_norm"), epsilon=epsilon, double=double, tau=1.0)
 
 
