@@ -76,6 +76,10 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     run_commands(PAGES[name], monkeypatch)
 
 
+def test_no_example_is_left_out():
+    assert [page for page in PAGES.values() if blocks_in(page, "py")] == [GUIDE]
+
+
 def test_links_between_pages_lead_to_a_heading():
     links = [
         (page, link) for page in PAGES.values() for link in re.findall(r"\]\((\S+\.md\S*?)\)", page.read_text("utf-8"))

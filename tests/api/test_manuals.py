@@ -13,8 +13,8 @@ RELEASED = sorted(Path(__file__).with_name("manuals").glob("*/*.md"))
 def test_the_examples_of_each_release_run(tmp_path, monkeypatch):
     assert len(RELEASED) > 20
     for page in RELEASED:
-        examples = examples_in(page)
-        if page.name not in PAGES or examples != examples_in(PAGES[page.name]):  # Today's pages have their own test.
+        today = examples_in(PAGES[page.name]) if page.name in PAGES else []  # These have their own test.
+        if not set(examples_in(page)) <= set(today):
             (folder := tmp_path / page.parent.name / page.stem).mkdir(parents=True)
             monkeypatch.chdir(folder)
             run_examples(page)
