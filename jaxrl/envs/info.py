@@ -3,18 +3,22 @@
 Iterations report a sum and a count for each, which add up across devices, workers and iterations.
 """
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrl.core.types import Array, Metrics, PyTree
+from jaxrl.core.plain_arrays import is_array
+from jaxrl.core.plain_types import PyTree
 from jaxrl.messages import names
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jaxrl.core.types import Array, Metrics
 
 Values: TypeAlias = dict[str, float]
 EnvT = TypeVar("EnvT")
@@ -71,7 +75,7 @@ def numbers_in(info: object, keys: tuple[str, ...]) -> Values:
     for key in (SUCCESS, *keys):
         if (value := _at(info, key)) is None:
             continue
-        is_number = isinstance(value, int | float | np.generic | np.ndarray | jax.Array) and np.size(value) == 1
+        is_number = isinstance(value, int | float | np.generic) or (is_array(value) and value.size == 1)
         if is_number and (array := np.asarray(value)).dtype.kind in "biuf":
             found[key] = float(array.item())
         elif key in keys:
@@ -117,7 +121,7 @@ def snapshot(value: object) -> PyTree:
         return {key: snapshot(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(snapshot, value))
-    if isinstance(value, np.ndarray | jax.Array):
+    if is_array(value):
         return np.array(value)
     return value if isinstance(value, str | int | float | np.generic) else None
 
@@ -132,6 +136,9 @@ def arrays_in(info: PyTree, keys: tuple[str, ...], shape: tuple[int, ...]) -> di
 
 def array_at(info: PyTree, key: str, shape: tuple[int, ...], reader: str) -> Array:
     """One key of a batched `info`. The errors say which `reader` needs it."""
+    import jax
+    import jax.numpy as jnp
+
     if (value := _at(info, key)) is None:
         paths = [jax.tree_util.keystr(path, simple=True, separator=".") for path, _ in jax.tree.leaves_with_path(info)]
         found = names.unknown("key of info", key, paths) if paths else "the environment's steps have no info."
@@ -143,6 +150,8 @@ def array_at(info: PyTree, key: str, shape: tuple[int, ...], reader: str) -> Arr
 
 def totals_of_arrays(info: PyTree, keys: tuple[str, ...], ended: Array) -> Metrics:
     """For a rollout of a JAX environment. Values that are not finite are left out."""
+    import jax.numpy as jnp
+
     found, totals = arrays_in(info, keys, ended.shape), {}
     for name, key in columns(keys).items():
         if key in found:

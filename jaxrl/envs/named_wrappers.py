@@ -3,14 +3,17 @@
 import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import gymnasium
 
-from jaxrl.core.types import PyTree
-from jaxrl.envs import own_code, wrappers
-from jaxrl.envs.vector import JaxEnv
+from jaxrl import envs
+from jaxrl.core.plain_types import PyTree
+from jaxrl.envs import own_code
 from jaxrl.messages import names
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jaxrl.envs.vector import JaxEnv
 
 Named: TypeAlias = tuple[dict[str, PyTree], ...]
 Wrap: TypeAlias = Callable[[Callable[[], PyTree]], PyTree]  # From a factory to a wrapped instance.
@@ -57,9 +60,9 @@ def for_python(layers: Named) -> Wrap | None:
     return functools.partial(_apply, _functions(layers, in_jax=False)) if layers else None
 
 
-def around_jax(env: JaxEnv, layers: Named) -> JaxEnv:
+def around_jax(env: "JaxEnv", layers: Named) -> "JaxEnv":
     wrapped = _apply(_functions(layers, in_jax=True), lambda: env)
-    if not isinstance(wrapped, JaxEnv):
+    if not isinstance(wrapped, envs.JaxEnv):
         raise TypeError(f"a wrapper of a JAX environment must return one, but gave a {type(wrapped).__name__}.")
     return wrapped
 
@@ -93,4 +96,4 @@ def _function(name: str, in_jax: bool) -> Callable[..., PyTree]:
         raise ValueError(f"{name} is for JAX environments; use one of Gymnasium's, such as FrameStackObservation.")
     if name not in (known := _IN_JAX if in_jax else _IN_PYTHON):
         raise ValueError(f"{names.unknown('wrapper', name, known)} Give any other as module:Name or file.py:Name.")
-    return getattr(wrappers if in_jax else gymnasium.wrappers, name)
+    return getattr(envs.wrappers if in_jax else gymnasium.wrappers, name)

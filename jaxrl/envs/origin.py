@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from jaxrl.core.types import Table
+from jaxrl.core.plain_types import Table
 
 Keys: TypeAlias = tuple[str, ...]
 

@@ -13,8 +13,8 @@ from types import ModuleType
 
 import cloudpickle
 
-from jaxrl.core.types import PyTree
-from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
+from jaxrl.core.plain_types import PyTree
+from jaxrl.envs.host.pool import FROM_ENVIRONMENT
 from jaxrl.messages import names
 from jaxrl.system import clock
 from jaxrl.system.user_code import import_graph

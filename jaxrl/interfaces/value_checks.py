@@ -1,7 +1,5 @@
 """What can be wrong with the values of observations and actions, as flags that work inside `jit`."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Discrete, MultiDiscrete
@@ -9,17 +7,20 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from jaxrl import spaces
 from jaxrl.core import modes, validate
 from jaxrl.core.types import Array, PyTree
+from jaxrl.interfaces.invalid_values import (
+    OF_OUTCOME as OF_OUTCOME,
+    OLDER_FRAMES,
+    OUTSIDE,
+    InvalidValueError as InvalidValueError,
+    check_flags as check_flags,
+)
 from jaxrl.interfaces.protocols import Step
 from jaxrl.spaces import Spec, masks
 
 # The name of a quantity, and whether it is bad in each example.
 Flags = list[tuple[str, Array]]
-
-OF_OUTCOME = ("reward", "terminated", "truncated")
 FROM_A_STEP = ("observation", *OF_OUTCOME)
 INFO = "info["  # What a quantity begins with if an agent reads it from `info`.
-EMPTY_MASK_ADVICE = "if the environment then takes any action, give it allow_empty_mask"
-_OUTSIDE, _OLDER_FRAMES = " category", "'s older frames"
 
 
 def of_numbers(name: str, tree: PyTree, batch_axes: int) -> Flags:
@@ -35,7 +36,7 @@ def of_observations(spec: Spec, obs: PyTree, batch_axes: int, *, acted_on: bool)
     for name, space, value in spaces.unpack("observation", spec.observation_space, obs):
         if isinstance(space, Discrete | MultiDiscrete):
             index, count = jnp.asarray(value) - space.start, space.n if isinstance(space, Discrete) else space.nvec
-            flags.append((name + _OUTSIDE, _any((index < 0) | (index >= count), batch_axes)))
+            flags.append((name + OUTSIDE, _any((index < 0) | (index >= count), batch_axes)))
     return [*flags, (masks.KEY, masks.is_stuck(spec, obs))] if acted_on and masks.present(spec) else flags
 
 
@@ -46,7 +47,7 @@ def of_stacks(spec: Spec, obs: PyTree, next_obs: PyTree) -> dict[str, Array]:
     for (name, space, before), after in parts:
         if (axis := spaces.stack_axis(space)) is not None:
             old, new = jnp.moveaxis(before, axis + 1, 1)[:, 1:], jnp.moveaxis(after, axis + 1, 1)[:, :-1]
-            flags[name + _OLDER_FRAMES] = _any(old != new, 1)
+            flags[name + OLDER_FRAMES] = _any(old != new, 1)
     return flags
 
 
@@ -75,36 +76,6 @@ def of_outcome(step: Step) -> Flags:
 def names_of_decisions(spec: Spec) -> list[str]:
     obs, actions = (spaces.zeros(space, (1,)) for space in (spec.observation_space, spec.action_space))
     return [name for name, _ in of_decisions(spec, obs, actions)]
-
-
-def complaint(quantity: str) -> str:
-    if quantity == masks.KEY:
-        return f"{masks.KEY} allowed no action"
-    if quantity.endswith(_OLDER_FRAMES):
-        return f"{quantity}, which a StackedBox must keep, changed"
-    return f"{quantity} was outside its space" if quantity.endswith(_OUTSIDE) else f"{quantity} became NaN or infinite"
-
-
-class InvalidValueError(ValueError):
-    """An environment or a policy gave a bad value."""
-
-    def __init__(self, quantity: str) -> None:
-        super().__init__(quantity)
-        self.quantity = quantity
-
-    def __str__(self) -> str:
-        if self.quantity in OF_OUTCOME:
-            return f"{complaint(self.quantity)}; check the environment."
-        advice = f"; {EMPTY_MASK_ADVICE}" if self.quantity == masks.KEY else ""
-        return f"{complaint(self.quantity)}, so the policy cannot act{advice}."
-
-
-def check_flags(terminated: float, truncated: float) -> None:
-    """Refuse a Python environment's NaN, which would pass for true."""
-    if not math.isfinite(terminated):
-        raise InvalidValueError("terminated")
-    if not math.isfinite(truncated):
-        raise InvalidValueError("truncated")
 
 
 def _any(flags: Array, batch_axes: int) -> Array:

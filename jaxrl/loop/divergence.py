@@ -11,7 +11,7 @@ from jaxrl.core.counter import Counter
 from jaxrl.core.record import Record
 from jaxrl.core.rollout import Rollout
 from jaxrl.core.types import Array
-from jaxrl.interfaces import value_checks
+from jaxrl.interfaces import invalid_values, value_checks
 from jaxrl.loop import goal_checks
 from jaxrl.spaces import Spec, masks
 
@@ -49,8 +49,8 @@ class TrainingError(RuntimeError):
         from_env = self.quantity.startswith(value_checks.FROM_A_STEP)
         advice = "check the environment" if from_env else "try a lower learning_rate, or set max_grad_norm"
         if self.quantity == masks.KEY:
-            advice = value_checks.EMPTY_MASK_ADVICE
-        return f"{value_checks.complaint(self.quantity)} at step {self.step}; {advice}."
+            advice = invalid_values.EMPTY_MASK_ADVICE
+        return f"{invalid_values.complaint(self.quantity)} at step {self.step}; {advice}."
 
 
 class Fault(Record):

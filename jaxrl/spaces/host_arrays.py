@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core.types import PyTree
-from jaxrl.spaces import trees
+from jaxrl import spaces
+from jaxrl.core.plain_types import PyTree
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -31,18 +31,19 @@ def observation(space: Space, obs: PyTree, batch_shape: tuple[int, ...] = ()) ->
     """Copies of an observation's parts, since the environment may write to its own again."""
     if _is_plain(space, obs, batch_shape):
         return [obs.copy()]
-    parts = trees.unpack("obs", space, obs)
+    parts = spaces.unpack("obs", space, obs)
     return [copied(name, part, batch_shape + leaf.shape, leaf) for name, leaf, part in parts]
 
 
-def in_dtype(name: str, space: Any, values: np.ndarray) -> np.ndarray:
+def in_dtype(name: str, space: Any, values: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
     """Observations of an innermost space in the dtype that JAX uses, provided that only precision is lost.
 
-    A box's bounds are not checked, because many well-known environments overstep theirs.
+    A box's bounds are not checked, because many well-known environments overstep theirs. A worker, which
+    has no JAX to ask, passes the `dtype`.
     """
     if type(space) is Box and values.dtype is space.dtype is _FLOAT32:
         return values
-    dtype = trees.dtype_of(space)
+    dtype = spaces.dtype_of(space) if dtype is None else dtype
     converted = values
     if values.dtype != dtype:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -61,13 +62,13 @@ def observations(space: Space, obs: PyTree) -> PyTree:
     """One observation or a batch, as a pytree. One alone may be as untidy as those that training accepts."""
     if _is_plain(space, obs, ()):
         return in_dtype("obs", space, obs.copy())
-    parts = trees.unpack("obs", space, obs)
+    parts = spaces.unpack("obs", space, obs)
     shapes = [(np.shape(part), leaf.shape) for _, leaf, part in parts]
     batch_shape = shapes[0][0][: max(len(shapes[0][0]) - len(shapes[0][1]), 0)]
     if any(shape != batch_shape + own for shape, own in shapes) and all(np.prod(a) == np.prod(b) for a, b in shapes):
         batch_shape = ()
     leaves = [in_dtype(name, leaf, copied(name, part, batch_shape + leaf.shape, leaf)) for name, leaf, part in parts]
-    return trees.innermost(space)[1].unflatten(leaves)
+    return spaces.innermost(space)[1].unflatten(leaves)
 
 
 def action(space: Space, values: np.ndarray) -> np.ndarray:

@@ -18,10 +18,11 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 
 from jaxrl.core import validate
 from jaxrl.core.types import Array, PyTree
-from jaxrl.spaces import teams, trees
+from jaxrl.spaces import plain, teams, trees
+from jaxrl.spaces.plain import sizes_of
 from jaxrl.spaces.trees import Spec
 
-KEY = "action_mask"
+KEY = plain.MASK_KEY
 
 
 def present(spec: Spec) -> bool:
@@ -29,7 +30,7 @@ def present(spec: Spec) -> bool:
 
 
 def is_touched(spec: Spec, key: str) -> bool:
-    """Whether a dotted key, as `trees.without` takes them, names a mask, a part of one, or what holds one."""
+    """Whether a dotted key, as `plain.without` takes them, names a mask, a part of one, or what holds one."""
     first, *rest = key.split(".")
     return first == KEY or (first in _members_with_one(spec) and rest[:1] in ([], [KEY]))
 
@@ -85,11 +86,6 @@ def check_present(spec: Spec) -> None:
     jax.eval_shape(lambda: _flags(spec, trees.zeros(spec.observation_space)))
 
 
-def sizes_of(action: Discrete | MultiDiscrete) -> tuple[int, ...]:
-    """How many choices each part of the action has."""
-    return tuple(np.ravel(action.n if isinstance(action, Discrete) else action.nvec).tolist())
-
-
 def _refilled(action: Discrete | MultiDiscrete, shape: tuple[int, ...], mask: Array) -> Array:
     xp = mask.__array_namespace__()
     flat = _flattened(mask, shape)
@@ -129,7 +125,7 @@ def _flags(spec: Spec, obs: PyTree) -> PyTree:
 
 
 def _own_flags(name: str, space: Dict, actions: Space, obs: PyTree) -> PyTree:
-    given = {where: (leaf, value) for where, leaf, value in trees.unpack(name, space[KEY], obs[KEY])}
+    given = {where: (leaf, value) for where, leaf, value in plain.unpack(name, space[KEY], obs[KEY])}
 
     def flags_of(path: tuple[object, ...], action: Space) -> Array | tuple[Array, ...] | None:
         where = validate.leaf_name(name, path)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from jaxrl.core.types import Array, PyTree
 from jaxrl.distributions import Categorical, Product
 from jaxrl.distributions.discrete import JointCategorical
-from jaxrl.spaces import actions, masks, trees
+from jaxrl.spaces import actions, masks, plain, trees
 from jaxrl.spaces.trees import Spec
 
 
@@ -21,15 +21,15 @@ def action_size(spec: Spec) -> int:
 
 def batch_shape(spec: Spec, obs: PyTree) -> tuple[int, ...]:
     """The axes that observations have in front of their space's."""
-    _, space, part = trees.unpack("obs", spec.observation_space, obs)[0]
+    _, space, part = plain.unpack("obs", spec.observation_space, obs)[0]
     return np.shape(part)[: max(np.ndim(part) - len(space.shape), 0)]
 
 
 def box_features(spec: Spec, obs: PyTree) -> Array:
     """[..., F] the numbers in the observations' boxes, in the order of their keys and without an action mask."""
-    space, obs = (trees.without(each, (masks.KEY,)) for each in (spec.observation_space, obs))
+    space, obs = (plain.without(each, (masks.KEY,)) for each in (spec.observation_space, obs))
     obs, shape = trees.conform("obs", space, obs)
-    parts = trees.unpack("obs", space, obs)
+    parts = plain.unpack("obs", space, obs)
     boxes = [part.reshape(*shape, actions.size(leaf)) for _, leaf, part in parts if isinstance(leaf, Box)]
     if not boxes:
         raise ValueError(f"this needs the numbers in an observation's boxes, and {space} has none.")

@@ -4,17 +4,17 @@ The spaces are `Dict`s, whose keys name the members, or `Tuple`s, whose members 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from jaxrl.core.rollout import Rollout
-from jaxrl.core.types import PyTree
-from jaxrl.spaces.trees import Spec
+from jaxrl.core.plain_arrays import is_array
+from jaxrl.core.plain_types import PyTree
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jaxrl.core.rollout import Rollout
+    from jaxrl.spaces.trees import Spec
 
 Name: TypeAlias = str | int
 T = TypeVar("T")
@@ -41,14 +41,16 @@ def join_members(space: Space, values: Mapping[Name, T]) -> PyTree:
     return tuple(values[index] for index in members(space))
 
 
-def is_one(spec: Spec) -> bool:
+def is_one(spec: "Spec") -> bool:
     """Whether the observations and the actions are `Dict`s with the same keys, or `Tuple`s of the same length."""
     is_alike = isinstance(spec.action_space, Dict) == isinstance(spec.observation_space, Dict)
     return is_alike and [] != members(spec.action_space) == members(spec.observation_space)
 
 
-def member_specs(spec: Spec) -> dict[Name, Spec]:
+def member_specs(spec: "Spec") -> "dict[Name, Spec]":
     """Each member's own spaces, by its key in a `Dict` or its index in a `Tuple`."""
+    from jaxrl.spaces.trees import Spec
+
     seen: Any = spec.observation_space
     taken: Any = spec.action_space
     if not is_one(spec):
@@ -57,16 +59,18 @@ def member_specs(spec: Spec) -> dict[Name, Spec]:
     return {name: Spec(observation_space=seen[name], action_space=taken[name]) for name in members(taken)}
 
 
-def may_leave(member: Spec) -> bool:
+def may_leave(member: "Spec") -> bool:
     """Whether a member observes a "member_status": 0 while it acts, then 1 if it was terminated or 2 if truncated."""
     return isinstance(member.observation_space, Dict) and STATUS in member.observation_space.spaces
 
 
-def member_rollout(member: Spec, name: Name, rollout: Rollout) -> Rollout:
+def member_rollout(member: "Spec", name: Name, rollout: "Rollout") -> "Rollout":
     """One member's observations, actions, rewards and flags. Its steps after it has left are padding steps.
 
     Where it is truncated, `next_obs` shows it as active, since values are learned for no other status.
     """
+    import jax.numpy as jnp
+
     own = rollout.replace(
         obs=rollout.obs[name],
         actions=rollout.actions[name],
@@ -89,7 +93,7 @@ def is_per_member(action_space: Space, value: object) -> bool:
     """Whether a step's reward or flag is a dict, or for `Tuple` actions a sequence of their length."""
     if isinstance(value, Mapping):
         return True
-    is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray | jax.Array) and value.ndim > 0)
+    is_sequence = isinstance(value, tuple | list) or (is_array(value) and value.ndim > 0)
     return is_sequence and isinstance(action_space, Tuple) and len(value) == len(action_space)  # type: ignore[arg-type]
 
 

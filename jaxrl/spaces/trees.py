@@ -3,7 +3,7 @@
 A value of a `Dict` or `Tuple` space is a pytree of the same form, with one array for each innermost space.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -15,30 +15,11 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from jaxrl.core import validate
 from jaxrl.core.types import Array, PyTree
 from jaxrl.messages import names
+from jaxrl.spaces.plain import LEAF_SPACES, dotted_keys, stack_axis, unpack, without
 
 LeafSpace: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
-_LEAF_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
 _LIMITS = ("low", "high", "n", "nvec", "start")
 _DEEPEST = 50
-
-
-class StackedBox(Box):
-    """A box of the latest frames along `axis`, oldest first. Replay stores each frame of such a box once.
-
-    Within an episode, each step must drop the oldest frame and add a new one. An episode may begin with any frames.
-
-    Example:
-        >>> StackedBox(Box(0, 255, (84, 84, 4), np.uint8), axis=-1).axis
-        2
-    """
-
-    axis: int
-
-    def __init__(self, box: Box, *, axis: int = 0) -> None:
-        if not isinstance(box, Box) or not -len(box.shape) <= axis < len(box.shape):
-            raise ValueError(f"StackedBox needs the Box of a whole stack, with an axis {axis}, but got {box!r}.")
-        super().__init__(box.low, box.high, box.shape, box.dtype)
-        self.axis = axis % len(box.shape)
 
 
 @jax.tree_util.register_static
@@ -119,7 +100,7 @@ def _identity(name: str, space: Space) -> tuple[object, ...]:
         raise TypeError(f"{name} is {space!r}, which holds nothing.")
     described = []
     for path, leaf in leaves:
-        if not isinstance(leaf, _LEAF_SPACES):
+        if not isinstance(leaf, LEAF_SPACES):
             advice = _how_to_drop(space) if name == "observation_space" else ""
             raise TypeError(
                 f"{validate.leaf_name(name, path)} is {leaf!r}; use Gymnasium's Box, Discrete, MultiDiscrete or "
@@ -136,7 +117,7 @@ def _how_to_drop(space: Space) -> str:
     def unreadable(part: Space, prefix: str) -> list[str]:
         if isinstance(part, Dict):
             return [key for name, inner in part.spaces.items() for key in unreadable(inner, f"{prefix}{name}.")]
-        return [] if all(isinstance(leaf, _LEAF_SPACES) for _, leaf in innermost(part)[0]) else [prefix[:-1]]
+        return [] if all(isinstance(leaf, LEAF_SPACES) for _, leaf in innermost(part)[0]) else [prefix[:-1]]
 
     keys = unreadable(space, "")
     if not isinstance(space, Dict) or not innermost(without(space, keys))[0]:
@@ -181,13 +162,6 @@ def map_leaves(function: Callable[..., object], space: Space, *values: PyTree) -
     return jax.tree.map(function, as_tree(space), *values)
 
 
-def in_declared_order(space: Space, value: PyTree) -> PyTree:
-    """The value with each dict's keys in its space's order, as `space.sample()` has them. JAX sorts them."""
-    if isinstance(space, Dict):
-        return {key: in_declared_order(part, value[key]) for key, part in space.spaces.items()}
-    return tuple(map(in_declared_order, space.spaces, value)) if isinstance(space, Tuple) else value
-
-
 def dtype_of(space: Space) -> np.dtype:
     """The dtype in which JAX holds the values of an innermost space."""
     return jax.dtypes.canonicalize_dtype(space.dtype)
@@ -203,7 +177,7 @@ def are_alike(first: Space, second: Space) -> bool:
     (ours, structure), (theirs, other) = innermost(first), innermost(second)
 
     def match(a: LeafSpace, b: LeafSpace) -> bool:
-        if a.shape != b.shape or not any(isinstance(a, kind) and isinstance(b, kind) for kind in _LEAF_SPACES):
+        if a.shape != b.shape or not any(isinstance(a, kind) and isinstance(b, kind) for kind in LEAF_SPACES):
             return False
         ours, theirs = ([np.clip(np.float64(getattr(x, name, 0)), -1e30, 1e30) for name in _LIMITS] for x in (a, b))
         return all(map(np.allclose, ours, theirs))
@@ -211,36 +185,9 @@ def are_alike(first: Space, second: Space) -> bool:
     return structure == other and all(match(a, b) for (_, a), (_, b) in zip(ours, theirs, strict=True))
 
 
-def stack_axis(space: Space) -> int | None:
-    """The axis of an innermost space along which it stacks frames, if it does."""
-    return space.axis if isinstance(space, StackedBox) else None
-
-
 def stack_depth(space: Space) -> int:
     """The most frames that a part of the space stacks; 1 if none does."""
     return max(1 if (axis := stack_axis(leaf)) is None else leaf.shape[axis] for _, leaf in innermost(space)[0])
-
-
-def without(value: PyTree, keys: Sequence[str]) -> PyTree:
-    """A `Dict` space, or a value of one, less those of the keys that it has. "a.b" is the key b within a."""
-    if not keys or not isinstance(value, Mapping):
-        return value
-    kept = {
-        name: without(part, [key.removeprefix(f"{name}.") for key in keys if key.startswith(f"{name}.")])
-        for name, part in value.items()
-        if str(name) not in keys
-    }
-    # A part that has lost all of its keys goes too.
-    kept = {
-        name: part for name, part in kept.items() if not isinstance(part, Mapping) or len(part) or not len(value[name])
-    }
-    return Dict(kept) if isinstance(value, Dict) else kept
-
-
-def dotted_keys(space: Space) -> list[str]:
-    """All that `without` can take out of a space."""
-    parts = space.spaces.items() if isinstance(space, Dict) else []
-    return [key for name, part in parts for key in (str(name), *(f"{name}.{inner}" for inner in dotted_keys(part)))]
 
 
 def dropping(space: Space, keys: Sequence[str]) -> Space:
@@ -253,31 +200,6 @@ def dropping(space: Space, keys: Sequence[str]) -> Space:
     if keys and not innermost(kept)[0]:
         raise ValueError(f"drop_keys is {list(keys)}, which leaves nothing to observe.")
     return kept
-
-
-def dropped_keys(whole: Space, kept: Space) -> list[str]:
-    """Those that `dropping` took out."""
-    return sorted(set(dotted_keys(whole)) - set(dotted_keys(kept)))
-
-
-def unpack(name: str, space: Any, value: PyTree) -> list[tuple[str, Any, PyTree]]:
-    """The name, the space and the value of each innermost part, in the order of `innermost`."""
-    keys: Sequence[Any]
-    if isinstance(space, _LEAF_SPACES):
-        return [(name, space, value)]
-    if isinstance(space, Dict):
-        keys = sorted(space.spaces)
-        if not isinstance(value, Mapping):
-            raise ValueError(f"{name} is a {type(value).__name__}, but its space is a Dict with the keys {keys}.")
-        if odd := sorted(set(keys).symmetric_difference(value), key=str):
-            problem = "is not in its space" if odd[0] in value else "is missing"
-            raise ValueError(f"{name}[{odd[0]!r}] {problem}; the space has the keys {keys}.")
-    else:
-        keys = range(len(space))
-        is_sequence = isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim == 1)
-        if not is_sequence or len(value) != len(keys):
-            raise ValueError(f"{name} must be a tuple of {len(keys)} parts, as its space is, but is {value!r}.")
-    return [part for key in keys for part in unpack(f"{name}[{key!r}]", space.spaces[key], value[key])]
 
 
 def conform(

@@ -34,12 +34,13 @@ class Signals:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Within this, look at `received` often, and leave soon after it is set."""
-        self._is_held = True
+        was_held, self._is_held = self._is_held, True
         try:
             yield
         finally:
-            self._is_held = False
-        self.leave_if_asked()
+            self._is_held = was_held
+        if not was_held:
+            self.leave_if_asked()
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:

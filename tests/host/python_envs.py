@@ -186,3 +186,7 @@ class TalkingWalk(Walk):
 
 def normalized():
     return gymnasium.wrappers.NormalizeObservation(Counter())
+
+
+def jax_modules(pool):
+    return {"jax", "jaxlib", "flax", "optax"} & sys.modules.keys()

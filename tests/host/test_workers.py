@@ -9,13 +9,17 @@ import time
 from functools import partial
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
 
-from jaxrl.envs import from_gymnasium
-from jaxrl.envs.host import workers
+import jaxrl
+from jaxrl.envs import from_gymnasium, registry
+from jaxrl.envs.host import acting, collecting, workers
 from jaxrl.envs.host.env import opened
+from tests.agents.cases import init_learner
+from tests.helpers import KEY
 from tests.host import python_envs
 from tests.host.python_envs import Closing, Counter
 
@@ -85,6 +89,34 @@ else:
 def test_a_worker_has_the_scripts_ids_classes_and_settings():
     done = subprocess.run([sys.executable, "-c", SCRIPT, "--fast"], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_worker_that_imports_jax_late_gets_its_settings():
+    def report(env, result):
+        before = "jax" in sys.modules
+        import jax.numpy as jnp
+
+        raise RuntimeError(before, str(jnp.zeros(()).dtype))
+
+    with jax.enable_x64(), started(partial(Counter, report), 1) as episodes:
+        episodes.reset([0])
+        with pytest.raises(RuntimeError) as caught:
+            step(episodes)
+    assert caught.value.args == (False, "float64")
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "tests.host.python_envs:MessyWalk"])
+def test_a_worker_plays_a_rollout_without_importing_jax(name):
+    wrappers = [{"type": "FrameStackObservation", "stack_size": 2}] if name == "CartPole-v1" else []
+    env = registry.make_with(name, {}, backend="gymnasium", processes=1, wrappers=wrappers)
+    agent = jaxrl.PPO(hidden=(), normalize_observations=False)
+    policy = agent.policy(init_learner(agent, env.spec), explore=True)
+    with opened(env, size=1, seed=0) as episodes:
+        episodes.reset([0])
+        actor = acting.actor_for(KEY, policy, None, episodes, rollout_length=8)
+        assert collecting.collect(episodes, actor, 8)[0].rewards.shape == (8, 1)
+        assert name != "CartPole-v1" or actor.time == 0, "the worker should have acted"
+        assert episodes.pool.call(python_envs.jax_modules, lambda _: []) == [set()]
 
 
 def step(episodes):

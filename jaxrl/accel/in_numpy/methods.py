@@ -11,7 +11,8 @@ import numpy as np
 from jax.tree_util import PyTreeDef
 
 from jaxrl.accel.in_numpy import stages
-from jaxrl.accel.in_numpy.stages import Leaves, Stages
+from jaxrl.accel.in_numpy.program import Leaves
+from jaxrl.accel.in_numpy.stages import Stages
 from jaxrl.core.types import ArrayLike, PyTree
 
 

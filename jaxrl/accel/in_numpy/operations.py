@@ -3,16 +3,20 @@
 One that would differ by more than rounding, such as integer division, has none.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter, methodcaller
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from jax.core import ShapedArray
-from jax.extend.core import JaxprEqn
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jax.core import ShapedArray
+    from jax.extend.core import JaxprEqn
 
 Operation: TypeAlias = Callable[..., np.ndarray]
 

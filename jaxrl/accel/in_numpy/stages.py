@@ -5,7 +5,6 @@
 3. In JAX, for many steps at once: what can wait, from the very values that NumPy computed.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -15,52 +14,16 @@ import numpy as np
 
 from jaxrl.accel.in_numpy import operations
 from jaxrl.accel.in_numpy.flat import Depends, Equation, Flat
+from jaxrl.accel.in_numpy.program import Program
 from jaxrl.core import modes
 from jaxrl.core.types import Array, ArrayLike, Key, PyTree
 
 # From the weights, a key and a step's inputs, to what is needed at once and what can wait.
 Function: TypeAlias = Callable[[PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
-Leaves: TypeAlias = list[np.ndarray]
 
 _JITTED_CALL = 120  # In the microseconds of `operations.microseconds`.
 _MAX_DRAWN = 2**14  # Numbers for each step.
 _CHECKING_MODES = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
-
-
-@dataclasses.dataclass(frozen=True)
-class Program:
-    """The second stage. Its values are numbered: the fixed ones, the drawn ones, the inputs, and each operation's.
-
-    Attributes:
-        results: What is needed at once.
-        notes: What the third stage reads.
-        is_row_wise: Every input, result and note has the same rows, and none depends on any other row.
-        rows: Those that it is given and gives, if not all. It computes all even so, and thus rounds alike.
-        filling: For every row, the given one that stands in it.
-    """
-
-    operations: list[tuple[operations.Operation, tuple[int, ...]]]
-    results: list[int]
-    notes: list[int]
-    is_row_wise: bool
-    rows: slice | None = None
-    filling: np.ndarray | None = None
-
-    def on_rows(self, rows: slice, size: int) -> "Program":
-        """The same for some of the `size` rows. It must be row-wise."""
-        filling = np.arange(size).clip(rows.start, rows.stop - 1) - rows.start
-        return dataclasses.replace(self, rows=rows, filling=filling)
-
-    @np.errstate(all="ignore")
-    def __call__(self, ahead: Leaves, inputs: Leaves) -> tuple[Leaves, Leaves]:
-        """From the fixed and the drawn values and a step's inputs, the results and the notes."""
-        values = ahead + (inputs if self.filling is None else [each.take(self.filling, 0) for each in inputs])
-        read, append = values.__getitem__, values.append
-        for operation, places in self.operations:
-            append(operation(*map(read, places)))
-        if self.rows is None:
-            return [*map(read, self.results)], [*map(read, self.notes)]
-        return [read(i)[self.rows] for i in self.results], [read(i)[self.rows] for i in self.notes]
 
 
 @jax.tree_util.register_static

@@ -4,23 +4,26 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
-from jaxrl.core.types import PyTree, Table
-from jaxrl.envs.adapters.gymnasium import from_gymnasium
-from jaxrl.envs.host.env import PythonEnv
+from jaxrl import envs
+from jaxrl.core.plain_types import PyTree, Table
 from jaxrl.envs.host.instances import Factory
 from jaxrl.envs.host.pool import Stepped
 from jaxrl.envs.origin import Keys, check_flag
-from jaxrl.interfaces import value_checks
+from jaxrl.interfaces.invalid_values import check_flags
 from jaxrl.messages import names
-from jaxrl.spaces import games, masks, teams
+from jaxrl.spaces import games, teams
+from jaxrl.spaces.plain import MASK_KEY, sizes_of
 from jaxrl.system import extras
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jaxrl.envs.host.env import PythonEnv
 
 T = TypeVar("T")
 _MAY_LEAVE = "pass members_leave=True, and train with MAPPO or IPPO."
@@ -39,7 +42,7 @@ def from_pettingzoo(
     drop_keys: str | Sequence[str] = (),
     allow_empty_mask: bool = False,
     members_leave: bool = False,
-) -> PythonEnv:
+) -> "PythonEnv":
     """A team or a game, from a function that makes a new environment at each call. The rest is as in `from_gymnasium`.
 
     A `ParallelEnv` is a team. Observations, actions and rewards are dicts by agent. An agent that joins or comes back
@@ -65,7 +68,7 @@ def from_pettingzoo(
     else:
         masked = _members_with_masks_in_info(env)
         source = functools.partial(kind, factory, masked) if masked else functools.partial(kind, factory)
-    return from_gymnasium(
+    return envs.from_gymnasium(
         source,
         num_envs=num_envs,
         processes=processes,
@@ -85,7 +88,7 @@ def make(
     drop_keys: Keys = (),
     members_leave: bool = False,
     **settings: object,
-) -> PythonEnv:
+) -> "PythonEnv":
     """From PettingZoo's registry, in parallel form if it has one. "module:id" imports a module that registers it."""
     pettingzoo = extras.load("pettingzoo", extra="pettingzoo")
     module, _, registered = name.rpartition(":")
@@ -128,17 +131,17 @@ def _members_with_masks_in_info(env: Any) -> tuple[str, ...]:
 def _mask_in(infos: Mapping[str, object], name: str) -> np.ndarray | None:
     """The masks of a `MultiDiscrete` action's parts lie end to end."""
     info = (infos or {}).get(name)
-    mask = info.get(masks.KEY) if isinstance(info, Mapping) else None
+    mask = info.get(MASK_KEY) if isinstance(info, Mapping) else None
     return None if mask is None else (np.hstack(mask) != 0).astype(np.int8)
 
 
 def _mask_space(name: str, actions: Space) -> MultiBinary:
     if not isinstance(actions, Discrete | MultiDiscrete):
         raise TypeError(
-            f"{name} has an {masks.KEY} in its info, which needs Discrete or MultiDiscrete actions, but they are "
+            f"{name} has an {MASK_KEY} in its info, which needs Discrete or MultiDiscrete actions, but they are "
             f"{actions}; put the mask in its observation, nested as the actions are."
         )
-    return MultiBinary(sum(masks.sizes_of(actions)))
+    return MultiBinary(sum(sizes_of(actions)))
 
 
 def _with_key(space: Space, own: PyTree, key: str, value: object) -> dict[str, PyTree]:
@@ -156,9 +159,9 @@ class _Game(gymnasium.Env):
         self._players = list(env.possible_agents)
         self._own_space, self.action_space = env.observation_space(self._players[0]), env.action_space(self._players[0])
         parts = _with_key(self._own_space, self._own_space, games.KEY, Discrete(2))
-        self._observes_mask, self._moves_mask = masks.KEY in parts, has_mask and masks.KEY not in parts
+        self._observes_mask, self._moves_mask = MASK_KEY in parts, has_mask and MASK_KEY not in parts
         if self._moves_mask:
-            parts[masks.KEY] = _mask_space(self._players[0], self.action_space)
+            parts[MASK_KEY] = _mask_space(self._players[0], self.action_space)
         self.observation_space, self.render_mode = Dict(parts), getattr(env, "render_mode", None)
 
     def reset(self, *, seed: int | None = None, options: Table | None = None) -> tuple[PyTree, Table]:
@@ -189,9 +192,9 @@ class _Game(gymnasium.Env):
         obs = _with_key(self._own_space, self.team.observe(name), games.KEY, self._players.index(name))
         mask = None if self._observes_mask else _mask_in(self.team.infos, name)
         if (mask is not None) != self._moves_mask and not has_ended:
-            raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every turn.")
+            raise ValueError(f"{name} has an {MASK_KEY} in its info only at times; give it at every turn.")
         if self._moves_mask:
-            obs[masks.KEY] = np.ones(self.observation_space[masks.KEY].shape or (), np.int8) if mask is None else mask
+            obs[MASK_KEY] = np.ones(self.observation_space[MASK_KEY].shape or (), np.int8) if mask is None else mask
         return obs
 
 
@@ -207,7 +210,7 @@ class _Team(gymnasium.Env):
         self._own_spaces = {name: env.observation_space(name) for name in env.possible_agents}
         self._mask_spaces = {name: _mask_space(name, env.action_space(name)) for name in masked}
         self._masked_spaces = self._own_spaces | {
-            name: Dict(_with_key(self._own_spaces[name], self._own_spaces[name], masks.KEY, mask))
+            name: Dict(_with_key(self._own_spaces[name], self._own_spaces[name], MASK_KEY, mask))
             for name, mask in self._mask_spaces.items()
         }
         self.observation_space = Dict(self._masked_spaces)
@@ -225,7 +228,7 @@ class _Team(gymnasium.Env):
         *outcome, infos = self._step(action)
         obs, rewards, terminated, truncated = map(self._of_each, outcome)
         for name in obs:
-            value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
+            check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
         endings = {name: "terminated" if terminated[name] else "truncated" * bool(truncated[name]) for name in obs}
         if len(set(endings.values())) > 1:
             left = max(endings, key=lambda name: len(endings[name]))
@@ -242,8 +245,8 @@ class _Team(gymnasium.Env):
     def ignores_mask(self, name: str, infos: Mapping[str, object]) -> bool:
         """Whether the member's `info` has a mask, and its observation none."""
         space, info = self._masked_spaces[name], (infos or {}).get(name)
-        is_observed = isinstance(space, Dict) and masks.KEY in space.spaces
-        return not is_observed and isinstance(info, Mapping) and info.get(masks.KEY) is not None
+        is_observed = isinstance(space, Dict) and MASK_KEY in space.spaces
+        return not is_observed and isinstance(info, Mapping) and info.get(MASK_KEY) is not None
 
     def _step(self, actions: dict[str, PyTree]) -> tuple[Table, ...]:
         outcome = self.team.step(actions)
@@ -254,13 +257,13 @@ class _Team(gymnasium.Env):
     def _observe(self, name: str, own: PyTree, infos: Mapping[str, object], has_ended: bool) -> PyTree:
         if name not in self._mask_spaces:
             if self.ignores_mask(name, infos):
-                raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every reset too.")
+                raise ValueError(f"{name} has an {MASK_KEY} in its info only at times; give it at every reset too.")
             return own
         if (mask := _mask_in(infos, name)) is None:
             if not has_ended:
-                raise ValueError(f"{name} has an {masks.KEY} in its info only at times; give it at every step.")
+                raise ValueError(f"{name} has an {MASK_KEY} in its info only at times; give it at every step.")
             mask = np.ones(self._mask_spaces[name].shape, np.int8)
-        return _with_key(self._own_spaces[name], own, masks.KEY, mask)
+        return _with_key(self._own_spaces[name], own, MASK_KEY, mask)
 
     def _of_each(self, values: dict[str, T]) -> dict[str, T]:
         if absent := [name for name in self.team.possible_agents if name not in values]:
@@ -291,13 +294,13 @@ class _LeavingTeam(_Team):
         for name in acting:
             if any(name not in values for values in (obs, rewards, terminated, truncated)):
                 raise ValueError(f"{name} has left without a last observation, reward and flag.")
-            value_checks.check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
+            check_flags(np.sum(terminated[name]), np.sum(truncated[name]))
             status = teams.TERMINATED if terminated[name] else teams.TRUNCATED if truncated[name] else teams.ACTIVE
             own = self._with_status(name, self._observe(name, obs[name], infos, status != teams.ACTIVE), status)
             if status != teams.ACTIVE:  # The team goes on, so its policy is still asked for this member's action.
                 own = copy.deepcopy(own)
-                if masks.KEY in own and not np.any(own[masks.KEY]):
-                    own[masks.KEY] = np.ones_like(own[masks.KEY])
+                if MASK_KEY in own and not np.any(own[MASK_KEY]):
+                    own[MASK_KEY] = np.ones_like(own[MASK_KEY])
             self._latest[name] = own
         statuses = {self._latest[name][teams.STATUS] for name in acting}
         is_cut = teams.ACTIVE not in statuses and teams.TRUNCATED in statuses

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,15 @@ from jax.tree_util import PyTreeDef
 
 from jaxrl.accel import compiler_options
 from jaxrl.accel.in_numpy import stages
-from jaxrl.accel.in_numpy.stages import Leaves, Program, Stages
+from jaxrl.accel.in_numpy.stages import Stages
 from jaxrl.arrays import concatenate
 from jaxrl.core.rollout import drop_start_only
 from jaxrl.core.types import Array, Key, PyTree
 from jaxrl.envs.host import transfer
 from jaxrl.envs.host.episodes import HostEpisodes
+from jaxrl.envs.host.playing import NumpyPolicy, check_decisions
+from jaxrl.envs.host.pool import Leaves
+from jaxrl.envs.host.running import Running
 from jaxrl.interfaces import value_checks
 from jaxrl.interfaces.protocols import Policy
 from jaxrl.kernels.threefry import with_native_draws
@@ -40,24 +43,28 @@ class Actor:
 
     def act(self, episodes: HostEpisodes, counted: np.ndarray | bool = True) -> PyTree:
         """The action, in NumPy. `InvalidValueError` keeps a bad one from the environment."""
-        raised, action, self.memory = self._answer((self.memory, episodes.obs, episodes.first, episodes.last_rewards))
-        if np.count_nonzero(raised) and len(places := raised[(raised > 0) & episodes.is_live & counted]):
-            raise value_checks.InvalidValueError(value_checks.names_of_decisions(episodes.spec)[places.min() - 1])
-        self.time += 1
-        return action
+        raise NotImplementedError
+
+    def decide(self, episodes: Running) -> Leaves:
+        """`act`, as leaves."""
+        return jax.tree.leaves(self.act(cast(HostEpisodes, episodes)))
 
     def kept(self) -> dict[str, PyTree]:
         """A rollout's `[T, B, ...]` actions, extras and memory, without its `StartOnly` parts."""
         raise NotImplementedError
 
-    def _answer(self, seen: PyTree) -> PyTree:
-        raise NotImplementedError
+    def when_free(self, call: Callable[[], None], steps: int) -> None:
+        """Call this once its `steps` have asked the device for all that they need, since it works in order."""
+        call()
 
 
-def actor_for(key: Key, policy: Policy, memory: PyTree, episodes: HostEpisodes, *, rollout_length: int = 0) -> Actor:
+def actor_for(
+    key: Key | np.ndarray, policy: Policy, memory: PyTree, episodes: HostEpisodes, *, rollout_length: int = 0
+) -> Actor:
     """For one rollout, which it keeps; or with no length, for any number of steps. Reset the episodes first."""
     leaves, structure = jax.tree.flatten(policy)
-    traced, words = _traced(structure, episodes.spec, rollout_length > 0), np.asarray(jax.random.key_data(key))
+    traced = _traced(structure, episodes.spec, rollout_length > 0)
+    words = key if isinstance(key, np.ndarray) else np.asarray(jax.random.key_data(key))
     steps, seen = rollout_length or _DRAWN_AHEAD, (memory, episodes.obs, episodes.first, episodes.last_rewards)
 
     def keys_from(time: int) -> np.ndarray:
@@ -69,70 +76,64 @@ def actor_for(key: Key, policy: Policy, memory: PyTree, episodes: HostEpisodes, 
     staged, fixed, drawn = prepare(0) if steps >= LONG_ROLLOUT and stages.is_allowed() else (None, [], [])
     if staged is None or staged.program is None:
         return _JittedActor(traced, leaves, words, memory)
-    given = staged.program, staged.now, fixed, drawn, jax.device_get(memory)
-    if rollout_length:
-        return NumpyActor(*given, finish=functools.partial(traced.finish, staged, leaves, keys_from(0)))
-    return NumpyActor(*given, redraw=lambda time: prepare(time)[2])
+    return NumpyActor(
+        program=staged.program,
+        answer=staged.now,
+        fixed=fixed,
+        drawn=drawn,
+        flag_names=traced.flag_names,
+        memory_leaves=jax.tree.leaves(jax.device_get(memory)),
+        redraw=None if rollout_length else lambda time: prepare(time)[2],
+        finish=lambda notes: traced.finish(staged, leaves, keys_from(0), notes),
+    )
 
 
-@dataclasses.dataclass
-class NumpyActor(Actor):
-    """Runs the traced policy's `Program`.
+@dataclasses.dataclass(kw_only=True)
+class NumpyActor(NumpyPolicy, Actor):
+    """`answer` is the structure of the program's results, and `finish` makes a rollout's extras from its notes."""
 
-    Attributes:
-        redraw: From a time, the draws for the steps that begin then. With it, nothing is logged.
-        finish: From the program's notes, the extras and the memory of a rollout.
-        log: For each step, the action's leaves and then the notes.
-    """
-
-    program: Program
     answer: PyTreeDef
-    fixed: Leaves
-    drawn: Leaves
-    memory: PyTree
-    redraw: Callable[[int], Leaves] | None = None
-    finish: Callable[[Leaves], dict[str, PyTree]] | None = None
-    log: list[Leaves] = dataclasses.field(default_factory=list)
+    finish: Callable[[Leaves], dict[str, PyTree]]
 
     def __post_init__(self) -> None:
-        self._action = self.answer.children()[1]
+        _, self._action, self._memory = self.answer.children()
 
-    def share(self, rows: slice, size: int) -> tuple[Program, PyTreeDef, Leaves, Leaves, PyTree]:
-        """The arguments of an actor for some of the instances, which can be pickled."""
-        memory = jax.tree.map(lambda x: x[rows], self.memory)
-        return self.program.on_rows(rows, size), self.answer, self.fixed, self.drawn, memory
+    @property
+    def memory(self) -> PyTree:
+        return self._memory.unflatten(self.memory_leaves)
 
-    def columns(self) -> Leaves:
-        """The log, as [T, B, ...] arrays."""
-        return [np.array(column) for column in zip(*self.log, strict=True)]
+    def act(self, episodes: HostEpisodes, counted: np.ndarray | bool = True) -> PyTree:
+        return self._action.unflatten(self.decide(episodes, counted))
 
     def kept(self, columns: Leaves | None = None) -> dict[str, PyTree]:
-        assert self.finish is not None
         columns, count = columns or self.columns(), self._action.num_leaves
         return {"actions": self._action.unflatten(columns[:count])} | jax.device_get(self.finish(columns[count:]))
-
-    def _answer(self, seen: PyTree) -> PyTree:
-        row = self.time % _DRAWN_AHEAD if self.redraw else self.time
-        if self.redraw and self.drawn and self.time and not row:
-            self.drawn = self.redraw(self.time)
-        results, notes = self.program(self.fixed + [each[row] for each in self.drawn], jax.tree.leaves(seen))
-        if not self.redraw:
-            self.log.append(results[1 : 1 + self._action.num_leaves] + notes)
-        return self.answer.unflatten(results)
 
 
 class _JittedActor(Actor):
     def __init__(self, traced: "_Traced", leaves: list[Array], words: np.ndarray, memory: PyTree) -> None:
         self._traced, self._leaves, self._words, self.memory = traced, leaves, words, memory
         self._parcels: list[dict[str, np.ndarray]] = []
+        self._due: dict[int, Callable[[], None]] = {}
+
+    def when_free(self, call: Callable[[], None], steps: int) -> None:
+        self._due[steps - 1] = call
 
     def kept(self) -> dict[str, PyTree]:
         stacked = {group: np.array([parcel[group] for parcel in self._parcels]) for group in self._parcels[0]}
         _, actions, rest = self._layout.tree(stacked)
         return {"actions": actions} | rest
 
+    def act(self, episodes: HostEpisodes, counted: np.ndarray | bool = True) -> PyTree:
+        raised, action, self.memory = self._answer((self.memory, episodes.obs, episodes.first, episodes.last_rewards))
+        check_decisions(raised, self._traced.flag_names, episodes, counted)
+        self.time += 1
+        return action
+
     def _answer(self, seen: PyTree) -> PyTree:
         parcel, memory, form = self._traced.act(self._leaves, self._words + self.time, seen)
+        if self.time in self._due:
+            self._due[self.time]()
         parcel, self._layout = {group: np.asarray(array) for group, array in parcel.items()}, form.layout
         if self._traced.keeps:
             self._parcels.append(parcel)
@@ -157,6 +158,7 @@ class _Traced:
 
     def __init__(self, structure: PyTreeDef, spec: Spec, keeps: bool) -> None:
         self._structure, self._spec, self.keeps = structure, spec, keeps
+        self.flag_names: list[str] = []  # Known once the policy has been traced.
         options = compiler_options.supported(compiler_options.FOR_FAST_COMPILE)
         self.act, self.prepare = jax.jit(self._act), jax.jit(with_native_draws(self._prepare), compiler_options=options)
         self.finish = jax.jit(lambda staged, *given: staged.afterwards(*given))
@@ -164,7 +166,8 @@ class _Traced:
     def _decide(self, leaves: list[Array], words: Array, seen: _Seen) -> tuple[_Answer, dict[str, PyTree]]:
         policy, (memory, obs, first, last_reward) = self._structure.unflatten(leaves), seen
         decision = policy.act(jax.random.wrap_key_data(words), memory, obs, first=first, last_reward=last_reward)
-        flags = [flag for _, flag in value_checks.of_decisions(self._spec, obs, decision.action)]
+        named = value_checks.of_decisions(self._spec, obs, decision.action)
+        self.flag_names, flags = [name for name, _ in named], [flag for _, flag in named]
         raised = concatenate([flag[:, None] for flag in (jnp.zeros(first.shape, bool), *flags)], 1).argmax(1)
         rest = {"memory": drop_start_only(memory), "extras": decision.extras} if self.keeps else {}
         return jax.tree.map(jnp.asarray, ((raised, decision.action, decision.memory), rest))

@@ -1,100 +1,30 @@
-"""The running episodes of a pool: checked observations, and their statistics."""
-
-from collections.abc import Callable
-from typing import TypeVar
+"""The running episodes of a pool, with observations and actions as pytrees."""
 
 import jax
-import numpy as np
 
 from jaxrl import spaces
 from jaxrl.core import validate
 from jaxrl.core.types import PyTree
-from jaxrl.envs.host.pool import Leaves, Outcome, Pool
-from jaxrl.spaces import Spec, host_arrays
-
-Result = TypeVar("Result")
-T = TypeVar("T")
-FROM_ENVIRONMENT = "This came from running the environment."
-_STATE = ("_obs", "_so_far", "first", "finished", "is_live", "last_rewards", "lengths", "returns")
+from jaxrl.envs.host.pool import FROM_ENVIRONMENT as FROM_ENVIRONMENT, Leaves, Outcome, Pool
+from jaxrl.envs.host.running import Form, Running
+from jaxrl.spaces import Spec
 
 
-class HostEpisodes:
-    """Arrays here are replaced and never changed, since JAX may still be reading them.
-
-    Attributes:
-        obs: What to act on.
-        first: The next real step is its episode's first.
-        is_live: False where `obs` is a final one, because the next step only resets.
-        last_rewards: Of the step before; 0 on a first step.
-        returns: So far, as they are reported. With `lengths`, final where `finished`, until the next step.
-    """
-
+class HostEpisodes(Running):
     def __init__(self, pool: Pool, spec: Spec, info_keys: tuple[str, ...]) -> None:
-        leaves, self._structure = spaces.innermost(spec.observation_space)
-        self._parts = [(validate.leaf_name("obs", path), leaf) for path, leaf in leaves]
-        axes = ((index, name, spaces.stack_axis(leaf)) for index, (name, leaf) in enumerate(self._parts))
-        self._stacks = [(index, name, axis) for index, name, axis in axes if axis is not None]
-        self._action_spaces = [leaf for _, leaf in spaces.innermost(spec.action_space)[0]]
-        self.pool, self.spec, self.size, self.render = pool, spec, pool.size, pool.render
-        self.info_keys, self.set_attributes, self._all = info_keys, pool.set_attributes, np.ones(pool.size, bool)
-
-    @property
-    def state(self) -> PyTree:
-        """All that a step changes, as [B, ...] arrays."""
-        return [getattr(self, name) for name in _STATE]
-
-    @state.setter
-    def state(self, values: PyTree) -> None:
-        vars(self).update(zip(_STATE, values, strict=True))
+        self.spec, (leaves, self._structure) = spec, spaces.innermost(spec.observation_space)
+        form = Form(
+            observations=[(validate.leaf_name("obs", path), leaf, spaces.dtype_of(leaf)) for path, leaf in leaves],
+            actions=[leaf for _, leaf in spaces.innermost(spec.action_space)[0]],
+        )
+        super().__init__(pool, form, info_keys)
 
     @property
     def obs(self) -> PyTree:
-        return self.tree(self._obs)
+        return self.tree(self.obs_leaves)
 
     def tree(self, leaves: Leaves) -> PyTree:
         return self._structure.unflatten(leaves)
 
-    def reset(self, seeds: list[int]) -> None:
-        self._obs = self._check(_noted(self.pool.reset, seeds))
-        self.is_live = self._all
-        self.first, self.finished = np.ones(self.size, bool), np.zeros(self.size, bool)
-        self.last_rewards = np.zeros(self.size, np.float32)
-        self.returns, self.lengths = self._so_far = np.zeros(self.size), np.zeros(self.size, int)
-
     def step(self, actions: PyTree) -> Outcome:
-        outcome = _noted(self.pool.step, list(map(host_arrays.action, self._action_spaces, jax.tree.leaves(actions))))
-        is_same, valid = outcome.next_obs is outcome.obs, outcome.valid
-        outcome.obs = self._check(outcome.obs)
-        outcome.next_obs = outcome.obs if is_same else self._check(outcome.next_obs)
-        for index, name, axis in self._stacks:
-            host_arrays.check_slides(name, axis, self._obs[index], outcome.next_obs[index], valid)
-
-        # Each operation costs more than its arithmetic, so those that most steps do not need are skipped.
-        ended = outcome.terminated | outcome.truncated
-        scores = outcome.rewards if outcome.scores is None else outcome.scores
-        outcome.rewards = outcome.rewards.astype(np.float32)
-        self.first, self.finished = ended, ended if outcome.finished is None else outcome.finished
-        if np.count_nonzero(valid) < self.size:
-            self.first, self.finished, scores = ended | ~valid, self.finished & valid, np.where(valid, scores, 0.0)
-        self.returns, self.lengths = self._so_far[0] + scores, self._so_far[1] + valid
-        self._obs, self._so_far = outcome.obs, (self.returns, self.lengths)
-        self.is_live, self.last_rewards = self._all, outcome.rewards
-        if np.count_nonzero(self.first) or np.count_nonzero(self.finished):
-            self._so_far = np.where(self.finished, 0.0, self.returns), self.lengths * ~self.finished
-            self.is_live, self.last_rewards = ~(ended & is_same), np.where(self.first, np.float32(0), outcome.rewards)
-        return outcome
-
-    def _check(self, leaves: Leaves) -> Leaves:
-        return [
-            host_arrays.in_dtype(name, space, leaf) for (name, space), leaf in zip(self._parts, leaves, strict=True)
-        ]
-
-
-def _noted(method: Callable[[T], Result], argument: T) -> Result:
-    """The note tells the command line that an error is not one of usage."""
-    try:
-        return method(argument)
-    except Exception as error:
-        if FROM_ENVIRONMENT not in getattr(error, "__notes__", ()):
-            error.add_note(FROM_ENVIRONMENT)
-        raise
+        return self.step_leaves(jax.tree.leaves(actions))

@@ -2,19 +2,22 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import Env, Space
+from gymnasium.spaces import Box
 
-from jaxrl import spaces
-from jaxrl.core.types import PyTree
+from jaxrl.core.plain_types import PyTree
 from jaxrl.envs.host.overrides import Overrides
 from jaxrl.envs.host.pool import Leaves, Outcome, claimed
 from jaxrl.envs.info import WHOLE, numbers_in, snapshot
-from jaxrl.interfaces import value_checks
-from jaxrl.spaces import Spec, games, host_arrays, teams
+from jaxrl.interfaces.invalid_values import check_flags
+from jaxrl.spaces import games, host_arrays, plain, teams
+
+if TYPE_CHECKING:  # Workers import this module without JAX.
+    from jaxrl.spaces import Spec
 
 Factory: TypeAlias = Callable[[], Any]
 
@@ -27,14 +30,22 @@ _OLD_API = (
 _OLD_STEP = _OLD_API.format(problem="step returned four values")
 
 
+class Spaces(NamedTuple):
+    """What a worker gets in place of a `Spec`, which needs JAX."""
+
+    observation_space: Space
+    action_space: Space
+
+
 class Instances:
     """Resets an instance within the step that ends its episode."""
 
-    def __init__(self, envs: Sequence[Env], spec: Spec, max_episode_steps: int | None) -> None:
+    def __init__(self, envs: Sequence[Env], spec: "Spec | Spaces", max_episode_steps: int | None) -> None:
         self.instances, self._space, self._limit = envs, spec.observation_space, max_episode_steps
         self._rewarded = games.rewarded(spec.observation_space, spec.action_space)
-        self._action_structure = spaces.innermost(spec.action_space)[1]
-        self._dropped = spaces.dropped_keys(envs[0].observation_space, self._space)
+        self._are_actions_nested = not isinstance(spec.action_space, plain.LEAF_SPACES)
+        self._box_shape = self._space.shape if type(self._space) is Box else None
+        self._dropped = plain.dropped_keys(envs[0].observation_space, self._space)
         self._lengths = [0] * len(envs)
         self.size, self._all = len(envs), np.ones(len(envs), bool)
         self._overrides = Overrides()
@@ -58,9 +69,10 @@ class Instances:
     def step(self, actions: Leaves) -> Outcome:
         successors, results, fresh, infos = [], [], {}, {}
         whole_infos = np.empty(self.size, object) if self._keeps_whole_info else None
-        for index, (env, *action) in enumerate(zip(self.instances, *actions, strict=True)):
-            obs, reward, terminated, truncated, info = _step(env, self._rewarded, self._action(index, action))
-            value_checks.check_flags(terminated, truncated)
+        for index, (env, action) in enumerate(zip(self.instances, self._split(actions), strict=True)):
+            obs, reward, terminated, truncated, info = _step(env, self._rewarded, action)
+            if terminated or truncated:
+                check_flags(terminated, truncated)
             successors.append(self._observation(obs))
             self._lengths[index] += 1
             truncated = truncated or self._lengths[index] == self._limit
@@ -89,9 +101,10 @@ class Instances:
     def render(self) -> object:
         return self.instances[0].render() if getattr(self.instances[0], "render_mode", None) == "rgb_array" else None
 
-    def _action(self, index: int, leaves: Leaves) -> PyTree:
-        action = self._action_structure.unflatten(leaves)
-        return action if len(leaves) == 1 else spaces.in_declared_order(self.instances[index].action_space, action)
+    def _split(self, actions: Leaves) -> Iterable[PyTree]:
+        if not self._are_actions_nested:
+            return actions[0]
+        return [plain.pack(env.action_space, iter(own)) for env, *own in zip(self.instances, *actions, strict=True)]
 
     def _reset(self, index: int, seed: int | None) -> Leaves:
         try:
@@ -106,11 +119,13 @@ class Instances:
         return self._observation(result[0])
 
     def _observation(self, obs: PyTree) -> Leaves:
-        return host_arrays.observation(self._space, spaces.without(obs, self._dropped))
+        if type(obs) is np.ndarray and obs.shape == self._box_shape and obs.dtype.kind == "f":  # The usual case.
+            return [obs.copy()]
+        return host_arrays.observation(self._space, plain.without(obs, self._dropped))
 
 
 @contextlib.contextmanager
-def opened(factories: Sequence[Factory], spec: Spec, max_episode_steps: int | None) -> Iterator[Instances]:
+def opened(factories: Sequence[Factory], spec: "Spec | Spaces", max_episode_steps: int | None) -> Iterator[Instances]:
     """New instances, each of which is closed afterwards, whatever happens to the others."""
     with contextlib.ExitStack() as stack:
         envs = []

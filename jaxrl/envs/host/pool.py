@@ -11,10 +11,12 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from jaxrl.core.types import PyTree, Table
+from jaxrl.core.plain_types import PyTree, Table
 
 Leaves: TypeAlias = list[np.ndarray]
 Stepped: TypeAlias = tuple[PyTree, PyTree, bool, bool, Table]  # What a Gymnasium environment's `step` gives.
+
+FROM_ENVIRONMENT = "This came from running the environment."
 
 _in_use: set[int] = set()
 

@@ -1,5 +1,6 @@
 """The global state that an environment may depend on, which a worker takes over from the process that starts it."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -10,11 +11,13 @@ import re
 import sys
 import types
 import warnings
+from collections.abc import Callable, Sequence
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from typing import NoReturn, cast
 
 import cloudpickle
 import gymnasium
-import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from numpy.random import mtrand
@@ -27,6 +30,8 @@ _DEVICE_SETTINGS = re.compile("platform|device|backend|cluster|collectives|cross
 
 def jax_settings() -> dict[str, object]:
     """JAX's settings here and now, but for those of devices."""
+    import jax
+
     return {
         name: value
         for name, value in jax.config.values.items()
@@ -35,10 +40,39 @@ def jax_settings() -> dict[str, object]:
 
 
 def set_jax_settings(settings: dict[str, object]) -> None:
+    import jax
+
     own = jax.config.values
     for name, value in settings.items():
         if name in own and own[name] != value:
             jax.config.update(name, value)
+
+
+def on_import(module: str, call: Callable[[], None]) -> None:
+    """Call this once the module has been imported, if it ever is, and before its importer goes on."""
+    if module in sys.modules:
+        call()
+    else:
+        sys.meta_path.insert(0, _Watcher(module, call))
+
+
+class _Watcher:
+    def __init__(self, module: str, call: Callable[[], None]) -> None:
+        self._module, self._call = module, call
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        if name != self._module or (spec := next(filter(None, others), None)) is None:
+            return None
+        spec.loader = loader = cast(Loader, copy.copy(spec.loader))  # Other modules may share it.
+        run = loader.exec_module
+
+        def run_and_call(module: types.ModuleType) -> None:
+            run(module)
+            self._call()
+
+        loader.exec_module = run_and_call  # type: ignore[method-assign]
+        return spec
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""What runs in a subprocess of `workers.py`."""
+"""What runs in a subprocess of `workers.py`. It imports JAX only if the environment does."""
 
 import contextlib
 import dataclasses
 import functools
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -16,10 +17,9 @@ import gymnasium
 import numpy as np
 
 from jaxrl.envs.host import instances, process_state
-from jaxrl.envs.host.instances import Factory, Instances
+from jaxrl.envs.host.instances import Factory, Instances, Spaces
 from jaxrl.envs.host.pickling import Codec
 from jaxrl.envs.host.process_state import RandomState
-from jaxrl.spaces import Spec
 
 # Once its input ends, it asks the worker to close, and then kills their process group.
 _REAPER = "read _; kill -TERM $PPID; sleep 2; kill -KILL 0"
@@ -31,13 +31,14 @@ class Setup:
 
     Attributes:
         recipe: The arguments of `instances.opened`. They stay pickled until JAX's settings apply to their arrays.
+        jax_settings: Pickled, since some are of JAX's own types.
         stream: Which branch of `random_state` is this worker's.
     """
 
     recipe: bytes
     registry: process_state.Registry
     argv: list[str]
-    jax_settings: dict[str, object]
+    jax_settings: bytes
     numpy_errors: Mapping[str, object]
     random_state: RandomState
     stream: tuple[int, ...]
@@ -77,9 +78,9 @@ class _Server:
 
     def _open(self, setup: Setup) -> None:
         sys.argv = setup.argv
-        process_state.set_jax_settings(setup.jax_settings)
+        process_state.on_import("jax", lambda: process_state.set_jax_settings(pickle.loads(setup.jax_settings)))
         np.seterr(**setup.numpy_errors)  # type: ignore[arg-type]
-        factories, spec, limit = cast(tuple[list[Factory], Spec, int | None], self._codec.loads(setup.recipe))
+        factories, spec, limit = cast(tuple[list[Factory], Spaces, int | None], self._codec.loads(setup.recipe))
         entries = setup.registry.load(self._codec)
         process_state.publish_script_classes(self._codec)
         setup.random_state.branch(setup.stream)

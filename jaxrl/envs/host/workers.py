@@ -22,10 +22,9 @@ import jax
 import numpy as np
 
 from jaxrl.envs.host import process_state, worker_main
-from jaxrl.envs.host.episodes import FROM_ENVIRONMENT
-from jaxrl.envs.host.instances import Factory, Instances
+from jaxrl.envs.host.instances import Factory, Instances, Spaces
 from jaxrl.envs.host.pickling import Codec
-from jaxrl.envs.host.pool import Leaves, Outcome
+from jaxrl.envs.host.pool import FROM_ENVIRONMENT, Leaves, Outcome
 from jaxrl.envs.host.process_state import RandomState
 from jaxrl.spaces import Spec
 
@@ -165,7 +164,7 @@ def opened(
     codecs, random_state = [Codec() for _ in shares], RandomState.current()
     try:
         recipes = [
-            codec.dumps((factories[share], spec, max_episode_steps))
+            codec.dumps((factories[share], Spaces(spec.observation_space, spec.action_space), max_episode_steps))
             for codec, share in zip(codecs, shares, strict=True)
         ]
     except (TypeError, pickle.PicklingError) as error:
@@ -175,7 +174,7 @@ def opened(
             recipe=recipe,
             registry=process_state.Registry(codec),
             argv=sys.argv,
-            jax_settings=process_state.jax_settings(),
+            jax_settings=pickle.dumps(process_state.jax_settings()),
             numpy_errors=np.geterr(),
             random_state=random_state,
             stream=(len(_open_pools), index),  # Evaluation during training must not repeat the training's numbers.

@@ -1,8 +1,8 @@
 """One run from a Python loop round compiled calls: on Python environments, or with workers."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from jaxrl.envs.evaluation_checks import key_from
 from jaxrl.envs.host.env import PythonEnv, opened, seeds_from
 from jaxrl.envs.registry import Env
 from jaxrl.interfaces import value_checks
-from jaxrl.interfaces.protocols import AnyAgent, FollowsEpisodes
+from jaxrl.interfaces.protocols import AnyAgent, FollowsEpisodes, ToleratesLag
 from jaxrl.loop import data_parallel, goals, iteration, online, supplying
 from jaxrl.loop.divergence import TrainingError
 from jaxrl.loop.iteration import EPISODE_METRICS, Row
@@ -29,7 +29,7 @@ from jaxrl.training.curriculum import TaskSettings
 from jaxrl.training.drivers import ray_pool
 from jaxrl.training.drivers.base import Driver, SingleDriver
 from jaxrl.training.drivers.jit_options import jit_donated, jit_fast_compile
-from jaxrl.training.drivers.sources import InvalidValueAt, Local, OutOfTime, Source
+from jaxrl.training.drivers.sources import Collected, InvalidValueAt, Local, OutOfTime, Source
 from jaxrl.training.session import Run
 from jaxrl.training.signals import Signals
 
@@ -62,7 +62,9 @@ def open_driver(runs: Sequence[Run], cohort: dict[int, Run]) -> Iterator[Driver]
             )
             start = memory_limits.guarded(data_parallel.start if mesh else jit_fast_compile(online.init_run, "warmup"))
             state = start(*arguments, mesh) if mesh else start(*arguments)
-        driver = _Host(state, bound, env, source, mesh, run.signals)
+        # A curriculum's change would come a rollout late, and an update that relabels goals calls the environment.
+        may_lag = isinstance(agent, ToleratesLag) and agent.allows_policy_lag and curriculum is None and not bound.goals
+        driver = _Host(state, bound, env, source, mesh, run.signals, run.total if may_lag and not plan.workers else 0)
         for _ in range(warmup):
             driver.iterate(learns=False, at_random=at_random)
         yield driver
@@ -86,22 +88,48 @@ def _source(run: Run, agent: AnyAgent, key: Key, warmup: int) -> Iterator[Source
         yield Local(agent, env.spec, episodes, run.is_out_of_time, is_sharded=plan.mesh is not None)
 
 
+class _Update(NamedTuple):
+    """One that may still be running. The warm-up's have no `totals`, and leave no row."""
+
+    begin: int
+    row: Row
+    totals: dict[str, float] | None
+
+
 class _Host(SingleDriver):
+    """Up to the step `overlaps_until`, the environments play the next rollout during each update.
+
+    That rollout always has the weights from before the update, so results depend neither on timing nor on pauses.
+    """
+
     def __init__(
-        self, state: RunState, bound: goals.Bound, env: Env, source: Source, mesh: Mesh | None, signals: Signals
+        self,
+        state: RunState,
+        bound: goals.Bound,
+        env: Env,
+        source: Source,
+        mesh: Mesh | None,
+        signals: Signals,
+        overlaps_until: int,
     ) -> None:
         super().__init__(state)
         self._agent, self._spec, self._source, self._mesh = bound.agent, env.spec, source, mesh
         self._bound, self._signals, self._info_keys = bound, signals, env._info_keys
+        self._step, self._overlaps_until = state.steps, overlaps_until
+        self._ahead: Collected | None = None
+        self._started: list[_Update] = []
         self._rows: list[tuple[Row, dict[str, float]]] = []
         self._learn_from = {
             learns: memory_limits.guarded(jit_donated(_learn_from, "learns", "mesh")) for learns in (False, True)
         }
 
     def advance(self, iterations: int) -> None:
-        with contextlib.suppress(OutOfTime):
-            for _ in range(iterations):
-                self._rows.append(self.iterate(learns=True))
+        try:
+            with contextlib.suppress(OutOfTime):
+                for _ in range(iterations):
+                    self.iterate(learns=True)
+        finally:
+            self._finish_updates()
         self._check_weights()
 
     def change_task(self, settings: TaskSettings) -> None:
@@ -119,35 +147,61 @@ class _Host(SingleDriver):
     def learner(self, slot: int) -> PyTree:
         return data_parallel.local_learner(self._state) if self._mesh else self._state.learner
 
-    def iterate(self, *, learns: bool, at_random: bool = False) -> tuple[Row, dict[str, float]]:
-        agent, spec, state, begin = self._agent, self._spec, self._state, self._state.steps
+    def iterate(self, *, learns: bool, at_random: bool = False) -> None:
+        got, self._ahead = self._ahead or self._collect(self._step, learns=not at_random), None
+        end, waiting = self._step + self._agent.rollout_length * self._spec.num_envs, [got]
+        self._state = self._state.replace(collector=self._state.collector.replace(memory=got.memory))
+
+        def start_update() -> None:
+            with self._signals.held():
+                self._start_update(waiting.pop(), learns)
+                self._step = end
+
+        try:
+            if learns and end < self._overlaps_until:
+                self._ahead = self._collect(end, learns=True, meanwhile=start_update)
+        finally:
+            if waiting:
+                start_update()
+        self._finish_updates(leaving=int(self._ahead is not None))
+
+    def _collect(self, begin: int, *, learns: bool, **overlapping: Callable[[], None]) -> Collected:
         try:
             with self._signals.interruptible():
-                got = self._source.collect(state, self.learner(0), learns=not at_random)
-                got.rollout = supplying.add_labels(agent, spec, got.rollout)
+                got = self._source.collect(self._state, self.learner(0), learns=learns, **overlapping)
+                got.rollout = supplying.add_labels(self._agent, self._spec, got.rollout)
         except InvalidValueAt as error:
             self._check_weights()
             # The environment's values came from the step before, and the rest would have been the next one's.
             taken = error.time + (not error.quantity.startswith(value_checks.FROM_A_STEP) or begin + error.time == 0)
-            raise TrainingError(error.quantity, begin + taken * spec.num_envs) from None
+            raise TrainingError(error.quantity, begin + taken * self._spec.num_envs) from None
         if python_goals := self._bound.goals:
             infos = got.rollout.info.pop(info.WHOLE)
             got.rollout = got.rollout.replace(info=got.rollout.info or None)
             python_goals.check(got.rollout, infos)
-        self.is_intact, state = False, state.replace(collector=state.collector.replace(memory=got.memory))
+        return got
+
+    def _start_update(self, got: Collected, learns: bool) -> None:
+        agent, spec, state, self.is_intact = self._agent, self._spec, self._state, False
         if got.has_restarted:
             state = jit_donated(_end_episodes, "mesh")(agent, spec, state, self._mesh)
         self._state, row = self._learn_from[learns](agent, spec, state, got.rollout, got.ended, learns, self._mesh)
-
-        values = np.asarray(row.values)
-        if python_goals:
+        if python_goals := self._bound.goals:
             jax.block_until_ready(self._state)
             python_goals.raise_if_failed()
-        is_fine = np.isfinite(values[1:]) | [name in EPISODE_METRICS for name in row.metrics]
-        if values[0] < agent.rollout_length * len(row.watched) or not is_fine.all():
-            iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()
+        totals = supplying.drop_unreported(got.metrics, self._info_keys) if learns else None
+        self._started.append(_Update(self._step, row, totals))
         self.is_intact = True
-        return row, supplying.drop_unreported(got.metrics, self._info_keys)
+
+    def _finish_updates(self, *, leaving: int = 0) -> None:
+        """Wait for the updates' rows, and check them. After an error, the later ones mean nothing."""
+        while len(self._started) > leaving:
+            (begin, row, totals), *later = self._started
+            was_intact, self.is_intact, self._started = self.is_intact, False, []
+            if row.has_fault(np.asarray(row.values)[None]):
+                iteration.first_fault(self._state.fault, Counter.of(begin), row, row.values[None], 1).raise_if_found()
+            self._rows += [] if totals is None else [(row, totals)]
+            self.is_intact, self._started = was_intact, later
 
     def _check_weights(self) -> None:
         _weight_fault(self._agent, self._state.learner, self._state.fault, self._state.count).raise_if_found()

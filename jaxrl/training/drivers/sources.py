@@ -1,5 +1,6 @@
 """Where a Python loop gets its rollouts: this process's Python environments, or `remote.pool`."""
 
+import collections
 import dataclasses
 from collections.abc import Callable
 from typing import Protocol
@@ -66,23 +67,30 @@ class Local:
         self._agent, self._spec, self._episodes, self._is_sharded = agent, spec, episodes, is_sharded
         self._is_out_of_time, self.set_attributes = is_out_of_time, episodes.set_attributes
         self.instances = episodes.pool.instances
+        self._run_key: Key | None = None
+        self._keys: collections.deque[np.ndarray] = collections.deque()
 
-    def collect(self, state: RunState, learner: PyTree, *, learns: bool) -> Collected:
-        key, memory = _collect_key(state.key), state.collector.memory
+    def collect(
+        self, state: RunState, learner: PyTree, *, learns: bool, meanwhile: Callable[[], None] | None = None
+    ) -> Collected:
+        """`meanwhile` is called once the environments can play the rest of the rollout without the device."""
+        if not self._keys:
+            self._run_key, keys = _collect_keys(state.key if self._run_key is None else self._run_key)
+            self._keys.extend(np.asarray(keys))
+        key, memory = self._keys.popleft(), state.collector.memory
         if self._is_sharded:
-            key, memory = jax.device_put((key, memory), parallel.home_device())
+            memory = jax.device_put(memory, parallel.home_device())
         policy: Policy = _Collecting(agent=self._agent, spec=self._spec, learner=learner, learns=learns)
-        if self._agent.rollout_length >= acting.LONG_ROLLOUT:
+        if (length := self._agent.rollout_length) >= acting.LONG_ROLLOUT:
             policy = _built(policy)
-        actor = acting.actor_for(key, policy, memory, self._episodes, rollout_length=self._agent.rollout_length)
+        actor = acting.actor_for(key, policy, memory, self._episodes, rollout_length=length)
+        if meanwhile:
+            actor.when_free(meanwhile, length)
         try:
-            rollout, ended, totals = collecting.collect(
-                self._episodes, actor, self._agent.rollout_length, self._check_time
-            )
+            rollout, ended, totals = collecting.collect(self._episodes, actor, length, self._check_time)
         except InvalidValueError as error:
             raise InvalidValueAt(error.quantity, actor.time) from None
-        memory = jax.device_get(actor.memory) if self._is_sharded else actor.memory
-        return Collected(rollout=rollout, ended=ended, memory=memory, metrics=totals)
+        return Collected(rollout=rollout, ended=ended, memory=jax.device_get(actor.memory), metrics=totals)
 
     def _check_time(self) -> None:
         if self._is_out_of_time():
@@ -108,4 +116,13 @@ class _Collecting(Record):
 
 
 _built = jax.jit(_Collecting._policy)
-_collect_key = jax.jit(iteration.collect_key)
+
+
+@jax.jit
+def _collect_keys(key: Key) -> tuple[Key, Array]:
+    """The words of the keys that the next iterations collect with, so that none waits for the one before."""
+
+    def step(key: Key, _: None) -> tuple[Key, Array]:
+        return jax.random.split(key, 3)[0], jax.random.key_data(iteration.collect_key(key))
+
+    return jax.lax.scan(step, jax.random.clone(key), length=256)
