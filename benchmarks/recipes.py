@@ -30,6 +30,10 @@ def with_peer(library, algorithm, task, seed, judge, *, steps, n_envs=1, normali
     model.learn(steps, callback=lambda *_: judge(lambda: policy, model.num_timesteps) or True)
 
 
+_NARROW_SAC = {"hidden": (128, 128), "batch_size": 128, "rollout_length": 2, "updates": 8, "warmup_steps": 5_000}
+_NARROW_SAC |= {"tau": 0.01, "n_step": 1}
+_STEADY_PPO = {"rollout_length": 128, "learning_rate": 5e-4, "gae_lambda": 0.95, "entropy_coef": 0.003}
+
 _LANDER_PPO = {"steps": 1_000_000, "n_envs": 16, "n_steps": 1024, "batch_size": 64, "n_epochs": 4}
 _LANDER_PPO |= {"gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
 _LANDER_DQN = {"steps": 100_000, "learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000}
@@ -46,19 +50,19 @@ _HOPPER_PPO |= {"learning_rate": 9.80828e-5, "ent_coef": 0.00229519, "max_grad_n
 # jaxrl's comes first.
 RECIPES = {
     "LunarLander-v3": {
-        "jaxrl PPO": partial(with_jaxrl, "PPO", steps=500_000, num_envs=16),
+        "jaxrl PPO": partial(with_jaxrl, "PPO", steps=400_000, num_envs=16, processes=2),
         "SBX DQN": partial(with_peer, "sbx", "DQN", **_LANDER_DQN),
         "SBX PPO": partial(with_peer, "sbx", "PPO", **_LANDER_PPO),
         "SB3 DQN": partial(with_peer, "stable_baselines3", "DQN", **_LANDER_DQN),
         "SB3 PPO": partial(with_peer, "stable_baselines3", "PPO", **_LANDER_PPO),
     },
     "HalfCheetah-v5": {
-        "jaxrl SAC": partial(with_jaxrl, "SAC", steps=100_000, num_envs=1),
+        "jaxrl SAC": partial(with_jaxrl, "SAC", steps=100_000, num_envs=4, **_NARROW_SAC),
         "SBX SAC": partial(with_peer, "sbx", "SAC", **_SAC),
         "SBX PPO": partial(with_peer, "sbx", "PPO", **_CHEETAH_PPO),
     },
     "Hopper-v5": {
-        "jaxrl PPO": partial(with_jaxrl, "PPO", steps=500_000, num_envs=16),
+        "jaxrl PPO": partial(with_jaxrl, "PPO", steps=500_000, num_envs=16, processes=2, **_STEADY_PPO),
         "SBX PPO": partial(with_peer, "sbx", "PPO", **_HOPPER_PPO),
         "SBX SAC": partial(with_peer, "sbx", "SAC", **_SAC),
     },

@@ -1,4 +1,4 @@
-"""Draw docs/speed.png from the speed tables in docs/benchmarks.md. The first row of each workload counts."""
+"""Draw docs/speed.png from the speed table in docs/benchmarks.md."""
 
 import re
 from pathlib import Path
@@ -8,24 +8,23 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 LABELS = {
-    "ppo-small": "PPO, CartPole, 4 environments",
-    "ppo-wide": "PPO, CartPole, 64 environments",
-    "ppo-sweep": "PPO, CartPole, 16 seeds",
-    "dqn": "DQN, CartPole",
-    "sac-small": "SAC, Pendulum, 64 units",
-    "sac": "SAC, Pendulum, 256 units",
-    "replay": "Prioritised replay alone",
-    "host-light": "PPO, Gymnasium's CartPole",
+    "host-sac": "SAC, HalfCheetah",
+    "host-tqc": "TQC, HalfCheetah",
+    "host-droq": "DroQ, HalfCheetah",
+    "host-crossq": "CrossQ, HalfCheetah",
+    "host-lstm": "PPO with an LSTM, HalfCheetah",
     "host-mujoco": "PPO, HalfCheetah",
     "atari-ppo": "PPO, Pong",
     "atari-dqn": "DQN, Pong",
+    "ppo-small": "PPO, compiled CartPole",
+    "dqn": "DQN, compiled CartPole",
+    "sac": "SAC, compiled Pendulum",
 }
 
 
 def over_peer(text, workload):
     """The peer's name; and the median, least and greatest ratio."""
-    peer, ratio = r"([a-zA-Z]\w+) [\d.]+[^|]*", r"(\S+) \((\S+) to (\S+)\)"
-    found = re.search(rf"^\| {workload} \|.*?\| {peer}\| {ratio}", text, re.MULTILINE)
+    found = re.search(rf"^\| {workload} \|.*\| ([\w-]+)[^|]*\| (\S+) \((\S+) to (\S+)\)", text, re.MULTILINE)
     return found[1], [float(number) for number in found.groups()[1:]]
 
 
