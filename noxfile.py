@@ -251,7 +251,7 @@ def newest(session):
     pip_install(session, ".venv-package/bin/python", f"-c tests/package/constraints.txt {tools}")
     versions = 'import jax, sys; print("Python", sys.version.split()[0], "with jax", jax.__version__)'
     run(session, ".venv-package/bin/python -c", versions)
-    run(session, f".venv-package/bin/pytest -q -n 2 {ON_NEWEST}", **ONE_THREAD)
+    run(session, f".venv-package/bin/pytest -q -n 2 {ON_NEWEST} -k 'not those_of_other_libraries'", **ONE_THREAD)
 
 
 @nox.session(name="test-nnx", requires=["test-newest"], tags=["tests"])

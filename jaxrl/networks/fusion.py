@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias, TypeVar, cast
 
 import flax.linen as nn
@@ -17,7 +18,7 @@ import jax.numpy as jnp
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from jaxrl.accel import precision
+from jaxrl.accel import jaxprs, precision
 from jaxrl.core.types import Array, PyTree
 from jaxrl.kernels import library, mlp
 from jaxrl.networks.matmul import matmul
@@ -29,6 +30,7 @@ Pattern: TypeAlias = Callable[..., Array]
 # Where XLA is as quick: for a lone product with few rows, and where few rows share the cost of packing many weights.
 _FEW_ROWS = 32
 _WEIGHTS_PER_ROW = 512
+_LIBRARIES = (Path(jax.__file__).parent, Path(__file__).parents[1])
 
 # From inputs, weights and biases: as flax has it, as jaxrl has, and as it is written by hand.
 _DENSE: tuple[Pattern, ...] = (
@@ -49,8 +51,18 @@ def call_fused(function: Callable[[], T], arguments: PyTree) -> T:
     if not is_traced or not library.serves() or precision.is_bfloat16() or jax.config.values["jax_disable_jit"]:
         return function()
     traced, shapes = jax.make_jaxpr(function, return_shape=True)()
+    if any(map(_has_own_derivative, jaxprs.all_equations(traced.jaxpr))):
+        return function()
     results = jax.core.eval_jaxpr(_fuse(traced.jaxpr), traced.consts)
     return cast(T, jax.tree.unflatten(jax.tree.structure(shapes), results))
+
+
+def _has_own_derivative(equation: JaxprEqn) -> bool:
+    """The user's rule runs after the trace has ended, when any array that it closes over is gone."""
+    if equation.primitive.name not in ("custom_jvp_call", "custom_vjp_call"):
+        return False
+    source = cast(ClosedJaxpr, jaxprs.callee(equation)).jaxpr.debug_info.func_filename
+    return not any(map(Path(source or "").is_relative_to, _LIBRARIES))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,7 +216,12 @@ def _describe(equation: JaxprEqn) -> dict[str, object]:
             return value
         return info.func_src_info, str(value) if isinstance(value, Jaxpr) else None
 
-    return {name: describe(value) for name, value in equation.params.items()}
+    described = {name: describe(value) for name, value in equation.params.items()}
+    if equation.primitive.name == "custom_jvp_call":  # All rules from `defjvps` have one source.
+        rule, *_ = equation.params["jvp_jaxpr_fun"].call_wrapped(*[False] * len(equation.invars))
+        steps = (step for step in rule.eqns if step.primitive.name != "broadcast_in_dim")  # `vmap` adds some.
+        described["rule"] = [(step.primitive, [x.val for x in step.invars if isinstance(x, Literal)]) for step in steps]
+    return described
 
 
 def _count_uses(equations: Sequence[JaxprEqn], results: Sequence[Atom] = ()) -> collections.Counter[Var]:

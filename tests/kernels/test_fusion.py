@@ -2,13 +2,11 @@
 
 import functools
 
-import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings, strategies as st
 
@@ -66,9 +64,16 @@ def two_layers(between=nn.relu, layer=nn.Dense, **options):
     return Network(lambda x: nn.relu(layer(5, **options)(between(layer(7, **options)(x)))))
 
 
-def nnx_mlp(rngs):
-    layers = nnx.Linear(6, 7, rngs=rngs), nnx.relu, nnx.Linear(7, 5, rngs=rngs), nnx.relu
-    return nnx.Sequential(*layers)
+def straight_through(x):
+    activate = jax.custom_jvp(jax.nn.relu.fun)
+    activate.defjvps(lambda tangent, *_: tangent)
+    return activate(x)
+
+
+def scale_gradient(x):
+    scales, identity = jnp.linspace(0, 1, x.shape[-1])[None], jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent * scales,))
+    return identity(x)
 
 
 def prepare(network):
@@ -120,21 +125,33 @@ WHOLE = {
     "linen": two_layers(),
     "layer norm": networks.MLP(hidden=(7, 5), layer_norm=True),
     "by hand, with tied weights": ByHand(),
-    "nnx": networks.from_nnx(nnx_mlp),
-    "equinox": networks.from_equinox(lambda key: eqx.nn.MLP(6, 5, 7, 2, key=key)),
 }
 
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_network_and_its_head_are_one_call(name):
-    assert compare(WHOLE[name]) == (1 + (name == "equinox"), 0)  # That one's last layer has no activation.
+    assert compare(WHOLE[name]) == (1, 0)
+
+
+def test_so_are_those_of_other_libraries():
+    import equinox as eqx
+    from flax import nnx
+
+    def nnx_mlp(rngs):
+        return nnx.Sequential(nnx.Linear(6, 7, rngs=rngs), nnx.relu, nnx.Linear(7, 5, rngs=rngs), nnx.relu)
+
+    assert compare(networks.from_nnx(nnx_mlp)) == (1, 0)
+    no_last_activation = networks.from_equinox(lambda key: eqx.nn.MLP(6, 5, 7, 2, key=key))
+    assert compare(no_last_activation) == (2, 0)
 
 
 PARTLY = {
     "another activation": (two_layers(nn.tanh), 2, 0),
     "an unknown activation": (two_layers(jnp.sin), 2, 0),
     "another slope": (two_layers(functools.partial(nn.leaky_relu, negative_slope=0.3)), 2, 0),
-    "another derivative": (two_layers(relu), 2, 0),
+    "another derivative": (two_layers(relu), 0, 3),
+    "another derivative of JAX's own function": (two_layers(straight_through), 2, 0),
+    "a derivative that closes over an array": (two_layers(scale_gradient), 0, 3),
     "a stopped gradient": (two_layers(lambda x: jax.lax.stop_gradient(nn.relu(x))), 2, 0),
     "another epsilon": (Network(lambda x: nn.relu(nn.LayerNorm(epsilon=0.1)(nn.Dense(5)(x)))), 2, 0),
     "a subclass": (two_layers(layer=Doubled), 3, 0),
