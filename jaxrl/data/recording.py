@@ -136,6 +136,10 @@ class _JaxEpisodes:
         self._env, self.spec, self.size, self.is_live = env, env.spec, env.num_envs, np.ones(env.num_envs, bool)
         self.tree = spaces.innermost(env.observation_space)[1].unflatten
 
+    @property
+    def obs_leaves(self) -> list[np.ndarray]:
+        return jax.tree.leaves(self.obs)
+
     def reset(self, seeds: list[int]) -> None:
         self._key, self._episodes = _reset(self._env, seeds[0])
         self.obs, self.first = jax.device_get(self._episodes.obs), np.ones(self.size, bool)

@@ -242,7 +242,7 @@ class Visited(Counter):
         env = jaxrl.envs.from_gymnasium(names["Visited"])
         return jaxrl.train(contract.Recorder(), env, steps=20, out=tmp_path / "run", callbacks=[stop_at(steps)]).steps
 
-    assert (run(5), run(10), names["VISITS"]) == (5, 10, {"steps": 10})
+    assert (run(5), run(10), names["VISITS"]) == (5, 10, {"steps": 20})  # Each had played one rollout ahead.
     names["PAY"] = 2.0
     with pytest.raises(ValueError, match="change: PAY in count changed"):
         run(15)
