@@ -58,6 +58,7 @@ FIRST_SEED = {
     ("Acrobot-v1", "iqn"): 10,
     ("HalfCheetah-v5", "sac"): 9,
     ("HalfCheetah-v5", "droq"): 3,
+    ("Hopper-v5", "xqc"): 3,
 }
 # With no preset: the task, the agent, the environments, the steps and the least median.
 DEFAULTS = [
