@@ -40,11 +40,9 @@ _LANDER_DQN = {"steps": 100_000, "learning_rate": 6.3e-4, "batch_size": 128, "bu
 _LANDER_DQN |= {"learning_starts": 0, "target_update_interval": 250, "train_freq": 4, "gradient_steps": -1}
 _LANDER_DQN |= {"exploration_fraction": 0.12, "exploration_final_eps": 0.1, "policy_kwargs": {"net_arch": [256, 256]}}
 _SAC = {"steps": 1_000_000, "learning_starts": 10_000}
-_MUJOCO_PPO = {"steps": 1_000_000, "normalize": True, "n_steps": 512}
-_MUJOCO_PPO["policy_kwargs"] = {"net_arch": [256, 256], "log_std_init": -2, "ortho_init": False}
-_CHEETAH_PPO = _MUJOCO_PPO | {"batch_size": 64, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.92, "clip_range": 0.1}
-_CHEETAH_PPO |= {"learning_rate": 2.0633e-5, "ent_coef": 0.000401762, "max_grad_norm": 0.8, "vf_coef": 0.58096}
-_HOPPER_PPO = _MUJOCO_PPO | {"batch_size": 32, "n_epochs": 5, "gamma": 0.999, "gae_lambda": 0.99}
+_HOPPER_PPO = {"steps": 1_000_000, "normalize": True, "n_steps": 512, "batch_size": 32, "n_epochs": 5}
+_HOPPER_PPO |= {"gamma": 0.999, "gae_lambda": 0.99}
+_HOPPER_PPO["policy_kwargs"] = {"net_arch": [256, 256], "log_std_init": -2, "ortho_init": False}
 _HOPPER_PPO |= {"learning_rate": 9.80828e-5, "ent_coef": 0.00229519, "max_grad_norm": 0.7, "vf_coef": 0.835671}
 
 # jaxrl's comes first.
@@ -59,11 +57,9 @@ RECIPES = {
     "HalfCheetah-v5": {
         "jaxrl SAC": partial(with_jaxrl, "SAC", steps=100_000, num_envs=4, **_NARROW_SAC),
         "SBX SAC": partial(with_peer, "sbx", "SAC", **_SAC),
-        "SBX PPO": partial(with_peer, "sbx", "PPO", **_CHEETAH_PPO),
     },
     "Hopper-v5": {
         "jaxrl PPO": partial(with_jaxrl, "PPO", steps=500_000, num_envs=16, processes=2, **_STEADY_PPO),
         "SBX PPO": partial(with_peer, "sbx", "PPO", **_HOPPER_PPO),
-        "SBX SAC": partial(with_peer, "sbx", "SAC", **_SAC),
     },
 }
