@@ -120,7 +120,7 @@ _SOFT = {"hidden": (256, 256), "batch_size": 256, "warmup_steps": 20, "updates":
 _DROQ = {"updates": 20, "policy_delay": 20, "layer_norm": True, "dropout": 0.01}
 _RECURRENT = {"hidden": (64, 64), "rollout_length": 128, "epochs": 4, "minibatches": 4, "sequence_length": 16}
 WORKLOADS |= {
-    "host-sac": _CHEETAH | {"algorithm": "SAC", "steps": 1_500, "settings": _SOFT},
+    "host-sac": _CHEETAH | {"algorithm": "SAC", "steps": 2_500, "settings": _SOFT},
     "host-tqc": _CHEETAH | {"algorithm": "TQC", "steps": 1_200, "settings": _SOFT | {"quantiles": 25}},
     "host-droq": _CHEETAH | {"algorithm": "DroQ", "steps": 120, "settings": _SOFT | _DROQ},
     "host-crossq": _CHEETAH
